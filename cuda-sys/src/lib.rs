@@ -1,0 +1,36 @@
+//! The CUDA Driver API as it is in C, loaded at run time.
+//!
+//! Pick this layer to make a call that `cuda-driver` does not wrap, or to build a wrapper of your
+//! own. One binary serves drivers from CUDA 11.4 on, and builds without a toolkit.
+//!
+//! Each function is an accessor of [`Driver`], and means one export with one ABI for ever:
+//! [`Driver::cu_ctx_create`] is `cuCtxCreate_v2`, and [`Driver::cu_ctx_create_v4`] stands beside it.
+//! C enums are integer newtypes, because a newer driver returns values that are not listed here.
+//! Build structs from `Default::default()`, which zeroes their reserved space.
+//!
+//! ```
+//! # cuda_emulator::install()?;
+//! let driver = cuda_sys::Driver::global()?;
+//! let mut version = 0;
+//! // SAFETY: the pointer is valid for the write.
+//! let status = unsafe { driver.cu_driver_get_version()?(&mut version) };
+//! assert_eq!(status, cuda_sys::CUresult::CUDA_SUCCESS);
+//! assert!(version >= 11040);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#[cfg(not(target_pointer_width = "64"))]
+compile_error!("the CUDA driver has a 64-bit interface only");
+
+mod driver;
+mod error;
+mod export;
+mod generated;
+mod library;
+mod version;
+
+pub use driver::Driver;
+pub use error::{LoadAttempt, LoaderError};
+pub use export::Export;
+pub use generated::*;
+pub use version::Version;

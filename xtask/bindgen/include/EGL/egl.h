@@ -1,0 +1,2 @@
+/* The EGL types that the driver's signatures name. */
+typedef int EGLint;

@@ -1,0 +1,50 @@
+//! Generates cuda-sys, and the status constants of cuda-driver, from NVIDIA's headers.
+
+mod additive;
+mod headers;
+mod ledger;
+mod status;
+mod table;
+mod types;
+mod versions;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::generated::{GeneratedFile, write_or_check};
+use headers::{Abi, Headers};
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// Fail if the checked-in code differs, and write nothing.
+    #[arg(long)]
+    check: bool,
+    /// Take headers from this folder of a local toolkit. Those that it lacks are fetched.
+    #[arg(long, value_name = "DIR")]
+    include: Vec<PathBuf>,
+    /// Write even if items of the checked-in code would change or go.
+    #[arg(long)]
+    force: bool,
+}
+
+pub(crate) fn run(options: &Options) -> Result<()> {
+    let headers = Headers::locate(&options.include)?;
+    let current = headers.parse(Abi::Current)?;
+    let superseded = headers.parse(Abi::Superseded)?;
+    let versions = versions::Versions::read(&headers)?;
+    let ledger = ledger::Ledger::read()?.extended(&table::functions(&current));
+
+    let mut files = types::split(&current, &headers.read("cuda.h")?)?;
+    files.extend(table::render(&ledger, [&current, &superseded], &versions)?);
+    files.extend(status::render(&current)?);
+    files.push(ledger.render());
+    if !options.check && !options.force {
+        additive::ensure_only_additions(&files)?;
+    }
+    write_or_check("bindgen", &files, options.check)
+}
+
+fn sys_file(name: &str, code: &str) -> Result<GeneratedFile> {
+    GeneratedFile::rust("bindgen", format!("cuda-sys/src/generated/{name}.rs"), code)
+}

@@ -1,0 +1,26 @@
+//! Development tasks, run as `cargo xtask TASK`.
+
+mod bindgen;
+mod generated;
+mod ptx;
+mod shell;
+mod wheel;
+
+use clap::Parser;
+
+/// Development tasks of the workspace.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Generate cuda-sys from NVIDIA's headers.
+    Bindgen(bindgen::Options),
+    /// Compile the project's CUDA sources to the checked-in PTX.
+    Ptx(ptx::Options),
+}
+
+fn main() -> anyhow::Result<()> {
+    match Task::parse() {
+        Task::Bindgen(options) => bindgen::run(&options),
+        Task::Ptx(options) => ptx::run(&options),
+    }
+}

@@ -1,0 +1,37 @@
+//! The workspace's folders, and running other programs.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+pub(crate) fn workspace_root() -> &'static Path {
+    let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));
+    xtask.parent().expect("xtask lies in the workspace")
+}
+
+/// Where tasks keep downloads and scratch files.
+pub(crate) fn scratch_dir() -> PathBuf {
+    workspace_root().join("target/xtask")
+}
+
+/// Runs `command` with `input` on its standard input, and returns what it prints.
+pub(crate) fn output_with_input(command: &mut Command, input: &str) -> Result<String> {
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .with_context(|| format!("cannot start {command:?}"))?;
+    let mut stdin = child.stdin.take().expect("stdin is piped");
+    stdin.write_all(input.as_bytes())?;
+    drop(stdin);
+    let output = child.wait_with_output()?;
+    ensure!(output.status.success(), "{command:?}: {}", output.status);
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+/// Runs `command` and returns what it prints.
+pub(crate) fn output(command: &mut Command) -> Result<String> {
+    output_with_input(command, "")
+}
