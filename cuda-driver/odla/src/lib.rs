@@ -1,0 +1,1 @@
+//! The ODLA memory API as a C library.

@@ -1,0 +1,1 @@
+//! Arrays: opaque memory in the layout of the texture units.

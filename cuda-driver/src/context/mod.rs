@@ -1,0 +1,190 @@
+//! Contexts: the owners of memory, streams and code on a device.
+
+mod anchor;
+mod cleanup;
+mod extensions;
+mod gate;
+mod primary;
+mod raw;
+mod remains;
+mod reset;
+mod teardown;
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use cuda_sys::CUcontext;
+
+use crate::allocator::Allocator;
+use crate::call::Handle;
+use crate::order::Visits;
+use crate::stream::SharedStream;
+use crate::transfer::Staging;
+use crate::{Device, Error, Result, process};
+
+pub(crate) use anchor::{Active, Anchor, Hold, Relaxed};
+pub(crate) use cleanup::{Cleanup, Cost};
+pub(crate) use gate::Pass;
+pub(crate) use remains::{Remnant, Scope};
+
+/// A device's address space and the work in it. Every handle keeps its context alive.
+///
+/// No call depends on the thread's current context: each makes its own current, and puts back one
+/// that it displaced. Most programs want [`Device::primary_context`].
+///
+/// Dropping the last handle of any other context waits for the work in it.
+pub struct Context {
+    pub(crate) anchor: Arc<Anchor>,
+    device: Device,
+    ownership: Ownership,
+    pub(crate) allocator: Allocator,
+    pub(crate) staging: Staging,
+    pub(crate) shared_stream: SharedStream,
+    pub(crate) visits: Visits,
+    /// How many of our graph captures are in progress.
+    pub(crate) captures: AtomicUsize,
+    cleanups: cleanup::CleanupQueue,
+    remains: remains::Remains,
+    extensions: extensions::Extensions,
+}
+
+/// What happens to the driver's context when the last handle drops.
+pub(crate) enum Ownership {
+    /// Only a reset ends it.
+    Primary,
+    /// This action destroys it.
+    Owned(std::sync::Mutex<cleanup::Action>),
+    Borrowed,
+}
+
+impl Ownership {
+    pub(crate) fn owned(destroy: impl FnOnce() -> Result<()> + Send + 'static) -> Self {
+        Self::Owned(std::sync::Mutex::new(Box::new(destroy)))
+    }
+
+    fn destroying(raw: Handle<CUcontext>) -> Self {
+        // SAFETY: runs once, after the last handle and call of the context.
+        Self::owned(move || unsafe { call!(cu_ctx_destroy(raw.get())) })
+    }
+}
+
+impl Device {
+    /// A context of its own, isolated from the primary one. Work in two contexts does not overlap.
+    #[doc(alias = "cuCtxCreate")]
+    pub fn create_context(self) -> Result<Arc<Context>> {
+        process::ensure_callable()?;
+        // SAFETY: the only pointer is the output.
+        let raw = unsafe { query!(cu_ctx_create(_, 0, self.as_raw())) }?;
+        // SAFETY: just created, and ours alone.
+        unsafe { Context::adopt_created(raw, self) }
+    }
+}
+
+impl Context {
+    pub(crate) fn assemble(
+        raw: Handle<CUcontext>,
+        device: Device,
+        ownership: Ownership,
+    ) -> Arc<Self> {
+        let anchor = Anchor {
+            raw,
+            is_primary: matches!(ownership, Ownership::Primary),
+            gate: Default::default(),
+            spare_events: Default::default(),
+        };
+        Arc::new(Self {
+            anchor: Arc::new(anchor),
+            device,
+            ownership,
+            allocator: Default::default(),
+            staging: Default::default(),
+            shared_stream: Default::default(),
+            visits: Default::default(),
+            captures: Default::default(),
+            cleanups: Default::default(),
+            remains: Default::default(),
+            extensions: Default::default(),
+        })
+    }
+
+    /// # Safety
+    /// `raw` was just created on this thread, which left it on top of the thread's stack.
+    pub(crate) unsafe fn adopt_created(raw: CUcontext, device: Device) -> Result<Arc<Self>> {
+        let raw = Handle::non_null(raw, "context")?;
+        let context = Self::assemble(raw, device, Ownership::destroying(raw));
+        // SAFETY: the only pointer is the output.
+        unsafe { query!(cu_ctx_pop_current(_)) }?;
+        Ok(context)
+    }
+
+    /// The device that it runs on.
+    #[inline]
+    pub fn device(&self) -> Device {
+        self.device
+    }
+
+    /// Whether this is the device's primary context.
+    pub fn is_primary(&self) -> bool {
+        self.anchor.is_primary
+    }
+
+    /// Whether a [reset](Device::reset) has ended it, so that its handles answer
+    /// [`Error::DeviceReset`].
+    #[inline]
+    pub fn is_reset(&self) -> bool {
+        self.anchor.gate.has_ended()
+    }
+
+    /// Waits for all work in the context, and releases what was dropped while it ran.
+    ///
+    /// # Errors
+    /// [`Error::Busy`] during a graph capture, which the wait would invalidate.
+    #[doc(alias = "cuCtxSynchronize")]
+    pub fn synchronize(&self) -> Result<()> {
+        let _active = self.enter()?;
+        if self.is_capturing() {
+            let reason = "a graph capture is in progress in this context";
+            return Err(Error::Busy { reason });
+        }
+        // SAFETY: the context is current.
+        unsafe { call!(cu_ctx_synchronize()) }?;
+        self.collect(Cost::Synchronizing);
+        Ok(())
+    }
+
+    /// Runs `f` with this context current, for libraries that use the current context.
+    /// [Reset](Device::reset) answers [`Error::Busy`] meanwhile.
+    #[doc(alias("cuCtxGetCurrent", "cuCtxSetCurrent"))]
+    pub fn with_current<R>(&self, f: impl FnOnce() -> R) -> Result<R> {
+        let _active = self.enter()?;
+        Ok(f())
+    }
+
+    /// Every driver call that needs a context is made while the result lives.
+    #[inline]
+    pub(crate) fn enter(&self) -> Result<Active<'_>> {
+        self.anchor.enter()
+    }
+
+    pub(crate) fn is_capturing(&self) -> bool {
+        self.captures.load(Ordering::Acquire) != 0
+    }
+}
+
+impl PartialEq for Context {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+impl Eq for Context {}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Context")
+            .field("device", &self.device)
+            .field("primary", &self.is_primary())
+            .finish_non_exhaustive()
+    }
+}

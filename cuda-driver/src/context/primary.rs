@@ -1,0 +1,58 @@
+//! The primary contexts. We hold one retain of each, from first use until a reset.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use cuda_sys::CUcontext;
+
+use super::{Context, Ownership};
+use crate::call::Handle;
+use crate::sync::lock;
+use crate::{Device, Result, process};
+
+pub(super) static PRIMARIES: Mutex<BTreeMap<Device, Arc<Context>>> = Mutex::new(BTreeMap::new());
+
+impl Device {
+    /// The context that the whole process shares on this device, with PyTorch, cudarc and the
+    /// CUDA runtime. It lasts until the process ends or the device is [reset](Self::reset).
+    #[doc(alias = "cuDevicePrimaryCtxRetain")]
+    pub fn primary_context(self) -> Result<Arc<Context>> {
+        process::ensure_callable()?;
+        let mut primaries = lock(&PRIMARIES);
+        if let Some(context) = primaries.get(&self) {
+            return Ok(context.clone());
+        }
+        let context = Context::assemble(self.retain_primary()?, self, Ownership::Primary);
+        primaries.insert(self, context.clone());
+        Ok(context)
+    }
+
+    /// Whether anything in the process, this crate included, is using the primary context.
+    #[doc(alias = "cuDevicePrimaryCtxGetState")]
+    pub fn is_primary_context_active(self) -> Result<bool> {
+        process::ensure_callable()?;
+        let (mut flags, mut active) = (0, 0);
+        // SAFETY: both pointers are valid for the writes.
+        unsafe {
+            call!(cu_device_primary_ctx_get_state(
+                self.as_raw(),
+                &mut flags,
+                &mut active
+            ))
+        }?;
+        Ok(active != 0)
+    }
+
+    pub(super) fn retain_primary(self) -> Result<Handle<CUcontext>> {
+        // SAFETY: the only pointer is the output.
+        let raw = unsafe { query!(cu_device_primary_ctx_retain(_, self.as_raw())) }?;
+        Handle::non_null(raw, "context")
+    }
+
+    /// # Safety
+    /// The caller owns a retain, and nothing relies on it any longer.
+    pub(super) unsafe fn release_primary(self) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { call!(cu_device_primary_ctx_release(self.as_raw())) }
+    }
+}

@@ -1,0 +1,71 @@
+//! Contexts to and from raw handles.
+
+use std::sync::Arc;
+
+use cuda_sys::CUcontext;
+
+use super::anchor::Binding;
+use super::{Context, Ownership};
+use crate::call::Handle;
+use crate::{Device, Error, Recoverable, Result, process};
+
+impl Context {
+    /// The raw handle, valid while this context lives and is not reset.
+    pub fn as_raw(&self) -> CUcontext {
+        self.anchor.raw.get()
+    }
+
+    /// Takes over a context, to destroy it on drop. A primary context is shared instead.
+    ///
+    /// # Safety
+    /// `raw` is a live context that nothing else will destroy.
+    pub unsafe fn from_raw(raw: CUcontext) -> Result<Arc<Self>> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::adopt(raw, Ownership::destroying) }
+    }
+
+    /// Uses another library's context, and never destroys it.
+    ///
+    /// # Safety
+    /// `raw` is a context that stays alive until every handle made from the result has dropped.
+    #[doc(alias = "cuCtxGetDevice")]
+    pub unsafe fn borrow_raw(raw: CUcontext) -> Result<Arc<Self>> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::adopt(raw, |_| Ownership::Borrowed) }
+    }
+
+    /// Gives the context up without destroying it.
+    ///
+    /// # Errors
+    /// [`Error::Busy`] if another handle refers to it, as one always does to a primary context.
+    pub fn into_raw(self: Arc<Self>) -> Result<CUcontext, Recoverable<Arc<Self>>> {
+        let reason = "other handles still refer to the context";
+        let mut context = Arc::try_unwrap(self)
+            .map_err(|context| Recoverable::new(Error::Busy { reason }, context))?;
+        context.ownership = Ownership::Borrowed;
+        Ok(context.as_raw())
+    }
+
+    unsafe fn adopt(
+        raw: CUcontext,
+        ownership: fn(Handle<CUcontext>) -> Ownership,
+    ) -> Result<Arc<Self>> {
+        process::start()?;
+        let raw = Handle::non_null(raw, "context")?;
+        // SAFETY: the caller promises a live context, and the only pointer is the output.
+        let device = unsafe {
+            let _binding = Binding::new(raw.get(), false)?;
+            Device::from_raw(query!(cu_ctx_get_device(_))?)?
+        };
+        // One primary context must have one gate, or a reset would miss this handle.
+        if device.is_primary_context_active()? {
+            let primary = device.retain_primary()?;
+            // SAFETY: the retain of the line above, used only for the comparison.
+            unsafe { device.release_primary() }?;
+            if primary == raw {
+                return device.primary_context();
+            }
+        }
+        Ok(Self::assemble(raw, device, ownership(raw)))
+    }
+}

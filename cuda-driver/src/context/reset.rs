@@ -1,0 +1,141 @@
+//! Ending a primary context while handles to it still exist.
+
+use std::sync::Arc;
+
+use super::anchor::Binding;
+use super::primary::PRIMARIES;
+use super::{Context, Scope};
+use crate::sync::lock;
+use crate::{Device, Error, Result, process};
+
+const IN_USE: Error = Error::Busy {
+    reason: "a call, capture, host guard, pointer scope or export is using the device",
+};
+const SHARED: Error = Error::Busy {
+    reason: "another library is using the device's primary context",
+};
+
+impl Device {
+    /// Waits for the device, ends this process's primary context on it and frees all its memory.
+    /// Older handles answer [`Error::DeviceReset`] and drop harmlessly.
+    ///
+    /// # Errors
+    /// [`Error::Busy`], with nothing changed, during another call, a capture, a host guard, a
+    /// pointer scope or an export, and if another library is using the context.
+    /// [`Error::Fault`] after a fault, which only a new process recovers from.
+    #[doc(alias = "cuDevicePrimaryCtxRelease")]
+    pub fn reset(self) -> Result<()> {
+        process::ensure_callable()?;
+        if !lock(&PRIMARIES).contains_key(&self) {
+            return if self.is_primary_context_active()? {
+                Err(SHARED)
+            } else {
+                Ok(())
+            };
+        }
+        self.reset_by(Context::release_if_unshared)
+    }
+
+    /// As [`reset`](Self::reset), even if other libraries are using the context.
+    ///
+    /// # Safety
+    /// No other library uses, now or later, what it has in the primary context.
+    #[doc(alias = "cuDevicePrimaryCtxReset")]
+    pub unsafe fn force_reset(self) -> Result<()> {
+        self.reset_by(|_| {
+            // SAFETY: our own users are shut out, and the caller answers for the others.
+            unsafe { call!(cu_device_primary_ctx_reset(self.as_raw())) }?;
+            Ok(Retain::Held)
+        })
+    }
+
+    /// `end` runs while the device is idle and every user is shut out. If it fails, the context
+    /// must be as it was.
+    fn reset_by(self, end: impl FnOnce(&Context) -> Result<Retain>) -> Result<()> {
+        let context = self.primary_context()?;
+        process::run_postponed_drops();
+        let mut primaries = lock(&PRIMARIES);
+        if context.is_reset() {
+            return Ok(());
+        }
+        let closed = context.anchor.gate.close().ok_or(IN_USE)?;
+        context.wait_until_idle()?;
+        let retain = end(&context)?;
+        closed.end();
+        primaries.remove(&self);
+        let released = context.release_what_survives(retain);
+        drop(primaries);
+        // Last and without locks, because it drops values of the user's.
+        context.forget_host_state();
+        released
+    }
+}
+
+/// Whether we hold a retain after the context has ended.
+#[derive(PartialEq)]
+enum Retain {
+    Held,
+    Released,
+}
+
+impl Context {
+    fn wait_until_idle(&self) -> Result<()> {
+        self.visits.synchronize()?;
+        // SAFETY: our retain keeps the context alive.
+        unsafe {
+            let _binding = Binding::new(self.as_raw(), true)?;
+            call!(cu_ctx_synchronize())
+        }
+    }
+
+    fn release_if_unshared(&self) -> Result<Retain> {
+        let device = self.device;
+        // SAFETY: called only while we hold a retain. Drivers before 12.0 have no ids.
+        let id = || unsafe {
+            let mut id = 0;
+            call!(cu_ctx_get_id(self.as_raw(), &mut id))
+                .ok()
+                .map(|()| id)
+        };
+        let id_before = id();
+        // SAFETY: it is our retain, and our users are shut out.
+        unsafe { device.release_primary() }?;
+        // From here on, doubt counts as ended: handles that wrongly answer `DeviceReset` only leak.
+        if !device.is_primary_context_active().unwrap_or(false) || device.retain_primary().is_err()
+        {
+            return Ok(Retain::Released);
+        }
+        // The other library may have let go, or arrived, in between. Then this is a new context.
+        if id() == id_before {
+            Err(SHARED)
+        } else {
+            Ok(Retain::Held)
+        }
+    }
+
+    fn release_what_survives(&self, retain: Retain) -> Result<()> {
+        let mut released = Ok(());
+        if self.remains.any_outlives_context() {
+            // Freeing needs a current context, so a new one lives for a moment.
+            let raw = self.device.retain_primary()?;
+            // SAFETY: that retain keeps it alive, and is given up after the binding.
+            unsafe {
+                let binding = Binding::new(raw.get(), false);
+                released = binding.map(|_binding| self.remains.release(&[Scope::Process]));
+                self.device.release_primary()?;
+            }
+        }
+        if retain == Retain::Held {
+            // SAFETY: it is our retain, and the gate has ended.
+            unsafe { self.device.release_primary() }?;
+        }
+        released
+    }
+
+    fn forget_host_state(self: Arc<Self>) {
+        self.allocator.shards.close_all();
+        self.shared_stream.clear();
+        self.remains.release(&[]);
+        drop(self.cleanups.take());
+    }
+}

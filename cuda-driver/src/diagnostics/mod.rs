@@ -1,0 +1,1 @@
+//! The profiler's range, core dumps and the driver's log.

@@ -1,0 +1,248 @@
+use std::borrow::Cow;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::{fmt, io};
+
+use cuda_sys::{Export, LoaderError};
+
+use crate::{Status, Version};
+
+/// The result of this crate's calls, and of the layers above it.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed. Unless a variant says otherwise, everything stays usable.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "a variant's message explains its fields")]
+pub enum Error {
+    /// The driver's library could not be loaded.
+    #[error(transparent)]
+    NoDriver(LoaderError),
+    /// The library that was found is the toolkit's stub for linking.
+    #[error(
+        "the CUDA library that was loaded is the toolkit's stub, not a driver; take its `stubs` folder off the library path, or install NVIDIA's driver"
+    )]
+    StubDriver,
+    /// There is a driver, but it sees no GPU.
+    #[error(
+        "the CUDA driver sees no device; check `nvidia-smi`, CUDA_VISIBLE_DEVICES, and that a container was given a GPU"
+    )]
+    NoDevice,
+    /// No device has this number.
+    #[error("there is no device {ordinal}: the driver sees {count}")]
+    NoSuchDevice { ordinal: usize, count: usize },
+    /// The driver lacks a function or feature.
+    #[error("{what} needs CUDA {needed}, and this driver{} lacks it; update the driver", in_brackets(.found))]
+    #[non_exhaustive]
+    DriverTooOld {
+        what: &'static str,
+        needed: Version,
+        found: Option<Version>,
+    },
+    /// The device or the platform cannot do this.
+    #[error("{what} is not supported on this device or platform")]
+    Unsupported { what: Cow<'static, str> },
+    /// The device is full, even after the cache was given back. All figures are bytes.
+    #[error(
+        "out of device memory: asked for {requested} bytes, with {free} free and {cached} cached"
+    )]
+    #[non_exhaustive]
+    OutOfMemory {
+        requested: usize,
+        free: usize,
+        cached: usize,
+    },
+    /// The host could not provide, or could not pin, this many bytes.
+    #[error("out of host memory: asked for {requested} bytes")]
+    OutOfHostMemory { requested: usize },
+    /// Work on the device has faulted. Every later call fails too, and no reset helps.
+    #[error(
+        "{call} reported {status}: earlier work faulted on the device, and the process must restart to use CUDA again"
+    )]
+    #[non_exhaustive]
+    Fault { call: &'static str, status: Status },
+    /// CUDA cannot be used in a child that was forked after CUDA had started.
+    #[error(
+        "CUDA was used after fork; start the child with exec, or fork before the first CUDA call"
+    )]
+    Forked,
+    /// The driver forbids calls from a host callback.
+    #[error("CUDA cannot be called from inside a host callback")]
+    InCallback,
+    /// The handle is older than a reset of its device.
+    #[error("the device was reset after this handle was made; make a new one")]
+    DeviceReset,
+    /// Something else is using the resource. Nothing was changed.
+    #[error("busy: {reason}")]
+    Busy { reason: &'static str },
+    /// The operation cannot be part of a graph capture.
+    #[error("{what} is not possible while the stream is being captured")]
+    Capturing { what: &'static str },
+    /// The wait ended before the work did.
+    #[error("timed out waiting for the device")]
+    TimedOut,
+    /// The two sides of a copy differ in length.
+    #[error("the source has {src} elements and the destination has {dst}")]
+    LengthMismatch { src: usize, dst: usize },
+    /// Two shapes that must agree do not.
+    #[error("shape {found:?} does not fit shape {expected:?}")]
+    ShapeMismatch {
+        expected: Box<[usize]>,
+        found: Box<[usize]>,
+    },
+    /// The size in bytes of this shape is beyond what an address can span.
+    #[error("shape {shape:?} of {element_size}-byte elements overflows the address space")]
+    SizeOverflow {
+        shape: Box<[usize]>,
+        element_size: usize,
+    },
+    /// Data has another element type than the one asked for.
+    #[error("the elements are {found}, not {expected}")]
+    TypeMismatch {
+        expected: &'static str,
+        found: &'static str,
+    },
+    /// A range does not lie within what it selects from.
+    #[error("the range {range:?} does not lie within a length of {len}")]
+    OutOfBounds { range: Range<usize>, len: usize },
+    /// The stream's context cannot address this memory. The figures are device ordinals.
+    #[error(
+        "a stream on device {stream} cannot reach memory of another context, on device {memory}; copy it there first"
+    )]
+    Unreachable { stream: usize, memory: usize },
+    /// An argument breaks a rule, which the reason names.
+    #[error("{reason}")]
+    InvalidArgument { reason: Cow<'static, str> },
+    /// Source code or PTX did not compile.
+    #[error("compilation failed{}: {log}", in_brackets(.status))]
+    #[non_exhaustive]
+    Compile { status: Option<Status>, log: String },
+    /// A file's contents are not what its format requires.
+    #[error("{}: {reason}", .path.display())]
+    InvalidFile { path: PathBuf, reason: String },
+    /// Reading or writing a file failed.
+    #[error("{}{error}", .path.as_ref().map_or(String::new(), |path| format!("{}: ", path.display())))]
+    Io {
+        path: Option<PathBuf>,
+        error: io::Error,
+    },
+    /// Any other failure of a driver call, with the driver's explanation if it gave one.
+    #[error("{call} failed with {status}{}", in_brackets(.detail))]
+    #[non_exhaustive]
+    Driver {
+        call: &'static str,
+        status: Status,
+        detail: Option<Box<str>>,
+    },
+}
+
+fn in_brackets(value: &Option<impl fmt::Display>) -> String {
+    value
+        .as_ref()
+        .map_or(String::new(), |value| format!(" ({value})"))
+}
+
+impl Error {
+    /// The driver's status behind this error, if there is one.
+    pub fn status(&self) -> Option<Status> {
+        match self {
+            Self::Driver { status, .. } | Self::Fault { status, .. } => Some(*status),
+            Self::Compile { status, .. } => *status,
+            Self::StubDriver => Some(Status::StubLibrary),
+            Self::NoDevice => Some(Status::NoDevice),
+            Self::OutOfMemory { .. } => Some(Status::OutOfMemory),
+            _ => None,
+        }
+    }
+
+    #[cold]
+    pub(crate) fn from_call(export: Export, status: Status) -> Self {
+        let call = export.name();
+        match status {
+            Status::StubLibrary => Self::StubDriver,
+            Status::NoDevice => Self::NoDevice,
+            _ if status.is_sticky() => Self::Fault { call, status },
+            _ => Self::Driver {
+                call,
+                status,
+                detail: None,
+            },
+        }
+    }
+
+    pub(crate) fn invalid(reason: impl Into<Cow<'static, str>>) -> Self {
+        let reason = reason.into();
+        Self::InvalidArgument { reason }
+    }
+
+    pub(crate) fn unsupported(what: impl Into<Cow<'static, str>>) -> Self {
+        Self::Unsupported { what: what.into() }
+    }
+
+    pub(crate) fn too_old(what: &'static str, needed: Version) -> Self {
+        let found = crate::driver_version().ok();
+        Self::DriverTooOld {
+            what,
+            needed,
+            found,
+        }
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self::Io { path: None, error }
+    }
+}
+
+/// Where the errors of `Drop` go.
+pub(crate) fn log_drop_failure(what: &str, result: Result<()>) {
+    match result {
+        Ok(()) | Err(Error::DeviceReset | Error::Forked) => {}
+        // The driver shuts down at exit, before statics and thread-locals may drop.
+        Err(error) if error.status() == Some(Status::Deinitialized) => {}
+        Err(error) => log::error!("cannot release {what}: {error}"),
+    }
+}
+
+/// The error of a call that consumes a value, together with that value. `?` keeps the error alone.
+pub struct Recoverable<T>(Box<(Error, T)>);
+
+impl<T> Recoverable<T> {
+    /// Pairs an error with the value that the failed call hands back.
+    pub fn new(error: Error, value: T) -> Self {
+        Self(Box::new((error, value)))
+    }
+
+    /// What went wrong.
+    pub fn error(&self) -> &Error {
+        &self.0.0
+    }
+
+    /// The error, and the value as it was before the call.
+    pub fn into_parts(self) -> (Error, T) {
+        *self.0
+    }
+}
+
+impl<T> From<Recoverable<T>> for Error {
+    fn from(failure: Recoverable<T>) -> Self {
+        failure.into_parts().0
+    }
+}
+
+impl<T> fmt::Debug for Recoverable<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Recoverable")
+            .field(self.error())
+            .finish_non_exhaustive()
+    }
+}
+
+impl<T> fmt::Display for Recoverable<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.error().fmt(f)
+    }
+}
+
+impl<T> std::error::Error for Recoverable<T> {}

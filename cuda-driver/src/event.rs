@@ -1,0 +1,229 @@
+//! Events: points in a stream, for waiting and timing.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cuda_sys::{CUevent, CUevent_flags};
+
+use crate::call::{Handle, is_ready};
+use crate::context::Cost;
+use crate::{Context, Error, Recoverable, Result, Stream};
+
+bitflags::bitflags! {
+    /// What an [`Event`] can do besides being waited for.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub struct EventFlags: u32 {
+        /// It takes the time, for [`Event::elapsed_since`]. Recording is slower.
+        const TIMING = 1;
+        /// A thread that waits for it sleeps instead of spinning.
+        const BLOCKING_SYNC = 2;
+        /// Another process can open it. Excludes `TIMING`.
+        const INTERPROCESS = 4;
+    }
+}
+
+impl EventFlags {
+    fn to_raw(self) -> u32 {
+        let bit = |set: bool, flag: CUevent_flags| if set { flag.0 } else { 0 };
+        bit(
+            !self.contains(Self::TIMING),
+            CUevent_flags::CU_EVENT_DISABLE_TIMING,
+        ) | bit(
+            self.contains(Self::BLOCKING_SYNC),
+            CUevent_flags::CU_EVENT_BLOCKING_SYNC,
+        ) | bit(
+            self.contains(Self::INTERPROCESS),
+            CUevent_flags::CU_EVENT_INTERPROCESS,
+        )
+    }
+}
+
+/// A point in a stream. Ordering by memory needs none: this is for timing, for waiting on the
+/// host, and for dependencies that no buffer expresses. A clone is another handle to the same event.
+///
+/// ```
+/// # cuda_emulator::install()?;
+/// use cuda_driver::{Device, Event, EventFlags};
+///
+/// let context = Device::new(0)?.primary_context()?;
+/// let stream = context.shared_stream()?;
+/// let start = Event::with_flags(&context, EventFlags::TIMING)?;
+/// let end = Event::with_flags(&context, EventFlags::TIMING)?;
+///
+/// stream.record(&start)?;
+/// let _zeros = stream.alloc_zeroed::<f32>(1 << 20)?;
+/// stream.record(&end)?;
+/// println!("the fill took {:?}", end.elapsed_since(&start)?);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Event(Arc<Shared>);
+
+struct Shared {
+    context: Arc<Context>,
+    raw: Handle<CUevent>,
+    owned: bool,
+}
+
+impl Event {
+    /// An event without timing, the cheapest kind. Until it is recorded it counts as complete.
+    pub fn new(context: &Arc<Context>) -> Result<Self> {
+        Self::with_flags(context, EventFlags::empty())
+    }
+
+    /// An event with these abilities.
+    #[doc(alias = "cuEventCreate")]
+    pub fn with_flags(context: &Arc<Context>, flags: EventFlags) -> Result<Self> {
+        if flags.contains(EventFlags::TIMING | EventFlags::INTERPROCESS) {
+            return Err(Error::invalid("an interprocess event cannot take the time"));
+        }
+        let _active = context.enter()?;
+        // SAFETY: the context is current, and the new event is ours alone.
+        unsafe { Self::from_raw(query!(cu_event_create(_, flags.to_raw()))?, context.clone()) }
+    }
+
+    /// Takes over an event, to destroy it on drop.
+    ///
+    /// # Safety
+    /// `raw` is a live event of `context` that nothing else will destroy.
+    pub unsafe fn from_raw(raw: CUevent, context: Arc<Context>) -> Result<Self> {
+        Self::assemble(raw, context, true)
+    }
+
+    /// Uses another library's event, and never destroys it.
+    ///
+    /// # Safety
+    /// `raw` is an event of `context` that outlives the result and its clones.
+    pub unsafe fn borrow_raw(raw: CUevent, context: Arc<Context>) -> Result<Self> {
+        Self::assemble(raw, context, false)
+    }
+
+    fn assemble(raw: CUevent, context: Arc<Context>, owned: bool) -> Result<Self> {
+        let raw = Handle::non_null(raw, "event")?;
+        Ok(Self(Arc::new(Shared {
+            context,
+            raw,
+            owned,
+        })))
+    }
+
+    /// The raw handle, valid while this event lives.
+    pub fn as_raw(&self) -> CUevent {
+        self.0.raw.get()
+    }
+
+    /// Gives the event up without destroying it.
+    ///
+    /// # Errors
+    /// [`Error::Busy`] while it has a clone, or a graph uses it.
+    pub fn into_raw(mut self) -> Result<CUevent, Recoverable<Self>> {
+        let Some(shared) = Arc::get_mut(&mut self.0) else {
+            let reason = "other handles still refer to the event";
+            return Err(Recoverable::new(Error::Busy { reason }, self));
+        };
+        shared.owned = false;
+        Ok(self.as_raw())
+    }
+
+    /// The context that it belongs to.
+    pub fn context(&self) -> &Arc<Context> {
+        &self.0.context
+    }
+
+    /// Waits for the work before its latest recording.
+    #[doc(alias = "cuEventSynchronize")]
+    pub fn synchronize(&self) -> Result<()> {
+        let _active = self.context().enter()?;
+        // SAFETY: the event is alive.
+        unsafe { call!(cu_event_synchronize(self.as_raw())) }?;
+        self.context().collect(Cost::Quick);
+        Ok(())
+    }
+
+    /// Whether the work before its latest recording is done, without waiting.
+    #[doc(alias = "cuEventQuery")]
+    pub fn is_complete(&self) -> Result<bool> {
+        let _active = self.context().enter()?;
+        // SAFETY: the event is alive.
+        is_ready(unsafe { call!(cu_event_query(self.as_raw())) })
+    }
+
+    /// Waits for both events, and gives the device's time from `start` to this one, or zero if
+    /// this one came first.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] unless both have [`EventFlags::TIMING`], belong to one context
+    /// and were recorded.
+    #[doc(alias = "cuEventElapsedTime")]
+    pub fn elapsed_since(&self, start: &Self) -> Result<Duration> {
+        if self.context() != start.context() {
+            return Err(Error::invalid(
+                "the two events belong to different contexts",
+            ));
+        }
+        start.synchronize()?;
+        self.synchronize()?;
+        let _active = self.context().enter()?;
+        // SAFETY: both events are alive, and the only pointer is the output.
+        match unsafe { query!(cu_event_elapsed_time(_, start.as_raw(), self.as_raw())) } {
+            Ok(ms) => Ok(Duration::try_from_secs_f64(f64::from(ms) / 1e3).unwrap_or_default()),
+            Err(error) if error.status() == Some(crate::Status::InvalidHandle) => Err(
+                Error::invalid("timing needs two recorded events with `EventFlags::TIMING`"),
+            ),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+impl Stream {
+    /// Moves `event` to the present end of this stream.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] if the event belongs to another context.
+    #[doc(alias = "cuEventRecord")]
+    pub fn record(&self, event: &Event) -> Result<()> {
+        let _active = event.context().enter()?;
+        if event.context() != self.context() {
+            return Err(Error::invalid(
+                "the event belongs to another context than the stream",
+            ));
+        }
+        // SAFETY: the event and the stream are alive.
+        self.submit(&mut [], |stream| unsafe {
+            call!(cu_event_record(event.as_raw(), stream))
+        })
+    }
+
+    /// Makes later work on this stream wait for the latest recording of `event`, which may belong
+    /// to any context. The host does not wait.
+    #[doc(alias = "cuStreamWaitEvent")]
+    pub fn wait(&self, event: &Event) -> Result<()> {
+        let _hold = event.context().anchor.hold()?;
+        // SAFETY: the event and the stream are alive.
+        self.submit(&mut [], |stream| unsafe {
+            call!(cu_stream_wait_event(stream, event.as_raw(), 0))
+        })
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if self.owned {
+            let raw = self.raw;
+            // SAFETY: nothing else refers to the event, and the driver lets queued waits finish.
+            self.context.dispose("an event", move || unsafe {
+                call!(cu_event_destroy(raw.get()))
+            });
+        }
+    }
+}
+
+impl fmt::Debug for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Event")
+            .field("device", &self.context().device())
+            .field("raw", &self.as_raw())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,1 @@
+//! Memory and semaphores of other APIs.

@@ -1,0 +1,1 @@
+//! Graphs: work that is recorded once and replayed.

@@ -1,0 +1,1 @@
+//! Green contexts: a part of a device's multiprocessors.

@@ -1,0 +1,1 @@
+//! Registered host memory, and waiting without blocking.

@@ -1,0 +1,1 @@
+//! Modules, libraries, functions and launches.

@@ -1,0 +1,80 @@
+//! Safe wrappers for the CUDA Driver API.
+//!
+//! Pick this layer to work with streams, buffers, kernels and graphs yourself. Safe code cannot
+//! cause undefined behaviour on the host, a use after free on the device, or a race between
+//! streams: each allocation remembers the streams that use it, and they are ordered for you.
+//!
+//! ```
+//! # cuda_emulator::install()?;
+//! use cuda_driver::{Device, Stream};
+//!
+//! let context = Device::new(0)?.primary_context()?;
+//! let (first, second) = (Stream::new(&context)?, Stream::new(&context)?);
+//!
+//! let mut buffer = first.alloc_from_host(&[1.0f32, 2.0, 3.0, 4.0])?;
+//! second.fill(&mut buffer.slice_mut(2..)?, 0.5)?; // waits for the upload
+//! assert_eq!(first.to_vec(&buffer)?, [1.0, 2.0, 0.5, 0.5]); // waits for the fill
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! # Environment
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | `CUDA_DRIVER_LIBRARY` | The path of the driver's library, in place of the system's |
+//! | `CUDA_DRIVER_NO_CACHE=1` | Exact allocation sizes and no free lists, for compute-sanitizer |
+
+#[macro_use]
+mod call;
+
+pub mod array;
+pub mod diagnostics;
+pub mod external;
+pub mod graph;
+pub mod graphics;
+pub mod green;
+pub mod ipc;
+pub mod managed;
+pub mod multicast;
+#[cfg(feature = "nvrtc")]
+pub mod nvrtc;
+pub mod peer;
+pub mod pointer;
+pub mod pool;
+pub mod region;
+pub mod stream_ops;
+pub mod tensor_map;
+pub mod texture;
+pub mod virtual_memory;
+
+mod allocator;
+mod context;
+mod device;
+mod error;
+mod event;
+mod host;
+mod kernel;
+mod memory;
+mod order;
+mod process;
+mod status;
+mod stream;
+mod sync;
+mod transfer;
+
+pub use bytemuck::Pod;
+pub use cuda_sys as sys;
+pub use cuda_sys::Version;
+
+pub use allocator::MemoryStatus;
+pub use context::*;
+pub use device::*;
+pub use error::{Error, Recoverable, Result};
+pub use event::{Event, EventFlags};
+pub use host::*;
+pub use kernel::*;
+pub use memory::*;
+pub use process::driver_version;
+pub use status::Status;
+pub use stream::*;
+pub use transfer::{set_transfer_threads, transfer_threads};

@@ -1,0 +1,1 @@
+//! Memory that the driver moves between host and device.

@@ -1,0 +1,66 @@
+//! Owned device memory.
+
+use bytemuck::Pod;
+
+use super::{Owner, byte_len, owns_buffer};
+use crate::{Error, Recoverable, Result, Stream, allocator};
+
+/// Elements of device memory, from [`Stream::alloc`]. It dereferences to
+/// [`BufferRef`](crate::BufferRef).
+///
+/// It may be used on any stream and dropped on any thread, at any time: dropping never waits, and
+/// the memory is reused only after all work that was queued on it.
+pub struct DeviceBuffer<T>(pub(crate) Owner<T>);
+
+owns_buffer!(DeviceBuffer, 0);
+
+impl Stream {
+    /// Allocates `len` elements that hold arbitrary bytes, at an address aligned to 256 bytes.
+    ///
+    /// A size that this thread has dropped on this stream comes from a free list, with no call to
+    /// the driver.
+    ///
+    /// # Errors
+    /// [`Error::OutOfMemory`] or [`Error::SizeOverflow`].
+    #[doc(alias("cuMemAlloc", "cuMemAllocFromPoolAsync"))]
+    #[inline]
+    pub fn alloc<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
+        if align_of::<T>() > allocator::ALIGNMENT {
+            return Err(Error::invalid(
+                "elements cannot need an alignment above 256 bytes",
+            ));
+        }
+        let allocation = allocator::allocate(self, byte_len::<T>(len)?)?;
+        // SAFETY: the block is new, large enough and aligned.
+        Ok(DeviceBuffer(unsafe { Owner::new(allocation, 0, len) }))
+    }
+
+    /// As [`alloc`](Self::alloc), with every byte zero.
+    pub fn alloc_zeroed<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
+        let mut buffer = self.alloc(len)?;
+        self.fill(&mut buffer, T::zeroed())?;
+        Ok(buffer)
+    }
+
+    /// As [`alloc`](Self::alloc), then [`copy_from_host`](Self::copy_from_host).
+    pub fn alloc_from_host<T: Pod>(&self, data: &[T]) -> Result<DeviceBuffer<T>> {
+        let mut buffer = self.alloc(data.len())?;
+        self.copy_from_host(&mut buffer, data)?;
+        Ok(buffer)
+    }
+}
+
+impl<T: Pod> DeviceBuffer<T> {
+    /// Drops the buffer, and reports the error that `Drop` could only log. The memory goes to the
+    /// cache, and [`Context::trim`](crate::Context::trim) gives that to the driver.
+    #[doc(alias("cuMemFree", "cuMemFreeAsync"))]
+    pub fn free(self) -> Result<()> {
+        self.0.free()
+    }
+
+    /// As [`reinterpret`](crate::BufferRef::reinterpret), keeping ownership.
+    pub fn into_reinterpreted<U: Pod>(self) -> Result<DeviceBuffer<U>, Recoverable<Self>> {
+        let cast = self.0.cast().map(DeviceBuffer);
+        cast.map_err(|(error, owner)| Recoverable::new(error, Self(owner)))
+    }
+}

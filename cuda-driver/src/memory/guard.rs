@@ -1,0 +1,105 @@
+//! The host's access to memory that devices also use.
+
+use std::ops::{Deref, DerefMut};
+use std::ptr::NonNull;
+use std::{fmt, slice};
+
+use bytemuck::Pod;
+
+use super::BufferRef;
+use crate::order::{Access, Claim, Claimant};
+use crate::{Error, Result};
+
+/// A buffer's elements as a slice. While it lives, work that writes the allocation gets
+/// [`Error::Busy`], and so does a reset.
+pub struct ReadGuard<'a, T> {
+    buffer: &'a BufferRef<T>,
+    _claim: Claim,
+}
+
+/// A buffer's elements as a mutable slice. While it lives, all other use of the allocation gets
+/// [`Error::Busy`], and so does a reset.
+pub struct WriteGuard<'a, T> {
+    buffer: &'a mut BufferRef<T>,
+    _claim: Claim,
+}
+
+impl<T: Pod> BufferRef<T> {
+    /// Waits for queued writes, and gives the host the elements of pinned or managed memory.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] for device memory; [`Error::Busy`] while another part of the
+    /// allocation has a [`WriteGuard`].
+    pub fn read(&self) -> Result<ReadGuard<'_, T>> {
+        let _claim = self.claim_for_host(Access::Read)?;
+        Ok(ReadGuard {
+            buffer: self,
+            _claim,
+        })
+    }
+
+    /// Waits for all queued use, and lets the host change the elements of pinned or managed memory.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] for device memory; [`Error::Busy`] while another part of the
+    /// allocation has a guard.
+    pub fn write(&mut self) -> Result<WriteGuard<'_, T>> {
+        let _claim = self.claim_for_host(Access::Write)?;
+        Ok(WriteGuard {
+            buffer: self,
+            _claim,
+        })
+    }
+
+    fn claim_for_host(&self, access: Access) -> Result<Claim> {
+        let allocation = self.span.allocation();
+        if !allocation.is_host_visible() {
+            return Err(Error::invalid(
+                "the host cannot access device memory; copy it instead",
+            ));
+        }
+        allocation.claim(Claimant::Guard, access)
+    }
+
+    fn first_on_host(&self) -> *mut T {
+        if self.bytes() == 0 {
+            return NonNull::dangling().as_ptr();
+        }
+        self.span
+            .allocation()
+            .host
+            .get()
+            .wrapping_add(self.span.offset())
+            .cast()
+    }
+}
+
+macro_rules! guard {
+    ($name:ident) => {
+        impl<T: Pod> Deref for $name<'_, T> {
+            type Target = [T];
+
+            fn deref(&self) -> &[T] {
+                // SAFETY: the span is aligned and initialised, any bytes are a valid `T`, and the
+                // claim keeps writers and resets away.
+                unsafe { slice::from_raw_parts(self.buffer.first_on_host(), self.buffer.len()) }
+            }
+        }
+
+        impl<T: Pod + fmt::Debug> fmt::Debug for $name<'_, T> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                (**self).fmt(f)
+            }
+        }
+    };
+}
+
+guard!(ReadGuard);
+guard!(WriteGuard);
+
+impl<T: Pod> DerefMut for WriteGuard<'_, T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: as in `deref`, and the claim keeps readers away too.
+        unsafe { slice::from_raw_parts_mut(self.buffer.first_on_host(), self.buffer.len()) }
+    }
+}

@@ -1,0 +1,27 @@
+//! Linear memory of every kind, and the one family of functions that copies and fills it.
+
+mod allocation;
+mod buffer_ref;
+mod copy;
+mod device_buffer;
+mod device_raw;
+mod fill;
+mod guard;
+mod pinned;
+mod pointer_scope;
+mod reach;
+mod span;
+mod view;
+
+pub(crate) use allocation::{Allocation, Backing};
+pub(crate) use buffer_ref::owns_buffer;
+pub(crate) use copy::ensure_same_len;
+pub(crate) use pinned::pin;
+pub(crate) use span::{Owner, Span, byte_len};
+
+pub use allocation::MemoryKind;
+pub use buffer_ref::BufferRef;
+pub use device_buffer::DeviceBuffer;
+pub use guard::{ReadGuard, WriteGuard};
+pub use pinned::PinnedBuffer;
+pub use view::{BufferView, BufferViewMut};

@@ -1,0 +1,188 @@
+//! A typed range of an allocation: what every buffer and view is made of.
+
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
+use std::ops::Range;
+use std::ptr;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use cuda_sys::CUdeviceptr;
+
+use super::Allocation;
+use crate::error::log_drop_failure;
+use crate::order::{Access, Usage};
+use crate::{Error, Result};
+
+/// The size of `len` elements, which must fit an address.
+#[inline]
+pub(crate) fn byte_len<T>(len: usize) -> Result<usize> {
+    match len.checked_mul(size_of::<T>()) {
+        Some(bytes) if bytes <= isize::MAX as usize => Ok(bytes),
+        _ => Err(Error::SizeOverflow {
+            shape: Box::new([len]),
+            element_size: size_of::<T>(),
+        }),
+    }
+}
+
+/// Lies within its allocation, at an address that is aligned for `T`.
+///
+/// It does not count as a reference, so that a view costs no atomic operation. Whatever holds a
+/// span either is an [`Owner`] or borrows from one.
+pub(crate) struct Span<T> {
+    allocation: ManuallyDrop<Arc<Allocation>>,
+    offset: usize,
+    len: usize,
+    element: PhantomData<T>,
+}
+
+impl<T> Span<T> {
+    #[inline]
+    pub(crate) fn allocation(&self) -> &Arc<Allocation> {
+        &self.allocation
+    }
+
+    /// In bytes from the allocation's start.
+    #[inline]
+    pub(crate) fn offset(&self) -> usize {
+        self.offset
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub(crate) fn bytes(&self) -> usize {
+        self.len * size_of::<T>()
+    }
+
+    #[inline]
+    pub(crate) fn address(&self) -> CUdeviceptr {
+        self.allocation.address + self.offset as u64
+    }
+
+    #[inline]
+    pub(crate) fn usage(&self, access: Access) -> Usage<'_> {
+        Usage::new(&self.allocation, access)
+    }
+
+    pub(crate) fn overlaps<U>(&self, other: &Span<U>) -> bool {
+        let (start, other_start) = (self.address(), other.address());
+        start < other_start + other.bytes() as u64 && other_start < start + self.bytes() as u64
+    }
+
+    /// # Safety
+    /// The result does not outlive the owner behind `self`, and `elements` lies within `self`.
+    #[inline]
+    pub(super) unsafe fn part(&self, elements: Range<usize>) -> Self {
+        Self {
+            // SAFETY: the copy is never dropped, and the caller keeps the original alive.
+            allocation: unsafe { ptr::read(&self.allocation) },
+            offset: self.offset + elements.start * size_of::<T>(),
+            len: elements.len(),
+            element: PhantomData,
+        }
+    }
+
+    /// # Safety
+    /// The result does not outlive the owner behind `self`, unless it takes that owner's place.
+    pub(super) unsafe fn cast<U: Pod>(&self) -> Result<Span<U>> {
+        let (bytes, size, align) = (self.bytes(), size_of::<U>(), align_of::<U>());
+        let name = std::any::type_name::<U>();
+        if size == 0 || !bytes.is_multiple_of(size) {
+            return Err(Error::invalid(format!(
+                "{bytes} bytes are no whole number of `{name}`"
+            )));
+        }
+        let host_address = self.allocation.host.get().addr() + self.offset;
+        let host_aligned =
+            self.allocation.host.get().is_null() || host_address.is_multiple_of(align);
+        if bytes != 0 && !(self.address().is_multiple_of(align as u64) && host_aligned) {
+            return Err(Error::invalid(format!(
+                "`{name}` needs an address aligned to {align} bytes"
+            )));
+        }
+        Ok(Span {
+            // SAFETY: the caller sees to it that the two count as one reference.
+            allocation: unsafe { ptr::read(&self.allocation) },
+            offset: self.offset,
+            len: bytes / size,
+            element: PhantomData,
+        })
+    }
+}
+
+/// A span that counts as a reference to its allocation.
+pub(crate) struct Owner<T>(Span<T>);
+
+impl<T> Owner<T> {
+    /// # Safety
+    /// `len` elements fit from `offset` on, at an aligned address. Any other owner of those bytes
+    /// shares this allocation, and with it the record.
+    #[inline]
+    pub(crate) unsafe fn new(allocation: Arc<Allocation>, offset: usize, len: usize) -> Self {
+        Self(Span {
+            allocation: ManuallyDrop::new(allocation),
+            offset,
+            len,
+            element: PhantomData,
+        })
+    }
+
+    #[inline]
+    pub(crate) fn span(&self) -> &Span<T> {
+        &self.0
+    }
+
+    #[inline]
+    pub(crate) fn span_mut(&mut self) -> &mut Span<T> {
+        &mut self.0
+    }
+
+    #[inline]
+    pub(crate) fn into_allocation(self) -> Arc<Allocation> {
+        // SAFETY: `self` is not dropped, so its reference moves to the result.
+        unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).0.allocation) }
+    }
+
+    /// The allocation, if nothing shares it.
+    pub(crate) fn sole_allocation(&mut self) -> Result<&mut Allocation> {
+        let reason = "a graph, texture or export still uses this memory";
+        Arc::get_mut(&mut self.0.allocation).ok_or(Error::Busy { reason })
+    }
+
+    /// `Drop` that reports its error.
+    pub(crate) fn free(self) -> Result<()> {
+        if self.0.allocation.context.is_reset() {
+            return Err(Error::DeviceReset);
+        }
+        self.into_allocation().give_up()
+    }
+
+    pub(crate) fn cast<U: Pod>(self) -> Result<Owner<U>, (Error, Self)> {
+        // SAFETY: the result takes the place of `self`, which is forgotten.
+        match unsafe { self.0.cast() } {
+            Ok(span) => {
+                std::mem::forget(self);
+                Ok(Owner(span))
+            }
+            Err(error) => Err((error, self)),
+        }
+    }
+}
+
+impl<T> Drop for Owner<T> {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: the span is not used again, and borrows of it have ended.
+        let allocation = unsafe { ManuallyDrop::take(&mut self.0.allocation) };
+        match allocation.give_up() {
+            // In a callback, the allocation's own `Drop` has postponed the release.
+            Ok(()) | Err(Error::InCallback) => {}
+            failure => log_drop_failure("memory", failure),
+        }
+    }
+}

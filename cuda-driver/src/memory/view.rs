@@ -1,0 +1,111 @@
+//! Borrowed ranges of a buffer.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut, RangeBounds};
+
+use bytemuck::Pod;
+
+use super::{BufferRef, Span};
+use crate::Result;
+
+/// A range of a buffer, for reading. It dereferences to [`BufferRef`].
+pub struct BufferView<'a, T> {
+    span: Span<T>,
+    borrow: PhantomData<&'a [T]>,
+}
+
+/// A range of a buffer, for reading and writing. It dereferences to [`BufferRef`].
+pub struct BufferViewMut<'a, T> {
+    span: Span<T>,
+    borrow: PhantomData<&'a mut [T]>,
+}
+
+macro_rules! view {
+    ($name:ident) => {
+        impl<'a, T> $name<'a, T> {
+            /// # Safety
+            /// The span's elements are borrowed for `'a`, exclusively for a mutable view.
+            #[inline]
+            pub(super) unsafe fn new(span: Span<T>) -> Self {
+                let borrow = PhantomData;
+                Self { span, borrow }
+            }
+
+            /// Narrows the view, and keeps its lifetime.
+            ///
+            /// # Errors
+            /// [`Error::OutOfBounds`](crate::Error::OutOfBounds).
+            #[inline]
+            pub fn into_slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
+                let range = self.checked_range(range)?;
+                // SAFETY: the range was checked, and the result takes over the borrow.
+                Ok(unsafe { Self::new(self.span.part(range)) })
+            }
+
+            /// Cuts the view in two before `mid`, and keeps its lifetime.
+            ///
+            /// # Errors
+            /// [`Error::OutOfBounds`](crate::Error::OutOfBounds).
+            pub fn into_split(self, mid: usize) -> Result<(Self, Self)> {
+                let (head, tail) = (self.checked_range(..mid)?, mid..self.len());
+                // SAFETY: the ranges are in bounds and disjoint, and take over the borrow.
+                Ok(unsafe {
+                    (
+                        Self::new(self.span.part(head)),
+                        Self::new(self.span.part(tail)),
+                    )
+                })
+            }
+
+            /// As [`BufferRef::reinterpret`], and keeps the view's lifetime.
+            pub fn into_reinterpreted<U: Pod>(self) -> Result<$name<'a, U>>
+            where
+                T: Pod,
+            {
+                // SAFETY: the result takes over the borrow.
+                Ok(unsafe { $name::new(self.span.cast()?) })
+            }
+        }
+
+        impl<T> Deref for $name<'_, T> {
+            type Target = BufferRef<T>;
+
+            #[inline]
+            fn deref(&self) -> &BufferRef<T> {
+                BufferRef::from_span(&self.span)
+            }
+        }
+
+        impl<T> fmt::Debug for $name<'_, T> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.debug_as(stringify!($name), f)
+            }
+        }
+    };
+}
+
+view!(BufferView);
+view!(BufferViewMut);
+
+impl<T> DerefMut for BufferViewMut<'_, T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut BufferRef<T> {
+        BufferRef::from_span_mut(&mut self.span)
+    }
+}
+
+impl<T> Clone for BufferView<'_, T> {
+    #[inline]
+    fn clone(&self) -> Self {
+        // SAFETY: a shared borrow may be copied.
+        unsafe { Self::new(self.span.part(0..self.len())) }
+    }
+}
+
+impl<'a, T> From<BufferViewMut<'a, T>> for BufferView<'a, T> {
+    fn from(view: BufferViewMut<'a, T>) -> Self {
+        // SAFETY: the result takes over the borrow.
+        unsafe { Self::new(view.span) }
+    }
+}

@@ -1,0 +1,1 @@
+//! One address that writes to several devices.

@@ -1,0 +1,1 @@
+//! Compiling CUDA C++ at run time.

@@ -1,0 +1,219 @@
+//! Queues work on a stream, after whatever else uses its memory.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+use std::{mem, ptr};
+
+use cuda_sys::{CUevent_wait_flags, CUstream};
+
+use super::{Claim, Claimant, Marker, Usage};
+use crate::stream::{Timeline, drain};
+use crate::sync::lock;
+use crate::{Result, Stream};
+
+impl Stream {
+    /// Orders the stream, calls `enqueue` with the context current, and notes the usages, even if
+    /// `enqueue` fails. Records are locked meanwhile, so `enqueue` must not wait for the device,
+    /// run the user's code, or submit.
+    #[inline]
+    pub(crate) fn submit<R>(
+        &self,
+        usages: &mut [Usage<'_>],
+        enqueue: impl FnOnce(CUstream) -> Result<R>,
+    ) -> Result<R> {
+        let timeline = self.timeline();
+        let _active = timeline.context.enter()?;
+        let mut locked = Locked::new(timeline, usages)?;
+        if timeline.is_in_foreign_capture()? {
+            locked.surrender_to_capture()?;
+            return enqueue(timeline.raw());
+        }
+        locked.wait()?;
+        let result = enqueue(timeline.raw());
+        let noted = locked.note();
+        result.and_then(|value| noted.map(|()| value))
+    }
+
+    /// For work that borrows host memory, or waits: orders the stream, calls `work` with the
+    /// context current and no lock held, and returns once the stream is idle, even on an error.
+    /// Conflicting operations of other threads wait meanwhile. `work` must not submit.
+    pub(crate) fn submit_and_wait<R>(
+        &self,
+        what: &'static str,
+        usages: &mut [Usage<'_>],
+        work: impl FnOnce(CUstream) -> Result<R>,
+    ) -> Result<R> {
+        let timeline = self.timeline();
+        let _active = timeline.context.enter()?;
+        timeline.refuse_capture(what)?;
+        // Declared first, because ending a claim takes the lock that `locked` holds.
+        let mut claims = Vec::with_capacity(usages.len());
+        let mut locked = Locked::new(timeline, usages)?;
+        locked.wait()?;
+        locked.claim(&mut claims)?;
+        drop(locked);
+        // The records need no note: the work is over before anything can conflict with it.
+        let result = work(timeline.raw());
+        // SAFETY: the stream is alive and its context current.
+        let drained = unsafe { drain(timeline.raw()) };
+        result.and_then(|value| drained.map(|()| value))
+    }
+}
+
+/// The records of one operation, locked. The timeline's context is active.
+struct Locked<'a, 'u> {
+    timeline: &'a Arc<Timeline>,
+    usages: &'a mut [Usage<'u>],
+}
+
+impl<'a, 'u> Locked<'a, 'u> {
+    #[inline]
+    fn new(timeline: &'a Arc<Timeline>, usages: &'a mut [Usage<'u>]) -> Result<Self> {
+        // Address order rules out deadlock. Of an allocation's usages, the strongest comes first.
+        usages.sort_unstable_by_key(|usage| (Arc::as_ptr(usage.allocation), Reverse(usage.access)));
+        let mut locked = Self { timeline, usages };
+        while let Some(blocked) = locked.lock_all()? {
+            locked.unlock();
+            let usage = &locked.usages[blocked];
+            drop(usage.allocation.admit(usage.access)?);
+        }
+        Ok(locked)
+    }
+
+    /// Stops at a usage that must wait for a transfer, and returns its index.
+    #[inline]
+    fn lock_all(&mut self) -> Result<Option<usize>> {
+        let mut previous = ptr::null();
+        for (index, usage) in self.usages.iter_mut().enumerate() {
+            let allocation = usage.allocation;
+            if mem::replace(&mut previous, Arc::as_ptr(allocation)) == Arc::as_ptr(allocation) {
+                continue;
+            }
+            if allocation.context != self.timeline.context {
+                usage.pass = Some(allocation.context.anchor.gate.pass()?);
+            }
+            let record = usage.record.insert(lock(&allocation.record));
+            if !record.claims.admit(usage.access)? {
+                return Ok(Some(index));
+            }
+        }
+        Ok(None)
+    }
+
+    #[inline]
+    fn unlock(&mut self) {
+        for usage in &mut *self.usages {
+            usage.record = None;
+            usage.pass = None;
+        }
+    }
+
+    #[inline]
+    fn for_each_wait(&mut self, mut wait: impl FnMut(&Marker) -> Result<()>) -> Result<()> {
+        for usage in &mut *self.usages {
+            if let Some(record) = &mut usage.record {
+                record.for_each_wait(self.timeline, usage.access, &mut wait)?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn wait(&mut self) -> Result<()> {
+        let (stream, flags) = (
+            self.timeline.raw(),
+            CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT,
+        );
+        // SAFETY: the stream is alive and its context active.
+        self.for_each_wait(|marker| unsafe { marker.block(stream, flags) })
+    }
+
+    /// Another library's graph may replay at any time, so what it uses is kept for ever.
+    #[cold]
+    fn surrender_to_capture(&mut self) -> Result<()> {
+        self.leak();
+        let (stream, flags) = (
+            self.timeline.raw(),
+            CUevent_wait_flags::CU_EVENT_WAIT_EXTERNAL,
+        );
+        self.for_each_wait(|marker| {
+            mem::forget(marker.clone());
+            // SAFETY: the stream is alive and its context active.
+            unsafe { marker.block(stream, flags) }
+        })
+    }
+
+    fn leak(&mut self) {
+        let records = self
+            .usages
+            .iter_mut()
+            .filter_map(|usage| usage.record.as_mut());
+        records.for_each(|record| record.leaked = true);
+    }
+
+    #[inline]
+    fn note(&mut self) -> Result<()> {
+        let timeline = self.timeline;
+        // A later mark would be too late for a stream that may be gone, would make the host wait
+        // for unrelated work, or could not be made by a reset of the memory's context.
+        let mark_now = |usage: &Usage| {
+            !timeline.is_owned() || usage.allocation.is_host_visible() || usage.pass.is_some()
+        };
+        let marker = if self.usages.iter().any(mark_now) {
+            Some(self.mark()?)
+        } else {
+            None
+        };
+        for usage in &mut *self.usages {
+            let marker = marker.as_ref().filter(|_| mark_now(usage));
+            if let (Some(_), Some(marker)) = (&usage.pass, marker) {
+                usage
+                    .allocation
+                    .context
+                    .visits
+                    .note(timeline.queue_id(), marker.clone());
+            }
+            if let Some(record) = &mut usage.record {
+                record.note(timeline, usage.access, marker.cloned());
+            }
+        }
+        Ok(())
+    }
+
+    fn mark(&mut self) -> Result<Marker> {
+        let stream = self.timeline.raw();
+        // SAFETY: the stream is alive and its context active.
+        unsafe {
+            Marker::record(&self.timeline.context.anchor, stream).inspect_err(|_| {
+                // Work that cannot be noted must be over before anything else gets the memory.
+                if drain(stream).is_err() {
+                    self.leak();
+                }
+            })
+        }
+    }
+
+    fn claim(&mut self, claims: &mut Vec<Claim>) -> Result<()> {
+        for usage in &mut *self.usages {
+            if let Some(record) = &mut usage.record {
+                let hold = usage.allocation.context.anchor.hold()?;
+                let claimant = Claimant::Transfer;
+                claims.push(Claim::new(
+                    usage.allocation,
+                    record,
+                    claimant,
+                    usage.access,
+                    hold,
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Locked<'_, '_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.unlock();
+    }
+}

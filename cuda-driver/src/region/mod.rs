@@ -1,0 +1,1 @@
+//! Two- and three-dimensional memory, copies and fills.

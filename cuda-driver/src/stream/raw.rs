@@ -1,0 +1,79 @@
+//! Streams to and from raw handles, and the driver's default streams.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use cuda_sys::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUstream};
+
+use super::{Role, Stream};
+use crate::{Context, Error, Recoverable, Result, process};
+
+impl Stream {
+    /// The legacy default stream, on which PyTorch runs unless told otherwise.
+    ///
+    /// Like every borrowed stream it records an event after each operation, and has no free list.
+    pub fn legacy(context: &Arc<Context>) -> Self {
+        Self::assemble(context.clone(), CU_STREAM_LEGACY, Role::Borrowed)
+    }
+
+    /// The default stream of whichever thread makes each call. It counts as borrowed.
+    pub fn per_thread(context: &Arc<Context>) -> Self {
+        Self::assemble(context.clone(), CU_STREAM_PER_THREAD, Role::Borrowed)
+    }
+
+    /// Uses another library's stream, and never destroys it. Null is the legacy stream.
+    ///
+    /// # Safety
+    /// `raw` is a stream of `context`, alive during every call made on the result.
+    pub unsafe fn borrow_raw(raw: CUstream, context: Arc<Context>) -> Self {
+        let raw = if raw.is_null() { CU_STREAM_LEGACY } else { raw };
+        Self::assemble(context, raw, Role::Borrowed)
+    }
+
+    /// Takes over a stream, to destroy it on drop. A default stream is borrowed instead.
+    ///
+    /// # Safety
+    /// `raw` is a live stream of `context` that nothing else will destroy.
+    pub unsafe fn from_raw(raw: CUstream, context: Arc<Context>) -> Self {
+        if raw <= CU_STREAM_PER_THREAD {
+            // SAFETY: a default stream lives as long as its context.
+            return unsafe { Self::borrow_raw(raw, context) };
+        }
+        let stream = Self::assemble(context, raw, Role::Owned);
+        stream.timeline().exposed.store(true, Ordering::Relaxed);
+        stream
+    }
+
+    /// The raw handle, valid while this stream lives. Work queued through it is not tracked:
+    /// get its pointers from [`with_ptr`](crate::BufferRef::with_ptr).
+    pub fn as_raw(&self) -> CUstream {
+        self.timeline().exposed.store(true, Ordering::Relaxed);
+        self.timeline().raw()
+    }
+
+    /// Gives the stream up without destroying it.
+    ///
+    /// # Errors
+    /// [`Error::Busy`] while it has a clone, or is the last to have used memory that still lives.
+    pub fn into_raw(mut self) -> Result<CUstream, Recoverable<Self>> {
+        let timeline = self.timeline();
+        let raw = timeline.raw();
+        if !timeline.is_owned() {
+            return Ok(raw);
+        }
+        if let Err(error) = process::ensure_callable() {
+            return Err(Recoverable::new(error, self));
+        }
+        timeline.context.allocator.shards.close_stream(timeline.id);
+        match Arc::get_mut(&mut self.0).and_then(|open| Arc::get_mut(&mut open.timeline)) {
+            Some(timeline) => {
+                timeline.role = Role::Borrowed;
+                Ok(raw)
+            }
+            None => {
+                let reason = "other handles or live memory still refer to the stream";
+                Err(Recoverable::new(Error::Busy { reason }, self))
+            }
+        }
+    }
+}

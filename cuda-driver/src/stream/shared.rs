@@ -1,0 +1,41 @@
+//! The one stream of each context that independent code can agree on.
+
+use std::sync::{Arc, Mutex, Weak};
+
+use super::{Open, Stream};
+use crate::sync::lock;
+use crate::{Context, Result};
+
+#[derive(Default)]
+pub(crate) struct SharedStream(Mutex<Slot>);
+
+#[derive(Default)]
+struct Slot {
+    stream: Weak<Open>,
+    /// A stream owns its context, so only a context that a reset ends may own its stream.
+    _kept: Option<Stream>,
+}
+
+impl SharedStream {
+    pub(crate) fn clear(&self) {
+        let slot = std::mem::take(&mut *lock(&self.0));
+        drop(slot);
+    }
+}
+
+impl Context {
+    /// An ordinary non-blocking stream that is the same for every caller.
+    pub fn shared_stream(self: &Arc<Self>) -> Result<Stream> {
+        let _active = self.enter()?;
+        let mut slot = lock(&self.shared_stream.0);
+        if let Some(open) = slot.stream.upgrade() {
+            return Ok(Stream(open));
+        }
+        let stream = Stream::new(self)?;
+        *slot = Slot {
+            stream: Arc::downgrade(&stream.0),
+            _kept: self.is_primary().then(|| stream.clone()),
+        };
+        Ok(stream)
+    }
+}

@@ -1,0 +1,1 @@
+//! Writes and waits that a stream performs itself.

@@ -1,0 +1,1 @@
+//! Descriptors for the tensor memory accelerator.

@@ -1,0 +1,146 @@
+//! Copies to and from slices and vectors.
+
+use std::ptr;
+
+use bytemuck::Pod;
+
+use super::transfer_threads;
+use crate::call::Handle;
+use crate::memory::{Span, ensure_same_len};
+use crate::order::Access;
+use crate::{BufferRef, Error, MemoryKind, Result, Stream};
+
+pub(super) const UPLOAD: &str = "a copy from a slice or file";
+pub(super) const DOWNLOAD: &str = "a copy to a slice or file";
+
+/// Below this, waking threads costs more than they save.
+const THREADED_FROM: usize = 2 << 20;
+
+fn is_worth_threads<T>(span: &Span<T>) -> bool {
+    span.bytes() >= THREADED_FROM
+        && span.allocation().kind != MemoryKind::Pinned
+        && transfer_threads() > 1
+}
+
+impl Stream {
+    /// Copies a slice into a buffer. On return the slice may be changed or freed, and later work
+    /// on any stream sees the data. Up to 64 KiB is queued; more waits for the stream.
+    ///
+    /// # Errors
+    /// [`Error::LengthMismatch`], with nothing written; [`Error::Capturing`] during a capture.
+    #[doc(alias = "cuMemcpyHtoDAsync")]
+    pub fn copy_from_host<T: Pod>(&self, dst: &mut BufferRef<T>, src: &[T]) -> Result<()> {
+        ensure_same_len(dst.len(), src.len())?;
+        let (dst, bytes) = (&dst.span, dst.bytes());
+        dst.allocation().ensure_reachable(self.context())?;
+        let src: &[u8] = if bytes == 0 {
+            &[]
+        } else {
+            bytemuck::cast_slice(src)
+        };
+        let produce = |offset: usize, chunk: &mut [u8]| {
+            chunk.copy_from_slice(&src[offset..][..chunk.len()]);
+            Ok(())
+        };
+        if self.upload_small(dst, |slot| produce(0, slot))?.is_some() {
+            return Ok(());
+        }
+        if is_worth_threads(dst) {
+            return self.upload_large(dst, &produce);
+        }
+        self.submit_and_wait(
+            UPLOAD,
+            &mut [dst.usage(Access::Write)],
+            |stream| match bytes {
+                0 => Ok(()),
+                // SAFETY: both sides are this long, and the copy is over before the borrow is.
+                _ => unsafe {
+                    call!(cu_memcpy_async(
+                        dst.address(),
+                        src.as_ptr() as u64,
+                        bytes,
+                        stream
+                    ))
+                },
+            },
+        )
+    }
+
+    /// Waits for the stream, and copies a buffer into a slice.
+    ///
+    /// # Errors
+    /// [`Error::LengthMismatch`], with nothing written; [`Error::Capturing`] during a capture.
+    #[doc(alias = "cuMemcpyDtoHAsync")]
+    pub fn copy_to_host<T: Pod>(&self, dst: &mut [T], src: &BufferRef<T>) -> Result<()> {
+        ensure_same_len(dst.len(), src.len())?;
+        // SAFETY: the slice is this long and borrowed exclusively, and any bytes are a valid `T`.
+        unsafe { self.download(dst.as_mut_ptr().cast(), &src.span) }
+    }
+
+    /// As [`copy_to_host`](Self::copy_to_host), into a new vector.
+    ///
+    /// # Errors
+    /// Also [`Error::OutOfHostMemory`].
+    pub fn to_vec<T: Pod>(&self, src: &BufferRef<T>) -> Result<Vec<T>> {
+        let (mut vec, requested) = (Vec::<T>::new(), src.bytes());
+        vec.try_reserve_exact(src.len())
+            .map_err(|_| Error::OutOfHostMemory { requested })?;
+        prefer_huge_pages(vec.as_mut_ptr().cast(), requested);
+        // SAFETY: the capacity is this long, and a download that succeeds has written all of it.
+        unsafe {
+            self.download(vec.as_mut_ptr().cast(), &src.span)?;
+            vec.set_len(src.len());
+        }
+        Ok(vec)
+    }
+
+    /// # Safety
+    /// `dst` is valid for writing the span's bytes, and nothing else uses it during the call.
+    unsafe fn download<T>(&self, dst: *mut u8, src: &Span<T>) -> Result<()> {
+        src.allocation().ensure_reachable(self.context())?;
+        let (shared_dst, bytes) = (Handle::new(dst), src.bytes());
+        let consume = move |offset: usize, chunk: &[u8]| {
+            // SAFETY: chunks lie within the copy and are disjoint, so threads do not collide.
+            unsafe {
+                ptr::copy_nonoverlapping(chunk.as_ptr(), shared_dst.get().add(offset), chunk.len())
+            };
+            Ok(())
+        };
+        if self.download_small(src, |slot| consume(0, slot))?.is_some() {
+            return Ok(());
+        }
+        if is_worth_threads(src) {
+            return self.download_large(src, dst.addr(), &consume);
+        }
+        self.submit_and_wait(
+            DOWNLOAD,
+            &mut [src.usage(Access::Read)],
+            |stream| match bytes {
+                0 => Ok(()),
+                // SAFETY: both sides are this long, and the copy is over before the borrow is.
+                _ => unsafe { call!(cu_memcpy_async(dst as u64, src.address(), bytes, stream)) },
+            },
+        )
+    }
+}
+
+/// Page faults are what limits a download into new memory, and huge pages have 512 times fewer.
+#[cfg(target_os = "linux")]
+fn prefer_huge_pages(start: *mut u8, bytes: usize) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let skipped = start.addr().next_multiple_of(HUGE_PAGE) - start.addr();
+    let whole_pages = bytes.saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
+    if whole_pages != 0 {
+        // SAFETY: the advice changes no contents and no mapping, so it is harmless on any range.
+        unsafe {
+            libc::madvise(
+                start.wrapping_add(skipped).cast(),
+                whole_pages,
+                libc::MADV_HUGEPAGE,
+            )
+        };
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn prefer_huge_pages(_: *mut u8, _: usize) {}

@@ -1,0 +1,24 @@
+//! The transfer engine: copies between a buffer and ordinary host memory, or a file.
+//!
+//! The driver stages pageable memory on one thread, at a fraction of the bus's rate. Here a small
+//! copy goes through one pinned slot, and a large one is cut into chunks that several threads move
+//! through pinned lanes. Between the two, the driver's own copy is the fastest.
+
+mod chunks;
+mod file;
+mod host;
+mod lanes;
+mod slot;
+mod small;
+mod workers;
+
+pub use workers::{set_transfer_threads, transfer_threads};
+
+/// A context's pinned staging memory, which is made on first need and never exceeds 64 MiB.
+#[derive(Default)]
+pub(crate) struct Staging {
+    small: small::Ring,
+    lanes: lanes::Lanes,
+}
+
+const _: () = assert!(small::PINNED_BYTES + lanes::MOST_PINNED_BYTES <= 64 << 20);

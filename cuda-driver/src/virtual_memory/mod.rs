@@ -1,0 +1,1 @@
+//! Addresses and physical memory, managed apart.

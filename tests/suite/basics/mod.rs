@@ -1,0 +1,1 @@
+//! Loading, handles, ordering, the allocator and transfers.

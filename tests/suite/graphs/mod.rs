@@ -1,0 +1,1 @@
+//! Capture, explicit graphs and replay.

@@ -1,0 +1,1 @@
+//! Pinned and registered memory, futures and the ODLA library.

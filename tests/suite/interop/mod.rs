@@ -1,0 +1,1 @@
+//! DLPack and other libraries.

@@ -1,0 +1,1 @@
+//! Modules, libraries and launches.

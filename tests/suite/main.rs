@@ -1,0 +1,15 @@
+//! One suite for the GPU and the emulator.
+
+mod basics;
+mod external;
+mod files;
+mod graphs;
+mod host;
+mod interop;
+mod kernels;
+mod platform;
+mod regions;
+mod sharing;
+mod tensor;
+
+fn main() {}

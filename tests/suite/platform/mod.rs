@@ -1,0 +1,1 @@
+//! Context and stream settings, green contexts, tensor maps and diagnostics.

@@ -1,0 +1,1 @@
+//! Pitched memory, arrays and textures.

@@ -1,0 +1,1 @@
+//! Managed memory, pools, virtual memory, processes and peers.
