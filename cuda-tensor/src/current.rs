@@ -1,0 +1,175 @@
+//! The calling thread's device and streams.
+//!
+//! Operations borrow their stream from here. A clone would write to a reference count that all
+//! threads share, which costs more than a cached allocation does.
+
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+use std::{iter, ptr};
+
+use cuda_driver::{Context, Device, MemoryStatus, Result, Stream};
+
+/// One call of [`with_stream`], on that call's stack frame.
+struct Scope<'a> {
+    stream: &'a Stream,
+    outer: *const Scope<'static>,
+    outer_device: usize,
+}
+
+thread_local! {
+    static DEVICE: Cell<usize> = const { Cell::new(0) };
+    static INNERMOST: Cell<*const Scope<'static>> = const { Cell::new(ptr::null()) };
+    /// The shared streams of the primary contexts that this thread has used.
+    static SHARED: RefCell<Vec<Stream>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Sets the calling thread's device for new tensors. A tensor keeps its own, and a new thread
+/// starts with device 0.
+///
+/// # Errors
+/// [`Error::NoSuchDevice`](crate::Error::NoSuchDevice), with the device as it was.
+pub fn set_device(ordinal: usize) -> Result<()> {
+    Device::new(ordinal)?;
+    DEVICE.set(ordinal);
+    Ok(())
+}
+
+/// The calling thread's device for new tensors.
+pub fn current_device() -> usize {
+    DEVICE.get()
+}
+
+/// The stream that this thread's operations on its current device run on.
+pub fn current_stream() -> Result<Stream> {
+    on_device(current_device(), |stream| Ok(stream.clone()))
+}
+
+/// Runs `f` with this thread's operations on the stream's device going to `stream`.
+///
+/// That device is also the current one until `f` ends. Calls nest, and tensors on other devices
+/// keep their streams. Outside it, all threads share one non-blocking stream on each device.
+///
+/// ```
+/// # cuda_emulator::install()?;
+/// use cuda_tensor::driver::Stream;
+/// use cuda_tensor::{Tensor, current_stream, with_stream};
+///
+/// let side = Stream::new(current_stream()?.context())?;
+/// let ones = with_stream(&side, || Tensor::full([4], 1u8))?;
+/// assert_eq!(ones.to_vec()?, [1; 4]); // waits for the fill on `side`
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn with_stream<R>(stream: &Stream, f: impl FnOnce() -> R) -> R {
+    let scope = Scope {
+        stream,
+        outer: INNERMOST.get(),
+        outer_device: DEVICE.replace(stream.device().ordinal()),
+    };
+    INNERMOST.set(ptr::from_ref(&scope).cast());
+    f()
+}
+
+impl Drop for Scope<'_> {
+    fn drop(&mut self) {
+        INNERMOST.set(self.outer);
+        DEVICE.set(self.outer_device);
+    }
+}
+
+/// Waits for the work on the [current stream](current_stream).
+///
+/// # Errors
+/// [`Error::Fault`](crate::Error::Fault) if work has faulted, and
+/// [`Error::Capturing`](crate::Error::Capturing) during a capture.
+pub fn synchronize() -> Result<()> {
+    on_device(current_device(), Stream::synchronize)
+}
+
+/// The memory of the current device, and our part of it.
+///
+/// ```
+/// # cuda_emulator::install()?;
+/// let tensor = cuda_tensor::Tensor::<f32>::empty([1024])?;
+/// assert!(cuda_tensor::memory_status()?.allocated >= tensor.bytes());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn memory_status() -> Result<MemoryStatus> {
+    on_device(current_device(), |stream| stream.context().memory_status())
+}
+
+/// Waits for the current device, and gives the memory of dropped tensors back to the driver.
+pub fn trim() -> Result<()> {
+    on_device(current_device(), |stream| stream.context().trim())
+}
+
+/// Frees all that this process has on the current device. Older tensors, on any thread, then answer
+/// [`Error::DeviceReset`](crate::Error::DeviceReset) and drop harmlessly.
+///
+/// # Errors
+/// As [`Device::reset`]: [`Error::Busy`](crate::Error::Busy) while the device is in use.
+pub fn reset_device() -> Result<()> {
+    Device::new(current_device())?.reset()
+}
+
+/// Runs `f` with the stream for new tensors on `device`.
+#[inline]
+pub(crate) fn on_device<R>(device: usize, f: impl FnOnce(&Stream) -> Result<R>) -> Result<R> {
+    let suits = |context: &Context| context.device().ordinal() == device && !context.is_reset();
+    on_stream(device, suits, || Device::new(device)?.primary_context(), f)
+}
+
+/// Runs `f` with the stream for tensors that belong to `context`.
+#[inline]
+pub(crate) fn on_context<R>(
+    context: &Arc<Context>,
+    f: impl FnOnce(&Stream) -> Result<R>,
+) -> Result<R> {
+    let suits = |other: &Context| *other == **context;
+    on_stream(context.device().ordinal(), suits, || Ok(context.clone()), f)
+}
+
+#[inline]
+fn on_stream<R>(
+    device: usize,
+    suits: impl Fn(&Context) -> bool,
+    context: impl FnOnce() -> Result<Arc<Context>>,
+    f: impl FnOnce(&Stream) -> Result<R>,
+) -> Result<R> {
+    // SAFETY: a scope is linked only while its call, which encloses this one, is running.
+    let follow = |scope: *const Scope<'static>| unsafe { scope.as_ref() };
+    let chosen = iter::successors(follow(INNERMOST.get()), |scope| follow(scope.outer))
+        .map(|scope| scope.stream)
+        .find(|stream| stream.device().ordinal() == device);
+
+    // The list is gone while the thread's other thread-locals drop.
+    let list = SHARED.try_with(ptr::from_ref).ok();
+    // SAFETY: the thread cannot destroy the list during this call, which the borrow ends with.
+    let list = list.and_then(|list| unsafe { &*list }.try_borrow().ok());
+    let known = || list.as_ref()?.iter().find(|stream| suits(stream.context()));
+
+    let found;
+    let stream = match chosen.or_else(known) {
+        Some(stream) => stream,
+        None => {
+            drop(list);
+            found = remember_shared_stream(&context()?)?;
+            &found
+        }
+    };
+    f(stream)
+}
+
+#[cold]
+fn remember_shared_stream(context: &Arc<Context>) -> Result<Stream> {
+    let stream = context.shared_stream()?;
+    // Any other context must be able to end when its user drops it.
+    if context.is_primary() {
+        let _ = SHARED.try_with(|list| {
+            if let Ok(mut list) = list.try_borrow_mut() {
+                list.retain(|known| known.device() != stream.device());
+                list.push(stream.clone());
+            }
+        });
+    }
+    Ok(stream)
+}

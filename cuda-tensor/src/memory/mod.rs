@@ -1,0 +1,4 @@
+//! The operations that move and set elements, on any view.
+
+mod device;
+mod host;

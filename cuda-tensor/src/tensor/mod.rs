@@ -1,0 +1,105 @@
+//! The tensor types: one that owns, two that borrow, and what they dereference to.
+
+mod bridge;
+mod info;
+mod owned;
+mod storage;
+mod view;
+
+use std::ptr;
+
+use crate::Element;
+use crate::layout::Layout;
+use storage::Storage;
+
+pub use info::TensorInfo;
+pub use owned::Tensor;
+pub use view::{TensorView, TensorViewMut};
+
+/// Elements on a device, with a shape and strides.
+///
+/// It is to [`Tensor`], [`TensorView`] and [`TensorViewMut`] what `[T]` is to `Vec<T>`: functions
+/// take `&TensorRef<T>` to read and `&mut TensorRef<T>` to write, and all three convert.
+#[repr(C)]
+pub struct TensorRef<T: Element> {
+    parts: Parts<T>,
+    /// Makes the type unsized, so that `mem::swap` cannot trade an owner's parts for a view's.
+    unsized_tail: [()],
+}
+
+/// The layout lies within the storage, and does not overlap itself unless the storage is shared.
+struct Parts<T: Element> {
+    storage: Storage<T>,
+    layout: Layout,
+}
+
+impl<T: Element> TensorRef<T> {
+    #[inline]
+    fn from_parts(parts: &Parts<T>) -> &Self {
+        // SAFETY: with an empty tail, the `repr(C)` struct has the layout of its first field.
+        unsafe { &*(ptr::slice_from_raw_parts(parts, 0) as *const Self) }
+    }
+
+    #[inline]
+    fn from_parts_mut(parts: &mut Parts<T>) -> &mut Self {
+        // SAFETY: as in `from_parts`.
+        unsafe { &mut *(ptr::slice_from_raw_parts_mut(parts, 0) as *mut Self) }
+    }
+
+    #[inline]
+    pub(crate) fn layout(&self) -> &Layout {
+        &self.parts.layout
+    }
+}
+
+macro_rules! dereferences {
+    ($name:ident $($lifetime:lifetime)?) => {
+        impl<T: Element> std::ops::Deref for $name<$($lifetime,)? T> {
+            type Target = TensorRef<T>;
+
+            #[inline]
+            fn deref(&self) -> &TensorRef<T> {
+                TensorRef::from_parts(&self.parts)
+            }
+        }
+
+        impl<T: Element> AsRef<TensorRef<T>> for $name<$($lifetime,)? T> {
+            fn as_ref(&self) -> &TensorRef<T> {
+                self
+            }
+        }
+
+        impl<T: Element> std::fmt::Debug for $name<$($lifetime,)? T> {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                self.info().debug_as(stringify!($name), f)
+            }
+        }
+    };
+    (mut $name:ident $($lifetime:lifetime)?) => {
+        dereferences!($name $($lifetime)?);
+
+        impl<T: Element> std::ops::DerefMut for $name<$($lifetime,)? T> {
+            #[inline]
+            fn deref_mut(&mut self) -> &mut TensorRef<T> {
+                TensorRef::from_parts_mut(&mut self.parts)
+            }
+        }
+    };
+}
+
+dereferences!(mut Tensor);
+dereferences!(TensorView '_);
+dereferences!(mut TensorViewMut '_);
+
+impl<T: Element> AsRef<Self> for TensorRef<T> {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
+/// Shows the type, shape and device, and copies nothing.
+impl<T: Element> std::fmt::Debug for TensorRef<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.info().debug_as("TensorRef", f)
+    }
+}
