@@ -12,4 +12,6 @@ mod regions;
 mod sharing;
 mod tensor;
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    cuda_tests::harness::main()
+}

@@ -1,1 +1,58 @@
-//! A CUDA driver that runs on the CPU and checks its caller.
+//! A CUDA driver that runs on the CPU and checks its caller, for testing without a GPU.
+//!
+//! It implements the driver's C entry points on host memory, so the code above it is the code that
+//! runs on a GPU. It is a test instrument and never a fallback: only [`install`], or naming its
+//! shared library in `CUDA_DRIVER_LIBRARY`, selects it.
+//!
+//! It is harsher than hardware. Queued work runs as late as the ordering allows, and new memory is
+//! poisoned. Races, accesses out of bounds or after a free, and wrong contexts become
+//! [`Violation`]s. It does not interpret PTX: a kernel runs if a host function was
+//! [registered](Emulator::register_kernel) under its name. Whatever it does not model answers
+//! `CUDA_ERROR_NOT_SUPPORTED`.
+//!
+//! ```
+//! let emulator = cuda_emulator::install()?;
+//! emulator.set_device_count(2);
+//! // … the code under test …
+//! assert_eq!(emulator.take_violations(), []);
+//! assert_eq!(emulator.leaks(), []);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! | Variable | Default | Meaning |
+//! |---|---|---|
+//! | `CUDA_EMULATOR_VERSION` | `13.0` | The driver's version |
+//! | `CUDA_EMULATOR_DEVICES` | `1` | The number of devices |
+
+#![allow(
+    clippy::arc_with_non_send_sync,
+    reason = "all state is behind one lock"
+)]
+
+// To model a function, give `Call` a method with its accessor's name and its C parameters, in any
+// file: see `entry`. Work that runs later implements `schedule::Work`.
+
+mod array;
+mod clock;
+mod context;
+mod control;
+mod device;
+mod entry;
+mod event;
+mod external;
+mod graph;
+mod graphics;
+mod kernel;
+mod memory;
+mod objects;
+mod platform;
+mod report;
+mod schedule;
+mod settings;
+mod sharing;
+mod state;
+mod stream;
+
+pub use control::{Emulator, install};
+pub use kernel::*;
+pub use report::{Leak, Violation, ViolationKind};

@@ -1,1 +1,3 @@
 //! Loading, handles, ordering, the allocator and transfers.
+
+mod transfers;

@@ -1,0 +1,123 @@
+//! Events.
+
+use std::cell::Cell;
+use std::ffi::c_uint;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+
+use cuda_sys::{CUevent, CUevent_flags, CUresult, CUstream};
+
+use crate::ViolationKind;
+use crate::clock::Point;
+use crate::context::ContextId;
+use crate::objects::Object;
+use crate::schedule::{Nothing, Progress, Run, Work};
+use crate::state::{Answer, Call, INVALID_VALUE, ensure, put};
+
+const DISABLE_TIMING: c_uint = CUevent_flags::CU_EVENT_DISABLE_TIMING.0;
+
+#[derive(Clone)]
+pub(crate) struct Event {
+    pub(crate) context: ContextId,
+    pub(crate) flags: c_uint,
+    pub(crate) recorded: Option<Point>,
+    time: Stamp,
+}
+
+impl Object for Event {
+    const WHAT: &'static str = "event";
+}
+
+/// Notes when its place in the stream is reached.
+#[derive(Clone, Default)]
+struct Stamp(Rc<Cell<Option<Instant>>>);
+
+impl Work for Stamp {
+    fn run(&self, _: &mut Run<'_>) -> Answer<Progress> {
+        self.0.set(Some(Instant::now()));
+        Ok(Progress::Done)
+    }
+}
+
+impl Call {
+    fn event(&mut self, event: CUevent) -> Answer<&mut Event> {
+        self.ensure_no_fault()?;
+        self.object(event)
+    }
+
+    pub(crate) unsafe fn cu_event_create(&mut self, event: *mut CUevent, flags: c_uint) -> Answer {
+        let context = self.current()?;
+        let interprocess = flags & CUevent_flags::CU_EVENT_INTERPROCESS.0 != 0;
+        ensure(
+            flags < 8 && (!interprocess || flags & DISABLE_TIMING != 0),
+            INVALID_VALUE,
+        )?;
+        let created = Event {
+            context,
+            flags,
+            recorded: None,
+            time: Stamp::default(),
+        };
+        // SAFETY: the API's contract.
+        unsafe { put(event, self.objects.insert(Some(context), created)) }
+    }
+
+    pub(crate) fn cu_event_destroy(&mut self, event: CUevent) -> Answer {
+        self.ensure_no_fault()?;
+        self.destroy_object::<Event, _>(event).map(drop)
+    }
+
+    pub(crate) fn cu_event_record(&mut self, event: CUevent, stream: CUstream) -> Answer {
+        let context = self.stream(stream)?.context;
+        if self.event(event)?.context != context {
+            let message = "an event was recorded on a stream of another context";
+            return Err(self.violation(ViolationKind::WrongContext, message));
+        }
+        let time = Stamp::default();
+        let point = self.enqueue(stream, time.clone())?;
+        let event = self.event(event)?;
+        (event.recorded, event.time) = (Some(point), time);
+        Ok(())
+    }
+
+    pub(crate) fn cu_stream_wait_event(
+        &mut self,
+        stream: CUstream,
+        event: CUevent,
+        flags: c_uint,
+    ) -> Answer {
+        ensure(flags == 0, INVALID_VALUE)?;
+        let recorded = self.event(event)?.recorded.clone();
+        self.enqueue_after(stream, recorded.as_slice(), Arc::new(Nothing))
+            .map(drop)
+    }
+
+    pub(crate) fn cu_event_synchronize(&mut self, event: CUevent) -> Answer {
+        let recorded = self.event(event)?.recorded.clone();
+        recorded.map_or(Ok(()), |point| self.wait_for(&point))
+    }
+
+    pub(crate) fn cu_event_query(&mut self, event: CUevent) -> Answer {
+        let recorded = self.event(event)?.recorded.clone();
+        recorded.map_or(Ok(()), |point| self.poll(&point))
+    }
+
+    pub(crate) unsafe fn cu_event_elapsed_time(
+        &mut self,
+        milliseconds: *mut f32,
+        start: CUevent,
+        end: CUevent,
+    ) -> Answer {
+        let mut time_of = |event| {
+            let event = self.event(event)?;
+            let is_timed = event.flags & DISABLE_TIMING == 0 && event.recorded.is_some();
+            ensure(is_timed, CUresult::CUDA_ERROR_INVALID_HANDLE)?;
+            event.time.0.get().ok_or(CUresult::CUDA_ERROR_NOT_READY)
+        };
+        let (start, end) = (time_of(start)?, time_of(end)?);
+        let seconds = (end - start).as_secs_f32() - (start - end).as_secs_f32();
+        // SAFETY: the API's contract.
+        unsafe { put(milliseconds, seconds * 1e3) }
+    }
+}

@@ -1,0 +1,1 @@
+//! Capture, graphs and replay.

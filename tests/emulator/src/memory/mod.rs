@@ -1,0 +1,15 @@
+//! Linear memory: its addresses, its checks, and the calls that allocate, copy and fill it.
+
+mod access;
+mod alloc;
+mod copy;
+mod fill;
+mod pinned;
+mod pool;
+mod space;
+mod storage;
+
+pub(crate) use access::Access;
+pub(crate) use fill::repeat;
+pub(crate) use space::{Block, Kind, Space};
+pub(crate) use storage::Storage;

@@ -1,0 +1,1 @@
+//! Settings, stream memory operations, green contexts, tensor maps and diagnostics.

@@ -1,0 +1,1 @@
+//! Managed and virtual memory, processes and peers.
