@@ -8,6 +8,7 @@ use cuda_sys::{CUevent, CUevent_flags};
 
 use crate::call::{Handle, is_ready};
 use crate::context::Cost;
+use crate::memory::Allocation;
 use crate::{Context, Error, Recoverable, Result, Stream};
 
 bitflags::bitflags! {
@@ -131,6 +132,11 @@ impl Event {
         &self.0.context
     }
 
+    /// Keeps the event alive for a graph.
+    pub(crate) fn kept(&self) -> Arc<Allocation> {
+        Allocation::keeping(self.context(), self.clone())
+    }
+
     /// Waits for the work before its latest recording.
     #[doc(alias = "cuEventSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
@@ -177,17 +183,20 @@ impl Event {
 }
 
 impl Stream {
-    /// Moves `event` to the present end of this stream.
+    /// Moves `event` to the present end of this stream. In a capture, each replay does so.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] if the event belongs to another context.
-    #[doc(alias = "cuEventRecord")]
+    #[doc(alias("cuEventRecord", "cuEventRecordWithFlags"))]
     pub fn record(&self, event: &Event) -> Result<()> {
         let _active = event.context().enter()?;
         if event.context() != self.context() {
             return Err(Error::invalid(
                 "the event belongs to another context than the stream",
             ));
+        }
+        if let Some(lane) = &self.timeline().lane {
+            return lane.record(event);
         }
         // SAFETY: the event and the stream are alive.
         self.submit(&mut [], |stream| unsafe {
@@ -197,12 +206,19 @@ impl Stream {
 
     /// Makes later work on this stream wait for the latest recording of `event`, which may belong
     /// to any context. The host does not wait.
+    ///
+    /// In a capture that has not recorded the event, each replay waits for the latest recording
+    /// before its launch.
     #[doc(alias = "cuStreamWaitEvent")]
     pub fn wait(&self, event: &Event) -> Result<()> {
         let _hold = event.context().anchor.hold()?;
-        // SAFETY: the event and the stream are alive.
-        self.submit(&mut [], |stream| unsafe {
-            call!(cu_stream_wait_event(stream, event.as_raw(), 0))
+        if let Some(lane) = &self.timeline().lane {
+            return lane.wait(event);
+        }
+        self.submit(&mut [], |stream| {
+            // SAFETY: the event and the stream are alive.
+            unsafe { call!(cu_stream_wait_event(stream, event.as_raw(), 0)) }?;
+            self.timeline().notice_foreign_capture()
         })
     }
 }

@@ -87,6 +87,10 @@ pub(crate) fn recycle(mut block: Arc<Allocation>) -> Option<Arc<Allocation>> {
 fn allocate_from_driver(stream: &Stream, requested: usize) -> Result<Arc<Allocation>> {
     let (timeline, context) = (stream.timeline(), stream.context());
     let _active = context.enter()?;
+    if let Some(lane) = &timeline.lane {
+        let reusable = requested != 0 && !*CACHE_IS_OFF;
+        return lane.allocate(requested, reusable.then(|| size_class::round_up(requested)));
+    }
     if requested == 0 {
         return Ok(Arc::new(Allocation::new(
             context.clone(),

@@ -1,1 +1,40 @@
-//! Graphs: work that is recorded once and replayed.
+//! Graphs: work that is described once and replayed with one call.
+//!
+//! A [`Graph`] comes from [`Stream::capture`](crate::Stream::capture), or is built node by node.
+//! [`Graph::instantiate`] makes the [`GraphExec`] that a stream launches. Both keep alive all that
+//! they use, and each launch is ordered with other streams like any other use of those buffers.
+//!
+//! ```
+//! # cuda_emulator::install()?;
+//! let stream = cuda_driver::Device::new(0)?.primary_context()?.shared_stream()?;
+//! let mut input = stream.alloc_zeroed::<u32>(2)?;
+//!
+//! let (graph, output) = stream.capture(|stream| {
+//!     let mut output = stream.alloc_zeroed::<u32>(3)?;
+//!     stream.copy(&mut output.slice_mut(1..)?, &input)?;
+//!     Ok(output)
+//! })?;
+//! let replay = graph.instantiate()?;
+//!
+//! stream.copy_from_host(&mut input, &[4, 5])?;
+//! drop(input); // the graph still has it
+//! stream.launch_graph(&replay)?;
+//! assert_eq!(stream.to_vec(&output)?, [0, 4, 5]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod capture;
+mod definition;
+mod exec;
+mod footprint;
+mod hazards;
+mod node;
+mod precedence;
+mod topology;
+
+pub(crate) use capture::Lane;
+
+pub use capture::CaptureInfo;
+pub use definition::Graph;
+pub use exec::{GraphExec, InstantiateFlags};
+pub use node::Node;

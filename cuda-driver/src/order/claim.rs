@@ -69,6 +69,13 @@ impl Allocation {
         Ok(claim)
     }
 
+    /// Whether other code has the pointer.
+    pub(crate) fn is_lent(&self) -> bool {
+        lock(&self.record)
+            .claims
+            .conflict(Claimant::Scope, Access::Write)
+    }
+
     /// Keeps conflicting guards away while other code has the pointer.
     pub(crate) fn open_scope(self: &Arc<Self>, access: Access) -> Result<Claim> {
         let hold = self.context.anchor.hold()?;

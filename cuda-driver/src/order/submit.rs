@@ -14,7 +14,7 @@ use crate::{Result, Stream};
 impl Stream {
     /// Orders the stream, calls `enqueue` with the context current, and notes the usages, even if
     /// `enqueue` fails. Records are locked meanwhile, so `enqueue` must not wait for the device,
-    /// run the user's code, or submit.
+    /// run the user's code, or submit. On a capture's private stream the graph gets the usages.
     #[inline]
     pub(crate) fn submit<R>(
         &self,
@@ -23,6 +23,9 @@ impl Stream {
     ) -> Result<R> {
         let timeline = self.timeline();
         let _active = timeline.context.enter()?;
+        if let Some(lane) = &timeline.lane {
+            return lane.submit(usages, enqueue);
+        }
         let mut locked = Locked::new(timeline, usages)?;
         if timeline.is_in_foreign_capture()? {
             locked.surrender_to_capture()?;

@@ -1,5 +1,6 @@
 //! Streams: queues of work on a device.
 
+mod fork;
 mod raw;
 mod shared;
 mod timeline;
@@ -13,6 +14,7 @@ use cuda_sys::{CUstream, CUstream_flags};
 
 use crate::call::is_ready;
 use crate::context::Cost;
+use crate::graph::Lane;
 use crate::{Context, Device, Result, process};
 
 pub(crate) use shared::SharedStream;
@@ -56,6 +58,23 @@ impl Stream {
     pub(crate) fn assemble(context: Arc<Context>, raw: CUstream, role: Role) -> Self {
         let timeline = Arc::new(Timeline::new(context, raw, role));
         Self(Arc::new(Open { timeline }))
+    }
+
+    /// A new stream with this one's priority, for the lane of a capture that `lane` makes.
+    pub(crate) fn private_sibling(&self, lane: impl FnOnce(CUstream) -> Lane) -> Result<Self> {
+        let (context, priority) = (self.context(), self.priority()?);
+        let _active = context.enter()?;
+        // SAFETY: the context is current, and the only pointer is the output.
+        let raw = unsafe { query!(cu_stream_create_with_priority(_, NON_BLOCKING, priority)) }?;
+        let mut timeline = Timeline::new(context.clone(), raw, Role::Private);
+        timeline.lane = Some(lane(raw));
+        let timeline = Arc::new(timeline);
+        Ok(Self(Arc::new(Open { timeline })))
+    }
+
+    /// The stream that a private stream's capture started from, or else this one.
+    pub(crate) fn uncaptured(&self) -> &Self {
+        self.timeline().lane.as_ref().map_or(self, Lane::origin)
     }
 
     #[inline]

@@ -58,6 +58,10 @@ impl Stream {
     pub fn into_raw(mut self) -> Result<CUstream, Recoverable<Self>> {
         let timeline = self.timeline();
         let raw = timeline.raw();
+        if timeline.is_private() {
+            let error = Error::invalid("a capture's private stream cannot be given away");
+            return Err(Recoverable::new(error, self));
+        }
         if !timeline.is_owned() {
             return Ok(raw);
         }

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use cuda_sys::{CU_STREAM_PER_THREAD, CUstream, CUstreamCaptureStatus};
 
 use crate::call::Handle;
+use crate::graph::Lane;
 use crate::order::Marker;
 use crate::{Context, Error, Result};
 
@@ -15,6 +16,8 @@ pub(crate) enum Role {
     Owned,
     /// Another library's, or one of the driver's default streams. It may be gone after each call.
     Borrowed,
+    /// Made for one of our captures. No work ever runs on it, so no record names it.
+    Private,
 }
 
 /// Outlives the user's [`Stream`](super::Stream) handles while live memory has work on it.
@@ -28,6 +31,8 @@ pub(crate) struct Timeline {
     pub(super) exposed: AtomicBool,
     /// The user's last handle is gone.
     pub(super) closed: AtomicBool,
+    /// The place of a private stream in its capture.
+    pub(crate) lane: Option<Lane>,
 }
 
 fn next_id() -> u64 {
@@ -44,6 +49,7 @@ impl Timeline {
             id: next_id(),
             exposed: AtomicBool::new(role == Role::Borrowed),
             closed: AtomicBool::new(false),
+            lane: None,
         }
     }
 
@@ -55,6 +61,12 @@ impl Timeline {
     #[inline]
     pub(crate) fn is_owned(&self) -> bool {
         self.role == Role::Owned
+    }
+
+    /// Whether it belongs to one of our captures.
+    #[inline]
+    pub(crate) fn is_private(&self) -> bool {
+        self.role == Role::Private
     }
 
     pub(crate) fn is_closed(&self) -> bool {
@@ -79,9 +91,23 @@ impl Timeline {
     /// Whether another library is capturing the stream. The context must be active.
     #[inline]
     pub(crate) fn is_in_foreign_capture(&self) -> Result<bool> {
-        if !self.exposed.load(Ordering::Relaxed) {
+        if !self.exposed.load(Ordering::Relaxed) || self.is_private() {
             return Ok(false);
         }
+        self.driver_is_capturing()
+    }
+
+    /// Waiting for an event of another library's capture makes a stream a part of that capture.
+    /// The context must be active.
+    pub(crate) fn notice_foreign_capture(&self) -> Result<()> {
+        if !self.exposed.load(Ordering::Relaxed) && self.driver_is_capturing()? {
+            self.exposed.store(true, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    /// The context must be active.
+    pub(crate) fn driver_is_capturing(&self) -> Result<bool> {
         let none = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
         let mut status = none;
         // SAFETY: the stream is alive, and the pointer is valid for the write.
@@ -91,7 +117,10 @@ impl Timeline {
 
     /// For operations that wait, or that borrow host memory. The context must be active.
     pub(crate) fn refuse_capture(&self, what: &'static str) -> Result<()> {
-        if self.is_in_foreign_capture()? {
+        if let Some(lane) = &self.lane {
+            lane.ensure_open()?;
+        }
+        if self.is_private() || self.is_in_foreign_capture()? {
             return Err(Error::Capturing { what });
         }
         Ok(())
@@ -115,7 +144,7 @@ impl Timeline {
 
 impl Drop for Timeline {
     fn drop(&mut self) {
-        if self.is_owned() {
+        if self.role != Role::Borrowed {
             let raw = self.raw;
             // SAFETY: nothing else refers to the stream, and the driver lets queued work finish.
             self.context.dispose("a stream", move || unsafe {

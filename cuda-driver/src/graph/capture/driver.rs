@@ -1,0 +1,84 @@
+//! The driver's calls on a stream that is being captured. Each needs a live stream, and its context
+//! active.
+
+use std::sync::Arc;
+use std::{ptr, slice};
+
+use cuda_sys::{
+    CUgraphNode, CUstream, CUstreamCaptureStatus, CUstreamUpdateCaptureDependencies_flags,
+};
+
+use crate::{Context, Error, Event, Result};
+
+pub(super) struct Progress {
+    pub(super) status: CUstreamCaptureStatus,
+    pub(super) id: u64,
+    /// The nodes that the stream's next one will depend on.
+    pub(super) frontier: Vec<CUgraphNode>,
+}
+
+pub(super) unsafe fn progress(stream: CUstream) -> Result<Progress> {
+    let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+    let (mut id, mut nodes, mut len) = (0, ptr::null(), 0);
+    // SAFETY: the pointers are valid for the writes, and the list until the stream's next call.
+    let frontier = unsafe {
+        call!(cu_stream_get_capture_info(
+            stream,
+            &mut status,
+            &mut id,
+            ptr::null_mut(),
+            &mut nodes,
+            &mut len
+        ))?;
+        if nodes.is_null() {
+            Vec::new()
+        } else {
+            slice::from_raw_parts(nodes, len).to_vec()
+        }
+    };
+    Ok(Progress {
+        status,
+        id,
+        frontier,
+    })
+}
+
+pub(super) unsafe fn frontier(stream: CUstream) -> Result<Vec<CUgraphNode>> {
+    // SAFETY: the caller's promise.
+    let progress = unsafe { progress(stream) }?;
+    if progress.status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE {
+        return Err(Error::invalid(
+            "the driver has invalidated this capture, because of a call that it cannot capture",
+        ));
+    }
+    Ok(progress.frontier)
+}
+
+/// The nodes must be of the stream's capture.
+pub(super) unsafe fn set_frontier(stream: CUstream, mut nodes: Vec<CUgraphNode>) -> Result<()> {
+    let replace = CUstreamUpdateCaptureDependencies_flags::CU_STREAM_SET_CAPTURE_DEPENDENCIES.0;
+    let list = if nodes.is_empty() {
+        ptr::null_mut()
+    } else {
+        nodes.as_mut_ptr()
+    };
+    // SAFETY: the caller's promise, and the list has this length.
+    unsafe {
+        call!(cu_stream_update_capture_dependencies(
+            stream,
+            list,
+            nodes.len(),
+            replace
+        ))
+    }
+}
+
+/// Makes `to` continue after `from`, which is how the driver wants streams to enter and leave.
+pub(super) unsafe fn link(context: &Arc<Context>, from: CUstream, to: CUstream) -> Result<()> {
+    let event = Event::new(context)?;
+    // SAFETY: the caller's promise, and the event is ours alone.
+    unsafe {
+        call!(cu_event_record(event.as_raw(), from))?;
+        call!(cu_stream_wait_event(to, event.as_raw(), 0))
+    }
+}

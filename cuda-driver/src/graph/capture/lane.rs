@@ -1,0 +1,137 @@
+//! What the operations of a stream do when it is private to a capture.
+
+use std::sync::Arc;
+
+use cuda_sys::{CUevent_record_flags, CUevent_wait_flags, CUstream};
+
+use super::state::{Point, State};
+use super::{Capture, driver};
+use crate::call::Handle;
+use crate::graph::footprint::hold_contexts;
+use crate::memory::Allocation;
+use crate::order::{Access, Usage};
+use crate::sync::lock;
+use crate::{Error, Event, Result, Stream, allocator};
+
+pub(super) const ENDED: Error = Error::InvalidArgument {
+    reason: std::borrow::Cow::Borrowed("this stream was private to a capture that has ended"),
+};
+
+/// The place of a private stream in its capture.
+pub(crate) struct Lane {
+    capture: Arc<Capture>,
+    pub(super) index: usize,
+    pub(super) raw: Handle<CUstream>,
+}
+
+impl Lane {
+    pub(super) fn new_stream(capture: &Arc<Capture>, index: usize) -> Result<Stream> {
+        capture.origin.private_sibling(|raw| Self {
+            capture: capture.clone(),
+            index,
+            raw: Handle::new(raw),
+        })
+    }
+
+    pub(crate) fn origin(&self) -> &Stream {
+        &self.capture.origin
+    }
+
+    pub(crate) fn shares_capture_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.capture, &other.capture)
+    }
+
+    pub(crate) fn ensure_open(&self) -> Result<()> {
+        self.with_state(|_| Ok(()))
+    }
+
+    /// The capture cannot end, and its other streams wait, during `f`.
+    pub(super) fn with_state<R>(&self, f: impl FnOnce(&mut State) -> Result<R>) -> Result<R> {
+        let _active = self.origin().context().enter()?;
+        f(lock(&self.capture.state).as_mut().ok_or(ENDED)?)
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn submit<R>(
+        &self,
+        usages: &[Usage<'_>],
+        enqueue: impl FnOnce(CUstream) -> Result<R>,
+    ) -> Result<R> {
+        let (value, _) = self.with_state(|state| self.submit_to(state, usages, enqueue))?;
+        Ok(value)
+    }
+
+    fn submit_to<R>(
+        &self,
+        state: &mut State,
+        usages: &[Usage<'_>],
+        enqueue: impl FnOnce(CUstream) -> Result<R>,
+    ) -> Result<(R, Point)> {
+        let _holds = hold_contexts(usages.iter().map(|usage| usage.allocation))?;
+        state.order(self.index, usages)?;
+        let result = enqueue(self.raw.get());
+        let noted = state.note(self.index, usages);
+        Ok((result?, noted?))
+    }
+
+    /// A block that stays with the graph. `class` is the size of those that may be used again.
+    pub(crate) fn allocate(&self, bytes: usize, class: Option<usize>) -> Result<Arc<Allocation>> {
+        let dropped =
+            |state: &mut State| Ok(class.and_then(|class| state.dropped_block(self.index, class)));
+        if let Some(block) = self.with_state(dropped)? {
+            return Ok(block);
+        }
+        // Without the lock, because allocating may drop values of the user's.
+        let block = allocator::allocate(self.origin(), bytes)?;
+        self.with_state(|state| {
+            state.add_block(&block);
+            Ok(())
+        })?;
+        Ok(block)
+    }
+
+    pub(crate) fn fork(&self) -> Result<Stream> {
+        self.with_state(|state| {
+            let index = state.streams().len();
+            let fork = Self::new_stream(&self.capture, index)?;
+            state.catch_up(self.index)?;
+            // SAFETY: both streams are alive, and their context is active.
+            unsafe { driver::link(fork.context(), self.raw.get(), fork.timeline().raw()) }?;
+            state.add_stream(fork.clone());
+            state.join(index, self.index)?;
+            Ok(fork)
+        })
+    }
+
+    pub(crate) fn join(&self, other: &Self) -> Result<()> {
+        self.with_state(|state| state.join(self.index, other.index))
+    }
+
+    /// Adds a node that records the event. A plain recording would instead turn the event into a way
+    /// for ordinary streams to slip into the capture.
+    pub(crate) fn record(&self, event: &Event) -> Result<()> {
+        let (raw, kept) = (event.as_raw(), event.kept());
+        let external = CUevent_record_flags::CU_EVENT_RECORD_EXTERNAL.0;
+        // SAFETY: the stream is being captured, and the graph keeps the event alive.
+        let enqueue = |stream| unsafe { call!(cu_event_record_with_flags(raw, stream, external)) };
+        self.with_state(|state| {
+            let ((), point) = self.submit_to(state, &[Usage::new(&kept, Access::Read)], enqueue)?;
+            state.events.insert(Handle::new(raw), point);
+            Ok(())
+        })
+    }
+
+    pub(crate) fn wait(&self, event: &Event) -> Result<()> {
+        let (raw, kept) = (event.as_raw(), event.kept());
+        let external = CUevent_wait_flags::CU_EVENT_WAIT_EXTERNAL.0;
+        // SAFETY: the stream is being captured, and the graph keeps the event alive.
+        let enqueue = |stream| unsafe { call!(cu_stream_wait_event(stream, raw, external)) };
+        self.with_state(|state| match state.events.get(&Handle::new(raw)).cloned() {
+            Some(point) => state.follow(self.index, &[point]),
+            None => self
+                .submit_to(state, &[Usage::new(&kept, Access::Read)], enqueue)
+                .map(drop),
+        })
+    }
+}

@@ -1,0 +1,110 @@
+//! Capture: a closure's work on private streams becomes a graph.
+
+mod driver;
+mod info;
+mod lane;
+mod state;
+
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
+
+use cuda_sys::{CUgraph, CUstreamCaptureMode};
+
+use super::Graph;
+use crate::context::Hold;
+use crate::sync::lock;
+use crate::{Result, Stream};
+pub use info::CaptureInfo;
+pub(crate) use lane::Lane;
+use state::State;
+
+/// What the private streams of one capture share.
+struct Capture {
+    /// An ordinary stream, on which memory is allocated.
+    origin: Stream,
+    /// `None` once the capture has ended.
+    state: Mutex<Option<State>>,
+}
+
+/// Ends the capture, also if the closure fails or panics.
+struct Session {
+    capture: Arc<Capture>,
+    root: Stream,
+    _hold: Hold,
+}
+
+impl Stream {
+    /// Calls `record` with a private stream, and makes a graph of the work that it queues there.
+    /// None of that work runs now. The closure's result comes back beside the graph.
+    ///
+    /// - Memory that is allocated inside stays with the graph, so a buffer that the closure returns
+    ///   holds the result of each replay. The place of one that it drops is used again.
+    /// - [`fork`](Self::fork) gives parallel branches, which are ordered by the memory that they use.
+    /// - Other streams, this one included, work as usual meanwhile, and are not captured.
+    /// - After an error or a panic, everything stays usable. A private stream that outlives the
+    ///   closure gives errors.
+    ///
+    /// # Errors
+    /// The closure's. On the private stream, copies to and from slices and calls that wait give
+    /// [`Error::Capturing`](crate::Error::Capturing).
+    #[doc(alias("cuStreamBeginCapture", "cuStreamEndCapture", "cuGraphDestroy"))]
+    pub fn capture<R>(&self, record: impl FnOnce(&Stream) -> Result<R>) -> Result<(Graph, R)> {
+        let session = Session::begin(self)?;
+        let value = record(&session.root)?;
+        Ok((session.end()?, value))
+    }
+}
+
+impl Session {
+    fn begin(stream: &Stream) -> Result<Self> {
+        let context = stream.context();
+        let _active = context.enter()?;
+        stream
+            .timeline()
+            .lane
+            .as_ref()
+            .map_or(Ok(()), Lane::ensure_open)?;
+        let capture = Arc::new(Capture {
+            origin: stream.uncaptured().clone(),
+            state: Mutex::new(None),
+        });
+        let session = Self {
+            root: Lane::new_stream(&capture, 0)?,
+            capture,
+            _hold: context.anchor.hold()?,
+        };
+        context.captures.fetch_add(1, Ordering::AcqRel);
+        // The stricter modes guard against calls that a replay would miss by refusing them on every
+        // stream. Ours are refused on the private streams alone, and the rest of the program goes on.
+        let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: the stream is new, and its context current.
+        unsafe { call!(cu_stream_begin_capture(session.root.timeline().raw(), mode)) }?;
+        *lock(&session.capture.state) = Some(State::new(session.root.clone()));
+        Ok(session)
+    }
+
+    fn end(&self) -> Result<Graph> {
+        let context = self.root.context();
+        let _active = context.enter()?;
+        let state = lock(&self.capture.state).take().ok_or(lane::ENDED)?;
+        let root = self.root.timeline().raw();
+        // SAFETY: the state keeps its streams alive, and nothing else can reach it any more.
+        let joined = (state.streams().skip(1))
+            .try_for_each(|fork| unsafe { driver::link(context, fork, root) });
+        let mut raw: CUgraph = std::ptr::null_mut();
+        // SAFETY: the capture began on this stream, and the pointer is valid for the write.
+        unsafe { call!(cu_stream_end_capture(root, &mut raw)) }?;
+        let mut graph = Graph::assemble(context.clone(), raw, state.nodes, true)?;
+        graph.footprint = state.footprint;
+        graph.is_as_captured = true;
+        joined.map(|()| graph)
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        // Either it has ended already, or the caller gets the error or panic that cut it short.
+        drop(self.end());
+        self.root.context().captures.fetch_sub(1, Ordering::AcqRel);
+    }
+}

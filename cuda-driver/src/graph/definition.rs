@@ -1,0 +1,137 @@
+//! A graph as it is defined, before it can run.
+
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use cuda_sys::CUgraph;
+
+use super::footprint::Footprint;
+use super::node::NodeTable;
+use super::precedence::Precedence;
+use super::{Node, hazards, topology};
+use crate::call::Handle;
+use crate::context::Active;
+use crate::sync::lock;
+use crate::{Context, Result};
+
+/// Operations and the dependencies between them. It keeps alive all that they use.
+///
+/// It comes from [`Stream::capture`](crate::Stream::capture) or [`Graph::new`], and runs once
+/// [instantiated](Self::instantiate).
+pub struct Graph {
+    // Declared first, so that the driver lets go of the memory before we do.
+    pub(super) source: Arc<Source>,
+    pub(super) footprint: Footprint,
+    /// It is as it was captured, so no two nodes can race.
+    pub(super) is_as_captured: bool,
+}
+
+/// The driver's graph. Instantiations share it, because they are updated by its node handles.
+pub(super) struct Source {
+    pub(super) context: Arc<Context>,
+    pub(super) raw: Handle<CUgraph>,
+    pub(super) owned: bool,
+    /// Held for every call on the graph, since the driver does not lock it.
+    nodes: Mutex<NodeTable>,
+}
+
+/// The context is current, and the graph is this thread's alone.
+pub(super) struct Opened<'a> {
+    pub(super) raw: CUgraph,
+    pub(super) nodes: MutexGuard<'a, NodeTable>,
+    _active: Active<'a>,
+}
+
+impl Source {
+    pub(super) fn open(&self) -> Result<Opened<'_>> {
+        let _active = self.context.enter()?;
+        Ok(Opened {
+            raw: self.raw.get(),
+            nodes: lock(&self.nodes),
+            _active,
+        })
+    }
+}
+
+impl Opened<'_> {
+    pub(super) fn all_nodes(&mut self) -> Result<Vec<Node>> {
+        // SAFETY: the graph is open.
+        Ok(self.nodes.names(unsafe { topology::nodes(self.raw) }?))
+    }
+
+    pub(super) fn edges(&mut self) -> Result<Vec<(Node, Node)>> {
+        // SAFETY: the graph is open.
+        let (from, to) = unsafe { topology::edges(self.raw) }?;
+        let (from, to) = (self.nodes.names(from), self.nodes.names(to));
+        Ok(from.into_iter().zip(to).collect())
+    }
+
+    pub(super) fn precedence(&mut self) -> Result<Precedence> {
+        Precedence::new(&self.all_nodes()?, &self.edges()?)
+    }
+}
+
+impl Graph {
+    /// A graph without nodes.
+    #[doc(alias = "cuGraphCreate")]
+    pub fn new(context: &Arc<Context>) -> Result<Self> {
+        let _active = context.enter()?;
+        // SAFETY: the only pointer is the output.
+        let raw = unsafe { query!(cu_graph_create(_, 0)) }?;
+        Self::assemble(context.clone(), raw, NodeTable::default(), true)
+    }
+
+    pub(super) fn assemble(
+        context: Arc<Context>,
+        raw: CUgraph,
+        nodes: NodeTable,
+        owned: bool,
+    ) -> Result<Self> {
+        let source = Source {
+            context,
+            raw: Handle::non_null(raw, "graph")?,
+            owned,
+            nodes: Mutex::new(nodes),
+        };
+        Ok(Self {
+            source: Arc::new(source),
+            footprint: Footprint::default(),
+            is_as_captured: false,
+        })
+    }
+
+    /// The context that it runs in.
+    pub fn context(&self) -> &Arc<Context> {
+        &self.source.context
+    }
+
+    /// The order of its nodes, if it is safe to run.
+    pub(super) fn check(&self, opened: &mut Opened<'_>) -> Result<Precedence> {
+        let order = opened.precedence()?;
+        if !self.is_as_captured {
+            hazards::check_all(&self.footprint, &order)?;
+        }
+        Ok(order)
+    }
+}
+
+impl Drop for Source {
+    fn drop(&mut self) {
+        if self.owned {
+            let raw = self.raw;
+            // SAFETY: nothing else refers to the graph, and instantiations do not need it to run.
+            self.context.dispose("a graph", move || unsafe {
+                call!(cu_graph_destroy(raw.get()))
+            });
+        }
+    }
+}
+
+impl fmt::Debug for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Graph")
+            .field("device", &self.context().device())
+            .field("raw", &self.source.raw.get())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,139 @@
+//! Instantiated graphs, and their launch.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use cuda_sys::{CUgraphExec, CUgraphInstantiate_flags};
+
+use super::Graph;
+use super::footprint::Footprint;
+use crate::call::Handle;
+use crate::order::AccessList;
+use crate::sync::lock;
+use crate::{Context, Error, Result, Stream};
+
+bitflags::bitflags! {
+    /// Options of [`Graph::instantiate_with_flags`].
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub struct InstantiateFlags: u32 {
+        /// Each kernel runs at its own priority, not at that of the launching stream. CUDA 11.7.
+        const NODE_PRIORITIES = CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY.0;
+    }
+}
+
+/// A graph that is ready for [`Stream::launch_graph`]. Later changes to its [`Graph`] do not affect it.
+///
+/// It keeps alive all that it uses, and may be dropped while a launch is running.
+pub struct GraphExec {
+    pub(super) context: Arc<Context>,
+    pub(super) raw: Handle<CUgraphExec>,
+    pub(super) owned: bool,
+    pub(super) footprint: Footprint,
+    /// The footprint, as a launch needs it. The lock is also the one that the driver does not take.
+    pub(super) accesses: Mutex<Option<AccessList>>,
+}
+
+impl Graph {
+    /// Makes the graph ready to launch.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`], naming the nodes, if one writes an allocation that another uses
+    /// and neither depends on the other, or if the dependencies form a cycle.
+    #[doc(alias = "cuGraphInstantiate")]
+    pub fn instantiate(&self) -> Result<GraphExec> {
+        self.instantiate_with_flags(InstantiateFlags::empty())
+    }
+
+    /// As [`instantiate`](Self::instantiate), with options.
+    #[doc(alias("cuGraphInstantiateWithFlags", "cuGraphExecDestroy"))]
+    pub fn instantiate_with_flags(&self, flags: InstantiateFlags) -> Result<GraphExec> {
+        let _holds = self.footprint.hold_contexts()?;
+        let mut opened = self.source.open()?;
+        self.check(&mut opened)?;
+        let flags = (flags & InstantiateFlags::all()).bits().into();
+        // SAFETY: the graph is open, and all that it refers to is alive.
+        let raw = unsafe { query!(cu_graph_instantiate_with_flags(_, opened.raw, flags)) }?;
+        Ok(GraphExec {
+            context: self.context().clone(),
+            raw: Handle::non_null(raw, "instantiated graph")?,
+            owned: true,
+            footprint: self.footprint.clone(),
+            accesses: Mutex::new(Some(self.footprint.access_list())),
+        })
+    }
+}
+
+impl GraphExec {
+    /// The context that it runs in.
+    pub fn context(&self) -> &Arc<Context> {
+        &self.context
+    }
+}
+
+impl Stream {
+    /// Queues a run of the graph, which counts as a use of every buffer in it.
+    ///
+    /// # Errors
+    /// [`Error::Busy`] under a conflicting host guard; [`Error::Capturing`] during a capture;
+    /// [`Error::InvalidArgument`] for a graph of another context.
+    #[doc(alias = "cuGraphLaunch")]
+    pub fn launch_graph(&self, graph: &GraphExec) -> Result<()> {
+        self.admit_graph(graph, "launching a graph")?;
+        let mut accesses = lock(&graph.accesses);
+        let accesses = accesses.get_or_insert_with(|| graph.footprint.access_list());
+        // SAFETY: the graph is locked, and the submission orders and keeps all that it uses.
+        accesses.submit(self, |stream| unsafe {
+            call!(cu_graph_launch(graph.raw.get(), stream))
+        })
+    }
+
+    /// Sends the graph to the device without running it, so that its first launch is as quick as
+    /// the later ones.
+    ///
+    /// # Errors
+    /// [`Error::Capturing`] during a capture; [`Error::InvalidArgument`] for a graph of another context.
+    #[doc(alias = "cuGraphUpload")]
+    pub fn upload_graph(&self, graph: &GraphExec) -> Result<()> {
+        self.admit_graph(graph, "uploading a graph")?;
+        let _holds = graph.footprint.hold_contexts()?;
+        let _locked = lock(&graph.accesses);
+        // SAFETY: the graph is locked, and all that it refers to is alive.
+        self.submit(&mut [], |stream| unsafe {
+            call!(cu_graph_upload(graph.raw.get(), stream))
+        })
+    }
+
+    #[inline]
+    fn admit_graph(&self, graph: &GraphExec, what: &'static str) -> Result<()> {
+        let _active = graph.context.enter()?;
+        if graph.context != *self.context() {
+            self.context().enter()?;
+            return Err(Error::invalid(
+                "the graph belongs to another context than the stream",
+            ));
+        }
+        self.timeline().refuse_capture(what)
+    }
+}
+
+impl Drop for GraphExec {
+    fn drop(&mut self) {
+        if self.owned {
+            let raw = self.raw;
+            // SAFETY: nothing else refers to it, and the driver lets queued launches finish.
+            self.context
+                .dispose("an instantiated graph", move || unsafe {
+                    call!(cu_graph_exec_destroy(raw.get()))
+                });
+        }
+    }
+}
+
+impl fmt::Debug for GraphExec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("GraphExec")
+            .field("device", &self.context.device())
+            .field("raw", &self.raw.get())
+            .finish_non_exhaustive()
+    }
+}

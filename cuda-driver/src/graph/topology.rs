@@ -1,0 +1,75 @@
+//! The driver's lists of nodes and edges.
+//!
+//! Each function needs a live handle, whose graph no other thread is using. The older queries refuse
+//! programmatic edges, which only drivers that have the newer ones can make.
+
+use std::ptr::null_mut;
+
+use cuda_sys::{CUgraph, CUgraphEdgeData, CUgraphNode};
+
+use crate::{Result, Status};
+
+/// Asks for the length, and then for the items.
+fn list(
+    mut query: impl FnMut(*mut CUgraphNode, &mut usize) -> Result<()>,
+) -> Result<Vec<CUgraphNode>> {
+    let mut len = 0;
+    query(null_mut(), &mut len)?;
+    let mut nodes = vec![null_mut(); len];
+    if len != 0 {
+        query(nodes.as_mut_ptr(), &mut len)?;
+    }
+    nodes.truncate(len);
+    Ok(nodes)
+}
+
+fn or_with_edge_data(
+    plain: Result<()>,
+    len: &mut usize,
+    capacity: usize,
+    query: impl FnOnce(*mut CUgraphEdgeData, &mut usize) -> Result<()>,
+) -> Result<()> {
+    match plain {
+        Err(error) if error.status() == Some(Status::LossyQuery) => {
+            *len = capacity;
+            query(vec![CUgraphEdgeData::default(); capacity].as_mut_ptr(), len)
+        }
+        other => other,
+    }
+}
+
+pub(super) unsafe fn nodes(graph: CUgraph) -> Result<Vec<CUgraphNode>> {
+    // SAFETY: the caller's promise, and the list has room for `len`.
+    list(|nodes, len| unsafe { call!(cu_graph_get_nodes(graph, nodes, len)) })
+}
+
+pub(super) unsafe fn dependencies(node: CUgraphNode) -> Result<Vec<CUgraphNode>> {
+    // SAFETY: the caller's promise, and each list has room for `len`.
+    list(|nodes, len| unsafe {
+        let capacity = *len;
+        let plain = call!(cu_graph_node_get_dependencies(node, nodes, len));
+        or_with_edge_data(plain, len, capacity, |data, len| {
+            call!(cu_graph_node_get_dependencies_v2(node, nodes, data, len))
+        })
+    })
+}
+
+/// Where each edge starts, and where it ends.
+pub(super) unsafe fn edges(graph: CUgraph) -> Result<(Vec<CUgraphNode>, Vec<CUgraphNode>)> {
+    let mut ends = Vec::new();
+    // SAFETY: the caller's promise, and each list has room for `len`.
+    let starts = list(|from, len| unsafe {
+        let capacity = *len;
+        ends.resize(capacity, null_mut());
+        let to = if from.is_null() {
+            null_mut()
+        } else {
+            ends.as_mut_ptr()
+        };
+        let plain = call!(cu_graph_get_edges(graph, from, to, len));
+        or_with_edge_data(plain, len, capacity, |data, len| {
+            call!(cu_graph_get_edges_v2(graph, from, to, data, len))
+        })
+    })?;
+    Ok((starts, ends))
+}
