@@ -1,14 +1,14 @@
 //! Events: points in a stream, for waiting and timing.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use cuda_sys::{CUevent, CUevent_flags};
 
 use crate::call::{Handle, is_ready};
-use crate::context::Cost;
-use crate::memory::Allocation;
+use crate::context::{Cleanup, Cost};
+use crate::memory::{Allocation, Backing};
 use crate::{Context, Error, Recoverable, Result, Stream};
 
 bitflags::bitflags! {
@@ -65,6 +65,8 @@ struct Shared {
     context: Arc<Context>,
     raw: Handle<CUevent>,
     owned: bool,
+    /// Once a graph uses the event, this takes over destroying it.
+    kept: OnceLock<Arc<Allocation>>,
 }
 
 impl Event {
@@ -106,6 +108,7 @@ impl Event {
             context,
             raw,
             owned,
+            kept: OnceLock::new(),
         })))
     }
 
@@ -119,12 +122,13 @@ impl Event {
     /// # Errors
     /// [`Error::Busy`] while it has a clone, or a graph uses it.
     pub fn into_raw(mut self) -> Result<CUevent, Recoverable<Self>> {
-        let Some(shared) = Arc::get_mut(&mut self.0) else {
-            let reason = "other handles still refer to the event";
-            return Err(Recoverable::new(Error::Busy { reason }, self));
-        };
-        shared.owned = false;
-        Ok(self.as_raw())
+        match Arc::get_mut(&mut self.0).and_then(Shared::disown) {
+            Some(()) => Ok(self.as_raw()),
+            None => {
+                let reason = "other handles or graphs still refer to the event";
+                Err(Recoverable::new(Error::Busy { reason }, self))
+            }
+        }
     }
 
     /// The context that it belongs to.
@@ -134,7 +138,24 @@ impl Event {
 
     /// Keeps the event alive for a graph.
     pub(crate) fn kept(&self) -> Arc<Allocation> {
-        Allocation::keeping(self.context(), self.clone())
+        let Shared {
+            context,
+            raw,
+            owned,
+            kept,
+        } = &*self.0;
+        let keep = || {
+            let raw = *raw;
+            // SAFETY: it runs once, after the last handle, graph and launch.
+            let destroy = move || unsafe { call!(cu_event_destroy(raw.get())) };
+            let backing = if *owned {
+                Cleanup::new(Cost::Quick, destroy).into()
+            } else {
+                Backing::Unowned
+            };
+            Arc::new(Allocation::new(context.clone(), 0, 0, backing))
+        };
+        kept.get_or_init(keep).clone()
     }
 
     /// Waits for the work before its latest recording.
@@ -223,9 +244,20 @@ impl Stream {
     }
 }
 
+impl Shared {
+    /// `None` while a graph uses the event.
+    fn disown(&mut self) -> Option<()> {
+        if let Some(kept) = self.kept.get_mut() {
+            Arc::get_mut(kept)?.backing = Backing::Unowned;
+        }
+        self.owned = false;
+        Some(())
+    }
+}
+
 impl Drop for Shared {
     fn drop(&mut self) {
-        if self.owned {
+        if self.owned && self.kept.get().is_none() {
             let raw = self.raw;
             // SAFETY: nothing else refers to the event, and the driver lets queued waits finish.
             self.context.dispose("an event", move || unsafe {

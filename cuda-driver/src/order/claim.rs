@@ -23,6 +23,8 @@ pub(super) struct Claims {
     /// By claimant, then by access.
     counts: [[usize; 2]; 3],
     has_waiter: bool,
+    /// The memory was lent for a scope, which has ended.
+    revoked: bool,
 }
 
 impl Claims {
@@ -35,6 +37,11 @@ impl Claims {
     /// Whether the access can go ahead now, as opposed to after a transfer.
     #[inline]
     pub(super) fn admit(&self, access: Access) -> Result<bool> {
+        if self.revoked {
+            return Err(Error::invalid(
+                "this memory was registered or mapped for a scope that has ended",
+            ));
+        }
         if self.conflict(Claimant::Guard, access) {
             let reason = "the host is accessing this memory through a guard";
             return Err(Error::Busy { reason });
@@ -74,6 +81,18 @@ impl Allocation {
         lock(&self.record)
             .claims
             .conflict(Claimant::Scope, Access::Write)
+    }
+
+    /// Refuses all later use, also by the graphs and textures that share it, and gives the points
+    /// at which earlier use is over. Guards that were forgotten do not stand in its way.
+    pub(crate) fn revoke(&self) -> Result<Vec<Marker>> {
+        let mut record = lock(&self.record);
+        record.claims.revoked = true;
+        while record.claims.conflict(Claimant::Transfer, Access::Write) {
+            record.claims.has_waiter = true;
+            record = wait(&self.claim_ended, record);
+        }
+        record.markers(Access::Write)
     }
 
     /// Keeps conflicting guards away while other code has the pointer.

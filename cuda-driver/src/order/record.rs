@@ -47,6 +47,8 @@ pub(crate) struct Record {
     pub(super) claims: Claims,
     /// Work that we cannot wait for may use the memory, so it is never freed or reused.
     pub(crate) leaked: bool,
+    /// The memory is lent for a scope, so it cannot be leaked.
+    pub(crate) scoped: bool,
 }
 
 impl Record {

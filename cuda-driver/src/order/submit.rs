@@ -134,6 +134,11 @@ impl<'a, 'u> Locked<'a, 'u> {
     /// Another library's graph may replay at any time, so what it uses is kept for ever.
     #[cold]
     fn surrender_to_capture(&mut self) -> Result<()> {
+        let mut records = self.usages.iter().filter_map(|usage| usage.record.as_ref());
+        if records.any(|record| record.scoped) {
+            let what = "using memory that is registered or mapped for a scope";
+            return Err(crate::Error::Capturing { what });
+        }
         self.leak();
         let (stream, flags) = (
             self.timeline.raw(),

@@ -1,6 +1,9 @@
 //! Branches of a stream, which are written alike in and outside a capture.
 
-use super::Stream;
+use cuda_sys::CUstream;
+
+use super::{NON_BLOCKING, Role, Stream, Timeline};
+use crate::graph::Lane;
 use crate::{Error, Event, Result};
 
 impl Stream {
@@ -11,7 +14,7 @@ impl Stream {
         if let Some(lane) = &self.timeline().lane {
             return lane.fork();
         }
-        let fork = Self::with_priority(self.context(), self.priority()?)?;
+        let fork = Self::from_timeline(self.sibling(Role::Owned)?);
         fork.join(self)?;
         Ok(fork)
     }
@@ -34,5 +37,31 @@ impl Stream {
                 "a capture's streams can be joined only with each other",
             )),
         }
+    }
+
+    /// A new stream like this one, for the lane of a capture that `lane` makes.
+    pub(crate) fn private_sibling(&self, lane: impl FnOnce(CUstream) -> Lane) -> Result<Self> {
+        let mut timeline = self.sibling(Role::Private)?;
+        timeline.lane = Some(lane(timeline.raw()));
+        Ok(Self::from_timeline(timeline))
+    }
+
+    /// A new stream with this one's priority, and in its green context if it has one.
+    fn sibling(&self, role: Role) -> Result<Timeline> {
+        let (own, priority) = (self.timeline(), self.priority()?);
+        let _active = own.context.enter()?;
+        // SAFETY: the context is current, and the stream keeps its green context alive.
+        let raw = unsafe {
+            if own.parent.get().is_some() {
+                let mut green = std::ptr::null_mut();
+                call!(cu_stream_get_green_ctx(own.raw(), &mut green))?;
+                query!(cu_green_ctx_stream_create(_, green, NON_BLOCKING, priority))
+            } else {
+                query!(cu_stream_create_with_priority(_, NON_BLOCKING, priority))
+            }
+        }?;
+        let mut timeline = Timeline::new(own.context.clone(), raw, role);
+        timeline.parent = own.parent.clone();
+        Ok(timeline)
     }
 }

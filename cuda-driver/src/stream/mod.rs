@@ -56,20 +56,12 @@ impl Stream {
     }
 
     pub(crate) fn assemble(context: Arc<Context>, raw: CUstream, role: Role) -> Self {
-        let timeline = Arc::new(Timeline::new(context, raw, role));
-        Self(Arc::new(Open { timeline }))
+        Self::from_timeline(Timeline::new(context, raw, role))
     }
 
-    /// A new stream with this one's priority, for the lane of a capture that `lane` makes.
-    pub(crate) fn private_sibling(&self, lane: impl FnOnce(CUstream) -> Lane) -> Result<Self> {
-        let (context, priority) = (self.context(), self.priority()?);
-        let _active = context.enter()?;
-        // SAFETY: the context is current, and the only pointer is the output.
-        let raw = unsafe { query!(cu_stream_create_with_priority(_, NON_BLOCKING, priority)) }?;
-        let mut timeline = Timeline::new(context.clone(), raw, Role::Private);
-        timeline.lane = Some(lane(raw));
+    fn from_timeline(timeline: Timeline) -> Self {
         let timeline = Arc::new(timeline);
-        Ok(Self(Arc::new(Open { timeline })))
+        Self(Arc::new(Open { timeline }))
     }
 
     /// The stream that a private stream's capture started from, or else this one.

@@ -72,6 +72,7 @@ impl Stream {
         match Arc::get_mut(&mut self.0).and_then(|open| Arc::get_mut(&mut open.timeline)) {
             Some(timeline) => {
                 timeline.role = Role::Borrowed;
+                std::mem::forget(timeline.parent.take());
                 Ok(raw)
             }
             None => {

@@ -1,7 +1,8 @@
 //! The driver's stream, as allocations remember it.
 
-use std::sync::Arc;
+use std::any::Any;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use cuda_sys::{CU_STREAM_PER_THREAD, CUstream, CUstreamCaptureStatus};
 
@@ -33,6 +34,8 @@ pub(crate) struct Timeline {
     pub(super) closed: AtomicBool,
     /// The place of a private stream in its capture.
     pub(crate) lane: Option<Lane>,
+    /// The green context that it was made in, which must outlive it.
+    pub(crate) parent: OnceLock<Arc<dyn Any + Send + Sync>>,
 }
 
 fn next_id() -> u64 {
@@ -50,6 +53,7 @@ impl Timeline {
             exposed: AtomicBool::new(role == Role::Borrowed),
             closed: AtomicBool::new(false),
             lane: None,
+            parent: OnceLock::new(),
         }
     }
 
