@@ -1,0 +1,139 @@
+//! Kernels that are ready to launch.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use cuda_sys::{CUfunction, CUfunction_attribute, Export};
+
+use super::limits::DeviceLimits;
+use super::{LaunchConfig, Module, Parameter, signature};
+use crate::call::{Handle, available};
+use crate::context::Relaxed;
+use crate::{Context, Error, Result};
+
+/// A kernel in one context, for [`Stream::launch`](crate::Stream::launch).
+///
+/// It keeps its module loaded, and a clone is cheap. Making one looks up its signature and limits,
+/// so keep it instead of asking the module before each launch.
+#[derive(Clone)]
+pub struct Function(Arc<Known>);
+
+struct Known {
+    raw: Handle<CUfunction>,
+    module: Module,
+    name: Box<str>,
+    parameters: Option<Box<[Parameter]>>,
+    device: DeviceLimits,
+    max_threads: u32,
+    /// As last seen: another handle may have changed it.
+    max_shared_memory: AtomicUsize,
+}
+
+impl Function {
+    /// # Safety
+    /// `raw` is null or a function of `module`, whose context is active.
+    pub(super) unsafe fn new(raw: CUfunction, name: &str, module: Module) -> Result<Self> {
+        let raw = Handle::non_null(raw, "function")?;
+        let threads = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK;
+        // SAFETY: the caller's promise.
+        let max_threads = unsafe { query!(cu_func_get_attribute(_, threads, raw.get())) }?;
+        let parameters = if available(Export::cu_func_get_param_info) {
+            // SAFETY: the caller's promise; both pointers are valid for the writes.
+            Some(signature::ask_driver(|index, offset, size| unsafe {
+                call!(cu_func_get_param_info(raw.get(), index, offset, size))
+            })?)
+        } else {
+            module.code.signatures.get(name)
+        };
+        Ok(Self(Arc::new(Known {
+            raw,
+            name: name.into(),
+            parameters,
+            device: DeviceLimits::of(module.context())?,
+            max_threads: max_threads.unsigned_abs(),
+            max_shared_memory: AtomicUsize::new(0),
+            module,
+        })))
+    }
+
+    /// Its name in the module.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Its parameters. `None`, and launches are not checked against them, only if the driver is
+    /// older than CUDA 12.4 and the module was not loaded from PTX.
+    #[doc(alias = "cuFuncGetParamInfo")]
+    #[inline]
+    pub fn parameters(&self) -> Option<&[Parameter]> {
+        self.0.parameters.as_deref()
+    }
+
+    /// The module that it belongs to.
+    #[inline]
+    pub fn module(&self) -> &Module {
+        &self.0.module
+    }
+
+    /// The context that it can be launched in.
+    #[inline]
+    pub fn context(&self) -> &Arc<Context> {
+        self.module().context()
+    }
+
+    /// The raw handle, which is valid while the module is loaded.
+    #[inline]
+    pub fn as_raw(&self) -> CUfunction {
+        self.0.raw.get()
+    }
+
+    pub(super) fn raw_attribute(&self, attribute: CUfunction_attribute) -> Result<i32> {
+        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        // SAFETY: the module is loaded, and the only pointer is the output.
+        unsafe { query!(cu_func_get_attribute(_, attribute, self.as_raw())) }
+    }
+
+    /// After this, the shared memory fits an `i32`.
+    #[inline]
+    pub(super) fn check_config(&self, config: &LaunchConfig) -> Result<()> {
+        self.0.device.check(config)?;
+        let (block, most) = (config.block(), self.0.max_threads);
+        if !(1..=most.into()).contains(&block.volume()) {
+            return Err(self.refuse(format_args!(
+                "runs in blocks of 1 to {most} threads, not of {block}"
+            )));
+        }
+        if config.shared_memory() > self.0.max_shared_memory.load(Ordering::Relaxed) {
+            return self.check_shared_memory(config.shared_memory());
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn check_shared_memory(&self, bytes: usize) -> Result<()> {
+        let limit = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        let limit = self.raw_attribute(limit)?.max(0) as usize;
+        self.0.max_shared_memory.store(limit, Ordering::Relaxed);
+        if bytes > limit {
+            return Err(self.refuse(format_args!(
+                "may have {limit} bytes of dynamic shared memory, not {bytes}; `KernelSetting::MaxDynamicSharedMemory` raises that"
+            )));
+        }
+        Ok(())
+    }
+
+    #[cold]
+    pub(super) fn refuse(&self, reason: fmt::Arguments<'_>) -> Error {
+        Error::invalid(format!("kernel `{}` {reason}", self.name()))
+    }
+}
+
+impl fmt::Debug for Function {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Function")
+            .field("name", &self.name())
+            .field("device", &self.context().device())
+            .finish_non_exhaustive()
+    }
+}
