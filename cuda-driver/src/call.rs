@@ -25,6 +25,44 @@ macro_rules! query {
     }};
 }
 
+/// Declares a public enum whose variants stand for constants of a raw one, with conversions.
+macro_rules! raw_enum {
+    (
+        $(#[$meta:meta])*
+        pub enum $name:ident: $raw:ident {
+            $($(#[$variant_meta:meta])* $variant:ident = $constant:ident,)*
+        }
+    ) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum $name {
+            $($(#[$variant_meta])* $variant,)*
+        }
+
+        impl $name {
+            pub(crate) const fn to_raw(self) -> $raw {
+                match self {
+                    $(Self::$variant => $raw::$constant,)*
+                }
+            }
+
+            /// Fails for a value of a newer driver.
+            #[allow(dead_code, reason = "the driver never returns some of these enums")]
+            pub(crate) fn from_raw(raw: $raw) -> $crate::Result<Self> {
+                match raw {
+                    $($raw::$constant => Ok(Self::$variant),)*
+                    other => Err($crate::Error::unsupported(format!(
+                        "the unknown value {} of `{}`",
+                        other.0,
+                        stringify!($name)
+                    ))),
+                }
+            }
+        }
+    };
+}
+
 #[inline]
 pub(crate) fn check(export: Export, status: CUresult) -> Result<()> {
     if status == CUresult::CUDA_SUCCESS {

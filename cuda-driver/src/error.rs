@@ -179,6 +179,14 @@ impl Error {
         Self::Unsupported { what: what.into() }
     }
 
+    /// For a flag or attribute that is newer than the function that takes it.
+    pub(crate) fn require_driver(what: &'static str, needed: Version) -> Result<()> {
+        if crate::driver_version()? < needed {
+            return Err(Self::too_old(what, needed));
+        }
+        Ok(())
+    }
+
     pub(crate) fn too_old(what: &'static str, needed: Version) -> Self {
         let found = crate::driver_version().ok();
         Self::DriverTooOld {

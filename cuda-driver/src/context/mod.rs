@@ -1,13 +1,19 @@
 //! Contexts: the owners of memory, streams and code on a device.
 
+mod access_window;
 mod anchor;
+mod barriers;
 mod cleanup;
+mod current;
 mod extensions;
 mod gate;
+mod options;
 mod primary;
 mod raw;
 mod remains;
 mod reset;
+mod settings;
+mod stream_settings;
 mod teardown;
 
 use std::fmt;
@@ -21,12 +27,19 @@ use crate::call::Handle;
 use crate::order::Visits;
 use crate::stream::SharedStream;
 use crate::transfer::Staging;
-use crate::{Device, Error, Result, process};
+use crate::{Device, Error, Result};
 
 pub(crate) use anchor::{Active, Anchor, Hold, Relaxed};
 pub(crate) use cleanup::{Cleanup, Cost};
+pub(crate) use current::Pushed;
 pub(crate) use gate::Pass;
 pub(crate) use remains::{Remnant, Scope};
+
+pub use access_window::{AccessWindow, Persistence};
+pub use barriers::FlushScope;
+pub use options::{ContextFlags, ContextOptions};
+pub use settings::{CacheConfig, Limit};
+pub use stream_settings::{MemoryDomain, WaitPolicy};
 
 /// A device's address space and the work in it. Every handle keeps its context alive.
 ///
@@ -73,11 +86,7 @@ impl Device {
     /// A context of its own, isolated from the primary one. Work in two contexts does not overlap.
     #[doc(alias = "cuCtxCreate")]
     pub fn create_context(self) -> Result<Arc<Context>> {
-        process::ensure_callable()?;
-        // SAFETY: the only pointer is the output.
-        let raw = unsafe { query!(cu_ctx_create(_, 0, self.as_raw())) }?;
-        // SAFETY: just created, and ours alone.
-        unsafe { Context::adopt_created(raw, self) }
+        self.create_context_with(ContextOptions::new())
     }
 }
 
@@ -143,22 +152,11 @@ impl Context {
     #[doc(alias = "cuCtxSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
         let _active = self.enter()?;
-        if self.is_capturing() {
-            let reason = "a graph capture is in progress in this context";
-            return Err(Error::Busy { reason });
-        }
+        self.ensure_no_capture()?;
         // SAFETY: the context is current.
         unsafe { call!(cu_ctx_synchronize()) }?;
         self.collect(Cost::Synchronizing);
         Ok(())
-    }
-
-    /// Runs `f` with this context current, for libraries that use the current context.
-    /// [Reset](Device::reset) answers [`Error::Busy`] meanwhile.
-    #[doc(alias("cuCtxGetCurrent", "cuCtxSetCurrent"))]
-    pub fn with_current<R>(&self, f: impl FnOnce() -> R) -> Result<R> {
-        let _active = self.enter()?;
-        Ok(f())
     }
 
     /// Every driver call that needs a context is made while the result lives.
@@ -169,6 +167,15 @@ impl Context {
 
     pub(crate) fn is_capturing(&self) -> bool {
         self.captures.load(Ordering::Acquire) != 0
+    }
+
+    /// For calls on the whole context, which would invalidate a capture.
+    fn ensure_no_capture(&self) -> Result<()> {
+        if self.is_capturing() {
+            let reason = "a graph capture is in progress in this context";
+            return Err(Error::Busy { reason });
+        }
+        Ok(())
     }
 }
 

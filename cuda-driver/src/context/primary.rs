@@ -30,6 +30,11 @@ impl Device {
     /// Whether anything in the process, this crate included, is using the primary context.
     #[doc(alias = "cuDevicePrimaryCtxGetState")]
     pub fn is_primary_context_active(self) -> Result<bool> {
+        Ok(self.primary_state()?.1)
+    }
+
+    /// The raw flags, and whether it is active.
+    pub(super) fn primary_state(self) -> Result<(u32, bool)> {
         process::ensure_callable()?;
         let (mut flags, mut active) = (0, 0);
         // SAFETY: both pointers are valid for the writes.
@@ -40,7 +45,7 @@ impl Device {
                 &mut active
             ))
         }?;
-        Ok(active != 0)
+        Ok((flags, active != 0))
     }
 
     pub(super) fn retain_primary(self) -> Result<Handle<CUcontext>> {

@@ -1,12 +1,13 @@
 //! Contexts to and from raw handles.
 
+use std::ptr;
 use std::sync::Arc;
 
-use cuda_sys::CUcontext;
+use cuda_sys::{CU_STREAM_PER_THREAD, CUcontext, CUstream, Export};
 
 use super::anchor::Binding;
 use super::{Context, Ownership};
-use crate::call::Handle;
+use crate::call::{Handle, available};
 use crate::{Device, Error, Recoverable, Result, process};
 
 impl Context {
@@ -34,6 +35,29 @@ impl Context {
         unsafe { Self::adopt(raw, |_| Ownership::Borrowed) }
     }
 
+    /// The context of another library's stream, as [`Stream::borrow_raw`](crate::Stream::borrow_raw)
+    /// needs it. That of a default stream is the thread's current one, and that of a
+    /// [green](crate::green) stream is the primary one.
+    ///
+    /// # Safety
+    /// `stream` is live, and its context is as [`borrow_raw`](Self::borrow_raw) requires.
+    #[doc(alias = "cuStreamGetCtx")]
+    pub unsafe fn of_raw_stream(stream: CUstream) -> Result<Arc<Self>> {
+        process::start()?;
+        let (mut raw, mut green) = (ptr::null_mut(), ptr::null_mut());
+        // SAFETY: the caller's promise, and both pointers are valid for the writes.
+        unsafe {
+            call!(cu_stream_get_ctx(stream, &mut raw))?;
+            if available(Export::cu_stream_get_green_ctx) && stream != CU_STREAM_PER_THREAD {
+                call!(cu_stream_get_green_ctx(stream, &mut green))?;
+            }
+            if green.is_null() {
+                return Self::borrow_raw(raw);
+            }
+            device_of(raw)?.primary_context()
+        }
+    }
+
     /// Gives the context up without destroying it.
     ///
     /// # Errors
@@ -52,11 +76,8 @@ impl Context {
     ) -> Result<Arc<Self>> {
         process::start()?;
         let raw = Handle::non_null(raw, "context")?;
-        // SAFETY: the caller promises a live context, and the only pointer is the output.
-        let device = unsafe {
-            let _binding = Binding::new(raw.get(), false)?;
-            Device::from_raw(query!(cu_ctx_get_device(_))?)?
-        };
+        // SAFETY: the caller promises a live context.
+        let device = unsafe { device_of(raw.get()) }?;
         // One primary context must have one gate, or a reset would miss this handle.
         if device.is_primary_context_active()? {
             let primary = device.retain_primary()?;
@@ -67,5 +88,15 @@ impl Context {
             }
         }
         Ok(Self::assemble(raw, device, ownership(raw)))
+    }
+}
+
+/// # Safety
+/// `context` is alive.
+unsafe fn device_of(context: CUcontext) -> Result<Device> {
+    // SAFETY: the caller's promise, and the only pointer is the output.
+    unsafe {
+        let _binding = Binding::new(context, false)?;
+        Device::from_raw(query!(cu_ctx_get_device(_))?)
     }
 }

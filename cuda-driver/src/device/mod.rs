@@ -1,6 +1,7 @@
 //! Devices and what they can do.
 
 pub mod attribute;
+mod luid;
 mod uuid;
 
 use std::ffi::CStr;
@@ -10,6 +11,7 @@ use cuda_sys::CUdevice;
 
 use crate::{Error, Result, process};
 use attribute::Attribute;
+pub use luid::Luid;
 pub use uuid::Uuid;
 
 /// One GPU. A plain value: [`primary_context`](Self::primary_context) is what starts using it.

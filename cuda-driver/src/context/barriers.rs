@@ -1,0 +1,82 @@
+//! Ordering that covers a whole context.
+
+use cuda_sys::{CUflushGPUDirectRDMAWritesScope, CUflushGPUDirectRDMAWritesTarget as Target};
+
+use crate::{Context, Error, Event, Result, Status};
+
+raw_enum! {
+    /// Who sees GPUDirect writes after [`Context::flush_gpudirect_writes`].
+    pub enum FlushScope: CUflushGPUDirectRDMAWritesScope {
+        /// The device that owns the memory.
+        Owner = CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER,
+        /// Every device.
+        AllDevices = CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_ALL_DEVICES,
+    }
+}
+
+impl Context {
+    /// Moves `event` to the present end of all the context's streams. Needs CUDA 12.5.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] if the event belongs to another context; [`Error::Busy`] during a
+    /// graph capture.
+    #[doc(alias = "cuCtxRecordEvent")]
+    pub fn record(&self, event: &Event) -> Result<()> {
+        // SAFETY: the context and the event are alive.
+        self.record_with(event, || unsafe {
+            call!(cu_ctx_record_event(self.as_raw(), event.as_raw()))
+        })
+    }
+
+    /// Makes later work on all its streams wait for the latest recording of `event`, which may
+    /// belong to any context. The host does not wait. Needs CUDA 12.5.
+    ///
+    /// # Errors
+    /// [`Error::Busy`] during a graph capture.
+    #[doc(alias = "cuCtxWaitEvent")]
+    pub fn wait(&self, event: &Event) -> Result<()> {
+        // SAFETY: the context and the event are alive.
+        self.wait_with(event, || unsafe {
+            call!(cu_ctx_wait_event(self.as_raw(), event.as_raw()))
+        })
+    }
+
+    pub(crate) fn record_with(
+        &self,
+        event: &Event,
+        record: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        self.wait_with(event, || {
+            if **event.context() != *self {
+                return Err(Error::invalid("the event belongs to another context"));
+            }
+            record()
+        })
+    }
+
+    /// Runs a call on `event` and on all streams, while both contexts are kept from ending.
+    pub(crate) fn wait_with(&self, event: &Event, call: impl FnOnce() -> Result<()>) -> Result<()> {
+        let _active = self.enter()?;
+        let _pass = event.context().anchor.gate.pass()?;
+        self.ensure_no_capture()?;
+        call()
+    }
+
+    /// Waits until the writes of a network card or other GPUDirect device, into this context's
+    /// memory, are visible in `scope`.
+    ///
+    /// # Errors
+    /// [`Error::Unsupported`] where the host cannot flush them.
+    #[doc(alias = "cuFlushGPUDirectRDMAWrites")]
+    pub fn flush_gpudirect_writes(&self, scope: FlushScope) -> Result<()> {
+        let _active = self.enter()?;
+        let target = Target::CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX;
+        // SAFETY: the context is current.
+        match unsafe { call!(cu_flush_gpudirect_rdma_writes(target, scope.to_raw())) } {
+            Err(error) if error.status() == Some(Status::NotSupported) => {
+                Err(Error::unsupported("flushing GPUDirect writes"))
+            }
+            result => result,
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! Flags and execution affinity: how a context is made.
+
+use std::sync::Arc;
+
+use cuda_sys::{CUctx_flags, CUexecAffinityParam, CUexecAffinityType};
+
+use crate::{Context, Device, Error, Result, Status, process};
+
+const SM_COUNT: CUexecAffinityType = CUexecAffinityType::CU_EXEC_AFFINITY_TYPE_SM_COUNT;
+
+bitflags::bitflags! {
+    /// How a context behaves. With none of the first three, which exclude each other, a waiting
+    /// thread spins unless there are more contexts than processors.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub struct ContextFlags: u32 {
+        /// A thread that waits for the device spins.
+        const SPIN = CUctx_flags::CU_CTX_SCHED_SPIN.0;
+        /// A thread that waits for the device yields.
+        const YIELD = CUctx_flags::CU_CTX_SCHED_YIELD.0;
+        /// A thread that waits for the device sleeps.
+        const BLOCKING_SYNC = CUctx_flags::CU_CTX_SCHED_BLOCKING_SYNC.0;
+        /// A fault writes a [core dump](crate::diagnostics::CoreDump). Needs CUDA 12.1.
+        const CORE_DUMP = CUctx_flags::CU_CTX_COREDUMP_ENABLE.0;
+        /// A write to the trigger pipe writes a core dump too. Needs CUDA 12.1.
+        const USER_CORE_DUMP = CUctx_flags::CU_CTX_USER_COREDUMP_ENABLE.0;
+        /// The driver's blocking copies always wait, as GPUDirect needs. Needs CUDA 12.1.
+        const SYNC_MEMORY_OPERATIONS = CUctx_flags::CU_CTX_SYNC_MEMOPS.0;
+    }
+}
+
+impl ContextFlags {
+    pub(crate) fn to_raw(self) -> Result<u32> {
+        let scheduling = Self::SPIN | Self::YIELD | Self::BLOCKING_SYNC;
+        if (self & scheduling).bits().count_ones() > 1 {
+            return Err(Error::invalid(
+                "SPIN, YIELD and BLOCKING_SYNC exclude each other",
+            ));
+        }
+        if self.intersects(Self::all() - scheduling) {
+            let what = "a context flag for core dumps or memory operations";
+            Error::require_driver(what, crate::Version::new(12, 1))?;
+        }
+        Ok(self.bits())
+    }
+}
+
+/// The choices of [`Device::create_context_with`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct ContextOptions {
+    flags: ContextFlags,
+    sm_limit: Option<u32>,
+}
+
+impl ContextOptions {
+    /// No flags, and the whole device.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets the flags.
+    pub fn flags(self, flags: ContextFlags) -> Self {
+        Self { flags, ..self }
+    }
+
+    /// Limits its kernels to about this many SMs, where [`Device::supports_sm_limit`]. Elsewhere,
+    /// see [green contexts](crate::green). A limit has not been set on hardware, only refused.
+    pub fn sm_limit(self, count: u32) -> Self {
+        let sm_limit = Some(count);
+        Self { sm_limit, ..self }
+    }
+}
+
+impl Device {
+    /// As [`create_context`](Self::create_context), with options.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] for flags that exclude each other; [`Error::Unsupported`] for an
+    /// SM limit that the device cannot keep.
+    #[doc(alias = "cuCtxCreate")]
+    pub fn create_context_with(self, options: ContextOptions) -> Result<Arc<Context>> {
+        process::ensure_callable()?;
+        let (flags, device) = (options.flags.to_raw()?, self.as_raw());
+        let raw = match options.sm_limit {
+            // SAFETY: the only pointer is the output.
+            None => unsafe { query!(cu_ctx_create(_, flags, device)) },
+            Some(0) => Err(Error::invalid("a context needs at least one SM")),
+            Some(_) if !self.supports_sm_limit()? => {
+                Err(Error::unsupported("an SM limit outside MPS"))
+            }
+            Some(count) => {
+                let mut affinity = CUexecAffinityParam {
+                    type_: SM_COUNT,
+                    ..Default::default()
+                };
+                affinity.param.smCount.val = count;
+                // SAFETY: the array has one entry, and the other pointer is the output.
+                unsafe { query!(cu_ctx_create_v3(_, &mut affinity, 1, flags, device)) }
+            }
+        }?;
+        // SAFETY: just created, and ours alone.
+        unsafe { Context::adopt_created(raw, self) }
+    }
+
+    /// Whether a context can have an [SM limit](ContextOptions::sm_limit), as it can under MPS.
+    #[doc(alias = "cuDeviceGetExecAffinitySupport")]
+    pub fn supports_sm_limit(self) -> Result<bool> {
+        process::ensure_callable()?;
+        let device = self.as_raw();
+        // SAFETY: the only pointer is the output.
+        Ok(unsafe { query!(cu_device_get_exec_affinity_support(_, SM_COUNT, device)) }? != 0)
+    }
+
+    /// The flags of the primary context, which need not be active.
+    #[doc(alias = "cuDevicePrimaryCtxGetState")]
+    pub fn primary_context_flags(self) -> Result<ContextFlags> {
+        Ok(ContextFlags::from_bits_truncate(self.primary_state()?.0))
+    }
+
+    /// Replaces the flags of the primary context, for every library in the process.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] for flags that exclude each other.
+    #[doc(alias = "cuDevicePrimaryCtxSetFlags")]
+    pub fn set_primary_context_flags(self, flags: ContextFlags) -> Result<()> {
+        process::ensure_callable()?;
+        let flags = flags.to_raw()?;
+        // SAFETY: takes no pointers.
+        unsafe { call!(cu_device_primary_ctx_set_flags(self.as_raw(), flags)) }
+    }
+}
+
+impl Context {
+    /// Its flags.
+    #[doc(alias = "cuCtxGetFlags")]
+    pub fn flags(&self) -> Result<ContextFlags> {
+        let _active = self.enter()?;
+        // SAFETY: the context is current, and the only pointer is the output.
+        unsafe { query!(cu_ctx_get_flags(_)) }.map(ContextFlags::from_bits_truncate)
+    }
+
+    /// Replaces its flags. Any but the primary context needs CUDA 12.1 for that.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] for flags that exclude each other.
+    #[doc(alias = "cuCtxSetFlags")]
+    pub fn set_flags(&self, flags: ContextFlags) -> Result<()> {
+        let _active = self.enter()?;
+        if self.is_primary() {
+            return self.device().set_primary_context_flags(flags);
+        }
+        let flags = flags.to_raw()?;
+        // SAFETY: the context is current.
+        unsafe { call!(cu_ctx_set_flags(flags)) }
+    }
+
+    /// How many SMs its kernels may use, or `None` where the device keeps no such limits.
+    #[doc(alias = "cuCtxGetExecAffinity")]
+    pub fn sm_limit(&self) -> Result<Option<u32>> {
+        let _active = self.enter()?;
+        if !self.device().supports_sm_limit()? {
+            return Ok(None);
+        }
+        // SAFETY: the only pointer is the output, whose union holds the type that was asked for.
+        unsafe {
+            match query!(cu_ctx_get_exec_affinity(_, SM_COUNT)) {
+                Err(error) if error.status() == Some(Status::UnsupportedExecAffinity) => Ok(None),
+                affinity => Ok(Some(affinity?.param.smCount.val)),
+            }
+        }
+    }
+}

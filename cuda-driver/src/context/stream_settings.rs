@@ -1,0 +1,170 @@
+//! What can be read and tuned in a stream.
+
+use cuda_sys::{
+    CUlaunchMemSyncDomain, CUstreamAttrID as Id, CUstreamAttrValue, CUsynchronizationPolicy,
+};
+
+use crate::stream::NON_BLOCKING;
+use crate::{AccessWindow, Error, Result, Stream, Version};
+
+raw_enum! {
+    /// What a thread does while it waits for a stream.
+    #[derive(Default)]
+    pub enum WaitPolicy: CUsynchronizationPolicy {
+        /// The driver chooses.
+        #[default]
+        Auto = CU_SYNC_POLICY_AUTO,
+        /// It spins, which ends the wait soonest.
+        Spin = CU_SYNC_POLICY_SPIN,
+        /// It yields to other threads.
+        Yield = CU_SYNC_POLICY_YIELD,
+        /// It sleeps.
+        Block = CU_SYNC_POLICY_BLOCKING_SYNC,
+    }
+}
+
+raw_enum! {
+    /// From compute capability 9.0, a kernel's fences wait only for writes in its own domain.
+    #[derive(Default)]
+    pub enum MemoryDomain: CUlaunchMemSyncDomain {
+        /// For kernels that work on local memory.
+        #[default]
+        Default = CU_LAUNCH_MEM_SYNC_DOMAIN_DEFAULT,
+        /// For kernels that write to other devices, and would slow the others' fences.
+        Remote = CU_LAUNCH_MEM_SYNC_DOMAIN_REMOTE,
+    }
+}
+
+impl MemoryDomain {
+    fn attribute() -> Result<Id> {
+        Error::require_driver("a memory domain", Version::new(12, 0))?;
+        Ok(Id::CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN)
+    }
+}
+
+impl Stream {
+    /// A number that no other stream of the process has had, as profilers show it. Needs CUDA 12.0.
+    #[doc(alias = "cuStreamGetId")]
+    pub fn id(&self) -> Result<u64> {
+        let _active = self.context().enter()?;
+        let mut id = 0;
+        // SAFETY: the stream is alive, and the pointer is valid for the write.
+        unsafe { call!(cu_stream_get_id(self.timeline().raw(), &mut id)) }?;
+        Ok(id)
+    }
+
+    /// Whether its work is ordered with that of the [legacy stream](Self::legacy). No stream that
+    /// this crate creates is.
+    #[doc(alias = "cuStreamGetFlags")]
+    pub fn is_blocking(&self) -> Result<bool> {
+        let _active = self.context().enter()?;
+        let mut flags = 0;
+        // SAFETY: the stream is alive, and the pointer is valid for the write.
+        unsafe { call!(cu_stream_get_flags(self.timeline().raw(), &mut flags)) }?;
+        Ok(flags & NON_BLOCKING == 0)
+    }
+
+    /// What a thread does in [`synchronize`](Self::synchronize).
+    #[doc(alias = "cuStreamGetAttribute")]
+    pub fn wait_policy(&self) -> Result<WaitPolicy> {
+        let value = self.setting(Id::CU_LAUNCH_ATTRIBUTE_SYNCHRONIZATION_POLICY)?;
+        // SAFETY: the member of that attribute.
+        match unsafe { value.syncPolicy } {
+            // A stream whose policy was never set.
+            CUsynchronizationPolicy(0) => Ok(WaitPolicy::Auto),
+            policy => WaitPolicy::from_raw(policy),
+        }
+    }
+
+    /// Sets what a thread does in [`synchronize`](Self::synchronize).
+    #[doc(alias = "cuStreamSetAttribute")]
+    pub fn set_wait_policy(&self, policy: WaitPolicy) -> Result<()> {
+        self.change_setting(Id::CU_LAUNCH_ATTRIBUTE_SYNCHRONIZATION_POLICY, |value| {
+            value.syncPolicy = policy.to_raw();
+        })
+    }
+
+    /// The cache hint for its kernels.
+    #[doc(alias = "cuStreamGetAttribute")]
+    pub fn access_window(&self) -> Result<Option<AccessWindow>> {
+        let value = self.setting(Id::CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW)?;
+        // SAFETY: the member of that attribute.
+        AccessWindow::from_raw(unsafe { value.accessPolicyWindow })
+    }
+
+    /// Sets or removes the cache hint for its later kernels.
+    ///
+    /// ```
+    /// # cuda_emulator::install()?;
+    /// use cuda_driver::{AccessWindow, Device, Limit, Persistence, Stream};
+    ///
+    /// let context = Device::new(0)?.primary_context()?;
+    /// let stream = Stream::new(&context)?;
+    /// let table = stream.alloc_zeroed::<f32>(1 << 18)?;
+    /// context.set_limit(Limit::PersistingL2CacheSize, table.bytes())?;
+    /// stream.set_access_window(Some(AccessWindow::new(&table, Persistence::Persisting)))?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] for a window that breaks its rules or exceeds
+    /// [`MAX_ACCESS_POLICY_WINDOW_SIZE`](crate::attribute::MAX_ACCESS_POLICY_WINDOW_SIZE);
+    /// [`Error::Unsupported`] before compute capability 8.0.
+    #[doc(alias = "cuStreamSetAttribute")]
+    pub fn set_access_window(&self, window: Option<AccessWindow>) -> Result<()> {
+        let window = window.map(|window| window.to_raw(self.device()));
+        let window = window.transpose()?.unwrap_or_default();
+        self.change_setting(Id::CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW, |value| {
+            value.accessPolicyWindow = window;
+        })
+    }
+
+    /// The domain of its kernels. Needs CUDA 12.0.
+    #[doc(alias = "cuStreamGetAttribute")]
+    pub fn memory_domain(&self) -> Result<MemoryDomain> {
+        let value = self.setting(MemoryDomain::attribute()?)?;
+        // SAFETY: the member of that attribute.
+        MemoryDomain::from_raw(unsafe { value.memSyncDomain })
+    }
+
+    /// Sets the domain of its later kernels. Needs CUDA 12.0.
+    #[doc(alias = "cuStreamSetAttribute")]
+    pub fn set_memory_domain(&self, domain: MemoryDomain) -> Result<()> {
+        self.change_setting(MemoryDomain::attribute()?, |value| {
+            value.memSyncDomain = domain.to_raw();
+        })
+    }
+
+    /// Takes over the settings of `src`.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] if it belongs to another context.
+    #[doc(alias = "cuStreamCopyAttributes")]
+    pub fn copy_settings_from(&self, src: &Self) -> Result<()> {
+        let _active = self.context().enter()?;
+        let _pass = src.context().anchor.gate.pass()?;
+        if self.context() != src.context() {
+            let reason = "the two streams belong to different contexts";
+            return Err(Error::invalid(reason));
+        }
+        let (dst, src) = (self.timeline().raw(), src.timeline().raw());
+        // SAFETY: both streams are alive.
+        unsafe { call!(cu_stream_copy_attributes(dst, src)) }
+    }
+
+    fn setting(&self, id: Id) -> Result<CUstreamAttrValue> {
+        let _active = self.context().enter()?;
+        let (stream, mut value) = (self.timeline().raw(), CUstreamAttrValue::default());
+        // SAFETY: the stream is alive, and the pointer is valid for the write.
+        unsafe { call!(cu_stream_get_attribute(stream, id, &mut value)) }?;
+        Ok(value)
+    }
+
+    fn change_setting(&self, id: Id, write: impl FnOnce(&mut CUstreamAttrValue)) -> Result<()> {
+        let _active = self.context().enter()?;
+        let mut value = CUstreamAttrValue::default();
+        write(&mut value);
+        // SAFETY: the stream is alive, and the union is initialised.
+        unsafe { call!(cu_stream_set_attribute(self.timeline().raw(), id, &value)) }
+    }
+}
