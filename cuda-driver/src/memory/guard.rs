@@ -51,6 +51,13 @@ impl<T: Pod> BufferRef<T> {
         })
     }
 
+    /// The host's address of the first element, or `None` for device memory. Nothing waits for
+    /// work or keeps it away: for that, see [`read`](Self::read) and [`write`](Self::write).
+    pub fn as_host_ptr(&self) -> Option<*mut T> {
+        let is_visible = self.span.allocation().is_host_visible();
+        is_visible.then(|| self.first_on_host())
+    }
+
     fn claim_for_host(&self, access: Access) -> Result<Claim> {
         let allocation = self.span.allocation();
         if !allocation.is_host_visible() {

@@ -1,14 +1,39 @@
 //! Owned host memory that devices can reach.
 
+use std::ptr;
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use cuda_sys::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE};
+use cuda_sys::{
+    CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CU_MEMHOSTALLOC_WRITECOMBINED, CUdeviceptr,
+};
 
 use super::{Allocation, Backing, MemoryKind, Owner, byte_len, owns_buffer};
 use crate::call::Handle;
 use crate::context::{Cleanup, Cost, Relaxed};
 use crate::{Context, Error, Result, Status, allocator};
+
+bitflags::bitflags! {
+    /// The kind of a [`PinnedBuffer`]. The default is portable, mapped and cacheable.
+    ///
+    /// On a 64-bit system the driver makes pinned memory portable and mapped unasked.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub struct PinnedFlags: u32 {
+        /// Every context treats it as pinned.
+        const PORTABLE = CU_MEMHOSTALLOC_PORTABLE;
+        /// Kernels can use it in place, at [`as_raw`](crate::BufferRef::as_raw).
+        const MAPPED = CU_MEMHOSTALLOC_DEVICEMAP;
+        /// It bypasses the host's caches: for memory that the host only writes, as reading it is
+        /// very slow. Implies `MAPPED`.
+        const WRITE_COMBINED = CU_MEMHOSTALLOC_WRITECOMBINED;
+    }
+}
+
+impl Default for PinnedFlags {
+    fn default() -> Self {
+        Self::PORTABLE | Self::MAPPED
+    }
+}
 
 /// Elements of page-locked host memory. It dereferences to [`BufferRef`](crate::BufferRef).
 ///
@@ -30,7 +55,7 @@ use crate::{Context, Error, Result, Status, allocator};
 /// assert_eq!(*host.read()?, [7, 8, 9]);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-pub struct PinnedBuffer<T>(Owner<T>);
+pub struct PinnedBuffer<T>(pub(crate) Owner<T>);
 
 owns_buffer!(PinnedBuffer, 0);
 
@@ -42,6 +67,16 @@ impl Context {
     /// [`Error::OutOfHostMemory`] or [`Error::SizeOverflow`].
     #[doc(alias("cuMemHostAlloc", "cuMemFreeHost"))]
     pub fn alloc_pinned<T: Pod>(self: &Arc<Self>, len: usize) -> Result<PinnedBuffer<T>> {
+        self.alloc_pinned_with_flags(len, PinnedFlags::default())
+    }
+
+    /// As [`alloc_pinned`](Self::alloc_pinned), of another kind.
+    #[doc(alias("cuMemAllocHost", "cuMemHostAlloc", "cuMemHostGetDevicePointer"))]
+    pub fn alloc_pinned_with_flags<T: Pod>(
+        self: &Arc<Self>,
+        len: usize,
+        mut flags: PinnedFlags,
+    ) -> Result<PinnedBuffer<T>> {
         if align_of::<T>() > allocator::ALIGNMENT {
             return Err(Error::invalid(
                 "elements cannot need an alignment above 256 bytes",
@@ -50,35 +85,88 @@ impl Context {
         let bytes = byte_len::<T>(len)?;
         let _active = self.enter()?;
         self.collect(Cost::Synchronizing);
-        let (host, backing) = if bytes == 0 {
-            (std::ptr::null_mut(), Backing::Unowned)
-        } else {
-            let host = pin(bytes)?;
-            // SAFETY: the cleanup runs once, after all work and guards.
-            let free = move || unsafe { call!(cu_mem_free_host(host.get().cast())) };
-            // SAFETY: the block is new and `bytes` long.
-            unsafe { host.get().write_bytes(0, bytes) };
-            (host.get(), Cleanup::new(Cost::Synchronizing, free).into())
-        };
-        // With unified addressing, cacheable pinned memory has one address on host and device.
-        let allocation = Allocation::new(self.clone(), host as u64, bytes, backing);
+        let mut allocation = Allocation::new(self.clone(), 0, bytes, Backing::Unowned);
+        let mut host = ptr::null_mut();
+        if bytes != 0 {
+            let write_combined = flags.contains(PinnedFlags::WRITE_COMBINED);
+            if write_combined {
+                flags |= PinnedFlags::MAPPED;
+            }
+            host = pin_with_flags(bytes, flags)?.get();
+            // SAFETY: the block is new, ours alone and `bytes` long.
+            unsafe {
+                allocation.backing = freeing(host);
+                host.write_bytes(0, bytes);
+            }
+            // With unified addressing, cacheable pinned memory has one address on host and device.
+            allocation.address = match write_combined {
+                true => device_address(host)?,
+                false => host as CUdeviceptr,
+            };
+        }
         // SAFETY: the block is new, zeroed, large enough and aligned.
         unsafe {
             let allocation = Arc::new(allocation.visible_at(MemoryKind::Pinned, host));
             Ok(PinnedBuffer(Owner::new(allocation, 0, len)))
         }
     }
+
+    /// As [`alloc_pinned`](Self::alloc_pinned), holding a copy of `data`.
+    pub fn alloc_pinned_from_host<T: Pod>(self: &Arc<Self>, data: &[T]) -> Result<PinnedBuffer<T>> {
+        let mut buffer = self.alloc_pinned(data.len())?;
+        buffer.write()?.copy_from_slice(data);
+        Ok(buffer)
+    }
+}
+
+impl<T> PinnedBuffer<T> {
+    /// Its kind, as the driver reports it. A buffer of no bytes is of the default kind.
+    #[doc(alias = "cuMemHostGetFlags")]
+    pub fn flags(&self) -> Result<PinnedFlags> {
+        let _active = self.context().enter()?;
+        if self.bytes() == 0 {
+            return Ok(PinnedFlags::default());
+        }
+        let host = self.span.allocation().host.get();
+        // SAFETY: the memory is alive, and the driver only looks its address up.
+        unsafe { query!(cu_mem_host_get_flags(_, host.cast())) }
+            .map(PinnedFlags::from_bits_truncate)
+    }
 }
 
 /// Allocates pinned bytes that every context can use. A context must be active.
 pub(crate) fn pin(bytes: usize) -> Result<Handle<*mut u8>> {
+    pin_with_flags(bytes, PinnedFlags::default())
+}
+
+fn pin_with_flags(bytes: usize, flags: PinnedFlags) -> Result<Handle<*mut u8>> {
     let _relaxed = Relaxed::new();
-    let flags = CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP;
     // SAFETY: the only pointer is the output.
-    match unsafe { query!(cu_mem_host_alloc(_, bytes, flags)) } {
+    let host = unsafe {
+        match flags.bits() {
+            0 => query!(cu_mem_alloc_host(_, bytes)),
+            flags => query!(cu_mem_host_alloc(_, bytes, flags)),
+        }
+    };
+    match host {
         Err(error) if error.status() == Some(Status::OutOfMemory) => {
             Err(Error::OutOfHostMemory { requested: bytes })
         }
         host => Handle::non_null(host?.cast(), "pinned memory"),
     }
+}
+
+/// Where devices see pinned or registered memory. A context must be active.
+pub(crate) fn device_address(host: *mut u8) -> Result<CUdeviceptr> {
+    // SAFETY: the driver only looks the address up.
+    unsafe { query!(cu_mem_host_get_device_pointer(_, host.cast(), 0)) }
+}
+
+/// # Safety
+/// `host` starts a pinned allocation that nothing else will free.
+pub(super) unsafe fn freeing(host: *mut u8) -> Backing {
+    let host = Handle::new(host);
+    // SAFETY: the cleanup runs once, after all work and guards.
+    let free = move || unsafe { call!(cu_mem_free_host(host.get().cast())) };
+    Cleanup::new(Cost::Synchronizing, free).into()
 }

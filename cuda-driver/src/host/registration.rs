@@ -1,0 +1,83 @@
+//! Pinning memory that the user allocated.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use cuda_sys::{CU_MEMHOSTREGISTER_DEVICEMAP, CU_MEMHOSTREGISTER_PORTABLE};
+
+use crate::call::Handle;
+use crate::context::{Cost, Relaxed};
+use crate::error::log_drop_failure;
+use crate::memory::{Allocation, Backing, device_address};
+use crate::{Context, Error, MemoryKind, Result, Status};
+
+/// The start of a registered range, or null for an empty one, which the driver never sees.
+#[derive(Clone, Copy)]
+pub(super) struct Registration(Handle<*mut u8>);
+
+impl Registration {
+    /// Registers `elements` for every context. The allocation does not end the registration.
+    ///
+    /// # Safety
+    /// The elements are plain data, and stay valid until the registration has ended.
+    pub(super) unsafe fn new<T>(
+        context: &Arc<Context>,
+        elements: NonNull<[T]>,
+        extra_flags: u32,
+    ) -> Result<(Self, Allocation)> {
+        let (_active, _relaxed) = (context.enter()?, Relaxed::new());
+        context.collect(Cost::Synchronizing);
+        let bytes = elements.len() * size_of::<T>();
+        let (host, address) = match bytes {
+            0 => (std::ptr::null_mut(), 0),
+            _ => {
+                let host = elements.as_ptr().cast();
+                // SAFETY: the caller's promise.
+                (host, unsafe { register(host, bytes, extra_flags) }?)
+            }
+        };
+        let allocation = Allocation::new(context.clone(), address, bytes, Backing::Unowned);
+        // SAFETY: the caller's promise.
+        let allocation = unsafe { allocation.visible_at(MemoryKind::Pinned, host) };
+        Ok((Self(Handle::new(host)), allocation))
+    }
+
+    /// # Safety
+    /// The context is active, no work uses the memory, and the registration has not ended.
+    pub(super) unsafe fn end(self) -> Result<()> {
+        if self.0.get().is_null() {
+            return Ok(());
+        }
+        let _relaxed = Relaxed::new();
+        // SAFETY: the caller's promise.
+        unsafe { call!(cu_mem_host_unregister(self.0.get().cast())) }
+    }
+}
+
+/// Gives the address at which devices see the bytes.
+unsafe fn register(host: *mut u8, bytes: usize, extra_flags: u32) -> Result<u64> {
+    let flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
+    // SAFETY: the caller vouches for the range.
+    let attempt = |flags| unsafe { call!(cu_mem_host_register(host.cast(), bytes, flags)) };
+    let registered = match attempt(flags | extra_flags) {
+        // A device without read-only registration can still take pages that are writable.
+        Err(error) if extra_flags != 0 && error.status() == Some(Status::NotSupported) => {
+            attempt(flags)
+        }
+        first => first,
+    };
+    registered.map_err(|error| match error.status() {
+        Some(Status::OutOfMemory) => Error::OutOfHostMemory { requested: bytes },
+        Some(Status::NotSupported) => Error::unsupported("registering this host memory"),
+        Some(Status::HostMemoryAlreadyRegistered) => {
+            Error::invalid("some of this memory is registered or pinned already")
+        }
+        _ => error,
+    })?;
+    device_address(host).inspect_err(|_| {
+        // SAFETY: just registered, and nothing knows of it.
+        log_drop_failure("a registration", unsafe {
+            Registration(Handle::new(host)).end()
+        });
+    })
+}

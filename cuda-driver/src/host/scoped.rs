@@ -1,0 +1,121 @@
+//! Borrowed slices that are registered for the length of a closure.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use cuda_sys::CU_MEMHOSTREGISTER_READ_ONLY;
+
+use super::registration::Registration;
+use crate::context::Hold;
+use crate::error::log_drop_failure;
+use crate::memory::Owner;
+use crate::order::Marker;
+use crate::sync::unlocked;
+use crate::{BufferRef, Context, Error, Result};
+
+impl Context {
+    /// Pins `data` in place while `f` runs, as a buffer that work can read and write.
+    ///
+    /// It returns, or unwinds, once all work on the buffer is done. A graph or texture that was
+    /// made from the buffer gives an error when it is used later.
+    ///
+    /// ```
+    /// # cuda_emulator::install()?;
+    /// let context = cuda_driver::Device::new(0)?.primary_context()?;
+    /// let stream = context.shared_stream()?;
+    /// let device = stream.alloc_from_host(&[1u8, 2, 3])?;
+    ///
+    /// let mut data = [0; 3];
+    /// context.with_registered_mut(&mut data, |host| stream.copy(host, &device))??;
+    /// assert_eq!(data, [1, 2, 3]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`register`](Self::register); [`Error::Busy`] during a capture in this context.
+    #[doc(alias("cuMemHostRegister", "cuMemHostUnregister"))]
+    pub fn with_registered_mut<T: Pod, R>(
+        self: &Arc<Self>,
+        data: &mut [T],
+        f: impl FnOnce(&mut BufferRef<T>) -> R,
+    ) -> Result<R> {
+        // SAFETY: the scope ends before the borrow, since it never leaves this frame.
+        let mut scope = unsafe { Scope::open(self, data.into(), 0) }?;
+        let value = f(BufferRef::from_span_mut(scope.buffer.span_mut()));
+        scope.close().map(|()| value)
+    }
+
+    /// As [`with_registered_mut`](Self::with_registered_mut), for work that only reads. Where the
+    /// device allows, the pages may be read-only, like those of a mapped file.
+    #[doc(alias("cuMemHostRegister", "cuMemHostUnregister"))]
+    pub fn with_registered<T: Pod, R>(
+        self: &Arc<Self>,
+        data: &[T],
+        f: impl FnOnce(&BufferRef<T>) -> R,
+    ) -> Result<R> {
+        // SAFETY: the scope ends before the borrow, and a shared buffer cannot be written.
+        let mut scope = unsafe { Scope::open(self, data.into(), CU_MEMHOSTREGISTER_READ_ONLY) }?;
+        let value = f(BufferRef::from_span(scope.buffer.span()));
+        scope.close().map(|()| value)
+    }
+}
+
+struct Scope<T> {
+    buffer: Owner<T>,
+    /// `None` once closed.
+    registration: Option<Registration>,
+    _hold: Hold,
+}
+
+impl<T: Pod> Scope<T> {
+    /// # Safety
+    /// The elements are borrowed until the scope is closed or dropped.
+    unsafe fn open(context: &Arc<Context>, elements: NonNull<[T]>, flags: u32) -> Result<Self> {
+        let _hold = context.anchor.hold()?;
+        // The graph would be useless, and the end of the scope would invalidate the capture.
+        if context.is_capturing() {
+            let reason = "a graph capture is in progress in this context";
+            return Err(Error::Busy { reason });
+        }
+        // SAFETY: the caller's promise.
+        let (registration, mut allocation) =
+            unsafe { Registration::new(context, elements, flags) }?;
+        unlocked(&mut allocation.record).scoped = true;
+        Ok(Self {
+            // SAFETY: the allocation is those elements, and is revoked when their borrow ends.
+            buffer: unsafe { Owner::new(Arc::new(allocation), 0, elements.len()) },
+            registration: Some(registration),
+            _hold,
+        })
+    }
+}
+
+impl<T> Scope<T> {
+    fn close(&mut self) -> Result<()> {
+        let Some(registration) = self.registration.take() else {
+            return Ok(());
+        };
+        crate::process::ensure_callable()?;
+        let allocation = self.buffer.span().allocation();
+        // Borrowed memory cannot be leaked, so no failure may skip a later step.
+        let waited = allocation.revoke().and_then(|markers| {
+            let waits = markers.iter().map(Marker::synchronize);
+            waits.fold(Ok(()), |all, wait| wait.and(all))
+        });
+        let _active = allocation.context.enter()?;
+        if waited.is_err() {
+            // SAFETY: the context is current. If this fails too, a fault has stopped the work.
+            let _ = unsafe { call!(cu_ctx_synchronize()) };
+            let _ = allocation.context.visits.synchronize();
+        }
+        // SAFETY: the work is over, and no more can be queued.
+        waited.and(unsafe { registration.end() })
+    }
+}
+
+impl<T> Drop for Scope<T> {
+    fn drop(&mut self) {
+        log_drop_failure("a registered slice", self.close());
+    }
+}
