@@ -12,7 +12,7 @@ use crate::error::log_drop_failure;
 use crate::memory::Owner;
 use crate::order::Marker;
 use crate::sync::unlocked;
-use crate::{BufferRef, Context, Error, Result};
+use crate::{BufferRef, Context, Error, Result, process};
 
 impl Context {
     /// Pins `data` in place while `f` runs, as a buffer that work can read and write.
@@ -96,13 +96,12 @@ impl<T> Scope<T> {
         let Some(registration) = self.registration.take() else {
             return Ok(());
         };
-        crate::process::ensure_callable()?;
+        process::ensure_callable()?;
         let allocation = self.buffer.span().allocation();
         // Borrowed memory cannot be leaked, so no failure may skip a later step.
-        let waited = allocation.revoke().and_then(|markers| {
-            let waits = markers.iter().map(Marker::synchronize);
-            waits.fold(Ok(()), |all, wait| wait.and(all))
-        });
+        let waited = allocation
+            .revoke()
+            .and_then(|markers| markers.iter().try_for_each(Marker::synchronize));
         let _active = allocation.context.enter()?;
         if waited.is_err() {
             // SAFETY: the context is current. If this fails too, a fault has stopped the work.
