@@ -88,6 +88,18 @@ macro_rules! view {
 view!(BufferView);
 view!(BufferViewMut);
 
+impl<T> BufferViewMut<'_, T> {
+    /// A second mutable view of the same range, for parts that interleave, like a matrix's columns.
+    ///
+    /// # Safety
+    /// The two views are used for different elements.
+    #[inline]
+    pub unsafe fn alias(&self) -> Self {
+        // SAFETY: the caller shares the borrow out between the two.
+        unsafe { Self::new(self.span.part(0..self.len())) }
+    }
+}
+
 impl<T> DerefMut for BufferViewMut<'_, T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut BufferRef<T> {
