@@ -1,1 +1,3 @@
-//! Modules, libraries and launches.
+//! Modules, libraries, launches and host callbacks.
+
+mod launch;

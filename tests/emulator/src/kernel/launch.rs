@@ -3,16 +3,17 @@
 use std::collections::HashMap;
 use std::ffi::{c_uint, c_void};
 use std::rc::Rc;
-use std::{fmt, slice};
+use std::{iter, slice};
 
-use bytemuck::Pod;
-use cuda_sys::{CUdeviceptr, CUfunction, CUresult, CUstream};
+use cuda_sys::{
+    CUfunction, CUlaunchAttribute, CUlaunchAttributeID as Id, CUlaunchConfig, CUresult, CUstream,
+};
 
-use super::builtin;
-use super::module::Function;
-use crate::memory::Access;
+use super::function::Function;
+use super::occupancy::PROCESSORS;
+use super::{Fault, Launch, builtin};
 use crate::schedule::{Progress, Run, Work};
-use crate::state::{Answer, Call, INVALID_VALUE, NOT_SUPPORTED, ensure, lock};
+use crate::state::{Answer, Call, INVALID_VALUE, NOT_SUPPORTED, State, ensure, lock};
 use crate::{Emulator, ViolationKind};
 
 pub(super) type HostFunction = Rc<dyn Fn(&mut Launch<'_, '_>) -> Result<(), Fault>>;
@@ -35,98 +36,110 @@ impl Emulator {
     }
 }
 
-/// Ends a kernel as a fault on a GPU would: every later call of the process fails.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Fault(CUresult);
-
-impl Fault {
-    /// What the `trap` instruction causes.
-    pub const TRAP: Self = Self(CUresult::CUDA_ERROR_LAUNCH_FAILED);
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Shape {
+    pub(crate) grid: [u32; 3],
+    pub(crate) block: [u32; 3],
+    pub(crate) shared_memory: usize,
+    pub(crate) cluster: Option<[u32; 3]>,
+    pub(crate) cooperative: bool,
 }
 
-/// A running kernel's arguments, and its checked access to memory.
-pub struct Launch<'a, 'r> {
-    pub(crate) run: &'a mut Run<'r>,
-    work: &'a KernelWork,
-}
-
-impl Launch<'_, '_> {
-    /// The number of blocks in each dimension.
-    pub fn grid(&self) -> [u32; 3] {
-        self.work.grid
-    }
-
-    /// The number of threads of a block in each dimension.
-    pub fn block(&self) -> [u32; 3] {
-        self.work.block
-    }
-
-    /// The argument at `index`. A pointer is a `u64`.
-    pub fn argument<T: Pod>(&mut self, index: usize) -> Result<T, Fault> {
-        let bytes = self.work.arguments.get(index);
-        bytes
-            .and_then(|bytes| bytemuck::try_pod_read_unaligned(bytes).ok())
-            .ok_or_else(|| {
-                let message = format!(
-                    "the kernel has no argument {index} of {} bytes",
-                    size_of::<T>()
-                );
-                self.run.state.violation(ViolationKind::Misuse, message);
-                Fault::TRAP
-            })
-    }
-
-    /// Reads `len` elements.
-    pub fn read<T: Pod>(&mut self, address: CUdeviceptr, len: usize) -> Result<Vec<T>, Fault> {
-        self.elements(address, len, Access::Read)
-            .map(|elements| elements.to_vec())
-    }
-
-    /// Gives `len` elements for reading and writing.
-    pub fn slice_mut<T: Pod>(
-        &mut self,
-        address: CUdeviceptr,
-        len: usize,
-    ) -> Result<&mut [T], Fault> {
-        self.elements(address, len, Access::Write)
-    }
-
-    pub(crate) fn elements<T: Pod>(
-        &mut self,
-        address: CUdeviceptr,
-        len: usize,
-        access: Access,
-    ) -> Result<&mut [T], Fault> {
-        if len == 0 {
-            return Ok(&mut []);
+impl Shape {
+    pub(crate) fn new(grid: [u32; 3], block: [u32; 3], shared_memory: c_uint) -> Self {
+        Self {
+            grid,
+            block,
+            shared_memory: shared_memory as usize,
+            cluster: None,
+            cooperative: false,
         }
-        let bytes = len.saturating_mul(size_of::<T>());
-        let host = self
-            .run
-            .access(address, bytes, access)
-            .map_err(Fault)?
-            .cast::<T>();
-        ensure(host.is_aligned(), CUresult::CUDA_ERROR_MISALIGNED_ADDRESS).map_err(Fault)?;
-        // SAFETY: the range was checked and is aligned, and borrowing `self` excludes a second one.
-        Ok(unsafe { slice::from_raw_parts_mut(host, len) })
+    }
+
+    /// # Safety
+    /// `config` is null, or as the API requires.
+    pub(super) unsafe fn of_config(config: *const CUlaunchConfig) -> Answer<Self> {
+        // SAFETY: the caller's promise.
+        let config = unsafe { config.as_ref() }.ok_or(INVALID_VALUE)?;
+        let mut shape = Self::new(
+            [config.gridDimX, config.gridDimY, config.gridDimZ],
+            [config.blockDimX, config.blockDimY, config.blockDimZ],
+            config.sharedMemBytes,
+        );
+        for attribute in attributes(config) {
+            // SAFETY: the id says which member is set.
+            unsafe {
+                match attribute.id {
+                    Id::CU_LAUNCH_ATTRIBUTE_COOPERATIVE => {
+                        shape.cooperative = attribute.value.cooperative != 0;
+                    }
+                    Id::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION => {
+                        let cluster = attribute.value.clusterDim;
+                        shape.cluster = Some([cluster.x, cluster.y, cluster.z]);
+                    }
+                    // The others are hints, or events.
+                    _ => {}
+                }
+            }
+        }
+        Ok(shape)
+    }
+
+    pub(super) fn threads(&self) -> usize {
+        volume(self.block)
+    }
+
+    /// The cluster that the launch or else the function asks for.
+    pub(super) fn checked_cluster(&self, function: &Function) -> Answer<Option<[u32; 3]>> {
+        let required = function.required_cluster();
+        let Some(cluster) = self.cluster.or(required) else {
+            return Ok(None);
+        };
+        let mut pairs = iter::zip(self.grid, cluster);
+        let is_valid = pairs.all(|(blocks, step)| blocks.checked_rem(step) == Some(0))
+            && volume(cluster) <= function.largest_cluster() as usize
+            && required.is_none_or(|required| required == cluster);
+        ensure(is_valid, CUresult::CUDA_ERROR_INVALID_CLUSTER_SIZE)?;
+        Ok(Some(cluster))
+    }
+
+    fn checked(mut self, function: &Function) -> Answer<Self> {
+        let [x, y, z] = self.grid;
+        let grid_fits = x < 1 << 31 && y < 1 << 16 && z < 1 << 16 && volume(self.grid) != 0;
+        let resident = function.active_blocks(self.threads(), self.shared_memory) * PROCESSORS;
+        ensure(
+            grid_fits && resident != 0 && self.block[2] <= 64,
+            INVALID_VALUE,
+        )?;
+        ensure(
+            !self.cooperative || volume(self.grid) <= resident,
+            CUresult::CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE,
+        )?;
+        self.cluster = self.checked_cluster(function)?;
+        Ok(self)
     }
 }
 
-impl fmt::Debug for Launch<'_, '_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Launch")
-            .field("grid", &self.grid())
-            .field("block", &self.block())
-            .finish_non_exhaustive()
-    }
+fn volume(extent: [u32; 3]) -> usize {
+    let multiply = |product: usize, side| product.saturating_mul(side as usize);
+    extent.into_iter().fold(1, multiply)
 }
 
+fn attributes(config: &CUlaunchConfig) -> &[CUlaunchAttribute] {
+    if config.numAttrs == 0 {
+        return &[];
+    }
+    // SAFETY: every configuration here comes from a caller of the API, whose contract this is.
+    unsafe { slice::from_raw_parts(config.attrs, config.numAttrs as usize) }
+}
+
+/// A checked launch with copies of its arguments, which can run any number of times.
+#[derive(Clone)]
 pub(crate) struct KernelWork {
-    function: CUfunction,
+    pub(crate) function: CUfunction,
+    pub(crate) shape: Shape,
+    pub(crate) arguments: Vec<Vec<u8>>,
     host_function: HostFunction,
-    grid: [u32; 3],
-    block: [u32; 3],
-    arguments: Vec<Vec<u8>>,
 }
 
 impl Work for KernelWork {
@@ -140,7 +153,55 @@ impl Work for KernelWork {
     }
 }
 
+impl State {
+    /// # Safety
+    /// `parameters` has a pointer for each parameter of the function, to a value of its size.
+    pub(crate) unsafe fn kernel_work(
+        &mut self,
+        function: CUfunction,
+        shape: Shape,
+        parameters: *mut *mut c_void,
+    ) -> Answer<KernelWork> {
+        let found = self.object::<Function, _>(function)?;
+        let (shape, signature) = (shape.checked(found)?, found.signature.clone());
+        ensure(
+            signature.parameters.is_empty() || !parameters.is_null(),
+            INVALID_VALUE,
+        )?;
+        let name = signature.name.to_string_lossy();
+        let registered = self.area::<Registered>().0.get(&*name).cloned();
+        let host_function = registered.or_else(|| builtin::find(&name));
+        let copy = |(index, &(_, size))| {
+            // SAFETY: the caller's promise.
+            unsafe { slice::from_raw_parts((*parameters.add(index)).cast::<u8>(), size) }.to_vec()
+        };
+        Ok(KernelWork {
+            function,
+            shape,
+            arguments: signature.parameters.iter().enumerate().map(copy).collect(),
+            host_function: host_function.ok_or(NOT_SUPPORTED)?,
+        })
+    }
+}
+
 impl Call {
+    unsafe fn launch(
+        &mut self,
+        function: CUfunction,
+        shape: Shape,
+        stream: CUstream,
+        parameters: *mut *mut c_void,
+    ) -> Answer {
+        let home = self.object::<Function, _>(function)?.context;
+        if home != self.stream(stream)?.context {
+            let message = "a kernel was launched on a stream of another context";
+            return Err(self.violation(ViolationKind::WrongContext, message));
+        }
+        // SAFETY: the API's contract.
+        let work = unsafe { self.kernel_work(function, shape, parameters) }?;
+        self.enqueue(stream, work).map(drop)
+    }
+
     #[allow(clippy::too_many_arguments)]
     pub(crate) unsafe fn cu_launch_kernel(
         &mut self,
@@ -151,54 +212,69 @@ impl Call {
         block_x: c_uint,
         block_y: c_uint,
         block_z: c_uint,
-        _shared_bytes: c_uint,
+        shared: c_uint,
         stream: CUstream,
         parameters: *mut *mut c_void,
         extra: *mut *mut c_void,
     ) -> Answer {
-        let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
-        let Function { context, signature } = self.object::<Function, _>(function)?.clone();
-        if context != self.stream(stream)?.context {
-            let message = format!(
-                "{} was launched on a stream of another context",
-                signature.name
-            );
-            return Err(self.violation(ViolationKind::WrongContext, message));
-        }
         ensure(extra.is_null(), NOT_SUPPORTED)?;
-        let threads: u128 = block.iter().map(|&extent| u128::from(extent)).product();
-        ensure(
-            !grid.contains(&0) && (1..=1024).contains(&threads),
-            INVALID_VALUE,
-        )?;
-        ensure(
-            signature.parameter_sizes.is_empty() || !parameters.is_null(),
-            INVALID_VALUE,
-        )?;
-        let registered = self.area::<Registered>().0.get(&signature.name).cloned();
-        let host_function = registered
-            .or_else(|| builtin::find(&signature.name))
-            .ok_or(NOT_SUPPORTED)?;
-        let arguments = signature
-            .parameter_sizes
-            .iter()
-            .enumerate()
-            .map(|(index, &size)| {
-                // SAFETY: the API's contract: one pointer for each parameter, to a value of its size.
-                unsafe { slice::from_raw_parts((*parameters.add(index)).cast::<u8>(), size) }
-                    .to_vec()
-            });
-        let arguments = arguments.collect();
-        self.enqueue(
-            stream,
-            KernelWork {
-                function,
-                host_function,
-                grid,
-                block,
-                arguments,
-            },
-        )
-        .map(drop)
+        let shape = Shape::new(
+            [grid_x, grid_y, grid_z],
+            [block_x, block_y, block_z],
+            shared,
+        );
+        // SAFETY: the API's contract.
+        unsafe { self.launch(function, shape, stream, parameters) }
+    }
+
+    #[allow(clippy::too_many_arguments)]
+    pub(crate) unsafe fn cu_launch_cooperative_kernel(
+        &mut self,
+        function: CUfunction,
+        grid_x: c_uint,
+        grid_y: c_uint,
+        grid_z: c_uint,
+        block_x: c_uint,
+        block_y: c_uint,
+        block_z: c_uint,
+        shared: c_uint,
+        stream: CUstream,
+        parameters: *mut *mut c_void,
+    ) -> Answer {
+        let mut shape = Shape::new(
+            [grid_x, grid_y, grid_z],
+            [block_x, block_y, block_z],
+            shared,
+        );
+        shape.cooperative = true;
+        // SAFETY: the API's contract.
+        unsafe { self.launch(function, shape, stream, parameters) }
+    }
+
+    /// Events that the kernel would signal early are recorded at its end.
+    pub(crate) unsafe fn cu_launch_kernel_ex(
+        &mut self,
+        config: *const CUlaunchConfig,
+        function: CUfunction,
+        parameters: *mut *mut c_void,
+        extra: *mut *mut c_void,
+    ) -> Answer {
+        ensure(extra.is_null(), NOT_SUPPORTED)?;
+        // SAFETY: the API's contract, in which an attribute's id says which member is set.
+        unsafe {
+            let (shape, config) = (Shape::of_config(config)?, &*config);
+            self.launch(function, shape, config.hStream, parameters)?;
+            for CUlaunchAttribute { id, value, .. } in attributes(config) {
+                let event = match *id {
+                    Id::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT => value.programmaticEvent.event,
+                    Id::CU_LAUNCH_ATTRIBUTE_LAUNCH_COMPLETION_EVENT => {
+                        value.launchCompletionEvent.event
+                    }
+                    _ => continue,
+                };
+                self.cu_event_record(event, config.hStream)?;
+            }
+        }
+        Ok(())
     }
 }

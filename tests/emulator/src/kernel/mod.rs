@@ -1,9 +1,16 @@
 //! Code on the device, as host functions, and callbacks on the host.
 
 mod builtin;
+mod function;
 mod host_call;
 mod launch;
+mod library;
 mod module;
+mod occupancy;
+mod ptx;
+mod running;
 
 pub(crate) use host_call::in_host_callback;
-pub use launch::{Fault, Launch};
+#[allow(unused_imports, reason = "for kernel nodes")]
+pub(crate) use launch::{KernelWork, Shape};
+pub use running::{Fault, Launch};

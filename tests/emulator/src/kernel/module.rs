@@ -1,61 +1,128 @@
-//! Modules. Of PTX, only the signatures are read.
+//! Modules and their globals.
 
 use std::collections::HashMap;
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::rc::Rc;
+use std::{iter, ptr, slice};
 
-use cuda_sys::{CUfunction, CUmodule, CUresult};
+use cuda_sys::{CUdeviceptr, CUfunction, CUjit_option, CUmodule, CUmoduleLoadingMode, CUresult};
 
+use super::function::Function;
+use super::ptx::{self, Program};
+use crate::ViolationKind;
 use crate::context::ContextId;
+use crate::device::put_text;
+use crate::memory::Kind;
 use crate::objects::Object;
-use crate::state::{Answer, Call, INVALID_VALUE, ensure, put};
+use crate::state::{Answer, Call, INVALID_VALUE, State, ensure, put};
 
-pub(crate) struct Module {
-    functions: HashMap<String, CUfunction>,
+pub(super) const NOT_FOUND: CUresult = CUresult::CUDA_ERROR_NOT_FOUND;
+
+pub(super) struct Module {
+    context: ContextId,
+    program: Rc<Program>,
+    /// In the order of the program's kernels.
+    pub(super) functions: Vec<CUfunction>,
+    /// Allocated on first use, so that an idle module holds no memory.
+    globals: HashMap<String, CUdeviceptr>,
+    in_library: bool,
 }
 
 impl Object for Module {
     const WHAT: &'static str = "module";
 }
 
-pub(crate) struct Signature {
-    pub(crate) name: String,
-    pub(crate) parameter_sizes: Vec<usize>,
+/// # Safety
+/// `name` is null, or ends in NUL.
+pub(super) unsafe fn name_of<'a>(name: *const c_char) -> Answer<&'a CStr> {
+    ensure(!name.is_null(), INVALID_VALUE)?;
+    // SAFETY: the caller's promise.
+    Ok(unsafe { CStr::from_ptr(name) })
 }
 
-#[derive(Clone)]
-pub(crate) struct Function {
-    pub(crate) context: ContextId,
-    pub(crate) signature: Rc<Signature>,
+/// Writes as many of `handles` as fit in `capacity`.
+///
+/// # Safety
+/// `output` is null, or valid for `capacity` elements.
+pub(super) unsafe fn put_list<T: Copy>(output: *mut T, capacity: c_uint, handles: &[T]) -> Answer {
+    ensure(!output.is_null(), INVALID_VALUE)?;
+    // SAFETY: the caller's promise.
+    unsafe { output.copy_from(handles.as_ptr(), handles.len().min(capacity as usize)) };
+    Ok(())
 }
 
-impl Object for Function {
-    const WHAT: &'static str = "function";
+/// Writes an address and a size, of which either may be left out.
+///
+/// # Safety
+/// Each output is null, or valid for the write.
+pub(super) unsafe fn put_global(
+    address: *mut CUdeviceptr,
+    bytes: *mut usize,
+    global: (CUdeviceptr, usize),
+) -> Answer {
+    // SAFETY: the caller's promise.
+    unsafe { put(address, global.0).or(put(bytes, global.1)) }
 }
 
-fn signatures(ptx: &str) -> Option<Vec<Signature>> {
-    let entries = ptx.split(".entry").skip(1).map(|entry| {
-        let (name, rest) = entry.split_once('(')?;
-        let parameters = rest.split_once(')')?.0.split(".param").skip(1);
-        Some(Signature {
-            name: name.trim().to_owned(),
-            parameter_sizes: parameters.map(parameter_size).collect::<Option<_>>()?,
-        })
-    });
-    entries.collect()
-}
+impl State {
+    pub(super) fn load_module(
+        &mut self,
+        context: ContextId,
+        program: Rc<Program>,
+        in_library: bool,
+    ) -> Answer<CUmodule> {
+        let module = Module {
+            context,
+            program: program.clone(),
+            functions: Vec::new(),
+            globals: HashMap::new(),
+            in_library,
+        };
+        let handle = self.objects.insert(Some(context), module);
+        for signature in &program.kernels {
+            let function = Function::new(context, handle, signature.clone());
+            let function = self.objects.insert(Some(context), function);
+            self.object::<Module, _>(handle)?.functions.push(function);
+        }
+        Ok(handle)
+    }
 
-/// Of a declaration such as `.u64 name` or `.align 8 .b8 name[24]`.
-fn parameter_size(declaration: &str) -> Option<usize> {
-    let mut types = declaration
-        .split_whitespace()
-        .filter_map(|word| word.strip_prefix('.'));
-    let bits: usize = types.find_map(|name| name.get(1..)?.parse().ok())?;
-    let count = match declaration.split_once('[') {
-        Some((_, rest)) => rest.split_once(']')?.0.parse().ok()?,
-        None => 1,
-    };
-    Some(bits / 8 * count)
+    /// It does not wait, so a launch that is still queued finds its function gone.
+    pub(super) fn unload_module(&mut self, module: CUmodule) -> Answer {
+        let module = self.destroy_object::<Module, _>(module)?;
+        for address in module.globals.into_values() {
+            self.space.remove(address);
+        }
+        let mut functions = module.functions.into_iter();
+        functions.try_for_each(|function| self.destroy_object::<Function, _>(function).map(drop))
+    }
+
+    /// The address and size of a global.
+    pub(super) fn global(&mut self, handle: CUmodule, name: &str) -> Answer<(CUdeviceptr, usize)> {
+        let module = self.object::<Module, _>(handle)?;
+        let (context, program) = (module.context, module.program.clone());
+        let variable = program.variables.iter().find(|found| found.name == name);
+        let variable = variable.ok_or(NOT_FOUND)?;
+        if let Some(&address) = module.globals.get(name) {
+            return Ok((address, variable.bytes));
+        }
+        let device = self.device_of(context);
+        let kind = if variable.managed {
+            Kind::Pinned
+        } else {
+            Kind::Device
+        };
+        let block = self.space.allocate(kind, variable.bytes)?;
+        (block.context, block.device) = (Some(context), device);
+        // SAFETY: the block is new, and this long.
+        let contents = unsafe { slice::from_raw_parts_mut(block.host, variable.bytes) };
+        contents.fill(0);
+        contents[..variable.initial.len()].copy_from_slice(&variable.initial);
+        let address = block.start;
+        let globals = &mut self.object::<Module, _>(handle)?.globals;
+        globals.insert(name.to_owned(), address);
+        Ok((address, variable.bytes))
+    }
 }
 
 impl Call {
@@ -64,36 +131,44 @@ impl Call {
         module: *mut CUmodule,
         image: *const c_void,
     ) -> Answer {
+        // SAFETY: the API's contract.
+        unsafe { self.cu_module_load_data_ex(module, image, 0, ptr::null_mut(), ptr::null_mut()) }
+    }
+
+    pub(crate) unsafe fn cu_module_load_data_ex(
+        &mut self,
+        module: *mut CUmodule,
+        image: *const c_void,
+        count: c_uint,
+        options: *mut CUjit_option,
+        values: *mut *mut c_void,
+    ) -> Answer {
         let context = self.current()?;
         ensure(!image.is_null(), INVALID_VALUE)?;
-        // SAFETY: the API's contract: PTX ends in NUL, and a binary image has one in its header.
-        let ptx = unsafe { CStr::from_ptr(image.cast()) }.to_string_lossy();
-        ensure(ptx.contains(".version"), CUresult::CUDA_ERROR_INVALID_IMAGE)?;
-        let mut functions = HashMap::new();
-        for signature in signatures(&ptx).ok_or(CUresult::CUDA_ERROR_INVALID_PTX)? {
-            let (name, signature) = (signature.name.clone(), Rc::new(signature));
-            functions.insert(
-                name,
-                self.objects
-                    .insert(Some(context), Function { context, signature }),
-            );
-        }
-        // SAFETY: the API's contract.
+        // SAFETY: the API's contract, by which both arrays have `count` elements.
         unsafe {
-            put(
-                module,
-                self.objects.insert(Some(context), Module { functions }),
-            )
+            let option = |wanted| {
+                let index = (0..count as usize).find(|&index| *options.add(index) == wanted);
+                index.map_or(ptr::null_mut(), |index| *values.add(index))
+            };
+            let program = ptx::read(image, self.settings.version).map_err(|(status, log)| {
+                let room = option(CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES).addr();
+                let buffer = option(CUjit_option::CU_JIT_ERROR_LOG_BUFFER);
+                // The log is optional.
+                let _ = put_text(buffer.cast(), room as c_int, &log);
+                status
+            })?;
+            put(module, self.load_module(context, program, false)?)
         }
     }
 
     pub(crate) fn cu_module_unload(&mut self, module: CUmodule) -> Answer {
         self.current()?;
-        let mut functions = self
-            .destroy_object::<Module, _>(module)?
-            .functions
-            .into_values();
-        functions.try_for_each(|function| self.destroy_object::<Function, _>(function).map(drop))
+        if self.object::<Module, _>(module)?.in_library {
+            self.violation(ViolationKind::Misuse, "a library's module was unloaded");
+            return Err(CUresult::CUDA_ERROR_NOT_PERMITTED);
+        }
+        self.unload_module(module)
     }
 
     pub(crate) unsafe fn cu_module_get_function(
@@ -102,11 +177,56 @@ impl Call {
         module: CUmodule,
         name: *const c_char,
     ) -> Answer {
-        ensure(!name.is_null(), INVALID_VALUE)?;
         // SAFETY: the API's contract.
-        let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
-        let found = self.object::<Module, _>(module)?.functions.get(&*name);
+        let name = unsafe { name_of(name) }?;
+        let module = self.object::<Module, _>(module)?;
+        let mut all = iter::zip(&module.program.kernels, &module.functions);
+        let found = all.find(|(signature, _)| *signature.name == *name);
         // SAFETY: the API's contract.
-        unsafe { put(function, *found.ok_or(CUresult::CUDA_ERROR_NOT_FOUND)?) }
+        unsafe { put(function, *found.ok_or(NOT_FOUND)?.1) }
+    }
+
+    pub(crate) unsafe fn cu_module_get_function_count(
+        &mut self,
+        count: *mut c_uint,
+        module: CUmodule,
+    ) -> Answer {
+        let functions = &self.object::<Module, _>(module)?.functions;
+        // SAFETY: the API's contract.
+        unsafe { put(count, functions.len() as c_uint) }
+    }
+
+    pub(crate) unsafe fn cu_module_enumerate_functions(
+        &mut self,
+        output: *mut CUfunction,
+        capacity: c_uint,
+        module: CUmodule,
+    ) -> Answer {
+        let functions = &self.object::<Module, _>(module)?.functions;
+        // SAFETY: the API's contract.
+        unsafe { put_list(output, capacity, functions) }
+    }
+
+    pub(crate) unsafe fn cu_module_get_global(
+        &mut self,
+        address: *mut CUdeviceptr,
+        bytes: *mut usize,
+        module: CUmodule,
+        name: *const c_char,
+    ) -> Answer {
+        self.current()?;
+        // SAFETY: the API's contract.
+        unsafe {
+            let global = self.global(module, &name_of(name)?.to_string_lossy())?;
+            put_global(address, bytes, global)
+        }
+    }
+
+    pub(crate) unsafe fn cu_module_get_loading_mode(
+        &mut self,
+        mode: *mut CUmoduleLoadingMode,
+    ) -> Answer {
+        // SAFETY: the API's contract.
+        unsafe { put(mode, CUmoduleLoadingMode::CU_MODULE_EAGER_LOADING) }
     }
 }
