@@ -1,9 +1,12 @@
-//! Copies between two buffers.
+//! Copies of consecutive bytes.
+
+use std::ptr;
+use std::sync::Arc;
 
 use bytemuck::Pod;
-use cuda_sys::CUstream;
+use cuda_sys::{CU_STREAM_LEGACY, CUdeviceptr, CUstream};
 
-use super::{BufferRef, MemoryKind, Span};
+use super::{Allocation, BufferRef, MemoryKind, Span};
 use crate::order::Access;
 use crate::{Error, Result, Stream};
 
@@ -15,15 +18,95 @@ pub(crate) fn ensure_same_len(dst: usize, src: usize) -> Result<()> {
     }
 }
 
+/// Where a copy reads or writes, as far as that decides which driver call makes it.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Residence {
+    /// Host memory that is borrowed for the call.
+    Slice,
+    Pinned,
+    Managed,
+    Device,
+}
+
+impl Residence {
+    pub(crate) fn of(allocation: Option<&Arc<Allocation>>) -> Self {
+        match allocation.map(|allocation| allocation.kind) {
+            None => Self::Slice,
+            Some(MemoryKind::Pinned) => Self::Pinned,
+            Some(MemoryKind::Managed) => Self::Managed,
+            Some(MemoryKind::Device) => Self::Device,
+        }
+    }
+
+    /// Whether the host waits for a copy between the two, and so may hold no record locked.
+    pub(crate) fn waits_with(self, other: Self) -> bool {
+        matches!(
+            (self, other),
+            (Self::Slice, _) | (_, Self::Slice) | (Self::Pinned, Self::Pinned)
+        )
+    }
+
+    /// Whether the call without `Async` does the same as the one with it. Those calls use the
+    /// legacy stream, and wait unless both sides are on devices.
+    pub(crate) fn takes_legacy_form(self, other: Self, stream: CUstream) -> bool {
+        let on_devices = (self, other) == (Self::Device, Self::Device);
+        stream == CU_STREAM_LEGACY && (on_devices || self.waits_with(other))
+    }
+}
+
+/// The first byte of one side of a copy.
+#[derive(Clone, Copy)]
+pub(crate) struct Endpoint<'a> {
+    /// `None` for a slice, whose address is the host's.
+    pub(crate) allocation: Option<&'a Arc<Allocation>>,
+    pub(crate) address: CUdeviceptr,
+}
+
+impl<'a> Endpoint<'a> {
+    #[inline]
+    pub(crate) fn of<T>(span: &'a Span<T>) -> Self {
+        Self {
+            allocation: Some(span.allocation()),
+            address: span.address(),
+        }
+    }
+
+    pub(crate) fn slice<T>(start: *const T) -> Self {
+        Self {
+            allocation: None,
+            address: start.expose_provenance() as u64,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn residence(self) -> Residence {
+        Residence::of(self.allocation)
+    }
+
+    /// For a slice or pinned memory, which the host may know by another address than the device.
+    pub(crate) fn on_host<T>(self) -> *mut T {
+        match self.allocation {
+            None => ptr::with_exposed_provenance_mut(self.address as usize),
+            Some(allocation) => {
+                let offset = (self.address - allocation.address) as usize;
+                allocation.host.get().wrapping_add(offset).cast()
+            }
+        }
+    }
+}
+
 impl Stream {
     /// Queues a copy between any two kinds of memory, on one device or two.
     ///
     /// It returns at once, except between two pinned buffers, which the driver copies on the host.
+    /// For rows and slices see [`copy_region`](Self::copy_region), and for many small copies
+    /// [`copy_batch`](Self::copy_batch).
     ///
     /// # Errors
     /// [`Error::LengthMismatch`]; [`Error::Busy`] under a conflicting host guard.
     #[doc(alias("cuMemcpyAsync", "cuMemcpyDtoDAsync", "cuMemcpyHtoDAsync"))]
     #[doc(alias("cuMemcpyDtoHAsync", "cuMemcpyPeerAsync"))]
+    #[doc(alias("cuMemcpy", "cuMemcpyDtoD", "cuMemcpyPeer"))]
     pub fn copy<T: Pod>(&self, dst: &mut BufferRef<T>, src: &BufferRef<T>) -> Result<()> {
         ensure_same_len(dst.len(), src.len())?;
         let (dst, src) = (&dst.span, &src.span);
@@ -31,47 +114,58 @@ impl Stream {
         if dst.overlaps(src) && dst.allocation().context == src.allocation().context {
             return Err(Error::invalid("the source and the destination overlap"));
         }
+        let (to, from) = (Endpoint::of(dst), Endpoint::of(src));
         // SAFETY: both spans have this length, and the submission orders and keeps them.
-        let enqueue = |stream| unsafe { self.enqueue_copy(dst, src, stream) };
-        let on_host = [dst, src]
-            .iter()
-            .all(|span| span.allocation().kind == MemoryKind::Pinned);
-        if on_host {
+        let enqueue = |stream| unsafe { self.enqueue_copy(to, from, dst.bytes(), stream) };
+        if to.residence().waits_with(from.residence()) {
             self.submit_and_wait("a copy between two pinned buffers", usages, enqueue)
         } else {
             self.submit(usages, enqueue)
         }
     }
 
-    unsafe fn enqueue_copy<T>(&self, dst: &Span<T>, src: &Span<T>, stream: CUstream) -> Result<()> {
-        use MemoryKind::{Device, Pinned};
-        let (to, from, bytes) = (dst.address(), src.address(), dst.bytes());
-        let on_host = |span: &Span<T>| span.allocation().host.get().wrapping_add(span.offset());
-        let (to_host, from_host) = (on_host(dst), on_host(src));
-        let (dst, src) = (dst.allocation(), src.allocation());
-        let local = dst.is_reachable(self.context()) && src.is_reachable(self.context());
+    /// Makes the driver call that suits the two sides and the stream.
+    ///
+    /// # Safety
+    /// Both sides hold `bytes`, and are ordered by the submission that gave `stream`. That is
+    /// `submit_and_wait` if one side [waits with](Residence::waits_with) the other.
+    pub(crate) unsafe fn enqueue_copy(
+        &self,
+        dst: Endpoint<'_>,
+        src: Endpoint<'_>,
+        bytes: usize,
+        stream: CUstream,
+    ) -> Result<()> {
+        use Residence::{Device, Pinned, Slice};
+        if bytes == 0 {
+            return Ok(());
+        }
+        let (to, from) = (dst.address, src.address);
+        let legacy = dst.residence().takes_legacy_form(src.residence(), stream);
+        let is_local = |allocation: &Allocation| allocation.is_reachable(self.context());
+        let peers = (dst.allocation.zip(src.allocation))
+            .filter(|(dst, src)| !(is_local(dst) && is_local(src)))
+            .map(|(dst, src)| (dst.context.as_raw(), src.context.as_raw()));
         // SAFETY: the caller's promise. With unified addressing, a copy may name any context's memory.
         unsafe {
-            match (dst.kind, src.kind) {
-                _ if bytes == 0 => Ok(()),
-                (Device, Device) if local => call!(cu_memcpy_dtod_async(to, from, bytes, stream)),
-                (Device, Device) => {
-                    let (to_context, from_context) = (dst.context.as_raw(), src.context.as_raw());
-                    call!(cu_memcpy_peer_async(
-                        to,
-                        to_context,
-                        from,
-                        from_context,
-                        bytes,
-                        stream
-                    ))
+            match (dst.residence(), src.residence(), peers) {
+                (Device, Device, None) if legacy => call!(cu_memcpy_dtod(to, from, bytes)),
+                (Device, Device, None) => call!(cu_memcpy_dtod_async(to, from, bytes, stream)),
+                (Device, Device, Some((ours, theirs))) if legacy => {
+                    call!(cu_memcpy_peer(to, ours, from, theirs, bytes))
                 }
-                (Device, Pinned) => {
-                    call!(cu_memcpy_htod_async(to, from_host.cast(), bytes, stream))
+                (Device, Device, Some((ours, theirs))) => {
+                    call!(cu_memcpy_peer_async(to, ours, from, theirs, bytes, stream))
                 }
-                (Pinned, Device) => {
-                    call!(cu_memcpy_dtoh_async(to_host.cast(), from, bytes, stream))
+                (Device, Slice, _) if legacy => call!(cu_memcpy_htod(to, src.on_host(), bytes)),
+                (Device, Slice | Pinned, _) => {
+                    call!(cu_memcpy_htod_async(to, src.on_host(), bytes, stream))
                 }
+                (Slice, Device, _) if legacy => call!(cu_memcpy_dtoh(dst.on_host(), from, bytes)),
+                (Slice | Pinned, Device, _) => {
+                    call!(cu_memcpy_dtoh_async(dst.on_host(), from, bytes, stream))
+                }
+                _ if legacy => call!(cu_memcpy(to, from, bytes)),
                 _ => call!(cu_memcpy_async(to, from, bytes, stream)),
             }
         }

@@ -16,7 +16,8 @@ mod view;
 
 pub(crate) use allocation::{Allocation, Backing};
 pub(crate) use buffer_ref::owns_buffer;
-pub(crate) use copy::ensure_same_len;
+pub(crate) use copy::{Endpoint, Residence, ensure_same_len};
+pub(crate) use fill::Memset;
 pub(crate) use pinned::{device_address, pin};
 pub(crate) use span::{Owner, Span, byte_len};
 

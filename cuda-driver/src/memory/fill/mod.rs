@@ -1,6 +1,7 @@
 //! Setting every element of a buffer, on the device.
 
 mod kernel;
+mod memset;
 
 use bytemuck::Pod;
 use cuda_sys::{CUdeviceptr, CUstream};
@@ -9,6 +10,7 @@ use super::BufferRef;
 use crate::order::Access;
 use crate::{Result, Stream};
 use kernel::{FillKernel, WIDTH};
+pub(crate) use memset::Memset;
 
 impl Stream {
     /// Queues a write of `value` to every element, whatever its size.
@@ -17,28 +19,28 @@ impl Stream {
     /// [`Error::Unreachable`](crate::Error::Unreachable) for another device's memory;
     /// [`Error::Busy`](crate::Error::Busy) under a host guard.
     #[doc(alias("cuMemsetD8Async", "cuMemsetD16Async", "cuMemsetD32Async"))]
+    #[doc(alias("cuMemsetD8", "cuMemsetD16", "cuMemsetD32"))]
     pub fn fill<T: Pod>(&self, dst: &mut BufferRef<T>, value: T) -> Result<()> {
         let dst = &dst.span;
         dst.allocation().ensure_reachable(self.context())?;
         let (start, bytes) = (dst.address(), dst.bytes());
-        let pattern = shortest_repeat(bytemuck::bytes_of(&value));
-        let fits_memset =
-            matches!(pattern.len(), 1 | 2 | 4) && start.is_multiple_of(pattern.len() as u64);
+        let (usages, element) = (&mut [dst.usage(Access::Write)], bytemuck::bytes_of(&value));
+        if bytes == 0 {
+            return self.submit(usages, |_| Ok(()));
+        }
+        if let Some(memset) = Memset::new(start, bytes, element) {
+            let kind = dst.allocation().kind;
+            // SAFETY: the range is the span's, and the submission orders it.
+            return self.submit(usages, |stream| unsafe { memset.enqueue(kind, stream) });
+        }
         // Loaded out here, because loading may wait for the device.
-        let kernel = if fits_memset || bytes == 0 {
-            None
-        } else {
-            Some(FillKernel::of(self.context())?)
-        };
+        let (kernel, pattern) = (FillKernel::of(self.context())?, shortest_repeat(element));
         // SAFETY: the range is the span's, a whole number of patterns, and the submission orders it.
-        self.submit(&mut [dst.usage(Access::Write)], |stream| unsafe {
-            match kernel {
-                _ if bytes == 0 => Ok(()),
-                None => memset(start, bytes, pattern, stream),
-                Some(kernel) if WIDTH.is_multiple_of(pattern.len()) => {
-                    kernel.launch(start, bytes, pattern, stream)
-                }
-                Some(kernel) => seed_and_double(kernel, start, bytes, pattern, stream),
+        self.submit(usages, |stream| unsafe {
+            if WIDTH.is_multiple_of(pattern.len()) {
+                kernel.launch(start, bytes, pattern, stream)
+            } else {
+                seed_and_double(kernel, start, bytes, pattern, stream)
             }
         })
     }
@@ -54,27 +56,6 @@ fn shortest_repeat(element: &[u8]) -> &[u8] {
         .into_iter()
         .filter(|&period| period < element.len());
     &element[..periods.find(repeats).unwrap_or(element.len())]
-}
-
-unsafe fn memset(start: CUdeviceptr, bytes: usize, pattern: &[u8], stream: CUstream) -> Result<()> {
-    // SAFETY: the caller vouches for the range, and for its alignment to the pattern.
-    unsafe {
-        match *pattern {
-            [a, b, c, d] => call!(cu_memset_d32_async(
-                start,
-                u32::from_le_bytes([a, b, c, d]),
-                bytes / 4,
-                stream
-            )),
-            [a, b] => call!(cu_memset_d16_async(
-                start,
-                u16::from_le_bytes([a, b]),
-                bytes / 2,
-                stream
-            )),
-            _ => call!(cu_memset_d8_async(start, pattern[0], bytes, stream)),
-        }
-    }
 }
 
 /// Writes the first element, then copies the filled part onto the next until all is filled.

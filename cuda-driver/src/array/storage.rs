@@ -1,0 +1,107 @@
+//! The memory behind an array, which its levels, planes and textures share.
+
+use std::mem;
+use std::sync::Arc;
+
+use super::{ArrayDescriptor, ArrayFlags};
+use crate::context::{Cleanup, Cost, Relaxed};
+use crate::memory::{Allocation, Backing, Owner};
+use crate::order::{Access, Claimant};
+use crate::sync::unlocked;
+use crate::{BufferRef, Context, Error, Result, Status, Stream};
+
+#[derive(Clone)]
+pub(crate) struct Storage {
+    pub(crate) allocation: Arc<Allocation>,
+}
+
+impl Storage {
+    /// Memory that `allocation` keeps valid.
+    pub(super) fn over(allocation: Arc<Allocation>) -> Self {
+        Self { allocation }
+    }
+
+    pub(super) fn unowned(context: Arc<Context>) -> Self {
+        // Not empty, or every context would count as reaching it.
+        Self::over(Arc::new(Allocation::new(context, 0, 1, Backing::Unowned)))
+    }
+
+    /// Makes an array of about `bytes` with `create`, to end it with `destroy`.
+    pub(super) fn create<H: Copy + Send + 'static>(
+        context: &Arc<Context>,
+        descriptor: ArrayDescriptor,
+        bytes: usize,
+        create: impl FnMut() -> Result<H>,
+        destroy: impl FnOnce(H) -> Result<()> + Send + 'static,
+    ) -> Result<(H, Self)> {
+        let (_active, _relaxed) = (context.enter()?, Relaxed::new());
+        context.collect(Cost::Synchronizing);
+        let mapped_later = ArrayFlags::SPARSE | ArrayFlags::DEFERRED_MAPPING;
+        let bytes = if descriptor.flags.intersects(mapped_later) {
+            0
+        } else {
+            bytes
+        };
+        let handle = context.retry_after_trim(bytes, create).map_err(|error| {
+            match error.status() {
+                Some(Status::InvalidValue) => Error::invalid(format!(
+                    "{descriptor:?} is beyond the device's limits, or its shape, format and flags do not go together"
+                )),
+                _ => error,
+            }
+        })?;
+        let accounted = context.allocator.account(bytes);
+        let mut storage = Self::unowned(context.clone());
+        storage.end_with(move || {
+            drop(accounted);
+            destroy(handle)
+        })?;
+        Ok((handle, storage))
+    }
+
+    /// Takes ownership: `destroy` runs after the last user and all work.
+    pub(super) fn end_with(
+        &mut self,
+        destroy: impl FnOnce() -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        self.sole_allocation()?.backing = Cleanup::new(Cost::Synchronizing, destroy).into();
+        Ok(())
+    }
+
+    /// Waits for all work, and gives ownership up.
+    pub(super) fn disown(&mut self) -> Result<()> {
+        self.allocation.claim(Claimant::Transfer, Access::Write)?;
+        let allocation = self.sole_allocation()?;
+        if unlocked(&mut allocation.record).leaked {
+            let reason = "another library's graph uses this array";
+            return Err(Error::Busy { reason });
+        }
+        drop(mem::take(&mut allocation.backing));
+        Ok(())
+    }
+
+    fn sole_allocation(&mut self) -> Result<&mut Allocation> {
+        let reason = "a level, plane, texture, batch or graph still uses this array";
+        Arc::get_mut(&mut self.allocation).ok_or(Error::Busy { reason })
+    }
+
+    pub(super) fn context(&self) -> &Arc<Context> {
+        &self.allocation.context
+    }
+
+    /// Orders `stream` around what `f` queues, as a pointer scope does.
+    pub(super) fn lend<R>(
+        &self,
+        stream: &Stream,
+        access: Access,
+        f: impl FnOnce() -> R,
+    ) -> Result<R> {
+        // SAFETY: no bytes fit anywhere, and the allocation is shared.
+        let mut scope = unsafe { Owner::<u8>::new(self.allocation.clone(), 0, 0) };
+        let scope = BufferRef::from_span_mut(scope.span_mut());
+        match access {
+            Access::Read => scope.with_ptr(stream, |_| f()),
+            Access::Write => scope.with_ptr_mut(stream, |_| f()),
+        }
+    }
+}

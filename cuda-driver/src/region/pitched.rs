@@ -1,0 +1,164 @@
+//! Device memory whose rows are padded to the device's liking.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use cuda_sys::CUdeviceptr;
+
+use super::{Area, Extent, Layout, Place, Region, RegionMut};
+use crate::context::{Cleanup, Cost, Relaxed};
+use crate::memory::{Allocation, Backing, Owner};
+use crate::{BufferRef, Context, DeviceBuffer, Error, Result, allocator};
+
+/// The widest access that a kernel can make, so that the pitch suits every kernel.
+const WIDEST_ACCESS: u32 = 16;
+
+/// An image or a volume in device memory, from [`Context::alloc_pitched`]. Each row starts at an
+/// address that suits coalesced access and textures.
+///
+/// Element `(x, y, z)` lies `(z * height + y) * pitch + x * size_of::<T>()` bytes from the start.
+pub struct PitchedBuffer<T> {
+    bytes: DeviceBuffer<u8>,
+    extent: Extent,
+    pitch: usize,
+    element: PhantomData<T>,
+}
+
+impl Context {
+    /// Allocates a box of elements that hold arbitrary bytes, with a pitch that the driver picks.
+    ///
+    /// This memory is not cached, and freeing it waits for the device, so dropping leaves that to
+    /// a later call. For a temporary, lay a [`Layout`] over a buffer from
+    /// [`Stream::alloc`](crate::Stream::alloc).
+    ///
+    /// # Errors
+    /// [`Error::OutOfMemory`] or [`Error::SizeOverflow`].
+    #[doc(alias = "cuMemAllocPitch")]
+    pub fn alloc_pitched<T: Pod>(
+        self: &Arc<Self>,
+        extent: impl Into<Extent>,
+    ) -> Result<PitchedBuffer<T>> {
+        if align_of::<T>() > allocator::ALIGNMENT {
+            return Err(Error::invalid(
+                "elements cannot need an alignment above 256 bytes",
+            ));
+        }
+        let extent = extent.into();
+        let packed = Layout::new(extent).spacing(size_of::<T>())?;
+        let _active = self.enter()?;
+        self.collect(Cost::Synchronizing);
+        let (allocation, pitch) = match packed.bytes {
+            0 => (
+                Allocation::new(self.clone(), 0, 0, Backing::Unowned),
+                packed.pitch,
+            ),
+            _ => self.allocate_rows(packed.pitch, extent.height * extent.depth)?,
+        };
+        let len = allocation.bytes;
+        Ok(PitchedBuffer {
+            // SAFETY: the block is new, and this long.
+            bytes: DeviceBuffer(unsafe { Owner::new(Arc::new(allocation), 0, len) }),
+            extent,
+            pitch,
+            element: PhantomData,
+        })
+    }
+
+    /// The block and its pitch. The context must be active.
+    fn allocate_rows(self: &Arc<Self>, row: usize, rows: usize) -> Result<(Allocation, usize)> {
+        let _relaxed = Relaxed::new();
+        let mut pitch = 0;
+        // SAFETY: both pointers are valid for the writes.
+        let address = self.retry_after_trim(row * rows, || unsafe {
+            query!(cu_mem_alloc_pitch(_, &mut pitch, row, rows, WIDEST_ACCESS))
+        })?;
+        let accounted = self.allocator.account(pitch * rows);
+        let free = Cleanup::new(Cost::Synchronizing, move || {
+            drop(accounted);
+            // SAFETY: a cleanup runs once, after all work on its memory.
+            unsafe { call!(cu_mem_free(address)) }
+        });
+        let allocation = Allocation::new(self.clone(), address, pitch * rows, free.into());
+        Ok((allocation, pitch))
+    }
+}
+
+impl<T> PitchedBuffer<T> {
+    /// Its size, without the padding.
+    pub fn extent(&self) -> Extent {
+        self.extent
+    }
+
+    /// The bytes from one row's start to the next one's.
+    pub fn pitch(&self) -> usize {
+        self.pitch
+    }
+
+    /// Its extent and pitch together.
+    pub fn layout(&self) -> Layout {
+        Layout::new(self.extent).with_pitch(self.pitch)
+    }
+
+    /// The context that owns the memory.
+    pub fn context(&self) -> &Arc<Context> {
+        self.bytes.context()
+    }
+
+    /// All its elements.
+    pub fn region(&self) -> Region<'_, T> {
+        // SAFETY: the area is this buffer's.
+        unsafe { Region::new(self.area()) }
+    }
+
+    /// All its elements, for writing.
+    pub fn region_mut(&mut self) -> RegionMut<'_, T> {
+        // SAFETY: the area is this buffer's.
+        unsafe { RegionMut::new(self.area()) }
+    }
+
+    /// All its bytes, with the padding: for kernels, linear copies and pointer scopes.
+    pub fn as_bytes(&self) -> &BufferRef<u8> {
+        &self.bytes
+    }
+
+    /// As [`as_bytes`](Self::as_bytes), for writing.
+    pub fn as_bytes_mut(&mut self) -> &mut BufferRef<u8> {
+        &mut self.bytes
+    }
+
+    /// As [`as_bytes`](Self::as_bytes), keeping ownership. The result can be
+    /// [freed](DeviceBuffer::free) or [given up](DeviceBuffer::into_raw).
+    pub fn into_bytes(self) -> DeviceBuffer<u8> {
+        self.bytes
+    }
+
+    /// The device address of the first element. Nothing orders or tracks work that uses it.
+    pub fn as_raw(&self) -> CUdeviceptr {
+        self.bytes.as_raw()
+    }
+
+    fn area(&self) -> Area<'_> {
+        Area {
+            allocation: Some(self.bytes.span.allocation()),
+            place: Place::Linear {
+                start: self.as_raw(),
+                pitch: self.pitch,
+                slice_rows: self.extent.height,
+            },
+            extent: self.extent,
+            element_size: size_of::<T>(),
+        }
+    }
+}
+
+impl<T> fmt::Debug for PitchedBuffer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct(&format!("PitchedBuffer<{}>", std::any::type_name::<T>()))
+            .field("extent", &self.extent)
+            .field("pitch", &self.pitch)
+            .field("device", &self.bytes.device())
+            .finish()
+    }
+}

@@ -1,0 +1,139 @@
+//! Borrowed boxes of elements.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use super::{Area, Extent, Layout, Offset};
+use crate::memory::Endpoint;
+use crate::{BufferRef, Result};
+
+/// A box of elements in any kind of memory, for reading.
+pub struct Region<'a, T> {
+    pub(crate) area: Area<'a>,
+    borrow: PhantomData<&'a [T]>,
+}
+
+/// A box of elements in any kind of memory, for writing.
+pub struct RegionMut<'a, T> {
+    pub(crate) area: Area<'a>,
+    borrow: PhantomData<&'a mut [T]>,
+}
+
+macro_rules! region {
+    ($name:ident) => {
+        impl<'a, T> $name<'a, T> {
+            /// # Safety
+            /// The area's elements have the size of `T`, and are borrowed for `'a`: exclusively
+            /// for a mutable region.
+            pub(crate) unsafe fn new(area: Area<'a>) -> Self {
+                let borrow = PhantomData;
+                Self { area, borrow }
+            }
+
+            /// Its size.
+            pub fn extent(&self) -> Extent {
+                self.area.extent
+            }
+
+            /// Narrows it to the box of size `extent` at `offset`.
+            ///
+            /// # Errors
+            /// [`Error::OutOfBounds`](crate::Error::OutOfBounds), for the first axis on which the
+            /// box sticks out.
+            pub fn crop(
+                self,
+                offset: impl Into<Offset>,
+                extent: impl Into<Extent>,
+            ) -> Result<Self> {
+                let area = self.area.crop(offset.into(), extent.into())?;
+                Ok(Self { area, ..self })
+            }
+        }
+
+        impl<T> fmt::Debug for $name<'_, T> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.debug_struct(stringify!($name))
+                    .field("extent", &self.extent())
+                    .finish_non_exhaustive()
+            }
+        }
+    };
+}
+
+region!(Region);
+region!(RegionMut);
+
+impl<'a, T> Region<'a, T> {
+    /// The start of a slice as rows and slices. A copy from it returns once it is done.
+    ///
+    /// # Errors
+    /// As [`BufferRef::region`].
+    pub fn from_slice(slice: &'a [T], layout: impl Into<Layout>) -> Result<Self> {
+        let start = Endpoint::slice(slice.as_ptr());
+        let area = Area::linear::<T>(start, size_of_val(slice), layout.into())?;
+        // SAFETY: the area lies within the slice.
+        Ok(unsafe { Self::new(area) })
+    }
+}
+
+impl<'a, T> RegionMut<'a, T> {
+    /// The start of a slice as rows and slices. A copy into it returns once it is done.
+    ///
+    /// # Errors
+    /// As [`BufferRef::region`].
+    pub fn from_slice(slice: &'a mut [T], layout: impl Into<Layout>) -> Result<Self> {
+        let bytes = size_of_val(slice);
+        let area = Area::linear::<T>(Endpoint::slice(slice.as_mut_ptr()), bytes, layout.into())?;
+        // SAFETY: the area lies within the slice.
+        Ok(unsafe { Self::new(area) })
+    }
+
+    /// The same box for a call that consumes one, so that this one can be used again.
+    pub fn reborrow(&mut self) -> RegionMut<'_, T> {
+        // SAFETY: the result borrows `self` exclusively.
+        unsafe { RegionMut::new(self.area) }
+    }
+
+    /// The same box, for reading.
+    pub fn as_region(&self) -> Region<'_, T> {
+        // SAFETY: the result borrows `self`.
+        unsafe { Region::new(self.area) }
+    }
+}
+
+impl<T> BufferRef<T> {
+    /// The start of the buffer as rows and slices.
+    ///
+    /// # Errors
+    /// [`Error::OutOfBounds`](crate::Error::OutOfBounds) if the buffer is too short, and those of
+    /// [`Layout::bytes`].
+    pub fn region(&self, layout: impl Into<Layout>) -> Result<Region<'_, T>> {
+        // SAFETY: the area lies within the buffer.
+        Ok(unsafe { Region::new(self.area(layout.into())?) })
+    }
+
+    /// As [`region`](Self::region), for writing.
+    pub fn region_mut(&mut self, layout: impl Into<Layout>) -> Result<RegionMut<'_, T>> {
+        // SAFETY: the area lies within the buffer.
+        Ok(unsafe { RegionMut::new(self.area(layout.into())?) })
+    }
+
+    fn area(&self, layout: Layout) -> Result<Area<'_>> {
+        Area::linear::<T>(Endpoint::of(&self.span), self.bytes(), layout)
+    }
+}
+
+impl<T> Clone for Region<'_, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Region<'_, T> {}
+
+impl<'a, T> From<RegionMut<'a, T>> for Region<'a, T> {
+    fn from(region: RegionMut<'a, T>) -> Self {
+        // SAFETY: the result takes over the borrow.
+        unsafe { Self::new(region.area) }
+    }
+}
