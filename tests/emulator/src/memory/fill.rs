@@ -5,24 +5,27 @@ use std::slice;
 
 use cuda_sys::{CUdeviceptr, CUstream};
 
-use super::Access;
+use super::{Access, MAX_PITCH};
 use crate::schedule::{Progress, Run, Work};
 use crate::state::{Answer, Call, INVALID_VALUE, ensure};
 
 pub(crate) struct Fill {
     address: CUdeviceptr,
-    bytes: usize,
+    pitch: usize,
+    row_bytes: usize,
+    rows: usize,
     element: Vec<u8>,
 }
 
 impl Work for Fill {
     fn run(&self, run: &mut Run<'_>) -> Answer<Progress> {
-        let host = run.access(self.address, self.bytes, Access::Write)?;
-        // SAFETY: the range was checked, and nothing else runs meanwhile.
-        repeat(
-            unsafe { slice::from_raw_parts_mut(host, self.bytes) },
-            &self.element,
-        );
+        for row in 0..self.rows {
+            let address = self.address + (row * self.pitch) as u64;
+            let host = run.access(address, self.row_bytes, Access::Write)?;
+            // SAFETY: the range was checked, and nothing else runs meanwhile.
+            let bytes = unsafe { slice::from_raw_parts_mut(host, self.row_bytes) };
+            repeat(bytes, &self.element);
+        }
         Ok(Progress::Done)
     }
 }
@@ -39,58 +42,71 @@ pub(crate) fn repeat(bytes: &mut [u8], pattern: &[u8]) {
 }
 
 impl Call {
-    fn fill(
+    /// The checked work of a memset of `height` rows of `width` elements.
+    pub(crate) fn fill_work(
         &mut self,
         address: CUdeviceptr,
+        pitch: usize,
         element: &[u8],
-        count: usize,
-        stream: CUstream,
-    ) -> Answer {
-        self.stream(stream)?;
-        if count == 0 {
-            return Ok(());
+        [width, rows]: [usize; 2],
+    ) -> Answer<Fill> {
+        let (row_bytes, export) = (width.saturating_mul(element.len()), self.export);
+        let rows = if width == 0 { 0 } else { rows };
+        if rows != 0 {
+            let is_aligned = |bytes: usize| bytes.is_multiple_of(element.len());
+            let pitch_fits = is_aligned(pitch) && (row_bytes..=MAX_PITCH).contains(&pitch);
+            ensure(
+                is_aligned(address as usize) && (rows == 1 || pitch_fits),
+                INVALID_VALUE,
+            )?;
+            let bytes = (rows - 1).saturating_mul(pitch).saturating_add(row_bytes);
+            self.block(export, address, bytes)?;
         }
-        ensure(address.is_multiple_of(element.len() as u64), INVALID_VALUE)?;
-        let (bytes, export) = (count.saturating_mul(element.len()), self.export);
-        self.block(export, address, bytes)?;
-        self.enqueue(
-            stream,
-            Fill {
-                address,
-                bytes,
-                element: element.to_vec(),
-            },
-        )
-        .map(drop)
+        let element = element.to_vec();
+        Ok(Fill {
+            address,
+            pitch,
+            row_bytes,
+            rows,
+            element,
+        })
     }
+}
 
-    pub(crate) fn cu_memset_d8_async(
-        &mut self,
-        address: CUdeviceptr,
-        value: c_uchar,
-        count: usize,
-        stream: CUstream,
-    ) -> Answer {
-        self.fill(address, &[value], count, stream)
-    }
+macro_rules! memsets {
+    ($($linear:ident $rows:ident $word:ty;)*) => {
+        impl Call {$(
+            pub(crate) fn $linear(
+                &mut self,
+                address: CUdeviceptr,
+                word: $word,
+                count: usize,
+                stream: CUstream,
+            ) -> Answer {
+                self.$rows(address, 0, word, count, 1, stream)
+            }
 
-    pub(crate) fn cu_memset_d16_async(
-        &mut self,
-        address: CUdeviceptr,
-        value: c_ushort,
-        count: usize,
-        stream: CUstream,
-    ) -> Answer {
-        self.fill(address, &value.to_le_bytes(), count, stream)
-    }
+            pub(crate) fn $rows(
+                &mut self,
+                address: CUdeviceptr,
+                pitch: usize,
+                word: $word,
+                width: usize,
+                height: usize,
+                stream: CUstream,
+            ) -> Answer {
+                self.stream(stream)?;
+                match self.fill_work(address, pitch, &word.to_le_bytes(), [width, height])? {
+                    Fill { rows: 0, .. } => Ok(()),
+                    fill => self.enqueue(stream, fill).map(drop),
+                }
+            }
+        )*}
+    };
+}
 
-    pub(crate) fn cu_memset_d32_async(
-        &mut self,
-        address: CUdeviceptr,
-        value: c_uint,
-        count: usize,
-        stream: CUstream,
-    ) -> Answer {
-        self.fill(address, &value.to_le_bytes(), count, stream)
-    }
+memsets! {
+    cu_memset_d8_async cu_memset_d2d8_async c_uchar;
+    cu_memset_d16_async cu_memset_d2d16_async c_ushort;
+    cu_memset_d32_async cu_memset_d2d32_async c_uint;
 }

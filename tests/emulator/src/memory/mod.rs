@@ -4,6 +4,7 @@ mod access;
 mod alloc;
 mod copy;
 mod fill;
+mod legacy;
 mod pinned;
 mod pool;
 mod space;
@@ -13,3 +14,5 @@ pub(crate) use access::Access;
 pub(crate) use fill::repeat;
 pub(crate) use space::{Block, Kind, Space};
 pub(crate) use storage::Storage;
+
+pub(crate) const MAX_PITCH: usize = i32::MAX as usize;
