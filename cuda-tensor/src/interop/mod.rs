@@ -1,1 +1,6 @@
-//! Tensors to and from other libraries.
+//! Other libraries.
+
+mod any;
+
+pub use any::AnyTensor;
+pub(crate) use any::Untyped;
