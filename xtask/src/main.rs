@@ -1,6 +1,7 @@
 //! Development tasks, run as `cargo xtask TASK`.
 
 mod bindgen;
+mod bundle;
 mod generated;
 mod ptx;
 mod shell;
@@ -14,6 +15,8 @@ use clap::Parser;
 enum Task {
     /// Generate cuda-sys from NVIDIA's headers.
     Bindgen(bindgen::Options),
+    /// Write stripped release binaries to dist/, for a GPU machine without Rust.
+    Bundle,
     /// Compile the project's CUDA sources to the checked-in PTX.
     Ptx(ptx::Options),
 }
@@ -21,6 +24,7 @@ enum Task {
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Bindgen(options) => bindgen::run(&options),
+        Task::Bundle => bundle::run(),
         Task::Ptx(options) => ptx::run(&options),
     }
 }

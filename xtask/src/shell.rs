@@ -40,3 +40,10 @@ pub(crate) fn output_with_input(command: &mut Command, input: &str) -> Result<St
 pub(crate) fn output(command: &mut Command) -> Result<String> {
     output_with_input(command, "")
 }
+
+/// The cargo that started this task, in the workspace's root.
+pub(crate) fn cargo() -> Command {
+    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+    cargo.current_dir(workspace_root());
+    cargo
+}

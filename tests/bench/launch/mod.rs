@@ -1,0 +1,5 @@
+//! Launches.
+
+pub(crate) fn run(_bench: &mut crate::Bench) -> anyhow::Result<()> {
+    Ok(())
+}

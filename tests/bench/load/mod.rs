@@ -1,0 +1,5 @@
+//! Checkpoints against Python's safetensors.
+
+pub(crate) fn run(_bench: &mut crate::Bench) -> anyhow::Result<()> {
+    Ok(())
+}

@@ -1,0 +1,5 @@
+//! Graph replay.
+
+pub(crate) fn run(_bench: &mut crate::Bench) -> anyhow::Result<()> {
+    Ok(())
+}

@@ -1,0 +1,123 @@
+//! Writes `dist/`: the suite, the benchmark and the examples, for a GPU machine without Rust.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::shell;
+
+const MOST_BYTES: u64 = 40 << 20;
+
+pub(crate) fn run() -> Result<()> {
+    let messages = shell::output(
+        shell::cargo()
+            .args([
+                "build",
+                "--release",
+                "--workspace",
+                "--exclude",
+                "xtask",
+                "--all-features",
+            ])
+            .args(["--lib", "--bins", "--examples", "--test", "suite"])
+            .arg("--message-format=json-render-diagnostics"),
+    )?;
+    let root = shell::workspace_root();
+    let dist = root.join("dist");
+    if dist.exists() {
+        fs::remove_dir_all(&dist)?;
+    }
+    for message in messages.lines() {
+        for (built, name) in products(&serde_json::from_str(message)?).unwrap_or_default() {
+            let bundled = dist.join(name);
+            copy(&built, &bundled)?;
+            strip(&bundled)?;
+        }
+    }
+    copy(&root.join("xtask/bundle/run"), &dist.join("run"))?;
+    for script in files_under(&root.join("tests/interop")) {
+        copy(
+            &script,
+            &dist.join(script.strip_prefix(root.join("tests"))?),
+        )?;
+    }
+
+    let sizes = files_under(&dist)
+        .into_iter()
+        .map(|file| Ok(file.metadata()?.len()));
+    let bytes = sizes.sum::<Result<u64>>()?;
+    println!(
+        "bundle: {:.1} MiB in dist/",
+        bytes as f64 / f64::from(1 << 20)
+    );
+    ensure!(bytes < MOST_BYTES, "the bundle must stay under 40 MiB");
+    Ok(())
+}
+
+/// The programs and C libraries that a message of cargo's announces, with their places in `dist/`.
+fn products(message: &Value) -> Option<Vec<(PathBuf, PathBuf)>> {
+    let (target, package) = (&message["target"], message["package_id"].as_str()?);
+    let folder = Path::new(match target["kind"][0].as_str()? {
+        "custom-build" | "proc-macro" => return None,
+        _ if !package.starts_with("path+") => return None,
+        "example" => "examples",
+        _ => "bin",
+    });
+    if let Some(program) = message["executable"].as_str() {
+        return Some(vec![(
+            program.into(),
+            folder.join(target["name"].as_str()?),
+        )]);
+    }
+    let files = message["filenames"]
+        .as_array()?
+        .iter()
+        .filter_map(|file| file.as_str().map(Path::new));
+    let libraries = files.filter(|file| {
+        file.extension()
+            .is_some_and(|end| end == "so" || end == "a")
+    });
+    libraries
+        .map(|file| Some((file.to_owned(), folder.join(file.file_name()?))))
+        .collect()
+}
+
+fn strip(file: &Path) -> Result<()> {
+    let mut strip = Command::new("strip");
+    if file.extension().is_some_and(|end| end == "a") {
+        // An archive needs its symbols, and not the standard library's bitcode.
+        strip.args([
+            "--strip-debug",
+            "--remove-section=.llvmbc",
+            "--remove-section=.llvmcmd",
+        ]);
+    }
+    shell::output(strip.arg(file)).map(drop)
+}
+
+fn copy(from: &Path, to: &Path) -> Result<()> {
+    fs::create_dir_all(to.parent().context("a file has a folder")?)?;
+    fs::copy(from, to)
+        .with_context(|| format!("cannot copy {from:?}"))
+        .map(drop)
+}
+
+fn files_under(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
+    entries
+        .flat_map(|path| {
+            if path.is_dir() {
+                files_under(&path)
+            } else {
+                vec![path]
+            }
+        })
+        .collect()
+}
