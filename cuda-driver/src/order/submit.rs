@@ -164,6 +164,7 @@ impl<'a, 'u> Locked<'a, 'u> {
         let timeline = self.timeline;
         // A later mark would be too late for a stream that may be gone, would make the host wait
         // for unrelated work, or could not be made by a reset of the memory's context.
+        // The other usages share the mark: a late one would lie behind the stream's later copies.
         let mark_now = |usage: &Usage| {
             !timeline.is_owned() || usage.allocation.is_host_visible() || usage.pass.is_some()
         };
@@ -173,8 +174,7 @@ impl<'a, 'u> Locked<'a, 'u> {
             None
         };
         for usage in &mut *self.usages {
-            let marker = marker.as_ref().filter(|_| mark_now(usage));
-            if let (Some(_), Some(marker)) = (&usage.pass, marker) {
+            if let (Some(_), Some(marker)) = (&usage.pass, &marker) {
                 usage
                     .allocation
                     .context
@@ -182,7 +182,7 @@ impl<'a, 'u> Locked<'a, 'u> {
                     .note(timeline.queue_id(), marker.clone());
             }
             if let Some(record) = &mut usage.record {
-                record.note(timeline, usage.access, marker.cloned());
+                record.note(timeline, usage.access, marker.clone());
             }
         }
         Ok(())

@@ -33,6 +33,8 @@ pub struct Stream(Arc<Open>);
 /// Shared by the user's handles alone, so that their end can be noticed.
 struct Open {
     timeline: Arc<Timeline>,
+    /// What keeps a borrowed stream alive.
+    owner: Option<Arc<dyn Send + Sync>>,
 }
 
 impl Stream {
@@ -61,7 +63,10 @@ impl Stream {
 
     fn from_timeline(timeline: Timeline) -> Self {
         let timeline = Arc::new(timeline);
-        Self(Arc::new(Open { timeline }))
+        Self(Arc::new(Open {
+            timeline,
+            owner: None,
+        }))
     }
 
     /// The stream that a private stream's capture started from, or else this one.
@@ -139,6 +144,9 @@ impl Context {
 impl Drop for Open {
     fn drop(&mut self) {
         self.timeline.closed.store(true, Ordering::Release);
+        if let Some(owner) = self.owner.take() {
+            process::run_drop(move || drop(owner));
+        }
         if self.timeline.is_owned() {
             let timeline = self.timeline.clone();
             process::run_drop(move || timeline.context.allocator.shards.close_stream(timeline.id));

@@ -5,8 +5,12 @@ use std::sync::atomic::Ordering;
 
 use cuda_sys::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUstream};
 
-use super::{Role, Stream};
+use super::{Open, Role, Stream, Timeline};
 use crate::{Context, Error, Recoverable, Result, process};
+
+fn or_legacy(raw: CUstream) -> CUstream {
+    if raw.is_null() { CU_STREAM_LEGACY } else { raw }
+}
 
 impl Stream {
     /// The legacy default stream, on which PyTorch runs unless told otherwise.
@@ -26,8 +30,25 @@ impl Stream {
     /// # Safety
     /// `raw` is a stream of `context`, alive during every call made on the result.
     pub unsafe fn borrow_raw(raw: CUstream, context: Arc<Context>) -> Self {
-        let raw = if raw.is_null() { CU_STREAM_LEGACY } else { raw };
-        Self::assemble(context, raw, Role::Borrowed)
+        Self::assemble(context, or_legacy(raw), Role::Borrowed)
+    }
+
+    /// As [`borrow_raw`](Self::borrow_raw), for a stream that `owner` keeps alive. The owner is
+    /// dropped with the last clone of the result.
+    ///
+    /// # Safety
+    /// `raw` is a stream of `context`, alive until `owner` drops.
+    pub unsafe fn from_foreign(
+        raw: CUstream,
+        context: Arc<Context>,
+        owner: impl Send + Sync + 'static,
+    ) -> Self {
+        let timeline = Arc::new(Timeline::new(context, or_legacy(raw), Role::Borrowed));
+        let owner: Arc<dyn Send + Sync> = Arc::new(owner);
+        Self(Arc::new(Open {
+            timeline,
+            owner: Some(owner),
+        }))
     }
 
     /// Takes over a stream, to destroy it on drop. A default stream is borrowed instead.
@@ -63,6 +84,8 @@ impl Stream {
             return Err(Recoverable::new(error, self));
         }
         if !timeline.is_owned() {
+            // The handle has to stay valid.
+            std::mem::forget(self.0.owner.clone());
             return Ok(raw);
         }
         if let Err(error) = process::ensure_callable() {

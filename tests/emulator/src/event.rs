@@ -11,6 +11,7 @@ use cuda_sys::{CUevent, CUevent_flags, CUresult, CUstream};
 use crate::ViolationKind;
 use crate::clock::Point;
 use crate::context::ContextId;
+use crate::graph::{Action, CapturedEvent};
 use crate::objects::Object;
 use crate::schedule::{Nothing, Progress, Run, Work};
 use crate::state::{Answer, Call, INVALID_VALUE, ensure, put};
@@ -23,6 +24,13 @@ pub(crate) struct Event {
     pub(crate) flags: c_uint,
     pub(crate) recorded: Option<Point>,
     time: Stamp,
+    captured: Option<CapturedEvent>,
+}
+
+impl Event {
+    pub(crate) fn move_to(&mut self, point: Point, time: Stamp) {
+        (self.recorded, self.time, self.captured) = (Some(point), time, None);
+    }
 }
 
 impl Object for Event {
@@ -31,7 +39,7 @@ impl Object for Event {
 
 /// Notes when its place in the stream is reached.
 #[derive(Clone, Default)]
-struct Stamp(Rc<Cell<Option<Instant>>>);
+pub(crate) struct Stamp(Rc<Cell<Option<Instant>>>);
 
 impl Work for Stamp {
     fn run(&self, _: &mut Run<'_>) -> Answer<Progress> {
@@ -41,7 +49,7 @@ impl Work for Stamp {
 }
 
 impl Call {
-    fn event(&mut self, event: CUevent) -> Answer<&mut Event> {
+    pub(crate) fn event(&mut self, event: CUevent) -> Answer<&mut Event> {
         self.ensure_no_fault()?;
         self.object(event)
     }
@@ -58,6 +66,7 @@ impl Call {
             flags,
             recorded: None,
             time: Stamp::default(),
+            captured: None,
         };
         // SAFETY: the API's contract.
         unsafe { put(event, self.objects.insert(Some(context), created)) }
@@ -69,38 +78,75 @@ impl Call {
     }
 
     pub(crate) fn cu_event_record(&mut self, event: CUevent, stream: CUstream) -> Answer {
-        let context = self.stream(stream)?.context;
-        if self.event(event)?.context != context {
+        self.cu_event_record_with_flags(event, stream, 0)
+    }
+
+    pub(crate) fn cu_event_record_with_flags(
+        &mut self,
+        event: CUevent,
+        handle: CUstream,
+        external: c_uint,
+    ) -> Answer {
+        ensure(external <= 1, INVALID_VALUE)?;
+        let stream = self.stream(handle)?;
+        if self.event(event)?.context != stream.context {
             let message = "an event was recorded on a stream of another context";
             return Err(self.violation(ViolationKind::WrongContext, message));
         }
-        let time = Stamp::default();
-        let point = self.enqueue(stream, time.clone())?;
-        let event = self.event(event)?;
-        (event.recorded, event.time) = (Some(point), time);
+        if external != 0 {
+            self.capture_external_event(stream, Action::Record(event))?;
+        } else if self.is_captured(stream) {
+            self.event(event)?.captured = Some(self.capture_event(stream)?);
+        } else {
+            let time = Stamp::default();
+            let point = self.enqueue(handle, time.clone())?;
+            self.event(event)?.move_to(point, time);
+        }
         Ok(())
     }
 
     pub(crate) fn cu_stream_wait_event(
         &mut self,
-        stream: CUstream,
+        handle: CUstream,
         event: CUevent,
-        flags: c_uint,
+        external: c_uint,
     ) -> Answer {
-        ensure(flags == 0, INVALID_VALUE)?;
-        let recorded = self.event(event)?.recorded.clone();
-        self.enqueue_after(stream, recorded.as_slice(), Arc::new(Nothing))
-            .map(drop)
+        ensure(external <= 1, INVALID_VALUE)?;
+        let stream = self.stream(handle)?;
+        let Event {
+            recorded, captured, ..
+        } = self.event(event)?.clone();
+        if external != 0 {
+            self.capture_external_event(stream, Action::Wait(event))
+        } else if let Some(captured) = captured {
+            self.join_capture(stream, &captured)
+        } else if !self.is_captured(stream) {
+            self.enqueue_after(handle, recorded.as_slice(), Arc::new(Nothing))
+                .map(drop)
+        } else if recorded.is_some() {
+            self.refuse_if_captured(stream, CUresult::CUDA_ERROR_STREAM_CAPTURE_ISOLATION)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The point that the host would wait for.
+    fn recording(&mut self, event: CUevent) -> Answer<Option<Point>> {
+        let Event {
+            recorded, captured, ..
+        } = self.event(event)?.clone();
+        captured.map_or(Ok(()), |captured| self.refuse_captured_event(&captured))?;
+        Ok(recorded)
     }
 
     pub(crate) fn cu_event_synchronize(&mut self, event: CUevent) -> Answer {
-        let recorded = self.event(event)?.recorded.clone();
-        recorded.map_or(Ok(()), |point| self.wait_for(&point))
+        self.recording(event)?
+            .map_or(Ok(()), |point| self.wait_for(&point))
     }
 
     pub(crate) fn cu_event_query(&mut self, event: CUevent) -> Answer {
-        let recorded = self.event(event)?.recorded.clone();
-        recorded.map_or(Ok(()), |point| self.poll(&point))
+        self.recording(event)?
+            .map_or(Ok(()), |point| self.poll(&point))
     }
 
     pub(crate) unsafe fn cu_event_elapsed_time(

@@ -8,6 +8,7 @@ use cuda_sys::{CUresult, Export};
 
 use crate::clock::{Clock, Point, QueueId, Tick};
 use crate::context::ContextId;
+use crate::graph::Parameters;
 use crate::state::{Answer, Call, State};
 
 pub(crate) enum Progress {
@@ -19,6 +20,11 @@ pub(crate) enum Progress {
 /// Something that a stream does. An error is a fault of the device.
 pub(crate) trait Work: Any {
     fn run(&self, run: &mut Run<'_>) -> Answer<Progress>;
+
+    /// What its node tells about itself, if it is captured.
+    fn parameters(&self) -> Option<Parameters> {
+        None
+    }
 }
 
 /// Work that only orders.
@@ -68,13 +74,17 @@ pub(crate) struct Schedule {
     host_version: u64,
 }
 
+pub(crate) fn start_of(queue: QueueId) -> Point {
+    Point {
+        tick: Tick { queue, count: 0 },
+        past: Arc::default(),
+    }
+}
+
 impl Schedule {
     pub(crate) fn new_queue(&mut self, context: ContextId) -> QueueId {
         let queue = QueueId(self.queues.len());
-        let end = Point {
-            tick: Tick { queue, count: 0 },
-            past: Arc::default(),
-        };
+        let end = start_of(queue);
         self.queues.push(Queue {
             context,
             pending: VecDeque::new(),

@@ -5,15 +5,12 @@ use std::ffi::{c_int, c_uint};
 use std::sync::Arc;
 use std::thread::{self, ThreadId};
 
-use cuda_sys::{
-    CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUstream, CUstream_flags, CUstreamCaptureMode,
-    CUstreamCaptureStatus,
-};
+use cuda_sys::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUresult, CUstream, CUstream_flags};
 
 use crate::clock::{Point, QueueId};
 use crate::context::ContextId;
 use crate::objects::Object;
-use crate::schedule::Work;
+use crate::schedule::{Work, start_of};
 use crate::state::{Answer, Call, INVALID_VALUE, State, ensure, put};
 
 const MOST_URGENT: c_int = -5;
@@ -25,6 +22,13 @@ pub(crate) struct Stream {
     pub(crate) context: ContextId,
     pub(crate) flags: c_uint,
     pub(crate) priority: c_int,
+}
+
+impl Stream {
+    /// Whether it waits for the legacy stream, and that for it.
+    pub(crate) fn is_blocking(&self) -> bool {
+        self.flags & NON_BLOCKING == 0
+    }
 }
 
 impl Object for Stream {
@@ -71,10 +75,10 @@ impl State {
             let created = self
                 .objects
                 .all::<Stream>()
-                .filter(|other| other.flags & NON_BLOCKING == 0);
+                .filter(|other| other.is_blocking());
             queues.extend(created.map(|other| other.queue));
             queues.extend(self.area::<DefaultQueues>().0.values());
-        } else if stream.flags & NON_BLOCKING == 0 {
+        } else if stream.is_blocking() {
             queues.push(self.default_queue(stream.context, None));
         }
         queues.retain(|&queue| {
@@ -86,10 +90,11 @@ impl State {
             .collect()
     }
 
-    /// The point that follows all work on a stream.
+    /// The point that follows all work on a stream, which must not be in a capture.
     pub(crate) fn end_of_stream(&mut self, handle: CUstream) -> Answer<Point> {
-        self.stream(handle)
-            .map(|stream| self.schedule.end_of(stream.queue))
+        let stream = self.stream(handle)?;
+        self.refuse_if_captured(stream, CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)?;
+        Ok(self.schedule.end_of(stream.queue))
     }
 
     pub(crate) fn create_stream(
@@ -116,7 +121,8 @@ impl State {
 }
 
 impl Call {
-    /// Every entry point queues its work through this.
+    /// Every entry point queues its work through this. Work that becomes a graph node instead
+    /// gives a point that is complete already.
     pub(crate) fn enqueue(&mut self, handle: CUstream, work: impl Work) -> Answer<Point> {
         self.enqueue_after(handle, &[], Arc::new(work))
     }
@@ -132,6 +138,12 @@ impl Call {
             let message = format!("{export} on a stream whose context is not current");
             return Err(self.violation(crate::ViolationKind::WrongContext, message));
         }
+        if self.divert(stream, &work)? {
+            return Ok(start_of(stream.queue));
+        }
+        if handle <= CU_STREAM_LEGACY {
+            self.refuse_legacy_stream_in_capture(stream.context)?;
+        }
         let mut waits = self.implicit_waits(handle, stream);
         waits.extend_from_slice(after);
         Ok(self.schedule.push(stream.queue, export, &waits, work))
@@ -139,6 +151,7 @@ impl Call {
 
     /// Waits for a whole context, as `cuCtxSynchronize` and the frees that synchronize do.
     pub(crate) fn synchronize_context(&mut self, context: ContextId) -> Answer {
+        self.refuse_context_wait_in_capture(context)?;
         self.wait_for_all(Some(context))?;
         self.release_pool_excess();
         Ok(())
@@ -199,29 +212,5 @@ impl Call {
     pub(crate) fn cu_stream_query(&mut self, stream: CUstream) -> Answer {
         let end = self.end_of_stream(stream)?;
         self.poll(&end)
-    }
-
-    pub(crate) unsafe fn cu_stream_is_capturing(
-        &mut self,
-        stream: CUstream,
-        status: *mut CUstreamCaptureStatus,
-    ) -> Answer {
-        self.stream(stream)?;
-        // SAFETY: the API's contract.
-        unsafe { put(status, CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE) }
-    }
-
-    pub(crate) unsafe fn cu_thread_exchange_stream_capture_mode(
-        &mut self,
-        mode: *mut CUstreamCaptureMode,
-    ) -> Answer {
-        thread_local! {
-            static MODE: std::cell::Cell<CUstreamCaptureMode> =
-                const { std::cell::Cell::new(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL) };
-        }
-        // SAFETY: the API's contract.
-        let mode = unsafe { mode.as_mut() }.ok_or(INVALID_VALUE)?;
-        *mode = MODE.replace(*mode);
-        Ok(())
     }
 }
