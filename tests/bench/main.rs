@@ -30,6 +30,9 @@ struct Options {
     /// Also write the rows to this file, as a list of {job, unit, ours, peer, ceiling}.
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
+    /// The threads of a large transfer, in place of the default.
+    #[arg(long)]
+    threads: Option<usize>,
 }
 
 pub(crate) struct Bench {
@@ -55,7 +58,12 @@ impl Bench {
 }
 
 fn main() -> Result<()> {
-    let Options { jobs, json } = Options::parse();
+    let Options {
+        jobs,
+        json,
+        threads,
+    } = Options::parse();
+    threads.map_or(Ok(()), cuda_driver::set_transfer_threads)?;
     let device = Device::new(0).context("the benchmark needs a GPU")?;
     let name = device.name()?;
     ensure!(

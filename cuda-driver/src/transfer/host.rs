@@ -6,7 +6,7 @@ use bytemuck::Pod;
 
 use super::transfer_threads;
 use crate::call::Handle;
-use crate::memory::{Span, ensure_same_len};
+use crate::memory::{Endpoint, Span, ensure_same_len};
 use crate::order::Access;
 use crate::{BufferRef, Error, MemoryKind, Result, Stream};
 
@@ -16,7 +16,7 @@ pub(super) const DOWNLOAD: &str = "a copy to a slice or file";
 /// Below this, waking threads costs more than they save.
 const THREADED_FROM: usize = 2 << 20;
 
-fn is_worth_threads<T>(span: &Span<T>) -> bool {
+pub(crate) fn is_worth_threads<T>(span: &Span<T>) -> bool {
     span.bytes() >= THREADED_FROM
         && span.allocation().kind != MemoryKind::Pinned
         && transfer_threads() > 1
@@ -48,22 +48,17 @@ impl Stream {
         if is_worth_threads(dst) {
             return self.upload_large(dst, &produce);
         }
-        self.submit_and_wait(
-            UPLOAD,
-            &mut [dst.usage(Access::Write)],
-            |stream| match bytes {
-                0 => Ok(()),
-                // SAFETY: both sides are this long, and the copy is over before the borrow is.
-                _ => unsafe {
-                    call!(cu_memcpy_async(
-                        dst.address(),
-                        src.as_ptr() as u64,
-                        bytes,
-                        stream
-                    ))
-                },
-            },
-        )
+        self.submit_and_wait(UPLOAD, &mut [dst.usage(Access::Write)], |stream| {
+            // SAFETY: both sides are this long, and the copy is over before the borrow is.
+            unsafe {
+                self.enqueue_copy(
+                    Endpoint::of(dst),
+                    Endpoint::slice(src.as_ptr()),
+                    bytes,
+                    stream,
+                )
+            }
+        })
     }
 
     /// Waits for the stream, and copies a buffer into a slice.
@@ -112,15 +107,10 @@ impl Stream {
         if is_worth_threads(src) {
             return self.download_large(src, dst.addr(), &consume);
         }
-        self.submit_and_wait(
-            DOWNLOAD,
-            &mut [src.usage(Access::Read)],
-            |stream| match bytes {
-                0 => Ok(()),
-                // SAFETY: both sides are this long, and the copy is over before the borrow is.
-                _ => unsafe { call!(cu_memcpy_async(dst as u64, src.address(), bytes, stream)) },
-            },
-        )
+        self.submit_and_wait(DOWNLOAD, &mut [src.usage(Access::Read)], |stream| {
+            // SAFETY: both sides are this long, and the copy is over before the borrow is.
+            unsafe { self.enqueue_copy(Endpoint::slice(dst), Endpoint::of(src), bytes, stream) }
+        })
     }
 }
 

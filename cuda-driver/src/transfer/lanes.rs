@@ -20,9 +20,9 @@ use crate::{Context, Result, Stream};
 pub(super) const MOST_PINNED_BYTES: usize = MOST_THREADS * 2 * LARGEST_CHUNK;
 
 /// Writes the bytes that start at this offset of the copy.
-pub(super) type Producer<'a> = &'a (dyn Fn(usize, &mut [u8]) -> Result<()> + Sync);
+pub(crate) type Producer<'a> = &'a (dyn Fn(usize, &mut [u8]) -> Result<()> + Sync);
 /// Takes the bytes that start at this offset of the copy.
-pub(super) type Consumer<'a> = &'a (dyn Fn(usize, &[u8]) -> Result<()> + Sync);
+pub(crate) type Consumer<'a> = &'a (dyn Fn(usize, &[u8]) -> Result<()> + Sync);
 
 struct Lane {
     stream: Handle<CUstream>,
@@ -121,7 +121,7 @@ impl Lane {
 
 impl Stream {
     /// Returns once all that `produce` wrote is in `dst`.
-    pub(super) fn upload_large<T>(&self, dst: &Span<T>, produce: Producer<'_>) -> Result<()> {
+    pub(crate) fn upload_large<T>(&self, dst: &Span<T>, produce: Producer<'_>) -> Result<()> {
         let (address, chunks) = (
             dst.address(),
             Chunks::new(dst.bytes(), transfer_threads(), 0),
@@ -137,7 +137,7 @@ impl Stream {
     }
 
     /// Returns once `consume` has had every byte of `src`, or with an error.
-    pub(super) fn download_large<T>(
+    pub(crate) fn download_large<T>(
         &self,
         src: &Span<T>,
         host_address: usize,

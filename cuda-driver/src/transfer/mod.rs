@@ -12,6 +12,7 @@ mod slot;
 mod small;
 mod workers;
 
+pub(crate) use host::is_worth_threads;
 pub use workers::{set_transfer_threads, transfer_threads};
 
 /// A context's pinned staging memory, which is made on first need and never exceeds 64 MiB.

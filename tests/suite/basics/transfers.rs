@@ -8,7 +8,8 @@ use cuda_driver::{Error, Stream, set_transfer_threads};
 use cuda_sys::Export;
 use cuda_tests::*;
 
-const MIB: usize = 1 << 20;
+use super::MIB;
+
 /// Both sides of each change of path, and lengths that no chunk divides.
 const SIZES: [usize; 11] = [
     0,
