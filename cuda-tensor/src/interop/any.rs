@@ -7,7 +7,7 @@ use crate::{DType, DynTensor, Element, Result, Tensor, TensorRef, TensorView, Te
 
 /// A [`Tensor`], a view or a [`DynTensor`], of any element type. It cannot be implemented elsewhere.
 ///
-/// Functions that save or export take it. To list several types together, use `&dyn AnyTensor`.
+/// Functions that save take it. To list several types together, use `&dyn AnyTensor`.
 pub trait AnyTensor {
     #[doc(hidden)]
     fn untyped(&self) -> Result<Untyped<'_>>;
@@ -21,39 +21,47 @@ pub struct Untyped<'a> {
     pub(crate) layout: Layout,
 }
 
-#[cfg(any(feature = "npy", feature = "safetensors"))]
 impl Untyped<'_> {
+    #[cfg(any(feature = "npy", feature = "safetensors"))]
     pub(crate) fn bytes(&self) -> usize {
         self.layout.len() * self.dtype.size()
     }
 
     /// Calls `f` with the tensor's stream and its row-major bytes, copied if they are not so.
+    #[cfg(any(feature = "npy", feature = "safetensors"))]
     pub(crate) fn with_row_major<R>(
         &self,
         f: impl FnOnce(&cuda_driver::Stream, &cuda_driver::BufferRef<u8>) -> Result<R>,
     ) -> Result<R> {
-        let (size, copy) = (self.dtype.size(), self.row_major_copy()?);
-        let bytes = match (&copy, self.layout.offset() * size) {
+        let is_strided = self.layout.contiguous_range().is_none();
+        let copy = is_strided.then(|| self.try_clone()).transpose()?;
+        let bytes = match (&copy, self.layout.offset() * self.dtype.size()) {
             (Some(copy), _) => copy.storage().view(),
             (None, start) => self.storage.slice(start..start + self.bytes())?,
         };
         crate::current::on_context(bytes.context(), |stream| f(stream, &bytes))
     }
 
-    fn row_major_copy(&self) -> Result<Option<DynTensor>> {
-        if self.layout.contiguous_range().is_some() {
-            return Ok(None);
-        }
-        let copy = match self.dtype.size() {
-            1 => self.copy_as::<u8>(),
-            2 => self.copy_as::<u16>(),
-            4 => self.copy_as::<u32>(),
-            _ => self.copy_as::<u64>(),
-        };
-        copy.map(Some)
+    /// A new row-major tensor with the same elements.
+    pub(crate) fn try_clone(&self) -> Result<DynTensor> {
+        let bits = match self.dtype.size() {
+            1 => self.clone_as::<u8>(),
+            2 => self.clone_as::<u16>(),
+            4 => self.clone_as::<u32>(),
+            _ => self.clone_as::<u64>(),
+        }?;
+        let layout = Layout::row_major(self.layout.shape(), self.dtype.size())?;
+        let (shape, strides) = (layout.shape(), layout.strides());
+        Ok(DynTensor::from_strided_buffer(
+            self.dtype,
+            bits.into_buffer(),
+            shape,
+            strides,
+            0,
+        )?)
     }
 
-    fn copy_as<Bits: Element>(&self) -> Result<DynTensor> {
+    fn clone_as<Bits: Element>(&self) -> Result<DynTensor> {
         let view = TensorView::<Bits>::assemble(self.storage.reinterpret()?, self.layout);
         Ok(view.try_clone()?.into())
     }

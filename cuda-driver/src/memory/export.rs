@@ -1,0 +1,129 @@
+//! Memory that another library holds for as long as it likes.
+
+use std::sync::Arc;
+use std::{fmt, mem};
+
+use cuda_sys::CU_STREAM_LEGACY;
+
+use super::{Allocation, BufferRef};
+use crate::context::{Cleanup, Cost, Hold, Relaxed};
+use crate::error::log_drop_failure;
+use crate::order::{Access, Usage};
+use crate::sync::lock;
+use crate::{Error, Event, Result, Stream, process};
+
+/// Keeps memory alive for another library, from [`BufferRef::export`]. While it lives, a
+/// [reset](crate::Device::reset) answers [`Error::Busy`].
+///
+/// Dropping it does not wait. The memory is reused only after what the other library has queued by
+/// then: on the legacy stream if that was the consumer, and else anywhere in the context, since any
+/// other stream may be gone.
+pub struct ExportedMemory(Option<Loan>);
+
+struct Loan {
+    allocation: Arc<Allocation>,
+    access: Access,
+    is_for_legacy_stream: bool,
+    _hold: Hold,
+}
+
+impl<T> BufferRef<T> {
+    /// As [`with_ptr`](Self::with_ptr), for a library that keeps the [address](Self::as_raw) beyond
+    /// a call. `consumer`, if given, waits for the writes that are queued now.
+    ///
+    /// Nothing orders that library's work with later writes through this buffer.
+    ///
+    /// # Errors
+    /// As [`with_ptr`](Self::with_ptr); [`Error::InvalidArgument`] for memory that is only lent for
+    /// a scope.
+    pub fn export(&self, consumer: Option<&Stream>) -> Result<ExportedMemory> {
+        self.export_for(consumer, Access::Read)
+    }
+
+    /// As [`export`](Self::export), for a library that also writes.
+    pub fn export_mut(&mut self, consumer: Option<&Stream>) -> Result<ExportedMemory> {
+        self.export_for(consumer, Access::Write)
+    }
+
+    fn export_for(&self, consumer: Option<&Stream>, access: Access) -> Result<ExportedMemory> {
+        let allocation = self.span.allocation();
+        let _hold = allocation.context.anchor.hold()?;
+        if lock(&allocation.record).scoped {
+            return Err(Error::invalid(
+                "memory that is registered or mapped for a scope cannot be exported",
+            ));
+        }
+        if let Some(stream) = consumer {
+            if stream.context() != &allocation.context {
+                let (stream, memory) = (stream.device().ordinal(), self.device().ordinal());
+                return Err(Error::Unreachable { stream, memory });
+            }
+            stream.submit(&mut [self.span.usage(access)], |_| Ok(()))?;
+        }
+        Ok(ExportedMemory(Some(Loan {
+            allocation: allocation.clone(),
+            access,
+            is_for_legacy_stream: consumer.is_some_and(|s| s.timeline().raw() == CU_STREAM_LEGACY),
+            _hold,
+        })))
+    }
+}
+
+impl Loan {
+    fn end(self) {
+        if self.note_foreign_work().is_ok() {
+            return;
+        }
+        // The driver is older than 12.5, or a capture is open: wait for a call that may synchronize.
+        let (context, allocation) = (self.allocation.context.clone(), self.allocation);
+        let _active = match context.enter() {
+            Ok(active) => active,
+            Err(error) => return log_drop_failure("exported memory", leak(allocation, error)),
+        };
+        // SAFETY: a cleanup runs with its context current.
+        let release = move || match unsafe { call!(cu_ctx_synchronize()) } {
+            Ok(()) => allocation.give_up(),
+            Err(error) => leak(allocation, error),
+        };
+        context.clean_up_after(Vec::new(), Cleanup::new(Cost::Synchronizing, release));
+    }
+
+    /// Enters what the other library has queued into the allocation's record.
+    fn note_foreign_work(&self) -> Result<()> {
+        let context = &self.allocation.context;
+        let (_active, _relaxed) = (context.enter()?, Relaxed::new());
+        let stream = if self.is_for_legacy_stream {
+            Stream::legacy(context)
+        } else if context.is_capturing() {
+            let what = "waiting for a whole context";
+            return Err(Error::Capturing { what });
+        } else {
+            let (event, stream) = (Event::new(context)?, Stream::new(context)?);
+            // SAFETY: the context is active, and the event is one of its own.
+            unsafe { call!(cu_ctx_record_event(context.as_raw(), event.as_raw())) }?;
+            stream.wait(&event)?;
+            stream
+        };
+        stream.submit(&mut [Usage::new(&self.allocation, self.access)], |_| Ok(()))
+    }
+}
+
+/// For memory that the other library may still be using.
+fn leak(allocation: Arc<Allocation>, cause: Error) -> Result<()> {
+    mem::forget(allocation);
+    Err(cause)
+}
+
+impl Drop for ExportedMemory {
+    fn drop(&mut self) {
+        if let Some(loan) = self.0.take() {
+            process::run_drop(move || loan.end());
+        }
+    }
+}
+
+impl fmt::Debug for ExportedMemory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ExportedMemory").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,25 @@
+//! Memory and streams to and from cudarc, and through it to cuBLAS, cuDNN and NCCL.
+//!
+//! Both sides must use the device's primary context, which is the default of both. Choose the CUDA
+//! version with a feature of your own dependency on cudarc.
+//!
+//! ```no_run
+//! use cuda_tensor::{Tensor, cudarc::lend_stream, current_stream};
+//! use cudarc::driver::CudaContext;
+//!
+//! let stream = lend_stream(&current_stream()?, &CudaContext::new(0)?)?;
+//! let mut tensor = Tensor::<f32>::empty([2, 2])?;
+//! tensor.with_cudarc_mut(&stream, |mut view| stream.memset_zeros(&mut view))??;
+//! assert_eq!(tensor.to_vec()?, [0.0; 4]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod memory;
+mod stream;
+
+pub use memory::{with_view, with_view_mut};
+pub use stream::{borrow_stream, lend_stream};
+
+fn cudarc_error(error: ::cudarc::driver::DriverError) -> crate::Error {
+    crate::invalid(format!("cudarc reported {:?}", error.0))
+}

@@ -1,0 +1,81 @@
+//! Streams to and from cudarc.
+
+use std::mem::ManuallyDrop;
+use std::ptr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use ::cudarc::driver::{CudaContext, CudaStream};
+use cuda_driver::{Context, Device, Stream};
+
+use super::cudarc_error;
+use crate::{Result, invalid};
+
+/// cudarc's handle cannot own our stream, so this list does until it finds that handle gone.
+static LENT: Mutex<Vec<(Weak<CudaStream>, Stream)>> = Mutex::new(Vec::new());
+
+fn lent() -> MutexGuard<'static, Vec<(Weak<CudaStream>, Stream)>> {
+    let mut lent = LENT.lock().unwrap_or_else(PoisonError::into_inner);
+    lent.retain(|(theirs, _)| theirs.strong_count() != 0);
+    lent
+}
+
+/// Our stream as one of cudarc's. It stays alive for as long as cudarc uses it.
+///
+/// As when it makes a stream itself, cudarc starts to order its own slices between streams, and
+/// synchronizes the context once for that.
+///
+/// # Errors
+/// [`Error::InvalidArgument`](crate::Error::InvalidArgument) unless both belong to the same
+/// primary context.
+pub fn lend_stream(stream: &Stream, context: &Arc<CudaContext>) -> Result<Arc<CudaStream>> {
+    let ours = our_context(context)?;
+    if ours != *stream.context() {
+        return Err(invalid("the stream does not belong to cudarc's context"));
+    }
+    ours.with_current(|| count_one_more_stream(context, &ours))??;
+    // SAFETY: the stream is this context's, and the list keeps it alive. cudarc orders its slices
+    // now that it counts the stream, and ours are lent only through `with_cudarc`.
+    let theirs = unsafe { context.wrap_borrowed_stream(stream.as_raw().cast()) };
+    lent().push((Arc::downgrade(&theirs), stream.clone()));
+    Ok(theirs)
+}
+
+/// cudarc orders nothing until it counts a stream that it made, and a borrowed one does not count.
+/// So it makes one, which ends without its knowledge.
+fn count_one_more_stream(theirs: &Arc<CudaContext>, ours: &Arc<Context>) -> Result<()> {
+    if let Some(counted) = Arc::into_inner(theirs.new_stream().map_err(cudarc_error)?) {
+        let counted = ManuallyDrop::new(counted);
+        // SAFETY: `counted` is never used or dropped, so its context and handle are released once.
+        unsafe {
+            drop(Stream::from_raw(counted.cu_stream().cast(), ours.clone()));
+            drop(ptr::read(counted.context()));
+        }
+    }
+    Ok(())
+}
+
+/// cudarc's stream as one of ours, which keeps it alive and never destroys it. One that came from
+/// [`lend_stream`] gives the original.
+///
+/// # Errors
+/// [`Error::InvalidArgument`](crate::Error::InvalidArgument) unless its context is a primary one.
+pub fn borrow_stream(stream: &Arc<CudaStream>) -> Result<Stream> {
+    let context = our_context(stream.context())?;
+    let is_it = |(theirs, _): &&(Weak<_>, _)| theirs.as_ptr() == Arc::as_ptr(stream);
+    if let Some((_, original)) = lent().iter().find(is_it) {
+        return Ok(original.clone());
+    }
+    // SAFETY: the stream is this context's, and the clone keeps it alive.
+    Ok(unsafe { Stream::from_foreign(stream.cu_stream().cast(), context, stream.clone()) })
+}
+
+/// Only a primary context is certain to outlive the handles of both sides.
+fn our_context(theirs: &CudaContext) -> Result<Arc<Context>> {
+    let ours = Device::new(theirs.ordinal())?.primary_context()?;
+    if ours.as_raw() != theirs.cu_ctx().cast() {
+        return Err(invalid(
+            "cudarc's context is not the device's primary one; make it with `CudaContext::new`",
+        ));
+    }
+    Ok(ours)
+}

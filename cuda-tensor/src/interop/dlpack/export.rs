@@ -1,0 +1,180 @@
+//! Our tensors in another library's hands.
+
+use std::ptr::{self, NonNull};
+
+use cuda_driver::{ExportedMemory, MemoryKind};
+
+use super::ffi::{DLDevice, DLManagedTensor, DLManagedTensorVersioned, DLTensor};
+use super::{ConsumerStream, VERSION};
+use crate::interop::Untyped;
+use crate::{
+    AnyTensor, DType, DynTensor, Element, MAX_RANK, Recoverable, Result, Tensor, TensorRef,
+};
+
+/// A tensor that is ready for a consumer, in either of DLPack's forms.
+///
+/// It keeps the memory alive, and makes a reset answer [`Error::Busy`](crate::Error::Busy), until
+/// it is dropped or the consumer calls the deleter. The memory is then reused only after what the
+/// consumer has queued: see [`ExportedMemory`].
+#[derive(Debug)]
+pub struct Export {
+    first: u64,
+    device: DLDevice,
+    dtype: DType,
+    rank: usize,
+    shape: [i64; MAX_RANK],
+    strides: [i64; MAX_RANK],
+    is_read_only: bool,
+    _memory: ExportedMemory,
+}
+
+/// What a consumer's pointer points to. The managed tensor comes first, and points into the rest.
+#[repr(C)]
+struct Parcel<Managed> {
+    managed: Managed,
+    export: Export,
+}
+
+impl Export {
+    fn new(tensor: &Untyped<'_>, memory: ExportedMemory, is_read_only: bool) -> Self {
+        let (layout, storage) = (&tensor.layout, &tensor.storage);
+        let (device_type, device_id) = match storage.kind() {
+            MemoryKind::Pinned => (DLDevice::CUDA_HOST, 0),
+            MemoryKind::Managed => (DLDevice::CUDA_MANAGED, 0),
+            _ => (DLDevice::CUDA, storage.device().ordinal() as i32),
+        };
+        let (mut shape, mut strides) = ([0; MAX_RANK], [0; MAX_RANK]);
+        for axis in 0..layout.rank() {
+            shape[axis] = layout.shape()[axis] as i64;
+            strides[axis] = layout.strides()[axis] as i64;
+        }
+        Self {
+            first: match layout.len() {
+                0 => 0,
+                _ => storage.as_raw() + (layout.offset() * tensor.dtype.size()) as u64,
+            },
+            device: DLDevice {
+                device_type,
+                device_id,
+            },
+            dtype: tensor.dtype,
+            rank: layout.rank(),
+            shape,
+            strides,
+            is_read_only,
+            _memory: memory,
+        }
+    }
+
+    /// What Python's `__dlpack_device__` returns for it.
+    pub fn device(&self) -> DLDevice {
+        self.device
+    }
+
+    /// Hands it over. The consumer must call the deleter once, on any thread.
+    #[must_use = "the memory leaks unless the deleter is called"]
+    pub fn into_versioned(self) -> NonNull<DLManagedTensorVersioned> {
+        let flags = match self.is_read_only {
+            true => DLManagedTensorVersioned::READ_ONLY,
+            false => 0,
+        };
+        self.send(|dl_tensor| DLManagedTensorVersioned {
+            version: VERSION,
+            manager_ctx: ptr::null_mut(),
+            deleter: Some(delete),
+            flags,
+            dl_tensor,
+        })
+    }
+
+    /// As [`into_versioned`](Self::into_versioned), for consumers from before DLPack 1.0. This form
+    /// cannot tell them that an export is read-only.
+    #[must_use = "the memory leaks unless the deleter is called"]
+    pub fn into_legacy(self) -> NonNull<DLManagedTensor> {
+        self.send(|dl_tensor| DLManagedTensor {
+            dl_tensor,
+            manager_ctx: ptr::null_mut(),
+            deleter: Some(delete),
+        })
+    }
+
+    fn send<Managed>(self, manage: impl FnOnce(DLTensor) -> Managed) -> NonNull<Managed> {
+        let place = NonNull::from(Box::leak(Box::<Parcel<Managed>>::new_uninit()));
+        let parcel = place.cast::<Parcel<Managed>>().as_ptr();
+        // SAFETY: the place is valid for a parcel, and is not read before it is written.
+        unsafe {
+            let managed = manage(DLTensor {
+                // Several consumers ignore `byte_offset`.
+                data: ptr::without_provenance_mut(self.first as usize),
+                byte_offset: 0,
+                device: self.device,
+                ndim: self.rank as i32,
+                dtype: self.dtype.into(),
+                shape: (&raw mut (*parcel).export.shape).cast(),
+                strides: (&raw mut (*parcel).export.strides).cast(),
+            });
+            let export = self;
+            parcel.write(Parcel { managed, export });
+        }
+        place.cast()
+    }
+}
+
+unsafe extern "C" fn delete<Managed>(managed: *mut Managed) {
+    if !managed.is_null() {
+        // SAFETY: the consumer passes what `send` returned, once.
+        drop(unsafe { Box::from_raw(managed.cast::<Parcel<Managed>>()) });
+    }
+}
+
+macro_rules! shares {
+    ($storage_mut:ident) => {
+        /// Shares the elements with another library, marked as read-only. The consumer's stream
+        /// waits for the writes that are queued now; nothing orders later ones with its work.
+        ///
+        /// # Errors
+        /// [`Error::Unreachable`](crate::Error::Unreachable) for a stream of another context.
+        pub fn to_dlpack(&self, consumer: impl Into<ConsumerStream>) -> Result<Export> {
+            let stream = consumer.into().resolve(self.context());
+            let memory = self.storage().export(stream.as_ref())?;
+            Ok(Export::new(&self.untyped()?, memory, true))
+        }
+
+        /// As [`to_dlpack`](Self::to_dlpack), for a library that may also write. Its stream waits
+        /// for queued reads too.
+        pub fn to_dlpack_mut(&mut self, consumer: impl Into<ConsumerStream>) -> Result<Export> {
+            let stream = consumer.into().resolve(self.context());
+            let memory = self.$storage_mut().export_mut(stream.as_ref())?;
+            Ok(Export::new(&self.untyped()?, memory, false))
+        }
+    };
+}
+
+macro_rules! gives {
+    () => {
+        /// Gives the tensor to another library. The consumer's stream waits for all work on it.
+        ///
+        /// # Errors
+        /// As [`TensorRef::to_dlpack`], with the tensor.
+        pub fn into_dlpack(
+            mut self,
+            consumer: impl Into<ConsumerStream>,
+        ) -> Result<Export, Recoverable<Self>> {
+            let export = self.to_dlpack_mut(consumer);
+            export.map_err(|error| Recoverable::new(error, self))
+        }
+    };
+}
+
+impl<T: Element> TensorRef<T> {
+    shares!(whole_storage_mut);
+}
+
+impl<T: Element> Tensor<T> {
+    gives!();
+}
+
+impl DynTensor {
+    shares!(storage_mut);
+    gives!();
+}

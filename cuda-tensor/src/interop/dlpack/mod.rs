@@ -1,0 +1,49 @@
+//! DLPack, by which PyTorch, CuPy, JAX and others share tensors without copying.
+//!
+//! The consumer names its stream, and the producer makes that stream wait for the data.
+//!
+//! ```
+//! # cuda_emulator::install()?;
+//! use cuda_tensor::dlpack::Import;
+//! use cuda_tensor::{Tensor, current_stream};
+//!
+//! let stream = current_stream()?;
+//! let managed = Tensor::from_host(&[1u8, 2, 3], [3])?.into_dlpack(&stream)?.into_versioned();
+//!
+//! // SAFETY: the pointer is ours to consume, and was exported for this stream.
+//! let import = unsafe { Import::from_versioned(managed, &stream) }?;
+//! assert_eq!(import.view::<u8>()?.to_vec()?, [1, 2, 3]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+pub mod ffi;
+
+mod export;
+mod import;
+mod stream;
+
+pub use export::Export;
+pub use import::Import;
+pub use stream::{ConsumerStream, stream_number};
+
+use crate::DType;
+use ffi::DLDataType;
+
+/// The version that exports declare. Imports may have any minor version.
+pub const VERSION: ffi::DLPackVersion = ffi::DLPackVersion { major: 1, minor: 1 };
+
+impl From<DType> for DLDataType {
+    fn from(dtype: DType) -> Self {
+        let code = match dtype {
+            DType::Bool => Self::BOOL,
+            DType::U8 | DType::U16 | DType::U32 | DType::U64 => Self::UINT,
+            DType::I8 | DType::I16 | DType::I32 | DType::I64 => Self::INT,
+            DType::F16 | DType::F32 | DType::F64 => Self::FLOAT,
+            DType::BF16 => Self::BFLOAT,
+            DType::F8E4M3 => Self::FLOAT8_E4M3FN,
+            DType::F8E5M2 => Self::FLOAT8_E5M2,
+        };
+        let (bits, lanes) = (dtype.size() as u8 * 8, 1);
+        Self { code, bits, lanes }
+    }
+}
