@@ -165,7 +165,7 @@ impl Error {
             _ => Self::Driver {
                 call,
                 status,
-                detail: None,
+                detail: crate::diagnostics::explain(export, status),
             },
         }
     }

@@ -26,6 +26,7 @@ mod interop;
 mod layout;
 mod memory;
 mod tensor;
+mod tensor_map;
 
 pub use cuda_driver as driver;
 pub use cuda_driver::{Error, MemoryStatus, Recoverable, Result};

@@ -21,7 +21,8 @@ impl Device {
     ///
     /// # Errors
     /// [`Error::Busy`], with nothing changed, during another call, a capture, a host guard, a
-    /// pointer scope or an export, and if another library is using the context.
+    /// pointer scope or an export, while a [green context](crate::green) lives, and if another
+    /// library is using the context.
     /// [`Error::Fault`] after a fault, which only a new process recovers from.
     #[doc(alias = "cuDevicePrimaryCtxRelease")]
     pub fn reset(self) -> Result<()> {
@@ -54,6 +55,7 @@ impl Device {
     fn reset_by(self, end: impl FnOnce(&Context) -> Result<Retain>) -> Result<()> {
         let context = self.primary_context()?;
         process::run_postponed_drops();
+        context.end_green_contexts()?;
         let mut primaries = lock(&PRIMARIES);
         if context.is_reset() {
             return Ok(());

@@ -1,8 +1,11 @@
 mod generated;
 
-use std::fmt;
+use std::ffi::{CStr, c_char};
+use std::{fmt, ptr};
 
 use cuda_sys::CUresult;
+
+use crate::{Result, process};
 
 /// What a driver call returned. A newer driver may return a code that has no constant here.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -23,6 +26,22 @@ impl Status {
     /// The name in C, such as `CUDA_ERROR_NOT_FOUND`, from a table that needs no driver.
     pub const fn name(self) -> Option<&'static str> {
         self.0.name()
+    }
+
+    /// The name according to the driver, which also knows the codes that are newer than this crate.
+    /// `None` without a driver, or if it does not know the code.
+    #[doc(alias = "cuGetErrorName")]
+    pub fn driver_name(self) -> Option<&'static str> {
+        // SAFETY: the pointer is valid for the write.
+        driver_text(|text| unsafe { call!(cu_get_error_name(self.0, text)) })
+    }
+
+    /// The driver's short description, such as "invalid argument". `None` without a driver, or if
+    /// it does not know the code.
+    #[doc(alias = "cuGetErrorString")]
+    pub fn description(self) -> Option<&'static str> {
+        // SAFETY: the pointer is valid for the write.
+        driver_text(|text| unsafe { call!(cu_get_error_string(self.0, text)) })
     }
 
     /// Whether it reports a fault on the device, after which every call of the process fails.
@@ -46,6 +65,14 @@ impl Status {
                 | Self::TensorMemoryLeak
         )
     }
+}
+
+fn driver_text(ask: impl FnOnce(*mut *const c_char) -> Result<()>) -> Option<&'static str> {
+    let mut text = ptr::null();
+    process::ensure_callable().ok()?;
+    ask(&mut text).ok().filter(|()| !text.is_null())?;
+    // SAFETY: a constant of the driver's library, which is never unloaded.
+    unsafe { CStr::from_ptr(text) }.to_str().ok()
 }
 
 impl fmt::Display for Status {

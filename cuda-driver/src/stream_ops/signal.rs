@@ -10,7 +10,8 @@ use cuda_sys::{CU_MEMHOSTREGISTER_DEVICEMAP, CU_MEMHOSTREGISTER_PORTABLE, CUdevi
 use super::Word;
 use crate::context::{Cleanup, Cost, Relaxed};
 use crate::memory::Allocation;
-use crate::{Context, Error, MemoryKind, Result, process};
+use crate::order::Access;
+use crate::{Argument, AsArgument, Context, Error, MemoryKind, Result, process};
 
 /// Registering works on whole pages. A narrow word is the low half of the atomic.
 #[repr(align(4096))]
@@ -118,6 +119,13 @@ impl<T> Signal<T> {
 
     pub(super) fn allocation(&self) -> &Arc<Allocation> {
         &self.allocation
+    }
+}
+
+/// Passes the word's address, which the kernel may read and write with atomics of system scope.
+impl<T> AsArgument for &Signal<T> {
+    fn as_argument(&mut self) -> Result<Argument<'_>> {
+        Ok(Argument::word(self.as_raw()).using(&self.allocation, Access::Read))
     }
 }
 

@@ -25,6 +25,10 @@ pub(crate) struct Contexts {
     /// The live ones, by handle.
     live: BTreeMap<usize, Context>,
     retains: HashMap<CUdevice, usize>,
+    /// What a primary context starts with.
+    primary_flags: HashMap<CUdevice, c_uint>,
+    /// The handles that green contexts were converted to, each with its primary context's.
+    pub(crate) converted: HashMap<usize, usize>,
     /// Not thread-local, so that it can be used while a thread's locals are destroyed.
     stacks: HashMap<ThreadId, Vec<usize>>,
 }
@@ -38,6 +42,11 @@ impl Contexts {
         self.stacks.entry(thread::current().id()).or_default()
     }
 
+    /// The calling thread's handle, or 0.
+    pub(crate) fn top(&mut self) -> usize {
+        self.stack().last().copied().unwrap_or(0)
+    }
+
     pub(crate) fn by_id(&self, id: ContextId) -> Option<(CUcontext, &Context)> {
         let (&handle, context) = self.live.iter().find(|(_, context)| context.id == id)?;
         Some((ptr::without_provenance_mut(handle), context))
@@ -47,7 +56,7 @@ impl Contexts {
 impl State {
     /// The calling thread's context, which most calls need.
     pub(crate) fn current(&mut self) -> Answer<ContextId> {
-        let handle = self.contexts.stack().last().copied().unwrap_or(0);
+        let handle = self.contexts.top();
         self.ensure_no_fault()?;
         Ok(self.context(ptr::without_provenance_mut(handle))?.id)
     }
@@ -63,6 +72,8 @@ impl State {
     }
 
     pub(crate) fn context(&mut self, handle: CUcontext) -> Answer<&mut Context> {
+        let primary = self.contexts.converted.get(&handle.addr());
+        let handle = primary.map_or(handle, |&primary| ptr::without_provenance_mut(primary));
         if !self.contexts.live.contains_key(&handle.addr()) {
             let message = format!("a call needs a live context, and got {handle:?}");
             return Err(self.violation(ViolationKind::WrongContext, message));
@@ -80,11 +91,13 @@ impl State {
         device: CUdevice,
         flags: c_uint,
     ) -> CUcontext {
-        let id = ContextId(self.objects.new_handle());
-        self.contexts
-            .live
-            .entry(handle)
-            .or_insert(Context { id, device, flags });
+        if !self.contexts.live.contains_key(&handle) {
+            let id = ContextId(self.objects.new_handle());
+            self.contexts
+                .live
+                .insert(handle, Context { id, device, flags });
+            self.inherit_core_dump_settings(id);
+        }
         ptr::without_provenance_mut(handle)
     }
 }
@@ -110,11 +123,12 @@ impl Call {
         self.ensure_device(device)?;
         self.ensure_no_fault()?;
         *self.contexts.retains.entry(device).or_default() += 1;
+        let flags = *self.contexts.primary_flags.entry(device).or_default();
         // SAFETY: the API's contract.
         unsafe {
             put(
                 context,
-                self.start_context(primary_handle(device), device, 0),
+                self.start_context(primary_handle(device), device, flags),
             )
         }
     }
@@ -145,12 +159,27 @@ impl Call {
         active: *mut c_int,
     ) -> Answer {
         self.ensure_device(device)?;
+        let initial = *self.contexts.primary_flags.entry(device).or_default();
         let context = self.contexts.live.get(&primary_handle(device));
         // SAFETY: the API's contract.
         unsafe {
-            put(flags, context.map_or(0, |context| context.flags))?;
+            put(flags, context.map_or(initial, |context| context.flags))?;
             put(active, context.is_some().into())
         }
+    }
+
+    pub(crate) fn cu_device_primary_ctx_set_flags(
+        &mut self,
+        device: CUdevice,
+        flags: c_uint,
+    ) -> Answer {
+        self.ensure_device(device)?;
+        self.ensure_context_flags(flags)?;
+        self.contexts.primary_flags.insert(device, flags);
+        if let Some(context) = self.contexts.live.get_mut(&primary_handle(device)) {
+            context.flags = flags;
+        }
+        Ok(())
     }
 
     pub(crate) unsafe fn cu_ctx_create(
@@ -161,6 +190,7 @@ impl Call {
     ) -> Answer {
         self.ensure_device(device)?;
         self.ensure_no_fault()?;
+        self.ensure_context_flags(flags)?;
         let handle = self.objects.new_handle();
         self.contexts.stack().push(handle);
         // SAFETY: the API's contract.
@@ -179,7 +209,7 @@ impl Call {
     }
 
     pub(crate) unsafe fn cu_ctx_get_current(&mut self, context: *mut CUcontext) -> Answer {
-        let handle = self.contexts.stack().last().copied().unwrap_or(0);
+        let handle = self.contexts.top();
         // SAFETY: the API's contract.
         unsafe { put(context, ptr::without_provenance_mut(handle)) }
     }
@@ -238,6 +268,10 @@ impl Call {
 
     pub(crate) fn cu_ctx_synchronize(&mut self) -> Answer {
         let context = self.current()?;
-        self.synchronize_context(context)
+        let handle = self.contexts.top();
+        match self.ends_of_green_context(handle) {
+            Some(ends) => ends.iter().try_for_each(|end| self.wait_for(end)),
+            None => self.synchronize_context(context),
+        }
     }
 }

@@ -55,4 +55,5 @@ mod stream;
 
 pub use control::{Emulator, install};
 pub use kernel::*;
+pub use platform::TensorMap;
 pub use report::{Leak, Violation, ViolationKind};

@@ -1,1 +1,14 @@
 //! Settings, stream memory operations, green contexts, tensor maps and diagnostics.
+
+mod barriers;
+mod context_settings;
+mod core_dump;
+mod green;
+mod log;
+mod mem_ops;
+mod sm_set;
+mod stream_settings;
+mod tensor_map;
+
+pub(crate) use mem_ops::MemOps;
+pub use tensor_map::TensorMap;

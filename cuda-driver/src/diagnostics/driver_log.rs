@@ -1,0 +1,144 @@
+//! The driver's own account of failed calls.
+
+use std::ffi::{c_char, c_void};
+use std::path::Path;
+use std::{fmt, ptr, slice};
+
+use cuda_sys::{CUlogIterator, CUlogLevel, CUlogsCallbackHandle};
+
+use super::c_path;
+use crate::call::Handle;
+use crate::error::log_drop_failure;
+use crate::{Error, Result, process};
+
+/// More than the whole log, which has at most 25,600 bytes.
+const DECLARED_BYTES: usize = 32 << 10;
+
+/// The driver writes past the size that it is told, so it gets far more room than that.
+const ALLOCATED_BYTES: usize = 3 * DECLARED_BYTES;
+
+/// A position in the driver's log, which explains the last hundred or so failures of all threads
+/// and libraries. It needs CUDA 12.9. [`Error::Driver`] already has the lines about its own call.
+///
+/// ```
+/// # cuda_emulator::install()?;
+/// use cuda_driver::diagnostics::DriverLog;
+///
+/// let mut log = DriverLog::from_now()?;
+/// // Call a library that hides the driver's errors.
+/// for line in log.read()?.lines() {
+///     eprintln!("{line}");
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct DriverLog(CUlogIterator);
+
+impl DriverLog {
+    /// The position of the first message. Where messages have been lost, a line says so.
+    pub fn from_start() -> Self {
+        Self(0)
+    }
+
+    /// The position of the next message.
+    #[doc(alias = "cuLogsCurrent")]
+    pub fn from_now() -> Result<Self> {
+        process::ensure_callable()?;
+        // SAFETY: the only pointer is the output.
+        unsafe { query!(cu_logs_current(_, 0)) }.map(Self)
+    }
+
+    /// The messages from here on, one on each line. The position moves past them.
+    #[doc(alias = "cuLogsDumpToMemory")]
+    pub fn read(&mut self) -> Result<String> {
+        process::ensure_callable()?;
+        // SAFETY: `dump` gives a buffer that is large enough, and the other pointers are valid.
+        dump(|buffer, size| unsafe { call!(cu_logs_dump_to_memory(&mut self.0, buffer, size, 0)) })
+    }
+
+    /// As [`read`](Self::read), with the driver writing the messages to a file.
+    ///
+    /// # Errors
+    /// [`Error::Io`] if the file cannot be opened for writing; then the position stays.
+    #[doc(alias = "cuLogsDumpToFile")]
+    pub fn write_to(&mut self, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        let name = c_path(path)?;
+        // Fails on an older driver before a file is made.
+        Self::from_now()?;
+        // The driver does not say what is wrong with a path.
+        let opened = std::fs::File::options()
+            .create(true)
+            .append(true)
+            .open(path);
+        let _file = opened.map_err(|error| Error::Io {
+            path: Some(path.to_owned()),
+            error,
+        })?;
+        // SAFETY: the path ends in NUL, and the other pointer is valid.
+        unsafe { call!(cu_logs_dump_to_file(&mut self.0, name.as_ptr(), 0)) }
+    }
+}
+
+/// The text that `call` has the driver write, given a buffer and its size.
+pub(super) fn dump<E>(
+    call: impl FnOnce(*mut c_char, *mut usize) -> Result<(), E>,
+) -> Result<String, E> {
+    let (mut buffer, mut size) = (vec![0u8; ALLOCATED_BYTES], DECLARED_BYTES);
+    call(buffer.as_mut_ptr().cast(), &mut size)?;
+    Ok(text(&buffer[..size.min(ALLOCATED_BYTES)]).into_owned())
+}
+
+fn text(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
+    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default())
+}
+
+/// While it lives, the driver's messages go to the `log` crate as errors and warnings, with the
+/// target `cuda`. It needs CUDA 12.9.
+///
+/// They include failures that a library expects and handles. The logger runs inside the failing
+/// call, where this crate's calls answer [`Error::InCallback`].
+#[must_use = "forwarding ends when this drops"]
+pub struct LogForwarder(Handle<CUlogsCallbackHandle>);
+
+impl LogForwarder {
+    /// Starts forwarding. Each forwarder logs each message once.
+    #[doc(alias("cuLogsRegisterCallback", "cuLogsUnregisterCallback"))]
+    pub fn start() -> Result<Self> {
+        process::ensure_callable()?;
+        let (data, mut handle) = (ptr::null_mut(), ptr::null_mut());
+        // SAFETY: the callback uses no data, and the pointer is valid for the write.
+        unsafe { call!(cu_logs_register_callback(Some(forward), data, &mut handle)) }?;
+        Ok(Self(Handle::new(handle)))
+    }
+}
+
+unsafe extern "C" fn forward(_: *mut c_void, level: CUlogLevel, message: *mut c_char, len: usize) {
+    if message.is_null() {
+        return;
+    }
+    // SAFETY: the driver passes `len` bytes, which last for this call.
+    let message = unsafe { slice::from_raw_parts(message.cast(), len) };
+    let level = match level {
+        CUlogLevel::CU_LOG_LEVEL_ERROR => log::Level::Error,
+        _ => log::Level::Warn,
+    };
+    process::run_callback(|| log::log!(target: "cuda", level, "{}", text(message).trim_end()));
+}
+
+impl Drop for LogForwarder {
+    fn drop(&mut self) {
+        let handle = self.0;
+        process::run_drop(move || {
+            // SAFETY: the callback is registered, and this runs once.
+            let unregistered = unsafe { call!(cu_logs_unregister_callback(handle.get())) };
+            log_drop_failure("the log's callback", unregistered);
+        });
+    }
+}
+
+impl fmt::Debug for LogForwarder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LogForwarder").finish_non_exhaustive()
+    }
+}

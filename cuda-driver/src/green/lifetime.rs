@@ -1,0 +1,112 @@
+//! When a green context ends. The driver gives it a retain of the primary context, so a reset must
+//! not begin until it is gone.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use cuda_sys::CUgreenCtx;
+
+use super::GreenContext;
+use crate::call::Handle;
+use crate::context::{Cleanup, Cost, Hold, Pushed};
+use crate::{Context, Error, Result};
+
+/// The green contexts of one primary context, to tell the user why a reset is refused.
+#[derive(Default)]
+struct Census {
+    undestroyed: AtomicUsize,
+    /// Those of them that are in the cleanup queue.
+    dropped: AtomicUsize,
+}
+
+/// What one green context needs until it is destroyed.
+struct Lease {
+    census: Arc<Census>,
+    /// The green context whose SMs it was split from.
+    _origin: Option<GreenContext>,
+    _hold: Hold,
+}
+
+pub(super) struct Green {
+    pub(super) context: Arc<Context>,
+    pub(super) raw: Handle<CUgreenCtx>,
+    /// `None` only during drop.
+    lease: Option<Lease>,
+}
+
+impl Green {
+    pub(super) fn create(
+        context: &Arc<Context>,
+        _origin: Option<GreenContext>,
+        create: impl FnOnce() -> Result<CUgreenCtx>,
+    ) -> Result<Arc<Self>> {
+        let (_hold, census) = (context.anchor.hold()?, context.census()?);
+        let raw = Handle::non_null(create()?, "green context")?;
+        census.undestroyed.fetch_add(1, Ordering::Relaxed);
+        let lease = Lease {
+            census,
+            _origin,
+            _hold,
+        };
+        Ok(Arc::new(Self {
+            context: context.clone(),
+            raw,
+            lease: Some(lease),
+        }))
+    }
+}
+
+impl Drop for Green {
+    fn drop(&mut self) {
+        let Some(lease) = self.lease.take() else {
+            return;
+        };
+        let (raw, context) = (self.raw, self.context.clone());
+        self.context.dispose("a green context", move || {
+            lease.census.dropped.fetch_add(1, Ordering::Relaxed);
+            let cleanup = Cleanup::new(Cost::Synchronizing, move || {
+                // SAFETY: a cleanup runs once, and the streams are destroyed.
+                let destroyed = unsafe { destroy(raw.get()) };
+                let census = lease.census.clone();
+                drop(lease);
+                census.undestroyed.fetch_sub(1, Ordering::Release);
+                census.dropped.fetch_sub(1, Ordering::Release);
+                destroyed
+            });
+            context.clean_up_after(Vec::new(), cleanup);
+            Ok(())
+        });
+    }
+}
+
+/// # Safety
+/// `green` is alive, and nothing refers to it.
+unsafe fn destroy(green: CUgreenCtx) -> Result<()> {
+    // SAFETY: the caller's promise. Destroyed streams may still have work, hence the wait.
+    unsafe {
+        let pushed = Pushed::new(query!(cu_ctx_from_green_ctx(_, green))?)?;
+        call!(cu_ctx_synchronize())?;
+        drop(pushed);
+        call!(cu_green_ctx_destroy(green))
+    }
+}
+
+impl Context {
+    fn census(&self) -> Result<Arc<Census>> {
+        self.extension(|| Ok(Census::default()))
+    }
+
+    /// Before a reset: destroys the green contexts that were dropped, and refuses if one is left.
+    pub(crate) fn end_green_contexts(&self) -> Result<()> {
+        let census = self.census()?;
+        // Destroying one may drop the one that it was split from.
+        while census.dropped.load(Ordering::Acquire) != 0 {
+            self.synchronize()?;
+        }
+        if census.undestroyed.load(Ordering::Acquire) != 0 {
+            let reason = "a green context, one of its streams or memory last used on one is alive";
+            return Err(Error::Busy { reason });
+        }
+        Ok(())
+    }
+}
