@@ -154,7 +154,7 @@ impl Call {
     ) -> Answer {
         self.require(
             !buffer.is_null() && !size.is_null(),
-            "buffer and size cannot be NULL",
+            "the buffer and its size cannot be NULL",
         )?;
         // SAFETY: the API's contract, and the text fits with its NUL.
         unsafe {

@@ -82,10 +82,8 @@ unsafe fn list<T: Copy, U: TryFrom<T> + Default + Copy, const N: usize>(
     ensure(!values.is_null() && len as usize <= N, INVALID_VALUE)?;
     let mut list = [U::default(); N];
     // SAFETY: the caller's promise.
-    for (entry, &value) in list
-        .iter_mut()
-        .zip(unsafe { slice::from_raw_parts(values, len as usize) })
-    {
+    let values = unsafe { slice::from_raw_parts(values, len as usize) };
+    for (entry, &value) in list.iter_mut().zip(values) {
         ensure(is_valid(value), INVALID_VALUE)?;
         *entry = value.try_into().map_err(|_| INVALID_VALUE)?;
     }

@@ -1,0 +1,279 @@
+//! Writes and waits that streams do.
+
+use std::time::Duration;
+
+use cuda_driver::stream_ops::{BarrierScope, Condition, MemOpBatch, Signal, Word};
+use cuda_driver::{Device, Error, Stream, attribute};
+use cuda_tests::{Outcome, Stall, assert_err, context, emulator, require_version, stream, tests};
+
+use super::{assert_invalid, completes, is_blocked};
+
+/// Checks that a wait goes on at each of `blocking`, and ends at `ending`.
+fn check_wait<T: Word>(condition: Condition<T>, blocking: &[T], ending: T) -> Outcome {
+    let stream = stream()?;
+    let signal = Signal::new(stream.context(), blocking[0])?;
+    stream.wait_signal(&signal, condition)?;
+    let mut ended_early = None;
+    for &value in blocking {
+        signal.store(value)?;
+        if !is_blocked(&stream)? {
+            ended_early.get_or_insert(value);
+        }
+    }
+    signal.store(ending)?;
+    assert!(completes(&stream)?, "{condition:?} goes on at {ending:?}");
+    assert!(
+        ended_early.is_none(),
+        "{condition:?} ended at {ended_early:?}"
+    );
+    Ok(())
+}
+
+fn the_host_ends_narrow_waits() -> Outcome {
+    check_wait(Condition::AtLeast(5u32), &[0, 4], 6)?;
+    check_wait(Condition::AtLeast(2u32), &[u32::MAX - 1, 1], 2)?;
+    check_wait(Condition::Equal(5u32), &[4, 6], 5)?;
+    check_wait(Condition::AnySet(0b110u32), &[0, 0b1001], 0b100)?;
+    check_wait(Condition::AnyClear(0b110u32), &[u32::MAX, 0b110], 0b011)
+}
+
+fn the_host_ends_wide_waits() -> Outcome {
+    let high = 1u64 << 40;
+    check_wait(Condition::AtLeast(high), &[0, high - 1], high)?;
+    check_wait(Condition::Equal(high + 1), &[1, high], high + 1)?;
+    check_wait(Condition::AnySet(high), &[!high], high)?;
+    check_wait(Condition::AnyClear(high), &[high], !high)
+}
+
+fn a_signal_follows_the_streams_work() -> Outcome {
+    let stream = stream()?;
+    let (narrow, wide) = (
+        Signal::new(stream.context(), 1u32)?,
+        Signal::new(stream.context(), 1u64)?,
+    );
+    let stall = Stall::new(&stream)?;
+    stream.signal(&narrow, u32::MAX)?;
+    stream.signal(&wide, 7 << 32)?;
+    assert!(is_blocked(&stream)?);
+    assert_eq!((narrow.load()?, wide.load()?), (1, 1));
+    drop(stall);
+    stream.synchronize()?;
+    assert_eq!((narrow.load()?, wide.load()?), (u32::MAX, 7 << 32));
+    Ok(())
+}
+
+fn a_later_write_of_another_stream_ends_a_wait() -> Outcome {
+    let (waiting, writing) = (stream()?, stream()?);
+    let signal = Signal::new(waiting.context(), 0u32)?;
+    waiting.wait_signal(&signal, Condition::Equal(1))?;
+    let was_blocked = is_blocked(&waiting)?;
+    writing.signal(&signal, 1)?;
+    let ended = completes(&waiting)?;
+    signal.store(1)?;
+    assert!(
+        was_blocked && ended,
+        "blocked: {was_blocked}, ended: {ended}"
+    );
+    Ok(())
+}
+
+fn a_dropped_signal_outlives_its_work() -> Outcome {
+    let stream = stream()?;
+    let (dropped, kept) = (
+        Signal::new(stream.context(), 0u32)?,
+        Signal::new(stream.context(), 0u32)?,
+    );
+    let stall = Stall::new(&stream)?;
+    stream.signal(&dropped, 4)?;
+    stream.wait_signal(&dropped, Condition::Equal(4))?;
+    stream.signal(&kept, 5)?;
+    drop(dropped);
+    drop(stall);
+    stream.context().synchronize()?;
+    assert_eq!(kept.load()?, 5);
+    Ok(())
+}
+
+fn the_host_ends_a_wait_that_a_reset_is_behind() -> Outcome {
+    let stream = stream()?;
+    let signal = Signal::new(stream.context(), 0u32)?;
+    stream.wait_signal(&signal, Condition::Equal(1))?;
+    let reset = std::thread::spawn(|| Device::new(0)?.reset());
+    std::thread::sleep(Duration::from_millis(50));
+    assert!(!reset.is_finished());
+    signal.store(1)?;
+    reset.join().expect("the reset panicked")?;
+    assert_err!(signal.load(), Error::DeviceReset);
+    assert_err!(signal.store(2), Error::DeviceReset);
+    assert_err!(cuda_tests::stream()?.signal(&signal, 2), Error::DeviceReset);
+    Ok(())
+}
+
+fn words_of_buffers_are_ordered_between_streams() -> Outcome {
+    let (first, second) = (stream()?, stream()?);
+    let mut narrow = first.alloc_zeroed::<u32>(3)?;
+    let mut wide = first.context().alloc_pinned::<u64>(2)?;
+    let stall = Stall::at_most(&first, Duration::from_millis(20))?;
+    first.write_value(&mut narrow, 1, 7)?;
+    first.write_value(&mut wide, 1, u64::MAX - 1)?;
+    second.wait_value(&narrow, 1, Condition::Equal(7))?;
+    second.wait_value(&wide, 1, Condition::AnySet(1 << 63))?;
+    second.write_value(&mut narrow, 2, 8)?;
+    assert_eq!(first.to_vec(&narrow)?, [0, 7, 8]);
+    assert_eq!(*wide.read()?, [0, u64::MAX - 1]);
+    drop(stall);
+    Ok(())
+}
+
+fn a_word_must_be_in_bounds_and_unguarded() -> Outcome {
+    let stream = stream()?;
+    let mut buffer = stream.context().alloc_pinned::<u32>(2)?;
+    for index in [2, usize::MAX] {
+        assert_err!(
+            stream.write_value(&mut buffer, index, 1),
+            Error::OutOfBounds { len: 2, .. }
+        );
+        assert_err!(
+            stream.wait_value(&buffer, index, Condition::Equal(0)),
+            Error::OutOfBounds { .. }
+        );
+    }
+    let mut batch = MemOpBatch::new();
+    batch.write_value(&mut buffer, 0, 1)?;
+    let guard = buffer.read()?;
+    assert_err!(stream.run_batch(&batch), Error::Busy { .. });
+    stream.synchronize()?;
+    assert_eq!(*guard, [0, 0]);
+    Ok(())
+}
+
+fn a_word_of_another_device_is_refused() -> Outcome {
+    emulator().set_device_count(2);
+    let other = Stream::new(&Device::new(1)?.primary_context()?)?;
+    let mut buffer = stream()?.alloc_zeroed::<u32>(1)?;
+    assert_err!(
+        other.write_value(&mut buffer, 0, 1),
+        Error::Unreachable { .. }
+    );
+    let mut batch = MemOpBatch::new();
+    batch.write_value(&mut buffer, 0, 1)?;
+    assert_err!(other.run_batch(&batch), Error::Unreachable { .. });
+
+    let signal = Signal::new(&context()?, 0u32)?;
+    other.signal(&signal, 3)?;
+    other.synchronize()?;
+    assert_eq!(signal.load()?, 3);
+    Ok(())
+}
+
+fn a_batch_runs_in_order_and_again() -> Outcome {
+    let stream = stream()?;
+    let (go, done) = (
+        Signal::new(stream.context(), 0u64)?,
+        Signal::new(stream.context(), 0u32)?,
+    );
+    let (mut kept, mut dropped) = (
+        stream.alloc_zeroed::<u64>(2)?,
+        stream.alloc_zeroed::<u32>(1)?,
+    );
+    let mut batch = MemOpBatch::new();
+    batch
+        .write_value(&mut dropped, 0, 9)?
+        .wait_value(&dropped, 0, Condition::AtLeast(9))?
+        .wait_signal(&go, Condition::Equal(1 << 33))?
+        .write_value(&mut kept, 1, 5 << 32)?
+        .signal(&go, 0)?
+        .signal(&done, 1)?;
+    drop(dropped);
+    stream.context().trim()?;
+    for _ in 0..2 {
+        stream.fill(&mut kept, 0)?;
+        done.store(0)?;
+        stream.run_batch(&batch)?;
+        let waited = is_blocked(&stream)? && done.load()? == 0;
+        go.store(1 << 33)?;
+        assert_eq!(stream.to_vec(&kept)?, [0, 5 << 32]);
+        assert!(waited);
+        assert_eq!((go.load()?, done.load()?), (0, 1));
+    }
+    Ok(())
+}
+
+fn a_batch_may_be_empty_or_full_and_no_more() -> Outcome {
+    let stream = stream()?;
+    let mut buffer = stream.alloc_zeroed::<u32>(MemOpBatch::MAX_LEN)?;
+    let mut batch = MemOpBatch::new();
+    stream.run_batch(&batch)?;
+    for index in 0..MemOpBatch::MAX_LEN {
+        batch.write_value(&mut buffer, index, index as u32)?;
+    }
+    assert_invalid(batch.write_value(&mut buffer, 0, 9), "at most 255");
+    stream.run_batch(&batch)?;
+    assert_eq!(stream.to_vec(&buffer)?, Vec::from_iter(0..255));
+    Ok(())
+}
+
+fn a_batch_takes_barriers_and_flushes_where_it_can() -> Outcome {
+    require_version(11, 7)?;
+    let stream = stream()?;
+    let mut buffer = stream.alloc_zeroed::<u32>(1)?;
+    let mut batch = MemOpBatch::new();
+    batch
+        .barrier(BarrierScope::Device)?
+        .write_value(&mut buffer, 0, 2)?
+        .barrier(BarrierScope::System)?;
+    stream.run_batch(&batch)?;
+    assert_eq!(stream.to_vec(&buffer)?, [2]);
+
+    match stream.run_batch(batch.flush_remote_writes()?) {
+        result
+            if stream
+                .device()
+                .attribute(attribute::CAN_FLUSH_REMOTE_WRITES)? =>
+        {
+            result?
+        }
+        result => drop(assert_err!(result, Error::Unsupported { .. })),
+    }
+    Ok(())
+}
+
+fn a_graph_replays_and_keeps_its_operations() -> Outcome {
+    require_version(11, 7)?;
+    let stream = stream()?;
+    let (go, done) = (
+        Signal::new(stream.context(), 1u32)?,
+        Signal::new(stream.context(), 0u32)?,
+    );
+    let graph = stream.capture(|captured| {
+        captured.wait_signal(&go, Condition::Equal(1))?;
+        captured.signal(&done, 6)
+    })?;
+    let graph = graph.instantiate()?;
+    drop(go);
+    stream.context().synchronize()?;
+    assert_eq!(done.load()?, 0);
+    for _ in 0..2 {
+        done.store(0)?;
+        stream.launch_graph(&graph)?;
+        stream.synchronize()?;
+        assert_eq!(done.load()?, 6);
+    }
+    Ok(())
+}
+
+tests![
+    the_host_ends_narrow_waits,
+    the_host_ends_wide_waits,
+    a_signal_follows_the_streams_work,
+    isolated a_later_write_of_another_stream_ends_a_wait,
+    a_dropped_signal_outlives_its_work,
+    isolated the_host_ends_a_wait_that_a_reset_is_behind,
+    words_of_buffers_are_ordered_between_streams,
+    a_word_must_be_in_bounds_and_unguarded,
+    emulated a_word_of_another_device_is_refused,
+    a_batch_runs_in_order_and_again,
+    a_batch_may_be_empty_or_full_and_no_more,
+    a_batch_takes_barriers_and_flushes_where_it_can,
+    a_graph_replays_and_keeps_its_operations,
+];
