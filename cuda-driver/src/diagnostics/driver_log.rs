@@ -43,7 +43,7 @@ impl DriverLog {
     /// The position of the next message.
     #[doc(alias = "cuLogsCurrent")]
     pub fn from_now() -> Result<Self> {
-        process::ensure_callable()?;
+        process::start()?;
         // SAFETY: the only pointer is the output.
         unsafe { query!(cu_logs_current(_, 0)) }.map(Self)
     }
@@ -51,7 +51,7 @@ impl DriverLog {
     /// The messages from here on, one on each line. The position moves past them.
     #[doc(alias = "cuLogsDumpToMemory")]
     pub fn read(&mut self) -> Result<String> {
-        process::ensure_callable()?;
+        process::start()?;
         // SAFETY: `dump` gives a buffer that is large enough, and the other pointers are valid.
         dump(|buffer, size| unsafe { call!(cu_logs_dump_to_memory(&mut self.0, buffer, size, 0)) })
     }
@@ -105,7 +105,7 @@ impl LogForwarder {
     /// Starts forwarding. Each forwarder logs each message once.
     #[doc(alias("cuLogsRegisterCallback", "cuLogsUnregisterCallback"))]
     pub fn start() -> Result<Self> {
-        process::ensure_callable()?;
+        process::start()?;
         let (data, mut handle) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: the callback uses no data, and the pointer is valid for the write.
         unsafe { call!(cu_logs_register_callback(Some(forward), data, &mut handle)) }?;

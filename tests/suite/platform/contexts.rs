@@ -193,7 +193,7 @@ fn calls_on_the_whole_context_spare_a_capture() -> Outcome {
     let (context, stream) = (context()?, stream()?);
     let event = Event::new(&context)?;
     let mut buffer = stream.alloc_zeroed::<u32>(1)?;
-    let graph = stream.capture(|captured| {
+    let (graph, ()) = stream.capture(|captured| {
         assert_err!(context.record(&event), Error::Busy { .. });
         assert_err!(context.wait(&event), Error::Busy { .. });
         assert_err!(
@@ -210,7 +210,13 @@ fn calls_on_the_whole_context_spare_a_capture() -> Outcome {
 fn flushes_gpudirect_writes_where_the_host_can() -> Outcome {
     let context = context()?;
     let options = attribute::GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS;
-    let host_can_flush = context.device().attribute(options)? & 1 != 0;
+    let host_can_flush = context
+        .device()
+        .attribute(options)?
+        .contains(attribute::FlushOptions::HOST);
+    context
+        .device()
+        .attribute(attribute::GPU_DIRECT_RDMA_WRITES_ORDERING)?;
     for scope in [FlushScope::Owner, FlushScope::AllDevices] {
         match context.flush_gpudirect_writes(scope) {
             Err(Error::Unsupported { .. }) if !host_can_flush => {}

@@ -19,6 +19,7 @@ fn fail_with_explanation() -> anyhow::Result<Error> {
 
 /// Makes a call that fails in the same way on every driver with a log.
 fn fail_in_another_library() -> Outcome {
+    Device::count()?;
     let dump = Driver::global()?.cu_logs_dump_to_memory()?;
     // SAFETY: the driver refuses the null buffer.
     let status = unsafe { dump(std::ptr::null_mut(), std::ptr::null_mut(), &mut 100, 0) };
@@ -159,7 +160,6 @@ fn the_log_reaches_the_log_crate_while_forwarded() -> Outcome {
     require_version(12, 9)?;
     log::set_logger(&LINES).expect("the first logger");
     log::set_max_level(log::LevelFilter::Warn);
-    Device::count()?;
     let forwarder = LogForwarder::start()?;
     fail_in_another_library()?;
     drop(forwarder);

@@ -106,10 +106,11 @@ fn forks_stay_on_the_part() -> Outcome {
 }
 
 fn a_captured_graph_stays_on_the_part_and_keeps_it() -> Outcome {
+    cuda_tests::require_gpu("an emulated graph has no SMs of its own")?;
     let stream = green()?.new_stream()?;
     let expected = sms_of(&stream)?;
     let used = sms_used_by(|kernel, seen| {
-        let graph = stream.capture(|captured| mark(captured, kernel, seen))?;
+        let (graph, ()) = stream.capture(|captured| mark(captured, kernel, seen))?;
         drop(stream);
         context()?.synchronize()?;
         cuda_tests::stream()?.launch_graph(&graph.instantiate()?)

@@ -245,7 +245,7 @@ fn a_graph_replays_and_keeps_its_operations() -> Outcome {
         Signal::new(stream.context(), 1u32)?,
         Signal::new(stream.context(), 0u32)?,
     );
-    let graph = stream.capture(|captured| {
+    let (graph, ()) = stream.capture(|captured| {
         captured.wait_signal(&go, Condition::Equal(1))?;
         captured.signal(&done, 6)
     })?;

@@ -1,13 +1,14 @@
 //! The properties of a device, for [`Device::attribute`](crate::Device::attribute).
 //!
 //! Capabilities are `bool`. Sizes in bytes and extents in elements are `usize`. Counts, ids and
-//! clock rates (in kHz) are `u32`. A NUMA node is `None` where there is none.
+//! clock rates (in kHz) are `u32`. A NUMA node is `None` where there is none, and so is the scope in
+//! which GPUDirect writes need no flush.
 
 use std::fmt;
 
-use cuda_sys::{CUcomputemode, CUdevice_attribute};
+use cuda_sys::{CUcomputemode, CUdevice_attribute, CUflushGPUDirectRDMAWritesScope};
 
-use crate::{Error, Result, Status};
+use crate::{Error, FlushScope, Result, Status};
 
 macro_rules! attributes {
     ($type:ty, $decode:ident: $($name:ident = $raw:ident,)*) => {$(
@@ -72,6 +73,29 @@ pub enum ComputeMode {
     ExclusiveProcess,
     /// Nobody.
     Prohibited,
+}
+
+bitflags::bitflags! {
+    /// The ways in which GPUDirect writes can be flushed.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub struct FlushOptions: u32 {
+        /// With [`Context::flush_gpudirect_writes`](crate::Context::flush_gpudirect_writes).
+        const HOST = 1;
+        /// In a [batch](crate::stream_ops::MemOpBatch::flush_remote_writes).
+        const STREAM = 2;
+    }
+}
+
+fn flush_options(answer: Result<i32>) -> Result<FlushOptions> {
+    count(answer).map(FlushOptions::from_bits_truncate)
+}
+
+fn flush_scope(answer: Result<i32>) -> Result<Option<FlushScope>> {
+    // The driver's orderings have the values of its scopes.
+    let scope = Some(count(answer)?).filter(|&ordering| ordering != 0);
+    scope
+        .map(|scope| FlushScope::from_raw(CUflushGPUDirectRDMAWritesScope(scope)))
+        .transpose()
 }
 
 fn flag(answer: Result<i32>) -> Result<bool> {
