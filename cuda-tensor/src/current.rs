@@ -7,6 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::{iter, ptr};
 
+use cuda_driver::graph::Graph;
 use cuda_driver::{Context, Device, MemoryStatus, Result, Stream};
 
 /// One call of [`with_stream`], on that call's stack frame.
@@ -74,6 +75,33 @@ impl Drop for Scope<'_> {
         INNERMOST.set(self.outer);
         DEVICE.set(self.outer_device);
     }
+}
+
+/// Records the tensor operations that `record` makes on the current device as a graph, instead of
+/// running them. It is [`Stream::capture`] on the current stream, under [`with_stream`].
+///
+/// The graph keeps alive every tensor that it uses, temporaries too. A tensor that `record` makes
+/// gets its values at each launch. Operations on other devices run at once.
+///
+/// # Errors
+/// Those of `record`, where copies to and from the host give
+/// [`Error::Capturing`](crate::Error::Capturing).
+///
+/// ```
+/// # cuda_emulator::install()?;
+/// use cuda_tensor::{Tensor, capture, current_stream};
+///
+/// let mut input = Tensor::<u8>::zeros([2, 2])?;
+/// let (graph, output) = capture(|| input.transpose(0, 1)?.cast::<f32>())?;
+/// let step = graph.instantiate()?;
+///
+/// input.copy_from_host(&[1, 2, 3, 4])?;
+/// current_stream()?.launch_graph(&step)?;
+/// assert_eq!(output.to_vec()?, [1.0, 3.0, 2.0, 4.0]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn capture<R>(record: impl FnOnce() -> Result<R>) -> Result<(Graph, R)> {
+    current_stream()?.capture(|private| with_stream(private, record))
 }
 
 /// Waits for the work on the [current stream](current_stream).

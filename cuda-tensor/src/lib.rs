@@ -19,10 +19,12 @@
 //! on different streams is ordered for you. [`driver`] is the layer below.
 
 mod current;
+mod display;
 mod dynamic;
 mod element;
 mod file;
 mod interop;
+mod kernels;
 mod layout;
 mod memory;
 mod tensor;
@@ -35,14 +37,15 @@ pub use float8::{self, F8E4M3, F8E5M2};
 pub use half::{self, bf16, f16};
 
 pub use current::{
-    current_device, current_stream, memory_status, reset_device, set_device, synchronize, trim,
-    with_stream,
+    capture, current_device, current_stream, memory_status, reset_device, set_device, synchronize,
+    trim, with_stream,
 };
 pub use dynamic::DynTensor;
 pub use element::{Bool, DType, Element};
 pub use file::*;
 pub use interop::*;
-pub use layout::MAX_RANK;
+pub use layout::{MAX_RANK, Slice};
+pub use memory::{concat, stack};
 pub use tensor::{Tensor, TensorInfo, TensorRef, TensorView, TensorViewMut};
 
 /// An [`Error::InvalidArgument`].

@@ -1,8 +1,13 @@
 //! Where a tensor's elements lie in its storage. Every shape and stride is checked here.
 
+mod arrange;
+mod slice;
+
 use std::ops::Range;
 
 use crate::{Error, Result, invalid};
+
+pub use slice::Slice;
 
 /// The most axes that a tensor can have.
 pub const MAX_RANK: usize = 8;
@@ -86,7 +91,19 @@ impl Layout {
                  {lowest} to {highest}, outside a buffer of {storage_len}"
             )));
         }
-        layout.strides[..strides.len()].copy_from_slice(strides);
+        // The stride of a single position is never taken, and may be anything.
+        for axis in (0..shape.len()).filter(|&axis| shape[axis] > 1) {
+            layout.strides[axis] = strides[axis];
+        }
+        layout.offset = offset;
+        Ok(layout.settled())
+    }
+
+    /// The lengths and strides must select from a valid layout.
+    fn from_axes(axes: &[(usize, isize)], offset: usize) -> Result<Self> {
+        let (shape, strides): (Vec<_>, Vec<_>) = axes.iter().copied().unzip();
+        let mut layout = Self::row_major(&shape, 1)?;
+        layout.strides[..axes.len()].copy_from_slice(&strides);
         layout.offset = offset;
         Ok(layout.settled())
     }
@@ -131,6 +148,19 @@ impl Layout {
     #[inline]
     pub(crate) fn len(&self) -> usize {
         self.len
+    }
+
+    pub(crate) fn len_of(&self, axis: usize) -> Result<usize> {
+        let shape = self.shape();
+        let missing = || invalid(format!("shape {shape:?} has no axis {axis}"));
+        shape.get(axis).copied().ok_or_else(missing)
+    }
+
+    /// The axis along which distinct elements lie closest together.
+    pub(crate) fn fastest_axis(&self) -> Option<usize> {
+        let moving =
+            (0..self.rank()).filter(|&axis| self.shape[axis] > 1 && self.strides[axis] != 0);
+        moving.min_by_key(|&axis| self.strides[axis].unsigned_abs())
     }
 
     /// The length and stride of each axis.

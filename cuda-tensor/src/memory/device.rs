@@ -1,40 +1,190 @@
-//! Fills and copies that stay on devices.
+//! Fills, copies and casts that stay on devices.
 
-use crate::{Element, Error, Result, Tensor, TensorRef, current};
+use cuda_driver::Stream;
 
-fn strided() -> Error {
-    let what = "a strided copy or fill".into();
-    Error::Unsupported { what }
-}
+use crate::kernels::{self, Operand, Source, Target};
+use crate::layout::Layout;
+use crate::{Element, Error, Recoverable, Result, Tensor, TensorRef, current};
 
 impl<T: Element> TensorRef<T> {
     /// Queues a write of `value` to every element.
+    ///
+    /// ```
+    /// # cuda_emulator::install()?;
+    /// use cuda_tensor::{Tensor, s};
+    ///
+    /// let mut tensor = Tensor::<u8>::zeros([2, 3])?;
+    /// tensor.slice_mut(s![.., 1])?.fill(9)?;
+    /// assert_eq!(tensor.to_vec()?, [0, 9, 0, 0, 9, 0]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn fill(&mut self, value: T) -> Result<()> {
         let stream = self.stream()?;
-        stream.fill(&mut *self.as_buffer_mut().ok_or_else(strided)?, value)
+        match self.as_buffer_mut() {
+            Some(mut buffer) => stream.fill(&mut buffer, value),
+            None => kernels::fill(&stream, self.target()?, bytemuck::bytes_of(&value)),
+        }
     }
 
-    /// Queues a copy of a tensor of the same shape, from any device.
+    /// Queues a copy of a tensor of the same shape, with any strides and from any device.
     ///
     /// # Errors
     /// [`Error::ShapeMismatch`], with nothing written.
     pub fn copy_from(&mut self, src: &TensorRef<T>) -> Result<()> {
-        self.layout().ensure_same_shape(src.layout())?;
-        let (stream, src) = (self.stream()?, src.as_buffer().ok_or_else(strided)?);
-        stream.copy(&mut *self.as_buffer_mut().ok_or_else(strided)?, &src)
+        self.cast_from(src)
+    }
+
+    /// As [`copy_from`](Self::copy_from), converting each element as [`cast`](Self::cast) does.
+    pub fn cast_from<U: Element>(&mut self, src: &TensorRef<U>) -> Result<()> {
+        cast_into(&self.stream()?, self.target()?, &src.source()?)
     }
 
     /// A new row-major tensor of the same shape on the same device, holding arbitrary bytes.
     pub fn empty_like(&self) -> Result<Tensor<T>> {
-        current::on_context(self.context(), |stream| {
-            Tensor::empty_on(stream, self.shape())
-        })
+        self.empty_beside(self.shape())
     }
 
     /// A new row-major tensor with the same elements, on the same device.
     pub fn try_clone(&self) -> Result<Tensor<T>> {
-        let mut copy = self.empty_like()?;
+        self.cast()
+    }
+
+    /// As [`try_clone`](Self::try_clone): it puts a view's elements into row-major order.
+    /// It always copies, and [`Tensor::into_contiguous`] only where it must.
+    ///
+    /// ```
+    /// # cuda_emulator::install()?;
+    /// let matrix = cuda_tensor::Tensor::from_host(&[1, 2, 3, 4, 5, 6], [2, 3])?;
+    /// let turned = matrix.transpose(0, 1)?.contiguous()?;
+    /// assert_eq!((turned.shape(), turned.strides()), (&[3, 2][..], &[2, 1][..]));
+    /// assert_eq!(turned.to_vec()?, [1, 4, 2, 5, 3, 6]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn contiguous(&self) -> Result<Tensor<T>> {
+        self.try_clone()
+    }
+
+    /// As [`try_clone`](Self::try_clone), on the device with this number.
+    ///
+    /// # Errors
+    /// Also [`Error::NoSuchDevice`].
+    pub fn to_device(&self, ordinal: usize) -> Result<Tensor<T>> {
+        let mut copy =
+            current::on_device(ordinal, |stream| Tensor::empty_on(stream, self.shape()))?;
         copy.copy_from(self)?;
         Ok(copy)
     }
+
+    /// A new row-major tensor with each element converted to `U`.
+    ///
+    /// Numbers convert as with `as`: integers wrap, and floats saturate into integers with NaN
+    /// giving 0. The half types round as the `half` crate does on x86-64, and FP8 saturates as the
+    /// `float8` crate does. A number is true unless it is zero.
+    ///
+    /// ```
+    /// # cuda_emulator::install()?;
+    /// let floats = cuda_tensor::Tensor::from_host(&[-1.0f32, 2.7, 300.0, f32::NAN], [4])?;
+    /// assert_eq!(floats.cast::<u8>()?.to_vec()?, [0, 2, 255, 0]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn cast<U: Element>(&self) -> Result<Tensor<U>> {
+        let mut result = self.empty_beside(self.shape())?;
+        result.cast_from(self)?;
+        Ok(result)
+    }
+
+    pub(crate) fn empty_beside<U: Element>(&self, shape: &[usize]) -> Result<Tensor<U>> {
+        current::on_context(self.context(), |stream| Tensor::empty_on(stream, shape))
+    }
+
+    fn source(&self) -> Result<Source<'_>> {
+        Ok(Operand {
+            bytes: self.storage().reinterpret()?,
+            layout: *self.layout(),
+            dtype: T::DTYPE,
+        })
+    }
+
+    fn target(&mut self) -> Result<Target<'_>> {
+        let layout = *self.layout();
+        Ok(Operand {
+            bytes: self.whole_storage_mut().reinterpret_mut()?,
+            layout,
+            dtype: T::DTYPE,
+        })
+    }
+}
+
+impl<T: Element> Tensor<T> {
+    /// The tensor itself if it is [contiguous](TensorRef::is_contiguous), and else a
+    /// [row-major copy](TensorRef::contiguous). An error hands the tensor back.
+    pub fn into_contiguous(self) -> Result<Self, Recoverable<Self>> {
+        if self.is_contiguous() {
+            return Ok(self);
+        }
+        self.contiguous()
+            .map_err(|error| Recoverable::new(error, self))
+    }
+}
+
+/// From this many elements on, a transposition and then a cast beat a cast that reads at random.
+const WORTH_TWO_PASSES: usize = 1 << 16;
+
+/// Copies or casts on `stream`, by way of row-major copies where no single kernel can or should.
+pub(crate) fn cast_into(stream: &Stream, dst: Target<'_>, src: &Source<'_>) -> Result<()> {
+    dst.layout.ensure_same_shape(&src.layout)?;
+    let is_contiguous = |layout: &Layout| layout.contiguous_range().is_some();
+    let converts = dst.dtype != src.dtype;
+    if src.bytes.context() == dst.bytes.context() {
+        let transposes = src.layout.fastest_axis() != dst.layout.fastest_axis();
+        if converts && transposes && src.layout.len() >= WORTH_TWO_PASSES {
+            return staged(stream, src, |src| kernels::copy(stream, dst, src));
+        }
+        return kernels::copy(stream, dst, src);
+    }
+
+    // Only a plain copy reaches another context's memory.
+    let receive = |src: &Source<'_>| {
+        if is_contiguous(&dst.layout) && !converts {
+            return kernels::copy(stream, dst, src);
+        }
+        staged(stream, src, |src| kernels::copy(stream, dst, src))
+    };
+    if is_contiguous(&src.layout) {
+        return receive(src);
+    }
+    let home = current::on_context(src.bytes.context(), |stream| Ok(stream.clone()))?;
+    if home != *stream && stream.is_capturing()? {
+        // The gather would run once, now, and every replay would copy its stale result.
+        let what = "a copy from a strided view on another device";
+        return Err(Error::Capturing { what });
+    }
+    staged(&home, src, receive)
+}
+
+/// Runs `f` on a row-major copy of `src` that `stream` makes.
+fn staged(
+    stream: &Stream,
+    src: &Source<'_>,
+    f: impl FnOnce(&Source<'_>) -> Result<()>,
+) -> Result<()> {
+    let (dtype, size) = (src.dtype, src.dtype.size());
+    let layout = Layout::row_major(src.layout.shape(), size)?;
+    let mut buffer = stream.alloc::<u8>(layout.len() * size)?;
+    let bytes = buffer.view_mut();
+    kernels::copy(
+        stream,
+        Operand {
+            bytes,
+            layout,
+            dtype,
+        },
+        src,
+    )?;
+    let bytes = buffer.view();
+    f(&Operand {
+        bytes,
+        layout,
+        dtype,
+    })
 }

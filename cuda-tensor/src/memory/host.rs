@@ -1,4 +1,6 @@
-//! Copies to and from the host. A strided view goes through a contiguous tensor on the device.
+//! Copies to and from the host.
+//!
+//! A strided view goes through a row-major tensor on the device, in halves if that does not fit.
 
 use crate::{Element, Error, Result, TensorRef, current};
 
@@ -13,9 +15,19 @@ impl<T: Element> TensorRef<T> {
         if let Some(mut buffer) = self.as_buffer_mut() {
             return stream.copy_from_host(&mut buffer, data);
         }
-        let mut staged = self.empty_like()?;
-        staged.copy_from_host(data)?;
-        self.copy_from(&staged)
+        match self.empty_like() {
+            Err(Error::OutOfMemory { .. }) => {
+                let (axis, middle) = self.middle();
+                let (mut head, mut tail) = self.split_at_mut(axis, middle)?;
+                head.copy_from_host(&data[..data.len() - tail.len()])?;
+                tail.copy_from_host(&data[head.len()..])
+            }
+            staged => {
+                let mut staged = staged?;
+                staged.copy_from_host(data)?;
+                self.copy_from(&staged)
+            }
+        }
     }
 
     /// Waits for the elements, and writes them to a slice in row-major order.
@@ -27,11 +39,17 @@ impl<T: Element> TensorRef<T> {
         if src != dst {
             return Err(Error::LengthMismatch { src, dst });
         }
-        match self.as_buffer() {
-            Some(buffer) => {
-                current::on_context(self.context(), |stream| stream.copy_to_host(out, &buffer))
+        if let Some(buffer) = self.as_buffer() {
+            return current::on_context(self.context(), |stream| stream.copy_to_host(out, &buffer));
+        }
+        match self.contiguous() {
+            Err(Error::OutOfMemory { .. }) => {
+                let (axis, middle) = self.middle();
+                let (head, tail) = self.split_at(axis, middle)?;
+                head.copy_to_host(&mut out[..head.len()])?;
+                tail.copy_to_host(&mut out[head.len()..])
             }
-            None => self.try_clone()?.copy_to_host(out),
+            staged => staged?.copy_to_host(out),
         }
     }
 
@@ -40,9 +58,37 @@ impl<T: Element> TensorRef<T> {
     /// # Errors
     /// Also [`Error::OutOfHostMemory`].
     pub fn to_vec(&self) -> Result<Vec<T>> {
-        match self.as_buffer() {
-            Some(buffer) => current::on_context(self.context(), |stream| stream.to_vec(&buffer)),
-            None => self.try_clone()?.to_vec(),
+        if let Some(buffer) = self.as_buffer() {
+            return current::on_context(self.context(), |stream| stream.to_vec(&buffer));
         }
+        match self.contiguous() {
+            Err(Error::OutOfMemory { .. }) => {
+                let (mut out, requested) = (Vec::new(), self.bytes());
+                out.try_reserve_exact(self.len())
+                    .map_err(|_| Error::OutOfHostMemory { requested })?;
+                out.resize(self.len(), T::zeroed());
+                self.copy_to_host(&mut out).map(|()| out)
+            }
+            staged => staged?.to_vec(),
+        }
+    }
+
+    /// Waits for one element, and returns it. A tensor of rank 0 takes `[]`.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] unless there is an index within each axis.
+    pub fn get(&self, index: impl AsRef<[usize]>) -> Result<T> {
+        let position = self.layout().position_of(index.as_ref())?;
+        let (element, mut out) = (self.storage().slice(position..=position)?, [T::zeroed()]);
+        current::on_context(self.context(), |stream| {
+            stream.copy_to_host(&mut out, &element)
+        })?;
+        Ok(out[0])
+    }
+
+    /// The axis and index that cut its row-major order in two. It must have two elements or more.
+    fn middle(&self) -> (usize, usize) {
+        let axis = self.shape().iter().take_while(|&&len| len == 1).count();
+        (axis, self.shape()[axis] / 2)
     }
 }

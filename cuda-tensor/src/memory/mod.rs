@@ -2,3 +2,7 @@
 
 mod device;
 mod host;
+mod join;
+
+pub(crate) use device::cast_into;
+pub use join::{concat, stack};

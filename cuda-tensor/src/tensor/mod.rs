@@ -1,8 +1,11 @@
 //! The tensor types: one that owns, two that borrow, and what they dereference to.
 
+mod argument;
+mod arrange;
 mod bridge;
 mod info;
 mod owned;
+mod split;
 mod storage;
 mod view;
 
@@ -66,6 +69,12 @@ macro_rules! dereferences {
         impl<T: Element> AsRef<TensorRef<T>> for $name<$($lifetime,)? T> {
             fn as_ref(&self) -> &TensorRef<T> {
                 self
+            }
+        }
+
+        impl<T: Element> std::fmt::Display for $name<$($lifetime,)? T> {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                std::fmt::Display::fmt(&**self, f)
             }
         }
 

@@ -33,6 +33,18 @@ impl<T: Element> Storage<T> {
         })
     }
 
+    /// A second handle to a mutable view's memory, whose parts may interleave.
+    ///
+    /// # Safety
+    /// The two are used for different elements.
+    pub(super) unsafe fn alias(&self) -> Self {
+        match self {
+            // SAFETY: the caller's promise.
+            Self::Exclusive(view) => Self::Exclusive(unsafe { view.alias() }),
+            _ => unreachable!("only `TensorViewMut` is shared out"),
+        }
+    }
+
     #[inline]
     pub(super) fn get(&self) -> &BufferRef<T> {
         match self {

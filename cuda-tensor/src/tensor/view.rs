@@ -54,27 +54,36 @@ impl<T: Element> TensorRef<T> {
     }
 }
 
-impl<T: Element> Parts<T> {
-    /// # Safety
-    /// The memory is borrowed for `'a`, and `layout` lies within it.
-    pub(super) unsafe fn view_as<'a>(&self, layout: Layout) -> TensorView<'a, T> {
-        // SAFETY: the caller's promise.
-        let storage = unsafe { Storage::shared(self.storage.get().view()) };
+impl<T: Element> TensorView<'_, T> {
+    /// The same memory under `layout`, which must select from the view's.
+    pub(super) fn part(&self, layout: Layout) -> Self {
+        // SAFETY: a shared borrow may be copied, and the result has its lifetime.
+        let storage = unsafe { Storage::shared(self.storage().view()) };
         let (parts, borrow) = (Parts { storage, layout }, PhantomData);
-        TensorView { parts, borrow }
+        Self { parts, borrow }
+    }
+}
+
+impl<T: Element> TensorViewMut<'_, T> {
+    /// # Safety
+    /// `layout` selects elements that the view has borrowed, and that no other view goes on using.
+    pub(super) unsafe fn part(&self, layout: Layout) -> Self {
+        // SAFETY: the caller's promise.
+        let storage = unsafe { self.parts.storage.alias() };
+        let (parts, borrow) = (Parts { storage, layout }, PhantomData);
+        Self { parts, borrow }
     }
 }
 
 impl<T: Element> Clone for TensorView<'_, T> {
     fn clone(&self) -> Self {
-        // SAFETY: a shared borrow may be copied.
-        unsafe { self.parts.view_as(self.parts.layout) }
+        self.part(self.parts.layout)
     }
 }
 
 impl<'a, T: Element> From<TensorViewMut<'a, T>> for TensorView<'a, T> {
     fn from(view: TensorViewMut<'a, T>) -> Self {
-        // SAFETY: the result takes over the borrow.
-        unsafe { view.parts.view_as(view.parts.layout) }
+        let (parts, borrow) = (view.parts, PhantomData);
+        Self { parts, borrow }
     }
 }

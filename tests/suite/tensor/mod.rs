@@ -1,1 +1,6 @@
-//! Tensors and their views.
+//! cuda-tensor: its operations, views and layout kernels.
+
+mod casts;
+mod kernels;
+mod model;
+mod views;

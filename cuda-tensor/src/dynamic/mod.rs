@@ -1,5 +1,7 @@
 //! The tensor whose element type is known only at run time.
 
+mod elements;
+
 use std::fmt;
 use std::sync::Arc;
 
@@ -28,21 +30,6 @@ pub struct DynTensor {
     /// A whole number of elements, at an address that is aligned for them.
     storage: DeviceBuffer<u8>,
     layout: Layout,
-}
-
-/// Evaluates `$body` with `$bits` as the unsigned integer of the type's size.
-macro_rules! with_bits {
-    ($dtype:expr, $bits:ident => $body:expr) => {
-        with_bits!($dtype, $bits => $body; 1 u8, 2 u16, 4 u32, _ u64)
-    };
-    ($dtype:expr, $bits:ident => $body:expr; $($size:tt $type:ty),*) => {
-        match $dtype.size() {
-            $($size => {
-                type $bits = $type;
-                $body
-            })*
-        }
-    };
 }
 
 impl DynTensor {
@@ -118,13 +105,19 @@ impl DynTensor {
     /// [`Error::TypeMismatch`] unless they are `T`.
     pub fn view<T: Element>(&self) -> Result<TensorView<'_, T>> {
         self.ensure_holds::<T>()?;
-        self.bits()
+        Ok(TensorView::assemble(
+            self.storage.reinterpret()?,
+            self.layout,
+        ))
     }
 
     /// As [`view`](Self::view), for writing.
     pub fn view_mut<T: Element>(&mut self) -> Result<TensorViewMut<'_, T>> {
         self.ensure_holds::<T>()?;
-        self.bits_mut()
+        Ok(TensorViewMut::assemble(
+            self.storage.reinterpret_mut()?,
+            self.layout,
+        ))
     }
 
     /// As [`view`](Self::view), keeping ownership. An error hands the tensor back.
@@ -148,34 +141,6 @@ impl DynTensor {
         }
         let (expected, found) = (T::DTYPE.name(), self.dtype.name());
         Err(Error::TypeMismatch { expected, found })
-    }
-
-    /// `T` must have the size of an element.
-    fn bits<T: Element>(&self) -> Result<TensorView<'_, T>> {
-        let buffer = self.storage.reinterpret()?;
-        Ok(TensorView::assemble(buffer, self.layout))
-    }
-
-    fn bits_mut<T: Element>(&mut self) -> Result<TensorViewMut<'_, T>> {
-        let buffer = self.storage.reinterpret_mut()?;
-        Ok(TensorViewMut::assemble(buffer, self.layout))
-    }
-
-    /// A new row-major tensor with the same elements, on the same device.
-    pub fn try_clone(&self) -> Result<Self> {
-        let copy = with_bits!(self.dtype, Bits => Self::from(self.bits::<Bits>()?.try_clone()?));
-        let dtype = self.dtype;
-        Ok(Self { dtype, ..copy })
-    }
-
-    /// Waits for the elements, and returns their row-major little-endian bytes.
-    pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let Some(range) = self.layout.contiguous_range() else {
-            return self.try_clone()?.to_bytes();
-        };
-        let size = self.dtype.size();
-        let bytes = self.storage.slice(range.start * size..range.end * size)?;
-        self.stream()?.to_vec(&bytes)
     }
 
     /// As [`Tensor::free`].

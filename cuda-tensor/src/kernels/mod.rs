@@ -1,0 +1,70 @@
+//! The layout kernels: copies, fills and casts with any strides.
+//!
+//! A [`Problem`] is reduced to as few axes as possible, cut into pieces that 32-bit offsets can
+//! span, and each piece goes to the kernel that suits it. Nothing here knows an element's type.
+
+mod cast;
+mod copy;
+mod launch;
+mod problem;
+mod tiling;
+mod transpose;
+mod walk;
+
+use cuda_driver::{Argument, BufferView, BufferViewMut, Stream};
+
+use crate::layout::Layout;
+use crate::{DType, Result};
+use launch::{GENERAL, Kernel, Queue};
+use problem::Problem;
+
+/// One side of an operation: a layout within the bytes of its storage.
+pub(crate) struct Operand<Bytes> {
+    pub(crate) bytes: Bytes,
+    pub(crate) layout: Layout,
+    pub(crate) dtype: DType,
+}
+
+pub(crate) type Source<'a> = Operand<BufferView<'a, u8>>;
+/// Its layout does not overlap itself.
+pub(crate) type Target<'a> = Operand<BufferViewMut<'a, u8>>;
+
+/// Copies `src` to `dst`, and casts if their types differ.
+pub(crate) fn copy(stream: &Stream, mut dst: Target<'_>, src: &Source<'_>) -> Result<()> {
+    dst.layout.ensure_same_shape(&src.layout)?;
+    let problem = Problem::copying(&dst, src);
+    let converts = dst.dtype != src.dtype;
+    if let Some(bytes) = problem.single_run().filter(|_| !converts) {
+        let to = (problem.dst - dst.bytes.as_raw()) as usize;
+        let from = (problem.src - src.bytes.as_raw()) as usize;
+        let mut dst = dst.bytes.into_slice(to..to + bytes)?;
+        return stream.copy(&mut dst, &src.bytes.slice(from..from + bytes)?);
+    }
+    let uses = [
+        Argument::writes(&mut dst.bytes),
+        Argument::reads(&src.bytes),
+    ];
+    let queue = Queue::new(stream, &uses);
+    problem.try_for_each_piece(&mut |piece| {
+        if converts {
+            cast::launch(&queue, &piece, dst.dtype, src.dtype)
+        } else {
+            copy::launch(&queue, piece)
+        }
+    })
+}
+
+/// Sets every element of `dst` to the one whose bytes are `value`.
+pub(crate) fn fill(stream: &Stream, mut dst: Target<'_>, value: &[u8]) -> Result<()> {
+    let pattern = u64::from_le_bytes(std::array::from_fn(|index| value[index % value.len()]));
+    let problem = Problem::filling(&dst);
+    let uses = [Argument::writes(&mut dst.bytes)];
+    let queue = Queue::new(stream, &uses);
+    problem.try_for_each_piece(&mut |piece| {
+        let piece = piece.widened(piece.widest_word());
+        let kernel = Kernel::new(GENERAL, format_args!("fill_{}", piece.dst_size));
+        let blocks = copy::general_blocks(&piece);
+        // SAFETY: the kernel writes the words of the walk, which are the piece's.
+        unsafe { queue.launch(&kernel, blocks, (piece.dst, pattern, piece.walk())) }
+    })
+}

@@ -1,0 +1,151 @@
+//! Views of the same memory under another layout. None of them copies, or calls the driver.
+
+use super::{Tensor, TensorRef, TensorView, TensorViewMut};
+use crate::{Element, Recoverable, Result, Slice};
+
+/// Writes each operation for reading, for writing and by value. Its layout must name no element
+/// more often than the original does.
+macro_rules! operations {
+    ($(
+        $(#[$doc:meta])*
+        fn $name:ident / $name_mut:ident / $into:ident ($($argument:ident: $type:ty),*) =
+            |$layout:ident| $result:expr;
+    )*) => {
+        impl<T: Element> TensorRef<T> {$(
+            $(#[$doc])*
+            pub fn $name(&self, $($argument: $type),*) -> Result<TensorView<'_, T>> {
+                self.view().$into($($argument),*)
+            }
+
+            #[doc = concat!("As [`", stringify!($name), "`](Self::", stringify!($name), "), for writing.")]
+            pub fn $name_mut(&mut self, $($argument: $type),*) -> Result<TensorViewMut<'_, T>> {
+                self.view_mut().$into($($argument),*)
+            }
+        )*}
+
+        impl<T: Element> TensorView<'_, T> {$(
+            #[doc = concat!("As [`TensorRef::", stringify!($name), "`], and keeps the view's lifetime.")]
+            pub fn $name(&self, $($argument: $type),*) -> Result<Self> {
+                self.clone().$into($($argument),*)
+            }
+        )*}
+
+        impl<T: Element> Tensor<T> {$(
+            #[doc = concat!("As [`TensorRef::", stringify!($name), "`], by value. An error hands the tensor back.")]
+            pub fn $into(mut self, $($argument: $type),*) -> Result<Self, Recoverable<Self>> {
+                let $layout = self.layout();
+                match $result {
+                    Ok(layout) => self.parts.layout = layout,
+                    Err(error) => return Err(Recoverable::new(error, self)),
+                }
+                Ok(self)
+            }
+        )*}
+
+        operations!(@by_value [TensorView<'_, T>, TensorViewMut<'_, T>] {$(
+            #[doc = concat!("As [`TensorRef::", stringify!($name), "`], by value.")]
+            pub fn $into(mut self, $($argument: $type),*) -> Result<Self> {
+                let $layout = self.layout();
+                self.parts.layout = $result?;
+                Ok(self)
+            }
+        )*});
+    };
+    (@by_value [$($type:ty),*] $methods:tt) => {
+        $(impl<T: Element> $type $methods)*
+    };
+}
+
+operations! {
+    /// A view of a range, with a step, or of one position along each axis: see [`s!`](crate::s).
+    /// Axes beyond the list stay whole.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for a position outside its axis.
+    fn slice / slice_mut / into_slice(slices: impl AsRef<[Slice]>) =
+        |layout| layout.slice(slices.as_ref());
+
+    /// As [`slice`](Self::slice), along one axis: `slice_axis(2, 1..5)`.
+    fn slice_axis / slice_axis_mut / into_slice_axis(axis: usize, slice: impl Into<Slice>) =
+        |layout| layout.slice_axis(axis, slice);
+
+    /// A view of one position along `axis`, without that axis.
+    #[doc(alias("index", "select"))]
+    fn index_axis / index_axis_mut / into_index_axis(axis: usize, index: usize) =
+        |layout| layout.slice_axis(axis, index);
+
+    /// A view with `axis` running backwards.
+    fn flip / flip_mut / into_flipped(axis: usize) = |layout| layout.slice_axis(axis, (.., -1));
+
+    /// A view whose axis `i` is this tensor's axis `axes[i]`.
+    ///
+    /// ```
+    /// # cuda_emulator::install()?;
+    /// let nchw = cuda_tensor::Tensor::<f32>::empty([8, 3, 32, 64])?;
+    /// assert_eq!(nchw.permute([0, 2, 3, 1])?.shape(), [8, 32, 64, 3]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    fn permute / permute_mut / into_permuted(axes: impl AsRef<[usize]>) =
+        |layout| layout.permute(axes.as_ref());
+
+    /// A view with two axes swapped.
+    fn transpose / transpose_mut / into_transposed(first: usize, second: usize) =
+        |layout| layout.transpose(first, second);
+
+    /// A view of the same elements, in the same row-major order, under another shape.
+    ///
+    /// # Errors
+    /// [`Error::ShapeMismatch`](crate::Error::ShapeMismatch) for another number of elements;
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if it would take a
+    /// [copy](Self::contiguous).
+    fn reshape / reshape_mut / into_reshaped(shape: impl AsRef<[usize]>) =
+        |layout| layout.reshape(shape.as_ref(), size_of::<T>());
+
+    /// A view with a new axis of length 1 at this position.
+    #[doc(alias = "insert_axis")]
+    fn unsqueeze / unsqueeze_mut / into_unsqueezed(axis: usize) = |layout| layout.unsqueeze(axis);
+}
+
+operations!(@by_value [Tensor<T>, TensorView<'_, T>, TensorViewMut<'_, T>] {
+    /// As [`TensorRef::squeeze`], by value.
+    #[must_use]
+    pub fn into_squeezed(mut self) -> Self {
+        self.parts.layout = self.layout().squeeze();
+        self
+    }
+});
+
+impl<T: Element> TensorRef<T> {
+    /// A view without the axes of length 1.
+    pub fn squeeze(&self) -> TensorView<'_, T> {
+        self.view().into_squeezed()
+    }
+
+    /// As [`squeeze`](Self::squeeze), for writing.
+    pub fn squeeze_mut(&mut self) -> TensorViewMut<'_, T> {
+        self.view_mut().into_squeezed()
+    }
+
+    /// A view of `shape` that repeats axes of length 1 and adds axes in front, as NumPy does. It
+    /// names elements more than once, so there is none for writing.
+    ///
+    /// # Errors
+    /// [`Error::ShapeMismatch`](crate::Error::ShapeMismatch).
+    #[doc(alias = "expand")]
+    pub fn broadcast(&self, shape: impl AsRef<[usize]>) -> Result<TensorView<'_, T>> {
+        self.view().broadcast(shape)
+    }
+}
+
+impl<T: Element> TensorView<'_, T> {
+    /// As [`TensorRef::squeeze`], and keeps the view's lifetime.
+    #[must_use]
+    pub fn squeeze(&self) -> Self {
+        self.clone().into_squeezed()
+    }
+
+    /// As [`TensorRef::broadcast`], and keeps the view's lifetime.
+    pub fn broadcast(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
+        Ok(self.part(self.layout().broadcast(shape.as_ref(), size_of::<T>())?))
+    }
+}
