@@ -23,6 +23,7 @@
 //! # Ok(()) }
 //! ```
 
+mod array;
 mod handle;
 mod memory;
 #[cfg(feature = "nvsci")]

@@ -1,0 +1,196 @@
+//! What the planes of a frame mean.
+
+use std::fmt;
+
+use cuda_sys::CUeglColorFormat;
+
+/// The colour model of a frame, and how it is spread over planes. The names are the driver's:
+/// packed channels are named from the last byte to the first, and `ER` is the extended range.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct ColorFormat(CUeglColorFormat);
+
+/// The planes after the first.
+#[derive(Clone, Copy)]
+pub(super) struct Chroma {
+    pub(super) planes: usize,
+    /// How many luma texels share a chroma texel, along x and y.
+    pub(super) step: [usize; 2],
+}
+
+impl Chroma {
+    const fn new(planes: usize, step: [usize; 2]) -> Self {
+        Self { planes, step }
+    }
+}
+
+impl ColorFormat {
+    /// Any format of the driver. Without a constant here, only its first plane can be pitched.
+    pub const fn from_raw(raw: CUeglColorFormat) -> Self {
+        Self(raw)
+    }
+
+    /// The raw format.
+    pub const fn as_raw(self) -> CUeglColorFormat {
+        self.0
+    }
+
+    pub(super) fn chroma(self) -> Option<Chroma> {
+        self.known()?.2
+    }
+
+    fn known(self) -> Option<&'static (Self, &'static str, Option<Chroma>)> {
+        KNOWN.iter().find(|known| known.0 == self)
+    }
+}
+
+impl fmt::Debug for ColorFormat {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.known() {
+            Some((_, name, _)) => f.write_str(name),
+            None => write!(f, "ColorFormat({})", self.0.0),
+        }
+    }
+}
+
+macro_rules! formats {
+    ($($doc:literal, $chroma:expr => { $($name:ident = $raw:ident,)* })*) => {
+        impl ColorFormat {
+            $($(#[doc = $doc] pub const $name: Self = Self(CUeglColorFormat::$raw);)*)*
+        }
+
+        const KNOWN: &[(ColorFormat, &str, Option<Chroma>)] =
+            &[$($((ColorFormat::$name, stringify!($name), $chroma),)*)*];
+    };
+}
+
+formats! {
+    "One plane.", None => {
+        ARGB = CU_EGL_COLOR_FORMAT_ARGB,
+        RGBA = CU_EGL_COLOR_FORMAT_RGBA,
+        L = CU_EGL_COLOR_FORMAT_L,
+        R = CU_EGL_COLOR_FORMAT_R,
+        YUYV_422 = CU_EGL_COLOR_FORMAT_YUYV_422,
+        UYVY_422 = CU_EGL_COLOR_FORMAT_UYVY_422,
+        ABGR = CU_EGL_COLOR_FORMAT_ABGR,
+        BGRA = CU_EGL_COLOR_FORMAT_BGRA,
+        A = CU_EGL_COLOR_FORMAT_A,
+        RG = CU_EGL_COLOR_FORMAT_RG,
+        AYUV = CU_EGL_COLOR_FORMAT_AYUV,
+        VYUY_ER = CU_EGL_COLOR_FORMAT_VYUY_ER,
+        UYVY_ER = CU_EGL_COLOR_FORMAT_UYVY_ER,
+        YUYV_ER = CU_EGL_COLOR_FORMAT_YUYV_ER,
+        YVYU_ER = CU_EGL_COLOR_FORMAT_YVYU_ER,
+        YUV_ER = CU_EGL_COLOR_FORMAT_YUV_ER,
+        YUVA_ER = CU_EGL_COLOR_FORMAT_YUVA_ER,
+        AYUV_ER = CU_EGL_COLOR_FORMAT_AYUV_ER,
+        BAYER_RGGB = CU_EGL_COLOR_FORMAT_BAYER_RGGB,
+        BAYER_BGGR = CU_EGL_COLOR_FORMAT_BAYER_BGGR,
+        BAYER_GRBG = CU_EGL_COLOR_FORMAT_BAYER_GRBG,
+        BAYER_GBRG = CU_EGL_COLOR_FORMAT_BAYER_GBRG,
+        BAYER10_RGGB = CU_EGL_COLOR_FORMAT_BAYER10_RGGB,
+        BAYER10_BGGR = CU_EGL_COLOR_FORMAT_BAYER10_BGGR,
+        BAYER10_GRBG = CU_EGL_COLOR_FORMAT_BAYER10_GRBG,
+        BAYER10_GBRG = CU_EGL_COLOR_FORMAT_BAYER10_GBRG,
+        BAYER12_RGGB = CU_EGL_COLOR_FORMAT_BAYER12_RGGB,
+        BAYER12_BGGR = CU_EGL_COLOR_FORMAT_BAYER12_BGGR,
+        BAYER12_GRBG = CU_EGL_COLOR_FORMAT_BAYER12_GRBG,
+        BAYER12_GBRG = CU_EGL_COLOR_FORMAT_BAYER12_GBRG,
+        BAYER14_RGGB = CU_EGL_COLOR_FORMAT_BAYER14_RGGB,
+        BAYER14_BGGR = CU_EGL_COLOR_FORMAT_BAYER14_BGGR,
+        BAYER14_GRBG = CU_EGL_COLOR_FORMAT_BAYER14_GRBG,
+        BAYER14_GBRG = CU_EGL_COLOR_FORMAT_BAYER14_GBRG,
+        BAYER20_RGGB = CU_EGL_COLOR_FORMAT_BAYER20_RGGB,
+        BAYER20_BGGR = CU_EGL_COLOR_FORMAT_BAYER20_BGGR,
+        BAYER20_GRBG = CU_EGL_COLOR_FORMAT_BAYER20_GRBG,
+        BAYER20_GBRG = CU_EGL_COLOR_FORMAT_BAYER20_GBRG,
+        BAYER_ISP_RGGB = CU_EGL_COLOR_FORMAT_BAYER_ISP_RGGB,
+        BAYER_ISP_BGGR = CU_EGL_COLOR_FORMAT_BAYER_ISP_BGGR,
+        BAYER_ISP_GRBG = CU_EGL_COLOR_FORMAT_BAYER_ISP_GRBG,
+        BAYER_ISP_GBRG = CU_EGL_COLOR_FORMAT_BAYER_ISP_GBRG,
+        BAYER_BCCR = CU_EGL_COLOR_FORMAT_BAYER_BCCR,
+        BAYER_RCCB = CU_EGL_COLOR_FORMAT_BAYER_RCCB,
+        BAYER_CRBC = CU_EGL_COLOR_FORMAT_BAYER_CRBC,
+        BAYER_CBRC = CU_EGL_COLOR_FORMAT_BAYER_CBRC,
+        BAYER10_CCCC = CU_EGL_COLOR_FORMAT_BAYER10_CCCC,
+        BAYER12_BCCR = CU_EGL_COLOR_FORMAT_BAYER12_BCCR,
+        BAYER12_RCCB = CU_EGL_COLOR_FORMAT_BAYER12_RCCB,
+        BAYER12_CRBC = CU_EGL_COLOR_FORMAT_BAYER12_CRBC,
+        BAYER12_CBRC = CU_EGL_COLOR_FORMAT_BAYER12_CBRC,
+        BAYER12_CCCC = CU_EGL_COLOR_FORMAT_BAYER12_CCCC,
+        Y = CU_EGL_COLOR_FORMAT_Y,
+        Y_ER = CU_EGL_COLOR_FORMAT_Y_ER,
+        Y_709_ER = CU_EGL_COLOR_FORMAT_Y_709_ER,
+        Y10_ER = CU_EGL_COLOR_FORMAT_Y10_ER,
+        Y10_709_ER = CU_EGL_COLOR_FORMAT_Y10_709_ER,
+        Y12_ER = CU_EGL_COLOR_FORMAT_Y12_ER,
+        Y12_709_ER = CU_EGL_COLOR_FORMAT_Y12_709_ER,
+        YUVA = CU_EGL_COLOR_FORMAT_YUVA,
+        YUV = CU_EGL_COLOR_FORMAT_YUV,
+        YVYU = CU_EGL_COLOR_FORMAT_YVYU,
+        VYUY = CU_EGL_COLOR_FORMAT_VYUY,
+        UYVY_709 = CU_EGL_COLOR_FORMAT_UYVY_709,
+        UYVY_709_ER = CU_EGL_COLOR_FORMAT_UYVY_709_ER,
+        UYVY_2020 = CU_EGL_COLOR_FORMAT_UYVY_2020,
+    }
+    "Luma, and two planes of chroma at half the width and height.", Some(Chroma::new(2, [2, 2])) => {
+        YUV420_PLANAR = CU_EGL_COLOR_FORMAT_YUV420_PLANAR,
+        YUV420_PLANAR_ER = CU_EGL_COLOR_FORMAT_YUV420_PLANAR_ER,
+        YVU420_PLANAR_ER = CU_EGL_COLOR_FORMAT_YVU420_PLANAR_ER,
+        YVU420_PLANAR = CU_EGL_COLOR_FORMAT_YVU420_PLANAR,
+        YUV420_PLANAR_2020 = CU_EGL_COLOR_FORMAT_YUV420_PLANAR_2020,
+        YVU420_PLANAR_2020 = CU_EGL_COLOR_FORMAT_YVU420_PLANAR_2020,
+        YUV420_PLANAR_709 = CU_EGL_COLOR_FORMAT_YUV420_PLANAR_709,
+        YVU420_PLANAR_709 = CU_EGL_COLOR_FORMAT_YVU420_PLANAR_709,
+    }
+    "Luma, and one plane of chroma pairs at half the width and height.", Some(Chroma::new(1, [2, 2])) => {
+        YUV420_SEMIPLANAR = CU_EGL_COLOR_FORMAT_YUV420_SEMIPLANAR,
+        YVU420_SEMIPLANAR = CU_EGL_COLOR_FORMAT_YVU420_SEMIPLANAR,
+        Y10V10U10_420_SEMIPLANAR = CU_EGL_COLOR_FORMAT_Y10V10U10_420_SEMIPLANAR,
+        Y12V12U12_420_SEMIPLANAR = CU_EGL_COLOR_FORMAT_Y12V12U12_420_SEMIPLANAR,
+        YUV420_SEMIPLANAR_ER = CU_EGL_COLOR_FORMAT_YUV420_SEMIPLANAR_ER,
+        YVU420_SEMIPLANAR_ER = CU_EGL_COLOR_FORMAT_YVU420_SEMIPLANAR_ER,
+        YUV420_SEMIPLANAR_2020 = CU_EGL_COLOR_FORMAT_YUV420_SEMIPLANAR_2020,
+        YVU420_SEMIPLANAR_2020 = CU_EGL_COLOR_FORMAT_YVU420_SEMIPLANAR_2020,
+        YUV420_SEMIPLANAR_709 = CU_EGL_COLOR_FORMAT_YUV420_SEMIPLANAR_709,
+        YVU420_SEMIPLANAR_709 = CU_EGL_COLOR_FORMAT_YVU420_SEMIPLANAR_709,
+        Y10V10U10_420_SEMIPLANAR_709 = CU_EGL_COLOR_FORMAT_Y10V10U10_420_SEMIPLANAR_709,
+        Y10V10U10_420_SEMIPLANAR_2020 = CU_EGL_COLOR_FORMAT_Y10V10U10_420_SEMIPLANAR_2020,
+        Y10V10U10_420_SEMIPLANAR_ER = CU_EGL_COLOR_FORMAT_Y10V10U10_420_SEMIPLANAR_ER,
+        Y10V10U10_420_SEMIPLANAR_709_ER = CU_EGL_COLOR_FORMAT_Y10V10U10_420_SEMIPLANAR_709_ER,
+        Y12V12U12_420_SEMIPLANAR_ER = CU_EGL_COLOR_FORMAT_Y12V12U12_420_SEMIPLANAR_ER,
+        Y12V12U12_420_SEMIPLANAR_709_ER = CU_EGL_COLOR_FORMAT_Y12V12U12_420_SEMIPLANAR_709_ER,
+    }
+    "Luma, and two planes of chroma at half the width.", Some(Chroma::new(2, [2, 1])) => {
+        YUV422_PLANAR = CU_EGL_COLOR_FORMAT_YUV422_PLANAR,
+        YUV422_PLANAR_ER = CU_EGL_COLOR_FORMAT_YUV422_PLANAR_ER,
+        YVU422_PLANAR_ER = CU_EGL_COLOR_FORMAT_YVU422_PLANAR_ER,
+        YVU422_PLANAR = CU_EGL_COLOR_FORMAT_YVU422_PLANAR,
+    }
+    "Luma, and one plane of chroma pairs at half the width.", Some(Chroma::new(1, [2, 1])) => {
+        YUV422_SEMIPLANAR = CU_EGL_COLOR_FORMAT_YUV422_SEMIPLANAR,
+        YVU422_SEMIPLANAR = CU_EGL_COLOR_FORMAT_YVU422_SEMIPLANAR,
+        YUV422_SEMIPLANAR_ER = CU_EGL_COLOR_FORMAT_YUV422_SEMIPLANAR_ER,
+        YVU422_SEMIPLANAR_ER = CU_EGL_COLOR_FORMAT_YVU422_SEMIPLANAR_ER,
+        Y10V10U10_422_SEMIPLANAR_2020 = CU_EGL_COLOR_FORMAT_Y10V10U10_422_SEMIPLANAR_2020,
+        Y10V10U10_422_SEMIPLANAR = CU_EGL_COLOR_FORMAT_Y10V10U10_422_SEMIPLANAR,
+        Y10V10U10_422_SEMIPLANAR_709 = CU_EGL_COLOR_FORMAT_Y10V10U10_422_SEMIPLANAR_709,
+    }
+    "Luma, and two planes of chroma at full size.", Some(Chroma::new(2, [1, 1])) => {
+        YUV444_PLANAR = CU_EGL_COLOR_FORMAT_YUV444_PLANAR,
+        YUV444_PLANAR_ER = CU_EGL_COLOR_FORMAT_YUV444_PLANAR_ER,
+        YVU444_PLANAR_ER = CU_EGL_COLOR_FORMAT_YVU444_PLANAR_ER,
+        YVU444_PLANAR = CU_EGL_COLOR_FORMAT_YVU444_PLANAR,
+    }
+    "Luma, and one plane of chroma pairs at full size.", Some(Chroma::new(1, [1, 1])) => {
+        YUV444_SEMIPLANAR = CU_EGL_COLOR_FORMAT_YUV444_SEMIPLANAR,
+        YVU444_SEMIPLANAR = CU_EGL_COLOR_FORMAT_YVU444_SEMIPLANAR,
+        Y10V10U10_444_SEMIPLANAR = CU_EGL_COLOR_FORMAT_Y10V10U10_444_SEMIPLANAR,
+        Y12V12U12_444_SEMIPLANAR = CU_EGL_COLOR_FORMAT_Y12V12U12_444_SEMIPLANAR,
+        YUV444_SEMIPLANAR_ER = CU_EGL_COLOR_FORMAT_YUV444_SEMIPLANAR_ER,
+        YVU444_SEMIPLANAR_ER = CU_EGL_COLOR_FORMAT_YVU444_SEMIPLANAR_ER,
+        Y10V10U10_444_SEMIPLANAR_ER = CU_EGL_COLOR_FORMAT_Y10V10U10_444_SEMIPLANAR_ER,
+        Y10V10U10_444_SEMIPLANAR_709_ER = CU_EGL_COLOR_FORMAT_Y10V10U10_444_SEMIPLANAR_709_ER,
+        Y12V12U12_444_SEMIPLANAR_ER = CU_EGL_COLOR_FORMAT_Y12V12U12_444_SEMIPLANAR_ER,
+        Y12V12U12_444_SEMIPLANAR_709_ER = CU_EGL_COLOR_FORMAT_Y12V12U12_444_SEMIPLANAR_709_ER,
+    }
+}

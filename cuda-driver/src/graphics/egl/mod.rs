@@ -1,0 +1,37 @@
+//! EGL images, streams and sync objects. Their handles are the pointers that EGL gives.
+//!
+//! A [`Frame`] is lent to a closure: that of an [`Image`], the one that a [`Consumer`] has taken
+//! from an EGL stream, or the one that a [`Producer`] is about to put into it.
+
+mod color;
+mod consumer;
+mod format;
+mod frame;
+mod image;
+mod producer;
+
+pub use color::ColorFormat;
+pub use consumer::Consumer;
+pub use format::{FrameFormat, FrameStorage};
+pub use frame::Frame;
+pub use image::{Image, event_from_sync};
+pub use producer::Producer;
+
+use cuda_sys::CUstream;
+
+use crate::call::is_ready;
+use crate::{Error, Status};
+
+/// EGL streams report a time-out with the status of a kernel that ran too long, which is a fault.
+/// Whether `stream` still answers tells the two apart.
+///
+/// # Safety
+/// `stream` is alive and its context active.
+unsafe fn timeout_or(error: Error, stream: CUstream) -> Error {
+    if error.status() != Some(Status::LaunchTimeout) {
+        return error;
+    }
+    // SAFETY: the caller's promise.
+    let answer = is_ready(unsafe { call!(cu_stream_query(stream)) });
+    answer.err().unwrap_or(Error::TimedOut)
+}

@@ -1,0 +1,167 @@
+//! Registered objects of a graphics API.
+
+use std::fmt;
+use std::sync::Arc;
+
+use cuda_sys::{CUgraphicsMapResourceFlags, CUgraphicsRegisterFlags, CUgraphicsResource};
+
+use crate::call::Handle;
+use crate::context::Relaxed;
+use crate::{Context, Result};
+
+/// What streams do with a resource while it is mapped. The driver uses it to save copies.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum MapAccess {
+    /// They read and write it.
+    #[default]
+    ReadWrite,
+    /// They only read it. Writing an image all the same leaves its texels arbitrary.
+    ReadOnly,
+    /// They overwrite all of it, so its earlier contents need not be kept.
+    WriteDiscard,
+}
+
+impl MapAccess {
+    /// Registration has flags of the same values.
+    pub(super) fn to_raw(self) -> u32 {
+        type Flags = CUgraphicsMapResourceFlags;
+        match self {
+            Self::ReadWrite => Flags::CU_GRAPHICS_MAP_RESOURCE_FLAGS_NONE.0,
+            Self::ReadOnly => Flags::CU_GRAPHICS_MAP_RESOURCE_FLAGS_READ_ONLY.0,
+            Self::WriteDiscard => Flags::CU_GRAPHICS_MAP_RESOURCE_FLAGS_WRITE_DISCARD.0,
+        }
+    }
+}
+
+bitflags::bitflags! {
+    /// What a registered image is for, beyond copies and textures.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub struct ImageFlags: u32 {
+        /// Kernels may write it through a [`Surface`](crate::texture::Surface).
+        const SURFACE = CUgraphicsRegisterFlags::CU_GRAPHICS_REGISTER_FLAGS_SURFACE_LDST.0;
+        /// Kernels may gather from it.
+        const TEXTURE_GATHER = CUgraphicsRegisterFlags::CU_GRAPHICS_REGISTER_FLAGS_TEXTURE_GATHER.0;
+    }
+}
+
+/// A buffer or image of a graphics API that streams can use inside
+/// [`Stream::with_mapped`](crate::Stream::with_mapped). Registering is slow, so keep it.
+///
+/// The functions that register one share a contract: the object stays alive, with the same storage,
+/// until the resource is dropped, and the graphics API leaves it alone while it is mapped. An OpenGL
+/// context that has the object is current on each thread that maps or drops it.
+pub struct GraphicsResource {
+    context: Arc<Context>,
+    raw: Handle<CUgraphicsResource>,
+    access: MapAccess,
+    owned: bool,
+}
+
+impl GraphicsResource {
+    /// # Safety
+    /// `register` gives a new resource of the current context, under the type's contract.
+    #[cfg(any(
+        feature = "d3d",
+        feature = "egl",
+        feature = "opengl",
+        feature = "vdpau"
+    ))]
+    pub(super) unsafe fn register(
+        context: &Arc<Context>,
+        access: MapAccess,
+        register: impl FnOnce() -> Result<CUgraphicsResource>,
+    ) -> Result<Self> {
+        let (_active, _relaxed) = (context.enter()?, Relaxed::new());
+        let raw = register().map_err(super::explain)?;
+        // SAFETY: the caller's promise.
+        let mut resource = unsafe { Self::from_raw(raw, context.clone()) }?;
+        resource.access = access;
+        Ok(resource)
+    }
+
+    /// Takes over a resource, to unregister it on drop.
+    ///
+    /// # Safety
+    /// As [`borrow_raw`](Self::borrow_raw), and nothing else will unregister it.
+    #[doc(alias = "cuGraphicsUnregisterResource")]
+    pub unsafe fn from_raw(raw: CUgraphicsResource, context: Arc<Context>) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        let mut resource = unsafe { Self::borrow_raw(raw, context) }?;
+        resource.owned = true;
+        Ok(resource)
+    }
+
+    /// Uses a resource that another library registered, and never unregisters it.
+    ///
+    /// # Safety
+    /// `raw` is a resource of `context` that may be read and written, and that outlives the result.
+    /// The type's contract holds, and nothing else maps or unmaps it while we have it mapped.
+    pub unsafe fn borrow_raw(raw: CUgraphicsResource, context: Arc<Context>) -> Result<Self> {
+        Ok(Self {
+            context,
+            raw: Handle::non_null(raw, "graphics resource")?,
+            access: MapAccess::ReadWrite,
+            owned: false,
+        })
+    }
+
+    /// The raw handle, valid while this resource lives.
+    pub fn as_raw(&self) -> CUgraphicsResource {
+        self.raw.get()
+    }
+
+    /// Gives the resource up without unregistering it.
+    pub fn into_raw(mut self) -> CUgraphicsResource {
+        self.owned = false;
+        self.as_raw()
+    }
+
+    /// The context that it is registered with.
+    pub fn context(&self) -> &Arc<Context> {
+        &self.context
+    }
+
+    /// What streams may do with it.
+    pub fn access(&self) -> MapAccess {
+        self.access
+    }
+
+    /// Changes that, from the next mapping on.
+    #[doc(alias = "cuGraphicsResourceSetMapFlags")]
+    pub fn set_access(&mut self, access: MapAccess) -> Result<()> {
+        let _active = self.context.enter()?;
+        // SAFETY: the resource is alive.
+        unsafe {
+            call!(cu_graphics_resource_set_map_flags(
+                self.as_raw(),
+                access.to_raw()
+            ))
+        }?;
+        self.access = access;
+        Ok(())
+    }
+}
+
+impl Drop for GraphicsResource {
+    fn drop(&mut self) {
+        if self.owned {
+            let raw = self.raw;
+            // Not left to a later call, by which the graphics API's object may be gone.
+            self.context.dispose("a graphics resource", move || {
+                let _relaxed = Relaxed::new();
+                // SAFETY: the resource is ours, and every scope that used it has ended.
+                unsafe { call!(cu_graphics_unregister_resource(raw.get())) }
+            });
+        }
+    }
+}
+
+impl fmt::Debug for GraphicsResource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("GraphicsResource")
+            .field("device", &self.context.device())
+            .field("access", &self.access)
+            .finish_non_exhaustive()
+    }
+}
