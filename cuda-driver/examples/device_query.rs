@@ -47,7 +47,7 @@ const CAPABILITIES: [(&str, Attribute<bool>); 16] = [
     ("kernel time limit", attribute::KERNEL_EXEC_TIMEOUT),
 ];
 
-fn main() -> ExitCode {
+pub(crate) fn main() -> ExitCode {
     match report(&mut io::stdout().lock()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

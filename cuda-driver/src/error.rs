@@ -57,10 +57,15 @@ pub enum Error {
     OutOfHostMemory { requested: usize },
     /// Work on the device has faulted. Every later call fails too, and no reset helps.
     #[error(
-        "{call} reported {status}: earlier work faulted on the device, and the process must restart to use CUDA again"
+        "{call} reported {status}{}: earlier work faulted on the device, and the process must restart to use CUDA again",
+        in_brackets(.detail)
     )]
     #[non_exhaustive]
-    Fault { call: &'static str, status: Status },
+    Fault {
+        call: &'static str,
+        status: Status,
+        detail: Option<Box<str>>,
+    },
     /// CUDA cannot be used in a child that was forked after CUDA had started.
     #[error(
         "CUDA was used after fork; start the child with exec, or fork before the first CUDA call"
@@ -157,15 +162,19 @@ impl Error {
 
     #[cold]
     pub(crate) fn from_call(export: Export, status: Status) -> Self {
-        let call = export.name();
+        let (call, detail) = (export.name(), crate::diagnostics::explain(export, status));
         match status {
             Status::StubLibrary => Self::StubDriver,
             Status::NoDevice => Self::NoDevice,
-            _ if status.is_sticky() => Self::Fault { call, status },
+            _ if status.is_sticky() => Self::Fault {
+                call,
+                status,
+                detail,
+            },
             _ => Self::Driver {
                 call,
                 status,
-                detail: crate::diagnostics::explain(export, status),
+                detail,
             },
         }
     }

@@ -84,7 +84,7 @@ impl Ownership {
 
 impl Device {
     /// A context of its own, isolated from the primary one. Work in two contexts does not overlap.
-    #[doc(alias = "cuCtxCreate")]
+    #[doc(alias("cuCtxCreate", "cuCtxDestroy"))]
     pub fn create_context(self) -> Result<Arc<Context>> {
         self.create_context_with(ContextOptions::new())
     }

@@ -21,7 +21,8 @@ struct Page(AtomicU64);
 /// atomic. A clone is another handle to the same word.
 ///
 /// Unlike a buffer, it orders nothing by itself: that is what lets a later write end an earlier
-/// wait. It stays allocated until the work that uses it is done. Dropping it ends no wait.
+/// wait. Dropping it ends no wait, and leaves the unpinning to the next [`Context::synchronize`],
+/// [`Context::trim`] or pinned allocation after its work.
 ///
 /// ```
 /// # cuda_emulator::install()?;

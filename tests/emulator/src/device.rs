@@ -1,10 +1,34 @@
 //! Starting the driver, and the devices' properties.
 
+use std::collections::HashMap;
 use std::ffi::{c_char, c_int, c_uint};
 
 use cuda_sys::{CUdevice, CUdevice_attribute as Attribute, CUresult, CUuuid};
 
-use crate::state::{Answer, Call, INVALID_VALUE, State, ensure, put};
+use crate::Emulator;
+use crate::state::{Answer, Call, INVALID_VALUE, NOT_SUPPORTED, State, ensure, lock, put};
+
+/// Where the test's devices differ from the default.
+#[derive(Default)]
+struct Overrides {
+    attributes: HashMap<Attribute, c_int>,
+    luid: Option<[u8; 8]>,
+}
+
+impl Emulator {
+    /// Has every device report `value` for `attribute`, to test code for other hardware.
+    pub fn set_attribute(self, attribute: Attribute, value: c_int) {
+        lock()
+            .area::<Overrides>()
+            .attributes
+            .insert(attribute, value);
+    }
+
+    /// Makes the devices the nodes of one adapter with this LUID, as under Windows.
+    pub fn set_luid(self, luid: [u8; 8]) {
+        lock().area::<Overrides>().luid = Some(luid);
+    }
+}
 
 impl State {
     pub(crate) fn ensure_device(&self, device: CUdevice) -> Answer {
@@ -84,6 +108,18 @@ impl Call {
         }
     }
 
+    pub(crate) unsafe fn cu_device_get_luid(
+        &mut self,
+        luid: *mut c_char,
+        node_mask: *mut c_uint,
+        device: CUdevice,
+    ) -> Answer {
+        self.ensure_device(device)?;
+        let bytes = self.area::<Overrides>().luid.ok_or(NOT_SUPPORTED)?;
+        // SAFETY: the API's contract.
+        unsafe { put(luid.cast(), bytes).and(put(node_mask, 1 << device)) }
+    }
+
     pub(crate) unsafe fn cu_device_total_mem(
         &mut self,
         bytes: *mut usize,
@@ -108,11 +144,14 @@ impl Call {
 
 impl State {
     /// The limits are an H100's. A capability that is not modelled is absent.
-    pub(crate) fn attribute(&self, attribute: Attribute, device: CUdevice) -> Answer<c_int> {
+    pub(crate) fn attribute(&mut self, attribute: Attribute, device: CUdevice) -> Answer<c_int> {
         ensure(
             (1..Attribute::CU_DEVICE_ATTRIBUTE_MAX.0).contains(&attribute.0),
             INVALID_VALUE,
         )?;
+        if let Some(&value) = self.area::<Overrides>().attributes.get(&attribute) {
+            return Ok(value);
+        }
         if let Some(&(_, value)) = LIMITS.iter().find(|(known, _)| *known == attribute) {
             return Ok(value);
         }
@@ -195,6 +234,9 @@ const CAPABILITIES: &[(Attribute, u32)] = table! {
     CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM = 0,
     CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED = 0,
     CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED = 0,
+    CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED = 0,
+    CU_DEVICE_ATTRIBUTE_GENERIC_COMPRESSION_SUPPORTED = 0,
+    CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED = 11070,
     CU_DEVICE_ATTRIBUTE_SPARSE_CUDA_ARRAY_SUPPORTED = 11010,
     CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED = 11020,
     CU_DEVICE_ATTRIBUTE_TIMELINE_SEMAPHORE_INTEROP_SUPPORTED = 11020,

@@ -1,6 +1,6 @@
 //! Settings of contexts and devices, the current context, and context-wide events.
 
-use cuda_driver::sys::{CUresult, Export};
+use cuda_driver::sys::{CUdevice_attribute, CUresult, Export};
 use cuda_driver::{
     CacheConfig, ContextFlags, ContextOptions, Device, Error, Event, FlushScope, Limit, Stream,
     Version, attribute,
@@ -121,6 +121,18 @@ fn an_sm_limit_is_kept_or_refused() -> Outcome {
     Ok(())
 }
 
+fn an_sm_limit_reaches_a_driver_with_mps() -> Outcome {
+    emulator().set_attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MPS_ENABLED, 1);
+    let options = ContextOptions::new().sm_limit(7).flags(ContextFlags::YIELD);
+    let limited = Device::new(0)?.create_context_with(options)?;
+    assert_eq!(
+        (limited.sm_limit()?, limited.flags()?),
+        (Some(8), ContextFlags::YIELD)
+    );
+    assert_eq!(context()?.sm_limit()?, Some(132));
+    Ok(())
+}
+
 fn with_current_puts_back_what_the_thread_had() -> Outcome {
     let context = context()?;
     let on_a_new_thread = std::thread::spawn(move || -> Outcome {
@@ -161,7 +173,7 @@ fn a_context_wait_holds_up_present_and_later_streams() -> Outcome {
     require_version(12, 5)?;
     let (context, busy, present) = (context()?, stream()?, stream()?);
     let event = Event::new(&context)?;
-    let mut buffers = [present.alloc_zeroed::<u32>(1)?, present.alloc_zeroed(1)?];
+    let mut buffers = [context.alloc_pinned::<u32>(1)?, context.alloc_pinned(1)?];
     context.synchronize()?;
     let stall = Stall::new(&busy)?;
     busy.record(&event)?;
@@ -214,14 +226,25 @@ fn flushes_gpudirect_writes_where_the_host_can() -> Outcome {
         .device()
         .attribute(options)?
         .contains(attribute::FlushOptions::HOST);
-    context
-        .device()
-        .attribute(attribute::GPU_DIRECT_RDMA_WRITES_ORDERING)?;
+
     for scope in [FlushScope::Owner, FlushScope::AllDevices] {
         match context.flush_gpudirect_writes(scope) {
             Err(Error::Unsupported { .. }) if !host_can_flush => {}
             result => result?,
         }
+    }
+    Ok(())
+}
+
+fn the_ordering_of_gpudirect_writes_is_a_scope() -> Outcome {
+    let ordering = attribute::GPU_DIRECT_RDMA_WRITES_ORDERING;
+    for (raw, scope) in [
+        (0, None),
+        (100, Some(FlushScope::Owner)),
+        (200, Some(FlushScope::AllDevices)),
+    ] {
+        emulator().set_attribute(ordering.as_raw(), raw);
+        assert_eq!(Device::new(0)?.attribute(ordering)?, scope);
     }
     Ok(())
 }
@@ -234,6 +257,17 @@ fn only_windows_has_a_luid() -> Outcome {
     Ok(())
 }
 
+fn a_luid_has_its_bytes_and_its_node() -> Outcome {
+    emulator().set_device_count(2);
+    emulator().set_luid([1, 2, 3, 4, 5, 6, 7, 255]);
+    let luid = Device::new(1)?.luid()?;
+    assert_eq!(
+        (luid.bytes, luid.node_mask),
+        ([1, 2, 3, 4, 5, 6, 7, 255], 2)
+    );
+    Ok(())
+}
+
 tests![
     isolated settings_belong_to_one_context,
     reports_its_api_version,
@@ -241,11 +275,14 @@ tests![
     emulated a_limit_that_does_not_fit_gets_the_cache,
     isolated primary_flags_hold_before_and_after_the_start,
     an_sm_limit_is_kept_or_refused,
+    emulated an_sm_limit_reaches_a_driver_with_mps,
     with_current_puts_back_what_the_thread_had,
     a_context_event_covers_every_stream,
     isolated a_context_wait_holds_up_present_and_later_streams,
     emulated a_context_records_only_its_own_events,
     calls_on_the_whole_context_spare_a_capture,
     flushes_gpudirect_writes_where_the_host_can,
+    emulated the_ordering_of_gpudirect_writes_is_a_scope,
     only_windows_has_a_luid,
+    emulated a_luid_has_its_bytes_and_its_node,
 ];

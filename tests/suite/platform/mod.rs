@@ -1,6 +1,7 @@
 //! Context and stream settings, green contexts, tensor maps and diagnostics.
 
 mod contexts;
+mod device_query;
 mod diagnostics;
 mod green;
 mod stream_ops;

@@ -26,10 +26,8 @@ fn only_default_streams_block() -> Outcome {
 fn a_raw_stream_names_its_context() -> Outcome {
     let stream = stream()?;
     // SAFETY: the stream is alive, and its context is a primary one.
-    assert_eq!(
-        unsafe { Context::of_raw_stream(stream.as_raw()) }?,
-        context()?
-    );
+    let found = unsafe { Context::of_raw_stream(stream.as_raw()) }?;
+    assert_eq!(found, context()?);
     Ok(())
 }
 

@@ -192,11 +192,22 @@ fn a_map_of_memory_from_before_a_reset_is_refused() -> Outcome {
     Ok(())
 }
 
+fn an_older_device_has_no_tensor_maps() -> Outcome {
+    cuda_tests::require_version(12, 0)?;
+    cuda_tests::emulator().set_attribute(attribute::TENSOR_MAP_ACCESS_SUPPORTED.as_raw(), 0);
+    assert_err!(
+        Tensor::<u32>::zeros([4])?.tensor_map().tiled([4]),
+        Error::Unsupported { .. }
+    );
+    Ok(())
+}
+
 tests![
     a_bad_layout_names_its_rule,
     a_bad_tile_names_its_rule,
     a_bad_im2col_box_names_its_rule,
     the_driver_accepts_what_the_rules_allow,
     a_tensor_gives_its_type_and_layout,
+    emulated an_older_device_has_no_tensor_maps,
     emulated a_map_of_memory_from_before_a_reset_is_refused,
 ];

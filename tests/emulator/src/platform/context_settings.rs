@@ -1,12 +1,12 @@
 //! What can be read and set in a context. The defaults are an H100's.
 
 use std::collections::HashMap;
-use std::ffi::{c_int, c_uint};
+use std::ffi::c_uint;
 use std::ptr;
 
 use cuda_sys::{
-    CUcontext, CUctx_flags, CUdevice, CUexecAffinityType, CUflushGPUDirectRDMAWritesScope,
-    CUflushGPUDirectRDMAWritesTarget, CUfunc_cache, CUlimit, CUresult, Version,
+    CUcontext, CUctx_flags, CUflushGPUDirectRDMAWritesScope, CUflushGPUDirectRDMAWritesTarget,
+    CUfunc_cache, CUlimit, CUresult, Version,
 };
 
 use crate::context::ContextId;
@@ -115,22 +115,6 @@ impl Call {
         }?;
         // SAFETY: the API's contract.
         unsafe { put(version, API_VERSION) }
-    }
-
-    /// There is no MPS, and so no affinity.
-    pub(crate) unsafe fn cu_device_get_exec_affinity_support(
-        &mut self,
-        supported: *mut c_int,
-        kind: CUexecAffinityType,
-        device: CUdevice,
-    ) -> Answer {
-        self.ensure_device(device)?;
-        ensure(
-            kind == CUexecAffinityType::CU_EXEC_AFFINITY_TYPE_SM_COUNT,
-            INVALID_VALUE,
-        )?;
-        // SAFETY: the API's contract.
-        unsafe { put(supported, 0) }
     }
 
     /// Memory has no cache here, so there is nothing to forget.

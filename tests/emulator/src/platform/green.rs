@@ -47,8 +47,8 @@ impl Launch<'_, '_> {
         match owner.and_then(|green| state.objects.find::<Green>(green.addr())) {
             Some(green) => green.sms.clone(),
             None => {
-                let all = state.all_sms(state.device_of(self.run.context));
-                all.unwrap_or_default().collect()
+                let device = state.device_of(self.run.context);
+                state.all_sms(device).unwrap_or_default().collect()
             }
         }
     }

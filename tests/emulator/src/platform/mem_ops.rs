@@ -41,7 +41,7 @@ impl Operation {
         }
     }
 
-    /// `None` for a barrier, which changes nothing here.
+    /// `None` for a barrier or a flush, which change nothing here.
     fn from_raw(raw: &CUstreamBatchMemOpParams) -> Answer<Option<Self>> {
         // SAFETY: the union is plain data, and waits and writes have one layout.
         let (raw, narrow, wide) = unsafe {
@@ -53,7 +53,9 @@ impl Operation {
             Type::CU_STREAM_MEM_OP_WRITE_VALUE_64 => Self::write(raw.address, wide),
             Type::CU_STREAM_MEM_OP_WAIT_VALUE_32 => Self::wait(raw.address, narrow, raw.flags),
             Type::CU_STREAM_MEM_OP_WAIT_VALUE_64 => Self::wait(raw.address, wide, raw.flags),
-            Type::CU_STREAM_MEM_OP_BARRIER => return Ok(None),
+            Type::CU_STREAM_MEM_OP_BARRIER | Type::CU_STREAM_MEM_OP_FLUSH_REMOTE_WRITES => {
+                return Ok(None);
+            }
             _ => return Err(NOT_SUPPORTED),
         }))
     }

@@ -1,5 +1,6 @@
 //! Settings, stream memory operations, green contexts, tensor maps and diagnostics.
 
+mod affinity;
 mod barriers;
 mod context_settings;
 mod core_dump;

@@ -26,7 +26,7 @@ struct Set {
 }
 
 impl State {
-    pub(super) fn all_sms(&self, device: CUdevice) -> Answer<Range<u32>> {
+    pub(super) fn all_sms(&mut self, device: CUdevice) -> Answer<Range<u32>> {
         let count = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
         Ok(0..self.attribute(count, device)? as u32)
     }
