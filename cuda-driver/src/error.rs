@@ -18,6 +18,9 @@ pub enum Error {
     /// The driver's library could not be loaded.
     #[error(transparent)]
     NoDriver(LoaderError),
+    /// The run-time compiler's library could not be loaded, or lacks a function.
+    #[error(transparent)]
+    NoCompiler(LoaderError),
     /// The library that was found is the toolkit's stub for linking.
     #[error(
         "the CUDA library that was loaded is the toolkit's stub, not a driver; take its `stubs` folder off the library path, or install NVIDIA's driver"
