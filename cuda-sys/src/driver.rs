@@ -95,7 +95,8 @@ impl Driver {
         // SAFETY: the caller vouches for the candidates. A symbol is read as an address only, and
         // stays valid because the library is never unloaded.
         unsafe {
-            let (library, path) = library::open_first(candidates)?;
+            let (library, path) = library::open_first(candidates)
+                .map_err(|attempts| LoaderError::LibraryNotFound { attempts })?;
             Ok(Self::from_resolver(path.display().to_string(), |name| {
                 let symbol = library.get::<*mut c_void>(name.to_bytes_with_nul());
                 symbol.map_or(ptr::null_mut(), |address| *address)

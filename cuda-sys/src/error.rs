@@ -20,6 +20,19 @@ pub enum LoaderError {
     /// The library lacks this function: it is older, or a shim.
     #[error("the CUDA driver does not export {0}, which needs CUDA {since} or later", since = .0.since())]
     MissingExport(Export),
+    /// No library of the run-time compiler could be opened.
+    #[error(
+        "NVRTC could not be loaded ({}); install it from the CUDA toolkit or the nvidia-cuda-nvrtc wheel, or set CUDA_NVRTC_LIBRARY to its library's path",
+        .attempts.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")
+    )]
+    #[non_exhaustive]
+    CompilerNotFound {
+        /// What was tried, in order.
+        attempts: Vec<LoadAttempt>,
+    },
+    /// The run-time compiler's library lacks this function.
+    #[error("this NVRTC does not export {0}; install a newer one")]
+    MissingCompilerExport(&'static str),
     /// The process already has its driver, which never changes.
     #[error("another CUDA driver is already loaded ({origin})")]
     #[non_exhaustive]

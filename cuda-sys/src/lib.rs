@@ -22,6 +22,9 @@
 #[cfg(not(target_pointer_width = "64"))]
 compile_error!("the CUDA driver has a 64-bit interface only");
 
+#[cfg(feature = "nvrtc")]
+pub mod nvrtc;
+
 mod driver;
 mod error;
 mod export;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use libloading::Library;
 
-use crate::{LoadAttempt, LoaderError};
+use crate::LoadAttempt;
 
 #[cfg(windows)]
 const SYSTEM_LIBRARIES: &[&str] = &["nvcuda.dll"];
@@ -33,7 +33,7 @@ pub(crate) fn candidates() -> Vec<PathBuf> {
 /// The initialisers of each candidate must be sound to run.
 pub(crate) unsafe fn open_first(
     candidates: Vec<PathBuf>,
-) -> Result<(&'static Library, PathBuf), LoaderError> {
+) -> Result<(&'static Library, PathBuf), Vec<LoadAttempt>> {
     let mut attempts = Vec::new();
     for path in candidates {
         // SAFETY: the caller vouches for the library.
@@ -46,5 +46,5 @@ pub(crate) unsafe fn open_first(
             }
         }
     }
-    Err(LoaderError::LibraryNotFound { attempts })
+    Err(attempts)
 }

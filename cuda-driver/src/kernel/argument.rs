@@ -32,6 +32,10 @@ impl<'a> Argument<'a> {
     /// A null pointer, for an optional buffer.
     pub const NULL: Self = Self::of(Value::Word(0));
 
+    /// Passes nothing, for an object whose handle lies inside another argument.
+    #[allow(dead_code, reason = "for textures")]
+    pub(crate) const ABSENT: Self = Self::of(Value::Absent);
+
     #[inline]
     const fn of(value: Value<'a>) -> Self {
         let uses = [None; 2];

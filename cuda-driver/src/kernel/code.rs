@@ -1,42 +1,199 @@
 //! One loaded image: what a library, its module, their functions and their globals share.
 
-use std::sync::{Arc, Mutex};
+use std::iter;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use cuda_sys::{CUdeviceptr, CUstream};
 
 use super::signature::Signatures;
 use crate::context::{Cleanup, Cost, Remnant, Scope};
-use crate::memory::Allocation;
+use crate::memory::{Allocation, Backing};
+use crate::order::{Access, Claimant, Usage};
 use crate::sync::lock;
-use crate::{Context, Result};
+use crate::{Context, Error, MemoryKind, Result, Stream, process};
+
+const REMEMBERED_STREAMS: usize = 32;
 
 pub(super) struct Code {
     /// Each launch reads it, which keeps the code loaded without ordering two launches.
     pub(super) allocation: Arc<Allocation>,
     /// Empty unless the driver cannot tell a kernel's parameters.
     pub(super) signatures: Signatures,
+    ownership: Ownership,
+    /// The ids of streams whose read is in the allocation's record, and not marked.
+    readers: [AtomicU64; REMEMBERED_STREAMS],
+    /// Exposing a global marks those reads, so `readers` no longer holds.
+    readers_marked: AtomicBool,
+    globals: Link,
+    exposing: Mutex<()>,
+}
+
+enum Ownership {
+    /// Empty once the user has taken the code over.
+    Ours(Arc<Mutex<Option<Remnant>>>),
+    Borrowed,
+    Context,
+}
+
+/// A list that only grows, so that launches walk it without a lock.
+type Link = OnceLock<Box<Exposed>>;
+
+struct Exposed {
+    global: Arc<Allocation>,
+    next: Link,
 }
 
 impl Code {
     /// `unload` runs once: after the last handle and the last launch, or when the context ends.
-    pub(super) fn new(
+    /// The context must be active.
+    pub(super) fn owned(
         context: &Arc<Context>,
         signatures: Signatures,
         scope: Scope,
         unload: impl FnOnce() -> Result<()> + Send + 'static,
     ) -> Arc<Self> {
-        let remnant = Arc::new(Mutex::new(Some(context.at_end(scope, unload))));
+        let unload = Arc::new(Mutex::new(Some(context.at_end(scope, unload))));
+        let remnant = unload.clone();
         let cleanup = Cleanup::new(Cost::Quick, move || {
             let remnant = lock(&remnant).take();
             remnant.map_or(Ok(()), Remnant::release)
         });
-        let allocation = Arc::new(Allocation::new(context.clone(), 0, 0, cleanup.into()));
+        Self::new(context, signatures, Ownership::Ours(unload), cleanup.into())
+    }
+
+    /// Code that somebody else unloads.
+    pub(super) fn borrowed(context: &Arc<Context>) -> Arc<Self> {
+        Self::new(
+            context,
+            Signatures::default(),
+            Ownership::Borrowed,
+            Backing::Unowned,
+        )
+    }
+
+    /// One of many handles to code that lives as long as the context.
+    pub(super) fn of_context(context: &Arc<Context>, signatures: Signatures) -> Arc<Self> {
+        Self::new(context, signatures, Ownership::Context, Backing::Unowned)
+    }
+
+    fn new(
+        context: &Arc<Context>,
+        signatures: Signatures,
+        ownership: Ownership,
+        backing: Backing,
+    ) -> Arc<Self> {
         Arc::new(Self {
-            allocation,
+            allocation: Arc::new(Allocation::new(context.clone(), 0, 0, backing)),
             signatures,
+            ownership,
+            readers: [const { AtomicU64::new(u64::MAX) }; _],
+            readers_marked: AtomicBool::new(false),
+            globals: Link::new(),
+            exposing: Mutex::default(),
         })
+    }
+
+    pub(super) fn disown(&self) {
+        if let Ownership::Ours(unload) = &self.ownership
+            && !process::is_forked()
+        {
+            let remnant = lock(unload).take();
+            drop(remnant.and_then(Remnant::withdraw));
+        }
     }
 
     #[inline]
     pub(super) fn context(&self) -> &Arc<Context> {
         &self.allocation.context
+    }
+
+    /// As [`Stream::submit`], for usages of which the first is this code's.
+    ///
+    /// An unmarked read covers all of its stream's later work too, so a stream needs to note only
+    /// its first launch. Threads that launch from one module then share no lock.
+    #[inline]
+    pub(super) fn submit(
+        &self,
+        stream: &Stream,
+        usages: &mut [Usage<'_>],
+        enqueue: impl FnOnce(CUstream) -> Result<()>,
+    ) -> Result<()> {
+        let timeline = stream.timeline();
+        let reader = &self.readers[timeline.id as usize % REMEMBERED_STREAMS];
+        let is_marked = || self.readers_marked.load(Ordering::SeqCst);
+        let is_lazy = timeline.is_owned() && !stream.is_capturing()?;
+        let is_noted = is_lazy && reader.load(Ordering::Acquire) == timeline.id && !is_marked();
+        stream.submit(&mut usages[usize::from(is_noted)..], enqueue)?;
+        if is_noted && is_marked() {
+            // Another thread's mark may have come before the launch.
+            return stream.submit(&mut usages[..1], |_| Ok(()));
+        }
+        if is_lazy && !is_noted {
+            reader.store(timeline.id, Ordering::Release);
+        }
+        Ok(())
+    }
+
+    /// The globals that the host has looked up. Every launch counts as writing them.
+    #[inline]
+    pub(super) fn exposed_globals(&self) -> impl Iterator<Item = &Arc<Allocation>> {
+        iter::successors(self.globals.get(), |exposed| exposed.next.get())
+            .map(|exposed| &exposed.global)
+    }
+
+    /// The one allocation of the global at `address`.
+    ///
+    /// # Safety
+    /// It is a global of this code, of this size. Unless `kind` is `Device`, the host can access it.
+    pub(super) unsafe fn expose(
+        &self,
+        address: CUdeviceptr,
+        bytes: usize,
+        kind: MemoryKind,
+    ) -> Result<Arc<Allocation>> {
+        if matches!(self.ownership, Ownership::Context) {
+            return Err(Error::invalid(
+                "the globals of a module from `from_static_ptx` cannot be looked up; load it with `from_ptx`",
+            ));
+        }
+        let find = || {
+            let mut globals = self.exposed_globals();
+            globals
+                .find(|global| (global.address, global.bytes) == (address, bytes))
+                .cloned()
+        };
+        let _exposing = lock(&self.exposing);
+        if let Some(global) = find() {
+            return Ok(global);
+        }
+        // Besides this, each global holds the allocation once. Any other holder is a graph.
+        if Arc::strong_count(&self.allocation) > 1 + self.exposed_globals().count() {
+            let reason = "a graph uses this module, and would not be ordered with a global that it has not seen; look the global up before making the graph";
+            return Err(Error::Busy { reason });
+        }
+        // Launches so far have not counted as writing it.
+        self.readers_marked.store(true, Ordering::SeqCst);
+        let _idle = self.allocation.claim(Claimant::Transfer, Access::Write)?;
+
+        let code = self.allocation.clone();
+        let release = Cleanup::new(Cost::Quick, move || {
+            drop(code);
+            Ok(())
+        });
+        let mut global = Allocation::new(self.context().clone(), address, bytes, release.into());
+        if kind != MemoryKind::Device {
+            // SAFETY: the caller's promise, and loading has initialised it.
+            global = unsafe { global.visible_at(kind, address as *mut u8) };
+        }
+        let mut end = &self.globals;
+        while let Some(exposed) = end.get() {
+            end = &exposed.next;
+        }
+        let (global, next) = (Arc::new(global), Link::new());
+        Ok(end
+            .get_or_init(|| Box::new(Exposed { global, next }))
+            .global
+            .clone())
     }
 }

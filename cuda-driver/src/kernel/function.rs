@@ -7,10 +7,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use cuda_sys::{CUfunction, CUfunction_attribute, Export};
 
 use super::limits::DeviceLimits;
-use super::{LaunchConfig, Module, Parameter, signature};
+use super::{
+    KernelAttributes, KernelSetting, LaunchConfig, Module, Parameter, driver_name, signature,
+};
 use crate::call::{Handle, available};
 use crate::context::Relaxed;
-use crate::{Context, Error, Result};
+use crate::{CacheConfig, Context, Error, Result};
 
 /// A kernel in one context, for [`Stream::launch`](crate::Stream::launch).
 ///
@@ -57,6 +59,27 @@ impl Function {
         })))
     }
 
+    /// A function that other code has looked up in `module`. Needs CUDA 12.3.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] if it is null, or belongs to another module.
+    ///
+    /// # Safety
+    /// `raw` is null or a live function.
+    #[doc(alias("cuFuncGetModule", "cuFuncGetName"))]
+    pub unsafe fn borrow_raw(raw: CUfunction, module: &Module) -> Result<Self> {
+        let raw = Handle::non_null(raw, "function")?.get();
+        let (_active, _relaxed) = (module.context().enter()?, Relaxed::new());
+        // SAFETY: the caller's promise, and the name lives as long as the module.
+        unsafe {
+            if query!(cu_func_get_module(_, raw))? != module.as_raw() {
+                return Err(Error::invalid("the function belongs to another module"));
+            }
+            let name = driver_name(query!(cu_func_get_name(_, raw))?)?;
+            Self::new(raw, &name, module.clone())
+        }
+    }
+
     /// Its name in the module.
     pub fn name(&self) -> &str {
         &self.0.name
@@ -88,7 +111,37 @@ impl Function {
         self.0.raw.get()
     }
 
-    pub(super) fn raw_attribute(&self, attribute: CUfunction_attribute) -> Result<i32> {
+    /// Its use of the device's resources, and its settings.
+    #[doc(alias = "cuFuncGetAttribute")]
+    pub fn attributes(&self) -> Result<KernelAttributes> {
+        KernelAttributes::read(|attribute| self.raw_attribute(attribute))
+    }
+
+    /// Changes a setting, for all handles of this function.
+    #[doc(alias = "cuFuncSetAttribute")]
+    pub fn set_attribute(&self, setting: KernelSetting) -> Result<()> {
+        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        self.0.max_shared_memory.store(0, Ordering::Relaxed);
+        // SAFETY: the module is loaded.
+        setting.apply(|attribute, value| unsafe {
+            call!(cu_func_set_attribute(self.as_raw(), attribute, value))
+        })
+    }
+
+    /// Prefers a division between the L1 cache and shared memory, in place of the context's.
+    #[doc(alias = "cuFuncSetCacheConfig")]
+    pub fn set_cache_config(&self, config: CacheConfig) -> Result<()> {
+        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        // SAFETY: the module is loaded.
+        unsafe { call!(cu_func_set_cache_config(self.as_raw(), config.to_raw())) }
+    }
+
+    /// The most threads of a block.
+    pub(super) fn max_threads(&self) -> u32 {
+        self.0.max_threads
+    }
+
+    fn raw_attribute(&self, attribute: CUfunction_attribute) -> Result<i32> {
         let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
         // SAFETY: the module is loaded, and the only pointer is the output.
         unsafe { query!(cu_func_get_attribute(_, attribute, self.as_raw())) }

@@ -8,6 +8,7 @@ use cuda_sys::{CUjit_cacheMode, CUjit_option, CUmodule};
 use super::image::Image;
 use super::signature::ptx_version;
 use crate::call::Handle;
+use crate::error::log_drop_failure;
 use crate::{Error, Result, Status, driver_version};
 
 const LOG_BYTES: usize = 64 << 10;
@@ -123,6 +124,26 @@ pub(super) unsafe fn load_module(
         Ok(raw) => Ok((Handle::non_null(raw, "module")?, text(&remarks))),
         Err(error) => Err(with_log(error, image, text(&errors))),
     }
+}
+
+/// Adds the log to the error of a library's load, by compiling the image as a module. A library
+/// cannot be given log buffers, since it may compile, and write to them, at any later time.
+///
+/// # Safety
+/// As [`load_module`].
+pub(super) unsafe fn with_log_of_retry(error: Error, image: &Image, options: &JitOptions) -> Error {
+    if !matches!(error, Error::Driver { .. }) {
+        return error;
+    }
+    // SAFETY: the caller's promise, and nothing has seen the module that is unloaded.
+    unsafe {
+        match load_module(image, options) {
+            Err(explained @ Error::Compile { .. }) => return explained,
+            Err(_) => {}
+            Ok((module, _)) => log_drop_failure("a module", call!(cu_module_unload(module.get()))),
+        }
+    }
+    error
 }
 
 fn text(log: &[u8]) -> String {

@@ -1,19 +1,42 @@
-//! Checks a launch, and queues it.
+//! Queues kernels.
 
 use std::ffi::c_void;
-use std::{array, iter, mem, ptr};
+use std::{iter, ptr};
 
-use cuda_sys::{CUfunction, CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig, CUstream};
+use cuda_sys::{CUlaunchAttribute, CUstream};
 
-use super::{Argument, Arguments, Function, LaunchConfig};
-use crate::order::{Access, Usage};
-use crate::{Context, Error, Result, Stream};
+use super::check::with_array;
+use super::{Argument, Arguments, Function, LaunchAttribute, LaunchConfig, explained};
+use crate::{Error, Result, Stream};
 
 impl Stream {
     /// Queues a kernel, after the work on other streams that conflicts with its arguments.
     ///
     /// The arguments are a tuple: `&buffer` is read, `&mut buffer` is written, and a
     /// [`Pod`](crate::Pod) value is copied. Buffers and the module may be dropped right afterwards.
+    ///
+    /// ```
+    /// # let emulator = cuda_emulator::install()?;
+    /// # emulator.register_kernel("scale", |launch| {
+    /// #     let (data, factor, len) = (launch.argument(0)?, launch.argument::<f32>(1)?, launch.argument(2)?);
+    /// #     launch.slice_mut::<f32>(data, len)?.iter_mut().for_each(|x| *x *= factor);
+    /// #     Ok(())
+    /// # });
+    /// # let ptx = ".version 7.4 .entry scale(.param .u64 data, .param .f32 factor, .param .u64 len) {}";
+    /// use cuda_driver::{Device, LaunchConfig, Module, Stream};
+    ///
+    /// let context = Device::new(0)?.primary_context()?;
+    /// let stream = Stream::new(&context)?;
+    /// // extern "C" __global__ void scale(float* data, float factor, size_t len)
+    /// let scale = Module::from_ptx(&context, ptx)?.function("scale")?;
+    ///
+    /// let mut data = stream.alloc_from_host(&[1.0f32, 2.0, 3.0])?;
+    /// let len = data.len();
+    /// // SAFETY: the kernel touches `len` elements of `data`.
+    /// unsafe { stream.launch(&scale, LaunchConfig::for_elements(len), (&mut data, 2.0f32, len)) }?;
+    /// assert_eq!(stream.to_vec(&data)?, [2.0, 4.0, 6.0]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] if the count or a size of the arguments differs from the kernel's
@@ -25,7 +48,7 @@ impl Stream {
     /// The arguments have the types that the kernel expects. The kernel has no data race, and stays
     /// within its module's globals and the memory of its arguments, of which it writes only what
     /// was passed by `&mut` or declared with [`Argument::writes`].
-    #[doc(alias("cuLaunchKernel", "cuLaunchKernelEx", "cuLaunchCooperativeKernel"))]
+    #[doc(alias("cuLaunchKernel", "cuLaunchCooperativeKernel"))]
     #[inline]
     pub unsafe fn launch(
         &self,
@@ -34,174 +57,102 @@ impl Stream {
         arguments: impl Arguments,
     ) -> Result<()> {
         // SAFETY: the caller's promise.
-        arguments.with_list(|list| unsafe { self.launch_list(function, &config, list) })
+        unsafe { self.launch_with(function, config, &[], arguments) }
     }
 
+    /// As [`launch`](Self::launch), with attributes for this launch alone. Needs CUDA 11.8.
+    ///
+    /// # Safety
+    /// As [`launch`](Self::launch), and what each attribute says.
+    #[doc(alias = "cuLaunchKernelEx")]
+    #[inline]
+    pub unsafe fn launch_with(
+        &self,
+        function: &Function,
+        config: LaunchConfig,
+        attributes: &[LaunchAttribute<'_>],
+        arguments: impl Arguments,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        arguments.with_list(|list| unsafe { self.launch_list(function, &config, attributes, list) })
+    }
+
+    /// Not generic, so that a program has one copy of it however many signatures it launches.
     unsafe fn launch_list(
         &self,
         function: &Function,
         config: &LaunchConfig,
+        attributes: &[LaunchAttribute<'_>],
         arguments: &[Argument<'_>],
     ) -> Result<()> {
         function.prepare(self.context(), config, arguments, |parameters, usages| {
-            self.submit(usages, |stream| {
-                if config.is_empty() {
-                    return Ok(());
+            let parameters = parameters.as_mut_ptr();
+            // SAFETY: the launch was checked, and the caller vouches for the kernel.
+            let enqueue = |stream| unsafe {
+                if !attributes.is_empty() || config.cluster().is_some() {
+                    self.enqueue_extended(function, config, attributes, parameters)
+                } else {
+                    enqueue_plain(function, config, parameters, stream)
                 }
-                // SAFETY: the launch was checked, and the caller vouches for the kernel.
-                unsafe { enqueue(function.as_raw(), config, parameters.as_mut_ptr(), stream) }
-            })
+            };
+            let launched = function.module().code.submit(self, usages, enqueue);
+            launched.map_err(|error| refused(error, function, config))
         })
     }
-}
 
-impl Function {
-    /// Checks a launch in `context`, and calls `f` with its `kernelParams` and all that it uses,
-    /// the module included. After it, the shared memory fits a `u32`. The grid may be empty.
-    #[inline]
-    pub(crate) fn prepare<'a, R>(
-        &'a self,
-        context: &Context,
+    /// # Safety
+    /// As [`launch_with`](Self::launch_with), for a checked launch, with the context current.
+    unsafe fn enqueue_extended(
+        &self,
+        function: &Function,
         config: &LaunchConfig,
-        arguments: &[Argument<'a>],
-        f: impl FnOnce(&mut [*mut c_void], &mut [Usage<'a>]) -> Result<R>,
-    ) -> Result<R> {
-        if **self.context() != *context {
-            return Err(self.wrong_context(context));
-        }
-        self.check_config(config)?;
-        self.check_sizes(arguments)?;
-        let mut used = 1;
-        for (allocation, _) in arguments.iter().flat_map(Argument::uses) {
-            allocation.ensure_reachable(context)?;
-            used += 1;
-        }
-        let code = &self.module().code.allocation;
-        let mut uses = arguments.iter().flat_map(Argument::uses);
-        let next_usage = || {
-            let (allocation, access) = uses.next().unwrap_or((code, Access::Read));
-            Usage::new(allocation, access)
-        };
-        let mut values = arguments.iter().filter_map(Argument::passed);
-        let passed = values.clone().count();
-        let next_value = || values.next().map_or(ptr::null_mut(), |(value, _)| value);
-        with_array(passed, next_value, |parameters| {
-            with_array(used, next_usage, |usages| f(parameters, usages))
+        attributes: &[LaunchAttribute<'_>],
+        parameters: *mut *mut c_void,
+    ) -> Result<()> {
+        let stream = self.timeline().raw();
+        let count = attributes.len() + config.raw_attributes().count();
+        with_array(count, CUlaunchAttribute::default, |slots| {
+            let own = attributes.iter().map(|attribute| attribute.to_raw(self));
+            for (slot, raw) in iter::zip(&mut *slots, own.chain(config.raw_attributes().map(Ok))) {
+                *slot = raw?;
+            }
+            if config.is_empty() {
+                // Whoever waits for its events must still wait for the work before it.
+                let mut events = attributes.iter().filter_map(LaunchAttribute::event);
+                // SAFETY: each event is alive, and was checked to be of the stream's context.
+                return events.try_for_each(|event| unsafe {
+                    call!(cu_event_record(event.as_raw(), stream))
+                });
+            }
+            let (raw, no_extra) = (config.to_raw(stream, slots), ptr::null_mut());
+            // SAFETY: the caller's promise, and the attributes outlive the call.
+            unsafe {
+                call!(cu_launch_kernel_ex(
+                    &raw,
+                    function.as_raw(),
+                    parameters,
+                    no_extra
+                ))
+            }
         })
-    }
-
-    #[inline]
-    fn check_sizes(&self, arguments: &[Argument<'_>]) -> Result<()> {
-        let Some(parameters) = self.parameters() else {
-            return Ok(());
-        };
-        let sizes = arguments.iter().filter_map(Argument::passed);
-        let sizes = sizes.map(|(_, size)| size);
-        let expected = parameters.iter().map(|parameter| parameter.size);
-        if sizes.clone().eq(expected.clone()) {
-            return Ok(());
-        }
-        Err(self.wrong_sizes(sizes.collect(), expected.collect()))
-    }
-
-    #[cold]
-    fn wrong_sizes(&self, given: Vec<usize>, expected: Vec<usize>) -> Error {
-        let difference =
-            iter::zip(&given, &expected).position(|(given, expected)| given != expected);
-        match difference.filter(|_| given.len() == expected.len()) {
-            Some(index) => self.refuse(format_args!(
-                "takes {} bytes for its argument at index {index}, and was given {}",
-                expected[index], given[index]
-            )),
-            None => self.refuse(format_args!(
-                "takes {} arguments (of {expected:?} bytes), and was given {} (of {given:?})",
-                expected.len(),
-                given.len()
-            )),
-        }
-    }
-
-    #[cold]
-    fn wrong_context(&self, context: &Context) -> Error {
-        if self.context().is_reset() || context.is_reset() {
-            return Error::DeviceReset;
-        }
-        let (home, here) = (self.context().device(), context.device());
-        self.refuse(format_args!(
-            "is loaded in a context on {home}, and cannot run in another on {here}; load it there too"
-        ))
-    }
-}
-
-/// Calls `f` with the first `len` results of `next`, which lie on the stack unless they are very
-/// many. `next` may be called more often than that.
-#[inline]
-fn with_array<T, R>(len: usize, mut next: impl FnMut() -> T, f: impl FnOnce(&mut [T]) -> R) -> R {
-    let (mut few, mut many, mut rest): ([T; 8], [T; 80], Vec<T>);
-    f(if len <= 8 {
-        few = array::from_fn(|_| next());
-        &mut few[..len]
-    } else if len <= 80 {
-        many = array::from_fn(|_| next());
-        &mut many[..len]
-    } else {
-        rest = iter::repeat_with(next).take(len).collect();
-        &mut rest
-    })
-}
-
-impl LaunchConfig {
-    /// The attributes that make it a cooperative or cluster launch, for kernel nodes too.
-    pub(crate) fn raw_attributes(&self) -> impl Iterator<Item = CUlaunchAttribute> {
-        // SAFETY: all zeros is the attribute that the driver ignores.
-        let blank: CUlaunchAttribute = unsafe { mem::zeroed() };
-        let cooperative = self.is_cooperative().then(|| {
-            let mut raw = blank;
-            raw.id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
-            raw.value.cooperative = 1;
-            raw
-        });
-        let cluster = self.cluster().map(|cluster| {
-            let mut raw = blank;
-            raw.id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-            raw.value.clusterDim.x = cluster.x;
-            raw.value.clusterDim.y = cluster.y;
-            raw.value.clusterDim.z = cluster.z;
-            raw
-        });
-        cooperative.into_iter().chain(cluster)
     }
 }
 
 /// # Safety
-/// As [`Stream::launch`], for a launch that was checked, with its context current.
+/// As [`Stream::launch`], for a checked launch, with the context current.
 #[inline]
-unsafe fn enqueue(
-    function: CUfunction,
+unsafe fn enqueue_plain(
+    function: &Function,
     config: &LaunchConfig,
     parameters: *mut *mut c_void,
     stream: CUstream,
 ) -> Result<()> {
     let (grid, block, shared) = (config.grid(), config.block(), config.shared_memory() as u32);
-    let no_extra = ptr::null_mut();
+    let (function, no_extra) = (function.as_raw(), ptr::null_mut());
     // SAFETY: the caller's promise.
     unsafe {
-        if config.cluster().is_some() {
-            let mut attributes = [mem::zeroed(); 2];
-            iter::zip(&mut attributes, config.raw_attributes()).for_each(|(slot, raw)| *slot = raw);
-            let raw = CUlaunchConfig {
-                gridDimX: grid.x,
-                gridDimY: grid.y,
-                gridDimZ: grid.z,
-                blockDimX: block.x,
-                blockDimY: block.y,
-                blockDimZ: block.z,
-                sharedMemBytes: shared,
-                hStream: stream,
-                attrs: attributes.as_mut_ptr(),
-                numAttrs: 2,
-            };
-            call!(cu_launch_kernel_ex(&raw, function, parameters, no_extra))
+        if config.is_empty() {
+            Ok(())
         } else if config.is_cooperative() {
             call!(cu_launch_cooperative_kernel(
                 function, grid.x, grid.y, grid.z, block.x, block.y, block.z, shared, stream,
@@ -214,4 +165,12 @@ unsafe fn enqueue(
             ))
         }
     }
+}
+
+#[cold]
+fn refused(error: Error, function: &Function, config: &LaunchConfig) -> Error {
+    let (name, grid, block) = (function.name(), config.grid(), config.block());
+    explained(error, || {
+        format!("kernel `{name}`, {grid} blocks of {block} threads")
+    })
 }

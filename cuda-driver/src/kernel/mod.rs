@@ -2,28 +2,44 @@
 
 mod argument;
 mod arguments;
+mod attributes;
+mod callback;
+mod check;
 mod code;
 mod config;
+mod extents;
 mod function;
+mod global;
 mod image;
 mod jit;
 mod launch;
+mod launch_attribute;
+mod library;
+mod library_kernel;
 mod limits;
 mod module;
+mod occupancy;
 mod signature;
+mod static_module;
 
-#[allow(unused_imports, reason = "for buffer types in other modules")]
 pub(crate) use argument::buffer_argument;
+pub(crate) use callback::Callback;
 
 pub use argument::{Argument, AsArgument};
 pub use arguments::Arguments;
+pub use attributes::{ClusterScheduling, KernelAttributes, KernelSetting};
 pub use config::{Dim3, LaunchConfig};
 pub use function::Function;
+pub use global::{Global, LibraryGlobal};
 pub use jit::{JitOptions, LoadCaching};
-pub use module::Module;
+pub use launch_attribute::LaunchAttribute;
+pub use library::Library;
+pub use library_kernel::LibraryKernel;
+pub use module::{LoadingMode, Module};
+pub use occupancy::{BlockSize, OccupancyFlags};
 pub use signature::Parameter;
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString, c_char};
 
 use crate::{Error, Result};
 
@@ -41,4 +57,16 @@ fn explained(mut error: Error, explanation: impl FnOnce() -> String) -> Error {
         *detail = Some(explanation().into());
     }
     error
+}
+
+/// # Safety
+/// `name` is null, or ends in NUL.
+unsafe fn driver_name(name: *const c_char) -> Result<String> {
+    if name.is_null() {
+        return Err(Error::invalid("the driver gave a null name"));
+    }
+    // SAFETY: the caller's promise.
+    Ok(unsafe { CStr::from_ptr(name) }
+        .to_string_lossy()
+        .into_owned())
 }

@@ -1,25 +1,39 @@
 //! Modules: code that is loaded into one context.
 
-use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
+use std::{fmt, ptr};
 
-use cuda_sys::CUmodule;
+use cuda_sys::{CUmodule, CUmoduleLoadingMode, Export};
 
 use super::code::Code;
 use super::image::Image;
 use super::signature::Signatures;
-use super::{Function, JitOptions, c_string, explained, jit};
-use crate::call::Handle;
+use super::{Function, Global, JitOptions, c_string, explained, jit};
+use crate::call::{Handle, available};
 use crate::context::{Relaxed, Scope};
-use crate::{Context, Result};
+use crate::{Context, Result, process};
+
+raw_enum! {
+    /// When the driver puts a module's kernels on the device. `CUDA_MODULE_LOADING` chooses it.
+    pub enum LoadingMode: CUmoduleLoadingMode {
+        /// When the module is loaded.
+        Eager = CU_MODULE_EAGER_LOADING,
+        /// When each kernel is first looked up.
+        Lazy = CU_MODULE_LAZY_LOADING,
+    }
+}
 
 /// Kernels and globals in one context. A clone is another handle to the same module.
 ///
-/// It stays loaded while a [`Function`] of it, a queued launch or a graph needs it.
+/// It stays loaded while a [`Function`] or [`Global`] of it, a queued launch or a graph needs it.
+/// See [`Stream::launch`](crate::Stream::launch) for an example.
 #[derive(Clone)]
 pub struct Module {
     raw: Handle<CUmodule>,
     pub(super) code: Arc<Code>,
+    /// Then `code` is the library's, and unloads that.
+    in_library: bool,
     log: Arc<str>,
 }
 
@@ -28,7 +42,7 @@ impl Module {
     ///
     /// # Errors
     /// [`Error::Compile`](crate::Error::Compile), with the compiler's log.
-    #[doc(alias = "cuModuleLoadDataEx")]
+    #[doc(alias("cuModuleLoadData", "cuModuleLoadDataEx"))]
     pub fn from_ptx(context: &Arc<Context>, ptx: &str) -> Result<Self> {
         Self::from_ptx_with(context, ptx, &JitOptions::new())
     }
@@ -36,19 +50,138 @@ impl Module {
     /// As [`from_ptx`](Self::from_ptx), with settings for the compiler.
     pub fn from_ptx_with(context: &Arc<Context>, ptx: &str, options: &JitOptions) -> Result<Self> {
         // SAFETY: the driver checks PTX by itself.
-        unsafe { Self::load(context, &Image::ptx(ptx)?, options) }
+        unsafe { Self::load(context, &Image::ptx(ptx)?, options, None) }
     }
 
-    unsafe fn load(context: &Arc<Context>, image: &Image, options: &JitOptions) -> Result<Self> {
+    /// Loads a cubin, a fatbin or PTX, told apart by their first bytes.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for an unknown format or a
+    /// truncated image, which the driver never sees; otherwise as [`from_ptx`](Self::from_ptx).
+    ///
+    /// # Safety
+    /// A binary image is what NVIDIA's tools wrote, or its beginning: only its sizes are checked.
+    pub unsafe fn from_image(context: &Arc<Context>, image: &[u8]) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::from_image_with(context, image, &JitOptions::new()) }
+    }
+
+    /// As [`from_image`](Self::from_image), with settings for the compiler.
+    ///
+    /// # Safety
+    /// As [`from_image`](Self::from_image).
+    pub unsafe fn from_image_with(
+        context: &Arc<Context>,
+        image: &[u8],
+        options: &JitOptions,
+    ) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::load(context, &Image::any(image)?, options, None) }
+    }
+
+    /// As [`from_image`](Self::from_image), with a file's contents.
+    ///
+    /// # Errors
+    /// Also [`Error::Io`](crate::Error::Io) and [`Error::InvalidFile`](crate::Error::InvalidFile).
+    ///
+    /// # Safety
+    /// As [`from_image`](Self::from_image).
+    pub unsafe fn from_file(context: &Arc<Context>, path: impl AsRef<Path>) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            Self::load(
+                context,
+                &Image::read(path.as_ref())?,
+                &JitOptions::new(),
+                None,
+            )
+        }
+    }
+
+    /// Loads a cubin, with the PTX that it was made from for the signatures.
+    ///
+    /// # Safety
+    /// As [`from_image`](Self::from_image).
+    #[cfg(feature = "nvrtc")]
+    pub(crate) unsafe fn from_cubin_of(
+        context: &Arc<Context>,
+        cubin: &[u8],
+        ptx: &str,
+    ) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::load(context, &Image::any(cubin)?, &JitOptions::new(), Some(ptx)) }
+    }
+
+    unsafe fn load(
+        context: &Arc<Context>,
+        image: &Image,
+        options: &JitOptions,
+        source: Option<&str>,
+    ) -> Result<Self> {
         let (_active, _relaxed) = (context.enter()?, Relaxed::new());
+        let signatures = Signatures::for_old_driver(source.or(image.as_ptx()));
         // SAFETY: the context is current, and the caller vouches for the image.
         let (raw, log) = unsafe { jit::load_module(image, options) }?;
-        let signatures = Signatures::for_old_driver(image.as_ptx());
+        let log = log.into();
+        Ok(Self {
+            log,
+            ..Self::owned(raw, context, signatures)
+        })
+    }
+
+    pub(super) fn assemble(raw: Handle<CUmodule>, code: Arc<Code>, in_library: bool) -> Self {
+        let log = Arc::default();
+        Self {
+            raw,
+            code,
+            in_library,
+            log,
+        }
+    }
+
+    fn owned(raw: Handle<CUmodule>, context: &Arc<Context>, signatures: Signatures) -> Self {
         // SAFETY: it runs once, when nothing uses the module.
         let unload = move || unsafe { call!(cu_module_unload(raw.get())) };
-        let code = Code::new(context, signatures, Scope::Context, unload);
-        let log = log.into();
-        Ok(Self { raw, code, log })
+        Self::assemble(
+            raw,
+            Code::owned(context, signatures, Scope::Context, unload),
+            false,
+        )
+    }
+
+    /// Takes over a module, to unload it. On an error it stays the caller's.
+    ///
+    /// # Safety
+    /// As [`borrow_raw`](Self::borrow_raw), and nothing else will use or unload it.
+    #[doc(alias = "cuModuleUnload")]
+    pub unsafe fn from_raw(raw: CUmodule, context: Arc<Context>) -> Result<Self> {
+        let _active = context.enter()?;
+        let raw = Handle::non_null(raw, "module")?;
+        Ok(Self::owned(raw, &context, Signatures::default()))
+    }
+
+    /// Uses a module that somebody else unloads.
+    ///
+    /// # Safety
+    /// `raw` is null, or a module of `context` until our handles are gone and our work is done.
+    /// Any other use of its globals is ordered with ours.
+    pub unsafe fn borrow_raw(raw: CUmodule, context: Arc<Context>) -> Result<Self> {
+        let raw = Handle::non_null(raw, "module")?;
+        Ok(Self::assemble(raw, Code::borrowed(&context), false))
+    }
+
+    /// The raw handle, which stays ours.
+    pub const fn as_raw(&self) -> CUmodule {
+        self.raw.get()
+    }
+
+    /// Leaves unloading to the caller, who must wait until other handles and work are done with
+    /// it. A library's module stays the library's, and a static one the context's.
+    pub fn into_raw(self) -> CUmodule {
+        if !self.in_library {
+            self.code.disown();
+        }
+        self.as_raw()
     }
 
     /// The kernel with this name. A C++ kernel that is not `extern "C"` has a mangled name.
@@ -67,6 +200,46 @@ impl Module {
         }
     }
 
+    /// All its kernels, in no particular order. For a binary image it needs CUDA 12.4.
+    #[doc(alias("cuModuleEnumerateFunctions", "cuModuleGetFunctionCount"))]
+    pub fn functions(&self) -> Result<Vec<Function>> {
+        if let Some(names) = self.code.signatures.names() {
+            return names.map(|name| self.function(name)).collect();
+        }
+        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        // SAFETY: the module is loaded, and the list has room for `count` of its functions.
+        unsafe {
+            let count = query!(cu_module_get_function_count(_, self.as_raw()))?;
+            let mut all = vec![ptr::null_mut(); count as usize];
+            if count != 0 {
+                call!(cu_module_enumerate_functions(
+                    all.as_mut_ptr(),
+                    count,
+                    self.as_raw()
+                ))?;
+            }
+            // Listed functions may not be loaded yet, and looking one up by name loads it.
+            let look_up =
+                |raw| self.function(&super::driver_name(query!(cu_func_get_name(_, raw))?)?);
+            all.into_iter().map(look_up).collect()
+        }
+    }
+
+    /// The variable with this name. Its first lookup waits for the module's earlier launches.
+    ///
+    /// # Errors
+    /// [`Status::NotFound`](crate::Status::NotFound); [`Error::Busy`](crate::Error::Busy) for a
+    /// first lookup while a graph uses the module.
+    #[doc(alias = "cuModuleGetGlobal")]
+    pub fn global(&self, name: &str) -> Result<Global> {
+        // SAFETY: the module is loaded, and the pointers are valid for the call.
+        unsafe {
+            Global::look_up(&self.code, name, false, |address, bytes, name| {
+                call!(cu_module_get_global(address, bytes, self.as_raw(), name))
+            })
+        }
+    }
+
     /// The compiler's warnings and remarks. Empty if the driver had the code in its cache.
     pub fn log(&self) -> &str {
         &self.log
@@ -78,9 +251,16 @@ impl Module {
         self.code.context()
     }
 
-    /// The raw handle, which stays ours.
-    pub const fn as_raw(&self) -> CUmodule {
-        self.raw.get()
+    /// When this process's modules put their kernels on the device.
+    #[doc(alias = "cuModuleGetLoadingMode")]
+    pub fn loading_mode() -> Result<LoadingMode> {
+        process::start()?;
+        if !available(Export::cu_module_get_loading_mode) {
+            // Lazy loading came with that function.
+            return Ok(LoadingMode::Eager);
+        }
+        // SAFETY: the only pointer is the output.
+        LoadingMode::from_raw(unsafe { query!(cu_module_get_loading_mode(_)) }?)
     }
 }
 

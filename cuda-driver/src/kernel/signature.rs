@@ -1,7 +1,8 @@
 //! The parameters of kernels, from the driver or from PTX.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::iter::{self, Peekable};
+use std::sync::Arc;
 
 use cuda_sys::Export;
 
@@ -36,9 +37,9 @@ pub(super) fn ask_driver(
     Ok(parameters.into())
 }
 
-/// By kernel name. A kernel whose declaration is not understood is left out, never guessed.
-#[derive(Default)]
-pub(super) struct Signatures(HashMap<Box<str>, Box<[Parameter]>>);
+/// By kernel name. A declaration that is not understood gives `None`, never a guess.
+#[derive(Clone, Default)]
+pub(super) struct Signatures(Arc<BTreeMap<String, Option<Box<[Parameter]>>>>);
 
 impl Signatures {
     /// Reads them from `ptx`, if the driver is too old to tell.
@@ -49,20 +50,23 @@ impl Signatures {
     }
 
     fn parse(ptx: &str) -> Self {
-        let mut kernels = HashMap::new();
+        let mut kernels = BTreeMap::new();
         let mut tokens = tokens(ptx).peekable();
         while tokens.any(|token| token == ".entry") {
-            if let Some(name) = tokens.next()
-                && let Some(parameters) = parameter_list(&mut tokens)
-            {
-                kernels.insert(name.into(), parameters.into());
+            if let Some(name) = tokens.next() {
+                kernels.insert(name.into(), parameter_list(&mut tokens).map(Into::into));
             }
         }
-        Self(kernels)
+        Self(Arc::new(kernels))
     }
 
     pub(super) fn get(&self, kernel: &str) -> Option<Box<[Parameter]>> {
-        self.0.get(kernel).cloned()
+        self.0.get(kernel)?.clone()
+    }
+
+    /// The kernels' names, if they were read.
+    pub(super) fn names(&self) -> Option<impl ExactSizeIterator<Item = &str>> {
+        (!self.0.is_empty()).then(|| self.0.keys().map(|name| &**name))
     }
 }
 

@@ -10,7 +10,7 @@ use crate::shell;
 use crate::wheel::Wheel;
 
 /// Each wheel, after a header that only it provides.
-const SOURCES: [(&str, Wheel); 3] = [
+const SOURCES: [(&str, Wheel); 4] = [
     (
         "cudaEGL.h",
         Wheel {
@@ -33,6 +33,14 @@ const SOURCES: [(&str, Wheel); 3] = [
             requirement: "nvidia-cuda-profiler-api==13.5.76",
             platform: "manylinux2014_x86_64",
             sha256: "8abe25578d28c3f3465e519b08e637126c1de4a34361d2fdfc5f2814f638e199",
+        },
+    ),
+    (
+        "nvrtc.h",
+        Wheel {
+            requirement: "nvidia-cuda-nvrtc==13.0.88",
+            platform: "manylinux2010_x86_64",
+            sha256: "ad9b6d2ead2435f11cbb6868809d2adeeee302e9bb94bcf0539c7a40d80e8575",
         },
     ),
 ];
@@ -70,18 +78,27 @@ impl Headers {
     }
 
     pub(super) fn parse(&self, abi: Abi) -> Result<syn::File> {
+        let define = (abi == Abi::Superseded).then_some("-D__CUDA_API_VERSION_INTERNAL");
+        self.bindings("driver.h", "(cu|CU).*", define)
+    }
+
+    pub(super) fn parse_nvrtc(&self) -> Result<syn::File> {
+        self.bindings("compiler.h", "nvrtc.*", None)
+    }
+
+    fn bindings(&self, header: &str, items: &str, define: Option<&str>) -> Result<syn::File> {
         let ours = shell::workspace_root().join("xtask/bindgen");
         let folders = [ours.join("include")]
             .into_iter()
             .chain(self.folders.clone());
         let code = bindgen::builder()
-            .header(ours.join("driver.h").to_string_lossy())
+            .header(ours.join(header).to_string_lossy())
             .detect_include_paths(false)
             // C99 has no `_Alignas`, and would silently lose the alignment of `CUtensorMap`.
             .clang_args(["-std=c11", "-nostdinc", "--target=x86_64-unknown-linux-gnu"])
             .clang_args(folders.map(|folder| format!("-I{}", folder.display())))
-            .clang_args((abi == Abi::Superseded).then_some("-D__CUDA_API_VERSION_INTERNAL"))
-            .allowlist_item("(cu|CU).*")
+            .clang_args(define)
+            .allowlist_item(items)
             .default_enum_style(EnumVariation::NewType {
                 is_bitfield: false,
                 is_global: false,

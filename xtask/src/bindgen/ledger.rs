@@ -10,18 +10,18 @@ use crate::shell;
 
 const PATH: &str = "xtask/bindgen/accessors.tsv";
 
-pub(super) struct Row {
-    pub(super) accessor: String,
-    pub(super) pointer_type: String,
-    pub(super) export: String,
+pub(crate) struct Row {
+    pub(crate) accessor: String,
+    pub(crate) pointer_type: String,
+    pub(crate) export: String,
 }
 
-pub(super) struct Ledger {
-    pub(super) rows: Vec<Row>,
+pub(crate) struct Ledger {
+    pub(crate) rows: Vec<Row>,
 }
 
 impl Ledger {
-    pub(super) fn read() -> Result<Self> {
+    pub(crate) fn read() -> Result<Self> {
         let text = fs::read_to_string(shell::workspace_root().join(PATH))?;
         let rows = text.lines().skip(1).map(|line| {
             let [accessor, pointer_type, export] = line.split('\t').collect::<Vec<_>>()[..] else {
@@ -71,7 +71,7 @@ impl Ledger {
 }
 
 /// `cuCtxCreate_v4` is variant 4 of `cuCtxCreate`.
-pub(super) fn split_variant(export: &str) -> (&str, usize) {
+pub(crate) fn split_variant(export: &str) -> (&str, usize) {
     let split = export.rsplit_once("_v");
     let versioned = split.and_then(|(base, variant)| Some((base, variant.parse().ok()?)));
     versioned.unwrap_or((export, 1))

@@ -3,6 +3,7 @@
 mod additive;
 mod headers;
 mod ledger;
+mod nvrtc;
 mod status;
 mod table;
 mod types;
@@ -14,6 +15,7 @@ use anyhow::Result;
 
 use crate::generated::{GeneratedFile, write_or_check};
 use headers::{Abi, Headers};
+pub(crate) use ledger::{Ledger, split_variant};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -33,11 +35,12 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let current = headers.parse(Abi::Current)?;
     let superseded = headers.parse(Abi::Superseded)?;
     let versions = versions::Versions::read(&headers)?;
-    let ledger = ledger::Ledger::read()?.extended(&table::functions(&current));
+    let ledger = Ledger::read()?.extended(&table::functions(&current));
 
     let mut files = types::split(&current, &headers.read("cuda.h")?)?;
     files.extend(table::render(&ledger, [&current, &superseded], &versions)?);
     files.extend(status::render(&current)?);
+    files.push(nvrtc::render(&headers.parse_nvrtc()?)?);
     files.push(ledger.render());
     if !options.check && !options.force {
         additive::ensure_only_additions(&files)?;

@@ -6,9 +6,9 @@ use anyhow::{Context, Result};
 use quote::ToTokens;
 use syn::{ForeignItem, Item, Signature};
 
-use super::ledger::{Ledger, Row, split_variant};
-use super::sys_file;
+use super::ledger::Row;
 use super::versions::Versions;
+use super::{Ledger, split_variant, sys_file};
 use crate::generated::GeneratedFile;
 
 pub(super) fn functions(bindings: &syn::File) -> BTreeMap<String, &Signature> {

@@ -4,10 +4,7 @@ use std::collections::HashMap;
 use std::ffi::{c_char, c_int};
 use std::rc::Rc;
 
-use cuda_sys::{
-    CUfunc_cache, CUfunction, CUfunction_attribute as Attribute, CUfunctionLoadingState, CUmodule,
-    Version,
-};
+use cuda_sys::{CUfunc_cache, CUfunction, CUfunction_attribute as Attribute, CUmodule, Version};
 
 use super::ptx::Signature;
 use crate::context::ContextId;
@@ -175,20 +172,5 @@ impl Call {
     ) -> Answer {
         // SAFETY: the API's contract.
         unsafe { put(module, self.object::<Function, _>(function)?.module) }
-    }
-
-    pub(crate) fn cu_func_load(&mut self, function: CUfunction) -> Answer {
-        self.object::<Function, _>(function).map(drop)
-    }
-
-    pub(crate) unsafe fn cu_func_is_loaded(
-        &mut self,
-        state: *mut CUfunctionLoadingState,
-        function: CUfunction,
-    ) -> Answer {
-        self.object::<Function, _>(function)?;
-        let loaded = CUfunctionLoadingState::CU_FUNCTION_LOADING_STATE_LOADED;
-        // SAFETY: the API's contract.
-        unsafe { put(state, loaded) }
     }
 }

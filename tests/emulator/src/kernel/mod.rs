@@ -9,6 +9,7 @@ mod module;
 mod occupancy;
 mod ptx;
 mod running;
+mod stream_callback;
 
 pub(crate) use host_call::in_host_callback;
 #[allow(unused_imports, reason = "for kernel nodes")]

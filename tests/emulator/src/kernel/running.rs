@@ -14,7 +14,7 @@ use crate::state::ensure;
 
 /// Ends a kernel as a fault on a GPU would: every later call of the process fails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Fault(pub(super) CUresult);
+pub struct Fault(pub(crate) CUresult);
 
 impl Fault {
     /// What the `trap` instruction causes.

@@ -1,0 +1,59 @@
+//! Modules that a context keeps, for libraries that ship kernels.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use cuda_sys::CUmodule;
+
+use super::code::Code;
+use super::image::Image;
+use super::signature::Signatures;
+use super::{JitOptions, Module, jit};
+use crate::call::Handle;
+use crate::context::{Relaxed, Scope};
+use crate::sync::lock;
+use crate::{Context, Result};
+
+type Loaded = (Handle<CUmodule>, Signatures);
+
+/// By the text's address and length. It holds no `Module`, which would own the context.
+#[derive(Default)]
+struct StaticModules(Mutex<HashMap<(usize, usize), Loaded>>);
+
+impl Module {
+    /// As [`from_ptx`](Self::from_ptx), but the context loads this text once and keeps it until
+    /// its end, so later calls are cheap. A cache of your own would keep the context alive for ever.
+    ///
+    /// The text is known by its address, so keep it in a `static`. Its globals cannot be looked up.
+    pub fn from_static_ptx(context: &Arc<Context>, ptx: &'static str) -> Result<Self> {
+        let _active = context.enter()?;
+        let modules = context.extension(|| Ok(StaticModules::default()))?;
+        let key = (ptx.as_ptr().addr(), ptx.len());
+        let known = lock(&modules.0).get(&key).cloned();
+        let (raw, signatures) = match known {
+            Some(loaded) => loaded,
+            None => {
+                // Without the lock, since loading may wait for the device. The first result wins.
+                let loaded = load(context, ptx)?;
+                lock(&modules.0).entry(key).or_insert(loaded).clone()
+            }
+        };
+        Ok(Self::assemble(
+            raw,
+            Code::of_context(context, signatures),
+            false,
+        ))
+    }
+}
+
+/// The context must be active.
+fn load(context: &Context, ptx: &str) -> Result<Loaded> {
+    let _relaxed = Relaxed::new();
+    // SAFETY: the driver checks PTX by itself.
+    let (raw, _log) = unsafe { jit::load_module(&Image::ptx(ptx)?, &JitOptions::new()) }?;
+    // SAFETY: it runs once, after all handles and work of the context.
+    context.at_end(Scope::Context, move || unsafe {
+        call!(cu_module_unload(raw.get()))
+    });
+    Ok((raw, Signatures::for_old_driver(Some(ptx))))
+}

@@ -1,0 +1,86 @@
+//! What the compiler gives.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use super::Program;
+use crate::{Context, Error, Module, Result, Status};
+
+/// A compiled [`Program`], which can be loaded into any number of contexts.
+#[derive(Clone)]
+pub struct Compiled {
+    pub(super) ptx: String,
+    pub(super) cubin: Vec<u8>,
+    pub(super) symbols: HashMap<String, String>,
+    pub(super) log: String,
+}
+
+impl Compiled {
+    /// Loads the machine code if it suits the context's device, and otherwise the PTX.
+    ///
+    /// Machine code also runs on a driver of an earlier minor version than the compiler's.
+    pub fn load(&self, context: &Arc<Context>) -> Result<Module> {
+        if let Some(cubin) = self.cubin() {
+            // SAFETY: NVIDIA's compiler wrote it, and nothing could change it since.
+            let loaded = unsafe { Module::from_cubin_of(context, cubin, &self.ptx) };
+            let status = loaded.as_ref().err().and_then(Error::status);
+            if !matches!(status, Some(Status::NoBinaryForGpu | Status::NotSupported)) {
+                return loaded;
+            }
+        }
+        Module::from_ptx(context, &self.ptx)
+    }
+
+    /// The PTX, for [`Library::from_ptx`](crate::Library::from_ptx) or a cache.
+    #[doc(alias = "nvrtcGetPTX")]
+    pub fn ptx(&self) -> &str {
+        &self.ptx
+    }
+
+    /// The machine code, unless it was compiled to PTX alone.
+    #[doc(alias = "nvrtcGetCUBIN")]
+    pub fn cubin(&self) -> Option<&[u8]> {
+        (!self.cubin.is_empty()).then_some(&self.cubin)
+    }
+
+    /// The compiler's warnings.
+    #[doc(alias = "nvrtcGetProgramLog")]
+    pub fn log(&self) -> &str {
+        &self.log
+    }
+
+    /// The name by which a module knows what `expression` names.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] unless this very text was given to [`Program::instantiate`].
+    #[doc(alias = "nvrtcGetLoweredName")]
+    pub fn symbol(&self, expression: &str) -> Result<&str> {
+        let unknown = || Error::invalid(format!("`{expression}` was not given to `instantiate`"));
+        self.symbols
+            .get(expression)
+            .map(String::as_str)
+            .ok_or_else(unknown)
+    }
+}
+
+impl Module {
+    /// Compiles CUDA C++ for the context's device and loads it. For options, see [`Program`].
+    ///
+    /// # Errors
+    /// As [`Program::compile`].
+    pub fn compile(context: &Arc<Context>, source: &str) -> Result<Self> {
+        Program::new(source)
+            .compile(context.device())?
+            .load(context)
+    }
+}
+
+impl fmt::Debug for Compiled {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Compiled")
+            .field("ptx_bytes", &self.ptx.len())
+            .field("cubin_bytes", &self.cubin.len())
+            .finish_non_exhaustive()
+    }
+}

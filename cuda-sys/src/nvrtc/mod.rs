@@ -1,0 +1,140 @@
+//! NVRTC, which compiles CUDA C++ at run time. It is a library of its own, apart from the driver.
+//!
+//! As with [`Driver`](crate::Driver), each function is an accessor:
+//! [`Nvrtc::nvrtc_create_program`] gives `nvrtcCreateProgram`.
+
+#[allow(missing_debug_implementations, missing_docs, nonstandard_style)]
+#[allow(clippy::all, clippy::undocumented_unsafe_blocks)]
+mod generated;
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use libloading::Library;
+
+use crate::library::open_first;
+use crate::{LoaderError, Version};
+
+pub use generated::*;
+
+/// By CUDA's major version, newest first.
+#[cfg(windows)]
+const NAMES: [(u32, &str); 3] = [
+    (13, "nvrtc64_130_0.dll"),
+    (12, "nvrtc64_120_0.dll"),
+    (11, "nvrtc64_112_0.dll"),
+];
+#[cfg(not(windows))]
+const NAMES: [(u32, &str); 3] = [
+    (13, "libnvrtc.so.13"),
+    (12, "libnvrtc.so.12"),
+    (11, "libnvrtc.so.11.2"),
+];
+
+/// Below a toolkit's root.
+const FOLDERS: &[&str] = if cfg!(windows) {
+    &["bin/x64", "bin"]
+} else {
+    &["lib64", "lib"]
+};
+
+/// A loaded NVRTC. Its library stays loaded for the rest of the process.
+#[derive(Debug)]
+pub struct Nvrtc {
+    library: &'static Library,
+    path: PathBuf,
+}
+
+impl Nvrtc {
+    /// Loads the library that `CUDA_NVRTC_LIBRARY` names. Without that, it looks on the system's
+    /// search path, then below `CUDA_HOME`, `CUDA_PATH` and `/usr/local/cuda`.
+    ///
+    /// Given a `driver`, it prefers the newest compiler whose code that driver can run.
+    ///
+    /// # Errors
+    /// [`LoaderError::CompilerNotFound`].
+    pub fn load(driver: Option<Version>) -> Result<Self, LoaderError> {
+        let candidates = match env::var_os("CUDA_NVRTC_LIBRARY") {
+            Some(path) if !path.is_empty() => vec![path.into()],
+            _ => installed(driver),
+        };
+        // SAFETY: these are NVIDIA's library, or the one that the user named in its place.
+        unsafe { Self::open(candidates) }
+    }
+
+    /// Loads the library at `path`.
+    ///
+    /// # Errors
+    /// [`LoaderError::CompilerNotFound`].
+    ///
+    /// # Safety
+    /// The file, if there is one, is an NVRTC library.
+    pub unsafe fn from_path(path: impl Into<PathBuf>) -> Result<Self, LoaderError> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::open(vec![path.into()]) }
+    }
+
+    /// The name or path that it was loaded by.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The CUDA version that it belongs to.
+    ///
+    /// # Errors
+    /// [`LoaderError::MissingCompilerExport`] if the library is not NVRTC.
+    pub fn version(&self) -> Result<Version, LoaderError> {
+        let (mut major, mut minor) = (0, 0);
+        // SAFETY: both pointers are valid for the writes, and then the call cannot fail.
+        unsafe { self.nvrtc_version()?(&mut major, &mut minor) };
+        Ok(Version::new(major as u16, minor as u8))
+    }
+
+    unsafe fn open(candidates: Vec<PathBuf>) -> Result<Self, LoaderError> {
+        // SAFETY: the caller vouches for the candidates.
+        let opened = unsafe { open_first(candidates) };
+        let (library, path) =
+            opened.map_err(|attempts| LoaderError::CompilerNotFound { attempts })?;
+        let nvrtc = Self { library, path };
+        // NVRTC opens this by name, which off the search path works only if it is loaded already.
+        let version = nvrtc.version()?;
+        let (major, minor) = (version.major(), version.minor());
+        let builtins = if cfg!(windows) {
+            format!("nvrtc-builtins64_{major}{minor}.dll")
+        } else {
+            format!("libnvrtc-builtins.so.{major}.{minor}")
+        };
+        // SAFETY: it is a part of that NVRTC. If it is not there, compiling says so.
+        drop(unsafe { open_first(vec![nvrtc.path.with_file_name(builtins)]) });
+        Ok(nvrtc)
+    }
+
+    /// # Safety
+    /// `F` is the type of the export.
+    unsafe fn function<F: Copy>(&self, export: &'static str) -> Result<F, LoaderError> {
+        // SAFETY: the caller's promise, and the library is never unloaded.
+        match unsafe { self.library.get::<F>(export.as_bytes()) } {
+            Ok(function) => Ok(*function),
+            Err(_) => Err(LoaderError::MissingCompilerExport(export)),
+        }
+    }
+}
+
+fn installed(driver: Option<Version>) -> Vec<PathBuf> {
+    let mut names = NAMES;
+    names.sort_by_key(|&(major, _)| driver.is_some_and(|driver| major > driver.major()));
+    let roots = ["CUDA_HOME", "CUDA_PATH"]
+        .into_iter()
+        .filter_map(env::var_os);
+    let roots = roots.map(PathBuf::from).chain(["/usr/local/cuda".into()]);
+    let roots: Vec<_> = roots.filter(|root| root.is_absolute()).collect();
+    let mut candidates = Vec::new();
+    for (_, name) in names {
+        candidates.push(name.into());
+        for root in &roots {
+            let paths = FOLDERS.iter().map(|folder| root.join(folder).join(name));
+            candidates.extend(paths.filter(|path| path.is_file()));
+        }
+    }
+    candidates
+}

@@ -1,0 +1,2 @@
+/* What `cuda_sys::nvrtc` is generated from. */
+#include <nvrtc.h>
