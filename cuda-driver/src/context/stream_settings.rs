@@ -9,10 +9,8 @@ use crate::{AccessWindow, Error, Result, Stream, Version};
 
 raw_enum! {
     /// What a thread does while it waits for a stream.
-    #[derive(Default)]
     pub enum WaitPolicy: CUsynchronizationPolicy {
         /// The driver chooses.
-        #[default]
         Auto = CU_SYNC_POLICY_AUTO,
         /// It spins, which ends the wait soonest.
         Spin = CU_SYNC_POLICY_SPIN,
@@ -64,15 +62,15 @@ impl Stream {
         Ok(flags & NON_BLOCKING == 0)
     }
 
-    /// What a thread does in [`synchronize`](Self::synchronize).
+    /// What a thread does in [`synchronize`](Self::synchronize). `None` until one is set, which
+    /// leaves it to the [context's flags](crate::ContextFlags).
     #[doc(alias = "cuStreamGetAttribute")]
-    pub fn wait_policy(&self) -> Result<WaitPolicy> {
+    pub fn wait_policy(&self) -> Result<Option<WaitPolicy>> {
         let value = self.setting(Id::CU_LAUNCH_ATTRIBUTE_SYNCHRONIZATION_POLICY)?;
         // SAFETY: the member of that attribute.
         match unsafe { value.syncPolicy } {
-            // A stream whose policy was never set.
-            CUsynchronizationPolicy(0) => Ok(WaitPolicy::Auto),
-            policy => WaitPolicy::from_raw(policy),
+            CUsynchronizationPolicy(0 | u32::MAX) => Ok(None),
+            policy => WaitPolicy::from_raw(policy).map(Some),
         }
     }
 

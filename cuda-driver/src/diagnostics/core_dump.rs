@@ -104,10 +104,11 @@ impl CoreDump {
         self.write(flags_setting()?, bytemuck::bytes_of_mut(&mut flags.bits()))
     }
 
-    /// The pipe that starts a dump when something is written to it, if that is enabled.
-    pub fn trigger_pipe(&self) -> Result<Option<PathBuf>> {
-        let enabled = self.read(Setting::CU_COREDUMP_ENABLE_USER_TRIGGER)? != [0];
-        let pipe = enabled.then(|| self.read_path(Setting::CU_COREDUMP_PIPE));
+    /// The process's pipe that starts a dump when something is written to it, if that is enabled.
+    pub fn trigger_pipe() -> Result<Option<PathBuf>> {
+        let global = Self::global();
+        let enabled = global.read(Setting::CU_COREDUMP_ENABLE_USER_TRIGGER)? != [0];
+        let pipe = enabled.then(|| global.read_path(Setting::CU_COREDUMP_PIPE));
         pipe.transpose()
     }
 

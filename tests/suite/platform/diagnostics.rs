@@ -69,7 +69,7 @@ fn core_dump_settings_are_inherited_and_then_separate() -> Outcome {
     assert_ne!(global.flags()?, flags);
     own.set_enabled(true)?;
     assert_eq!((global.is_enabled()?, own.is_enabled()?), (false, true));
-    assert_eq!(own.trigger_pipe()?, None);
+    assert_eq!(CoreDump::trigger_pipe()?, None);
     Ok(())
 }
 
@@ -78,7 +78,7 @@ fn a_trigger_pipe_is_kept() -> Outcome {
     let folder = tempfile::tempdir()?;
     let pipe = folder.path().join("pipe");
     CoreDump::enable_trigger_pipe(&pipe)?;
-    assert_eq!(CoreDump::global().trigger_pipe()?, Some(pipe));
+    assert_eq!(CoreDump::trigger_pipe()?, Some(pipe));
     Ok(())
 }
 

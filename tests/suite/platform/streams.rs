@@ -43,7 +43,7 @@ fn a_raw_stream_names_a_context_of_its_own() -> Outcome {
 
 fn keeps_each_wait_policy() -> Outcome {
     let stream = stream()?;
-    assert_eq!(stream.wait_policy()?, WaitPolicy::Auto);
+    assert_eq!(stream.wait_policy()?, None);
     for policy in [
         WaitPolicy::Spin,
         WaitPolicy::Yield,
@@ -51,7 +51,7 @@ fn keeps_each_wait_policy() -> Outcome {
         WaitPolicy::Auto,
     ] {
         stream.set_wait_policy(policy)?;
-        assert_eq!(stream.wait_policy()?, policy);
+        assert_eq!(stream.wait_policy()?, Some(policy));
         assert_eq!(stream.to_vec(&stream.alloc_zeroed::<u8>(2)?)?, [0, 0]);
     }
     Ok(())
@@ -95,7 +95,7 @@ fn keeps_copies_and_removes_an_access_window() -> Outcome {
     stream.set_access_window(None)?;
     assert_eq!(stream.access_window()?, None);
     assert_eq!(copy.access_window()?, Some(window));
-    assert_eq!(copy.wait_policy()?, WaitPolicy::Yield);
+    assert_eq!(copy.wait_policy()?, Some(WaitPolicy::Yield));
     Ok(())
 }
 

@@ -35,6 +35,16 @@ impl State {
         values.extend(copies.collect::<Vec<_>>());
     }
 
+    /// The current context, unless the setting is only global.
+    fn core_dump_owner(&mut self, setting: Setting) -> Answer<ContextId> {
+        let global_only = [
+            Setting::CU_COREDUMP_ENABLE_USER_TRIGGER,
+            Setting::CU_COREDUMP_PIPE,
+        ];
+        ensure(!global_only.contains(&setting), INVALID_VALUE)?;
+        self.current()
+    }
+
     unsafe fn read_core_dump(
         &mut self,
         owner: Option<ContextId>,
@@ -88,7 +98,7 @@ impl Call {
         value: *mut c_void,
         size: *mut usize,
     ) -> Answer {
-        let context = self.current()?;
+        let context = self.core_dump_owner(setting)?;
         // SAFETY: the API's contract.
         unsafe { self.read_core_dump(Some(context), setting, value, size) }
     }
@@ -109,12 +119,7 @@ impl Call {
         value: *mut c_void,
         size: *mut usize,
     ) -> Answer {
-        let context = self.current()?;
-        let global_only = [
-            Setting::CU_COREDUMP_ENABLE_USER_TRIGGER,
-            Setting::CU_COREDUMP_PIPE,
-        ];
-        ensure(!global_only.contains(&setting), INVALID_VALUE)?;
+        let context = self.core_dump_owner(setting)?;
         // SAFETY: the API's contract.
         unsafe { self.write_core_dump(Some(context), setting, value, size) }
     }

@@ -71,8 +71,12 @@ impl Call {
     ) -> Answer {
         ensure(MODELLED.contains(&id), NOT_SUPPORTED)?;
         let set = self.stream_attributes(stream)?.0.get(&id).copied();
+        let mut unset = CUstreamAttrValue::default();
+        if id == Id::CU_LAUNCH_ATTRIBUTE_SYNCHRONIZATION_POLICY {
+            unset.syncPolicy = cuda_sys::CUsynchronizationPolicy(u32::MAX);
+        }
         // SAFETY: the API's contract.
-        unsafe { put(value, set.unwrap_or_default()) }
+        unsafe { put(value, set.unwrap_or(unset)) }
     }
 
     pub(crate) unsafe fn cu_stream_set_attribute(
