@@ -184,6 +184,11 @@ impl Pool {
 }
 
 impl Context {
+    /// The pool behind the free lists, if the device has pools. The context must be active.
+    pub(crate) fn allocator_pool(&self) -> Result<Option<CUmemoryPool>> {
+        Ok(self.allocator.source(self)?.pool.as_ref().map(Pool::raw))
+    }
+
     /// A stream for the crate's own use, which lives as long as the context. That must be active.
     pub(crate) fn internal_stream(&self) -> Result<Handle<CUstream>> {
         // SAFETY: the only pointer is the output, and the stream is destroyed once, at the end.

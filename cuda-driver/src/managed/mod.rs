@@ -1,1 +1,119 @@
-//! Memory that the driver moves between host and device.
+//! Managed memory, which the driver moves to whichever side uses it.
+//!
+//! [`Context::alloc_managed`] gives a [`DeviceBuffer`] that kernels use like any other, and that
+//! the host reaches through [`read`](BufferRef::read) and [`write`](BufferRef::write).
+//! [`Stream::prefetch`](crate::Stream::prefetch) and [`BufferRef::advise`] change only its speed.
+//!
+//! ```
+//! # cuda_emulator::install()?;
+//! use cuda_driver::Device;
+//! use cuda_driver::managed::Location;
+//!
+//! let device = Device::new(0)?;
+//! let context = device.primary_context()?;
+//! let stream = context.shared_stream()?;
+//!
+//! let mut values = context.alloc_managed::<u32>(4)?;
+//! values.write()?[0] = 1;
+//! stream.prefetch(&values, Location::Device(device))?;
+//! stream.fill(&mut values.slice_mut(2..)?, 7)?;
+//! assert_eq!(*values.read()?, [1, 0, 7, 7]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! # Devices without concurrent access
+//!
+//! Where a device lacks [`CONCURRENT_MANAGED_ACCESS`](attribute::CONCURRENT_MANAGED_ACCESS), as on
+//! Windows and Jetson, the host crashes if it touches managed memory while any kernel runs. There a
+//! guard takes the allocation away from the devices for as long as it lives, so even a read guard
+//! excludes all other use. That path has run only on the emulator.
+
+mod advice;
+mod host_access;
+mod location;
+mod range;
+
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use cuda_sys::CUmemAttach_flags;
+
+use crate::context::{Cleanup, Cost, Relaxed};
+use crate::memory::{Allocation, Backing, Origin, block_len};
+use crate::{BufferRef, Context, DeviceBuffer, Error, MemoryKind, Result, Status, attribute};
+
+pub(crate) use host_access::HostClaim;
+
+pub use advice::{Advice, Attachment};
+pub use location::Location;
+pub use range::RangeInfo;
+
+impl Context {
+    /// Allocates `len` zeroed elements of [managed memory](crate::managed), which every context
+    /// can use. They start on the host, and the memory status does not count them.
+    ///
+    /// Freeing it makes the driver wait for the device, so dropping leaves that to the next
+    /// [`synchronize`](Self::synchronize), [`trim`](Self::trim) or managed allocation.
+    ///
+    /// # Errors
+    /// [`Error::Unsupported`], [`Error::OutOfHostMemory`] or [`Error::SizeOverflow`].
+    #[doc(alias = "cuMemAllocManaged")]
+    pub fn alloc_managed<T: Pod>(self: &Arc<Self>, len: usize) -> Result<DeviceBuffer<T>> {
+        let bytes = block_len::<T>(len)?;
+        let _active = self.enter()?;
+        self.device()
+            .require(attribute::MANAGED_MEMORY, "managed memory")?;
+        self.collect(Cost::Synchronizing);
+        let _relaxed = Relaxed::new();
+        let (address, backing) = if bytes == 0 {
+            (0, Backing::Unowned)
+        } else {
+            allocate(bytes)?
+        };
+        let block =
+            Allocation::new(self.clone(), address, bytes, backing).with_origin(Origin::Plain);
+        // SAFETY: the block is new, large enough and aligned, has one address on both sides, and is
+        // zeroed before anyone else sees it.
+        let buffer = unsafe {
+            DeviceBuffer::from_allocation(
+                block.visible_at(MemoryKind::Managed, address as *mut u8),
+                len,
+            )
+        };
+        if bytes != 0 {
+            let _claim = buffer
+                .span
+                .allocation()
+                .claim_for_host(crate::order::Access::Write)?;
+            // SAFETY: the block is this long, and the claim lets the host write it.
+            unsafe { (address as *mut u8).write_bytes(0, bytes) };
+        }
+        Ok(buffer)
+    }
+}
+
+/// A context must be active.
+fn allocate(bytes: usize) -> Result<(u64, Backing)> {
+    let flags = CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL.0;
+    // SAFETY: the only pointer is the output.
+    let address = match unsafe { query!(cu_mem_alloc_managed(_, bytes, flags)) } {
+        Err(error) if error.status() == Some(Status::OutOfMemory) => {
+            return Err(Error::OutOfHostMemory { requested: bytes });
+        }
+        address => address?,
+    };
+    // SAFETY: the cleanup runs once, after all work and guards.
+    let free = move || unsafe { call!(cu_mem_free(address)) };
+    Ok((address, Cleanup::new(Cost::Synchronizing, free).into()))
+}
+
+impl<T> BufferRef<T> {
+    fn ensure_managed(&self, what: &str) -> Result<()> {
+        match self.kind() {
+            MemoryKind::Managed => Ok(()),
+            kind => Err(Error::invalid(format!(
+                "{what} needs managed memory, and this is {kind:?} memory"
+            ))),
+        }
+    }
+}

@@ -6,10 +6,12 @@ use std::sync::{Arc, Condvar, Mutex};
 use cuda_sys::CUdeviceptr;
 
 use crate::call::Handle;
-use crate::context::{Cleanup, Relaxed};
+use crate::context::{Cleanup, Relaxed, Remnant};
 use crate::error::log_drop_failure;
 use crate::order::{Access, Record};
+use crate::pool::MemoryPool;
 use crate::sync::unlocked;
+use crate::virtual_memory::Mappings;
 use crate::{Context, Result, allocator, process};
 
 /// Where memory lives.
@@ -32,6 +34,8 @@ pub(crate) enum Backing {
     Unowned,
     /// From the context's pool, and so freed in stream order.
     Pool,
+    /// From another pool. The remnant frees it if the context ends first.
+    OtherPool(Remnant),
     /// Anything else. The lock only makes the closure `Sync`.
     Cleanup(Mutex<Cleanup>),
 }
@@ -40,6 +44,24 @@ impl From<Cleanup> for Backing {
     fn from(cleanup: Cleanup) -> Self {
         Self::Cleanup(Mutex::new(cleanup))
     }
+}
+
+/// Where device memory came from, which decides who can reach it and how it is exported.
+#[derive(Default)]
+pub(crate) enum Origin {
+    /// Nothing is known beyond its backing.
+    #[default]
+    Other,
+    /// From `cuMemAlloc`, so peer access covers it.
+    Plain,
+    /// As `Plain`, and the driver's block holds nothing else.
+    Exportable,
+    /// Adopted from a raw address, or opened from another process.
+    Foreign,
+    /// From a pool of the user's, or from the device's current one if there is none.
+    Pool(Option<MemoryPool>),
+    /// A reserved range of addresses, of which only parts may be mapped.
+    Reserved(Arc<Mappings>),
 }
 
 /// Buffers, graphs and exports share it. It is released after the last of them, and after all
@@ -56,6 +78,7 @@ pub(crate) struct Allocation {
     /// The whole block, which may be more than its buffer shows.
     pub(crate) bytes: usize,
     pub(crate) backing: Backing,
+    pub(crate) origin: Origin,
     /// The stream whose free list may take the block.
     pub(crate) home: Option<u64>,
     pub(crate) record: Mutex<Record>,
@@ -76,10 +99,16 @@ impl Allocation {
             host: Handle::new(std::ptr::null_mut()),
             bytes,
             backing,
+            origin: Origin::Other,
             home: None,
             record: Mutex::default(),
             claim_ended: Condvar::new(),
         }
+    }
+
+    pub(crate) fn with_origin(mut self, origin: Origin) -> Self {
+        self.origin = origin;
+        self
     }
 
     /// # Safety
@@ -152,7 +181,11 @@ impl Unreleased {
         if self.record.leaked {
             return Ok(());
         }
-        if matches!(*backing, Backing::Pool) {
+        if matches!(*backing, Backing::Pool | Backing::OtherPool(_)) {
+            if let Backing::OtherPool(remnant) = mem::ManuallyDrop::into_inner(backing) {
+                // First, because the driver may give the address to another thread at once.
+                remnant.withdraw();
+            }
             return self.context.free_to_pool(self.address, &mut self.record);
         }
         let after = self.record.markers(Access::Write)?;

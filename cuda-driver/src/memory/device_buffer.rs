@@ -1,12 +1,14 @@
 //! Owned device memory.
 
+use std::sync::Arc;
+
 use bytemuck::Pod;
 
-use super::{Owner, byte_len, owns_buffer};
-use crate::{Error, Recoverable, Result, Stream, allocator};
+use super::{Allocation, Owner, block_len, owns_buffer};
+use crate::{Recoverable, Result, Stream, allocator};
 
-/// Elements of device memory, from [`Stream::alloc`]. It dereferences to
-/// [`BufferRef`](crate::BufferRef).
+/// Elements of device or managed memory, from [`Stream::alloc`] or [`Stream::alloc_with`]. It
+/// dereferences to [`BufferRef`](crate::BufferRef).
 ///
 /// It may be used on any stream and dropped on any thread, at any time: dropping never waits, and
 /// the memory is reused only after all work that was queued on it.
@@ -25,12 +27,7 @@ impl Stream {
     #[doc(alias("cuMemAlloc", "cuMemAllocFromPoolAsync"))]
     #[inline]
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
-        if align_of::<T>() > allocator::ALIGNMENT {
-            return Err(Error::invalid(
-                "elements cannot need an alignment above 256 bytes",
-            ));
-        }
-        let allocation = allocator::allocate(self, byte_len::<T>(len)?)?;
+        let allocation = allocator::allocate(self, block_len::<T>(len)?)?;
         // SAFETY: the block is new, large enough and aligned.
         Ok(DeviceBuffer(unsafe { Owner::new(allocation, 0, len) }))
     }
@@ -62,5 +59,21 @@ impl<T: Pod> DeviceBuffer<T> {
     pub fn into_reinterpreted<U: Pod>(self) -> Result<DeviceBuffer<U>, Recoverable<Self>> {
         let cast = self.0.cast().map(DeviceBuffer);
         cast.map_err(|(error, owner)| Recoverable::new(error, Self(owner)))
+    }
+
+    /// # Safety
+    /// The allocation is new, and `len` elements fit at its start, which is aligned.
+    pub(crate) unsafe fn from_allocation(allocation: Allocation, len: usize) -> Self {
+        // SAFETY: the caller's promise.
+        Self(unsafe { Owner::new(Arc::new(allocation), 0, len) })
+    }
+
+    /// Zeroes the whole block, also beyond the elements, so that no export shows what it held.
+    pub(crate) fn clear_block(&mut self, stream: &Stream) -> Result<()> {
+        let allocation = self.0.span().allocation();
+        // SAFETY: the owner covers the block, shares its record, and ends within this borrow.
+        let mut whole =
+            DeviceBuffer(unsafe { Owner::new(allocation.clone(), 0, allocation.bytes) });
+        stream.fill(&mut whole, 0u8)
     }
 }

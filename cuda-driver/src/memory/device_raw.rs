@@ -6,10 +6,9 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use cuda_sys::CUdeviceptr;
 
-use super::{Allocation, Backing, DeviceBuffer, Owner, byte_len};
+use super::{Allocation, Backing, DeviceBuffer, Origin, Owner, byte_len};
 use crate::context::{Cleanup, Cost};
-use crate::order::{Access, Claimant};
-use crate::sync::unlocked;
+use crate::order::Access;
 use crate::{Error, Recoverable, Result, Stream};
 
 impl<T: Pod> DeviceBuffer<T> {
@@ -59,7 +58,7 @@ impl<T: Pod> DeviceBuffer<T> {
         unsafe { Self::adopt(address, len, stream, Backing::Unowned) }
     }
 
-    unsafe fn adopt(
+    pub(crate) unsafe fn adopt(
         address: CUdeviceptr,
         len: usize,
         stream: &Stream,
@@ -74,10 +73,13 @@ impl<T: Pod> DeviceBuffer<T> {
             )));
         }
         let allocation =
-            Allocation::new(stream.context().clone(), address, bytes, Backing::Unowned);
+            Allocation::new(stream.context().clone(), address, bytes, Backing::Unowned)
+                .with_origin(Origin::Foreign);
         // SAFETY: the extent is the caller's promise, and the alignment was checked.
         let mut owner = unsafe { Owner::new(Arc::new(allocation), 0, len) };
-        stream.submit(&mut [owner.span().usage(Access::Write)], |_| Ok(()))?;
+        stream
+            .uncaptured()
+            .submit(&mut [owner.span().usage(Access::Write)], |_| Ok(()))?;
         owner.sole_allocation()?.backing = backing;
         Ok(Self(owner))
     }
@@ -95,17 +97,17 @@ impl<T: Pod> DeviceBuffer<T> {
     }
 
     fn disown(&mut self) -> Result<()> {
-        self.span
-            .allocation()
-            .claim(Claimant::Transfer, Access::Write)?;
-        let allocation = self.0.sole_allocation()?;
-        if unlocked(&mut allocation.record).leaked {
-            let reason = "another library's graph uses this memory";
-            return Err(Error::Busy { reason });
-        }
+        let allocation = self.0.idle_allocation()?;
         allocation.home = None;
         allocation.context.allocator.disown(allocation.address);
-        mem::forget(mem::take(&mut allocation.backing));
+        match mem::take(&mut allocation.backing) {
+            Backing::OtherPool(remnant) => drop(remnant.withdraw()),
+            // Dropping a cleanup only ends its accounting, unless it holds the memory's owner.
+            backing if matches!(allocation.origin, Origin::Plain | Origin::Exportable) => {
+                drop(backing)
+            }
+            backing => mem::forget(backing),
+        }
         Ok(())
     }
 }

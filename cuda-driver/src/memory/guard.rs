@@ -7,21 +7,22 @@ use std::{fmt, slice};
 use bytemuck::Pod;
 
 use super::BufferRef;
-use crate::order::{Access, Claim, Claimant};
+use crate::managed::HostClaim;
+use crate::order::Access;
 use crate::{Error, Result};
 
 /// A buffer's elements as a slice. While it lives, work that writes the allocation gets
 /// [`Error::Busy`], and so does a reset.
 pub struct ReadGuard<'a, T> {
     buffer: &'a BufferRef<T>,
-    _claim: Claim,
+    _claim: HostClaim,
 }
 
 /// A buffer's elements as a mutable slice. While it lives, all other use of the allocation gets
 /// [`Error::Busy`], and so does a reset.
 pub struct WriteGuard<'a, T> {
     buffer: &'a mut BufferRef<T>,
-    _claim: Claim,
+    _claim: HostClaim,
 }
 
 impl<T: Pod> BufferRef<T> {
@@ -58,14 +59,14 @@ impl<T: Pod> BufferRef<T> {
         is_visible.then(|| self.first_on_host())
     }
 
-    fn claim_for_host(&self, access: Access) -> Result<Claim> {
+    fn claim_for_host(&self, access: Access) -> Result<HostClaim> {
         let allocation = self.span.allocation();
         if !allocation.is_host_visible() {
             return Err(Error::invalid(
                 "the host cannot access device memory; copy it instead",
             ));
         }
-        allocation.claim(Claimant::Guard, access)
+        allocation.claim_for_host(access)
     }
 
     fn first_on_host(&self) -> *mut T {

@@ -8,6 +8,7 @@ mod device_raw;
 mod export;
 mod fill;
 mod guard;
+mod options;
 mod pinned;
 mod pinned_raw;
 mod pointer_scope;
@@ -15,17 +16,18 @@ mod reach;
 mod span;
 mod view;
 
-pub(crate) use allocation::{Allocation, Backing};
+pub(crate) use allocation::{Allocation, Backing, Origin};
 pub(crate) use buffer_ref::owns_buffer;
 pub(crate) use copy::{Endpoint, Residence, ensure_same_len};
 pub(crate) use fill::Memset;
 pub(crate) use pinned::{device_address, pin};
-pub(crate) use span::{Owner, Span, byte_len};
+pub(crate) use span::{Owner, Span, block_len, byte_len};
 
 pub use allocation::MemoryKind;
 pub use buffer_ref::BufferRef;
 pub use device_buffer::DeviceBuffer;
 pub use export::ExportedMemory;
 pub use guard::{ReadGuard, WriteGuard};
+pub use options::AllocOptions;
 pub use pinned::{PinnedBuffer, PinnedFlags};
 pub use view::{BufferView, BufferViewMut};

@@ -1,16 +1,31 @@
 //! Which contexts can address an allocation.
 
-use super::{Allocation, Backing};
+use super::{Allocation, Backing, Origin};
 use crate::{Context, Error, Result};
 
 impl Allocation {
     /// Whether kernels and fills of `context` can use its address.
     #[inline]
     pub(crate) fn is_reachable(&self, context: &Context) -> bool {
-        // A pool belongs to the device, not to a context.
-        let pooled_here =
-            || matches!(self.backing, Backing::Pool) && self.context.device() == context.device();
-        *self.context == *context || self.bytes == 0 || self.is_host_visible() || pooled_here()
+        *self.context == *context
+            || self.bytes == 0
+            || self.is_host_visible()
+            || self.is_open_to(context)
+    }
+
+    /// For device memory of another context. Pools and mappings belong to a device, not to a context.
+    #[cold]
+    fn is_open_to(&self, context: &Context) -> bool {
+        let device = context.device();
+        let same_device = self.context.device() == device;
+        match (&self.origin, &self.backing) {
+            (Origin::Reserved(mappings), _) => mappings.is_open_to(device),
+            (Origin::Pool(Some(pool)), _) => same_device || pool.is_open_to(device),
+            (Origin::Pool(None), _) => same_device,
+            (_, Backing::Pool) => same_device || self.context.is_open_to(context),
+            (Origin::Plain | Origin::Exportable, _) => self.context.is_open_to(context),
+            (Origin::Other | Origin::Foreign, _) => false,
+        }
     }
 
     #[inline]

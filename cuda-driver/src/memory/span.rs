@@ -12,7 +12,7 @@ use cuda_sys::CUdeviceptr;
 use super::Allocation;
 use crate::error::log_drop_failure;
 use crate::order::{Access, Usage};
-use crate::{Error, Result};
+use crate::{Error, Result, allocator};
 
 /// The size of `len` elements, which must fit an address.
 #[inline]
@@ -24,6 +24,17 @@ pub(crate) fn byte_len<T>(len: usize) -> Result<usize> {
             element_size: size_of::<T>(),
         }),
     }
+}
+
+/// As [`byte_len`], for a new block, whose alignment is the driver's.
+#[inline]
+pub(crate) fn block_len<T>(len: usize) -> Result<usize> {
+    if align_of::<T>() > allocator::ALIGNMENT {
+        return Err(Error::invalid(
+            "elements cannot need an alignment above 256 bytes",
+        ));
+    }
+    byte_len::<T>(len)
 }
 
 /// Lies within its allocation, at an address that is aligned for `T`.
@@ -140,6 +151,12 @@ impl<T> Owner<T> {
     #[inline]
     pub(crate) fn span_mut(&mut self) -> &mut Span<T> {
         &mut self.0
+    }
+
+    /// # Safety
+    /// `len` elements fit the allocation, from the span's offset on.
+    pub(crate) unsafe fn set_len(&mut self, len: usize) {
+        self.0.len = len;
     }
 
     #[inline]

@@ -1,1 +1,295 @@
-//! Stream-ordered memory pools.
+//! Stream-ordered pools of your own: for a separate budget, or to share with another process.
+//!
+//! [`Stream::alloc`] needs none of this, since it has a pool and a cache behind it already.
+//!
+//! ```
+//! # cuda_emulator::install()?;
+//! use cuda_driver::pool::{MemoryPool, PoolOptions};
+//! use cuda_driver::{AllocOptions, Device};
+//!
+//! let context = Device::new(0)?.primary_context()?;
+//! let stream = context.shared_stream()?;
+//! let pool = MemoryPool::new(&context, PoolOptions::new())?;
+//! pool.set_release_threshold(64 << 20)?;
+//!
+//! let scratch = stream.alloc_with::<f32>(1 << 20, &AllocOptions::in_pool(&pool))?;
+//! assert!(pool.usage()?.used >= scratch.bytes());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod allocate;
+mod settings;
+mod share;
+
+use std::fmt;
+use std::sync::Arc;
+
+use cuda_sys::{CUmemAllocationType, CUmemPoolProps, CUmemoryPool};
+
+use crate::call::Handle;
+use crate::context::{Relaxed, Remnant, Scope};
+use crate::ipc::HandleType;
+use crate::{Context, Error, Recoverable, Result, Stream, Version, attribute, driver_version};
+
+pub(crate) use allocate::allocate;
+
+pub use settings::{PoolUsage, Reuse};
+
+/// What cannot be changed once a [`MemoryPool`] exists.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[must_use]
+pub struct PoolOptions {
+    shareable: Option<HandleType>,
+    max_bytes: Option<usize>,
+}
+
+impl PoolOptions {
+    /// A pool of this process alone, which may grow to the driver's limit.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Lets the pool be [exported](MemoryPool::export). Its allocations then start zeroed.
+    pub fn shareable(mut self, by: HandleType) -> Self {
+        self.shareable = Some(by);
+        self
+    }
+
+    /// Limits what the pool takes from the device. The driver rounds it up. Needs CUDA 12.2.
+    pub fn max_bytes(mut self, bytes: usize) -> Self {
+        self.max_bytes = Some(bytes);
+        self
+    }
+}
+
+/// Device memory that is allocated and freed in stream order, through
+/// [`AllocOptions::in_pool`](crate::AllocOptions::in_pool).
+///
+/// A clone is another handle to the same pool. Its buffers keep it alive, and a reset frees them.
+#[derive(Clone)]
+#[doc(alias("CUmemoryPool", "cuMemPoolDestroy"))]
+pub struct MemoryPool(Arc<Shared>);
+
+struct Shared {
+    context: Arc<Context>,
+    raw: Handle<CUmemoryPool>,
+    role: Role,
+    /// Destroys the pool, unless it is borrowed.
+    remnant: Option<Remnant>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Role {
+    Private,
+    Shareable(HandleType),
+    Imported,
+}
+
+impl MemoryPool {
+    /// An empty pool on the context's device.
+    ///
+    /// # Errors
+    /// [`Error::Unsupported`] if the device has no pools, or cannot share them in this way.
+    #[doc(alias = "cuMemPoolCreate")]
+    pub fn new(context: &Arc<Context>, options: PoolOptions) -> Result<Self> {
+        let (_active, _relaxed) = (context.enter()?, Relaxed::new());
+        ensure_supported(context)?;
+        HandleType::ensure_supported(options.shareable, context.device())?;
+        const LIMITS_SINCE: Version = Version::new(12, 2);
+        match options.max_bytes {
+            Some(0) => return Err(Error::invalid("a pool cannot be limited to 0 bytes")),
+            Some(_) if driver_version()? < LIMITS_SINCE => {
+                return Err(Error::too_old("a pool's size limit", LIMITS_SINCE));
+            }
+            _ => {}
+        }
+        let properties = CUmemPoolProps {
+            allocType: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
+            handleTypes: HandleType::to_raw(options.shareable),
+            location: context.device().location(),
+            maxSize: options.max_bytes.unwrap_or(0),
+            ..Default::default()
+        };
+        let role = options.shareable.map_or(Role::Private, Role::Shareable);
+        // SAFETY: the properties are initialised, and the new pool is ours alone.
+        unsafe {
+            Self::own(
+                query!(cu_mem_pool_create(_, &properties))?,
+                context.clone(),
+                role,
+            )
+        }
+    }
+
+    /// The pool that the device has from the start, and that the whole process shares.
+    #[doc(alias = "cuDeviceGetDefaultMemPool")]
+    pub fn device_default(context: &Arc<Context>) -> Result<Self> {
+        let (_active, _relaxed) = (context.enter()?, Relaxed::new());
+        ensure_supported(context)?;
+        let device = context.device().as_raw();
+        // SAFETY: the only pointer is the output, and a default pool cannot be destroyed.
+        unsafe {
+            Self::borrow_raw(
+                query!(cu_device_get_default_mem_pool(_, device))?,
+                context.clone(),
+            )
+        }
+    }
+
+    /// The pool that `cudaMallocAsync` uses now. To allocate from it, the safe
+    /// [`AllocOptions::in_current_pool`](crate::AllocOptions::in_current_pool) is enough.
+    ///
+    /// # Safety
+    /// Whoever made that pool keeps it while the result lives.
+    #[doc(alias = "cuDeviceGetMemPool")]
+    pub unsafe fn current(context: &Arc<Context>) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::borrow_raw(current_raw(context)?, context.clone()) }
+    }
+
+    /// Whether this is the pool that `cudaMallocAsync` uses now.
+    #[doc(alias = "cuDeviceGetMemPool")]
+    pub fn is_current(&self) -> Result<bool> {
+        Ok(current_raw(self.context())? == self.as_raw())
+    }
+
+    /// Has `cudaMallocAsync` use this pool on its device, in every library of the process. When
+    /// the pool ends, the default one takes over again.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] for an imported pool, and for a shareable one, whose export would
+    /// show other libraries' memory.
+    #[doc(alias = "cuDeviceSetMemPool")]
+    pub fn make_current(&self) -> Result<()> {
+        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        if self.0.role != Role::Private {
+            return Err(Error::invalid(
+                "a pool that processes share cannot be the current one",
+            ));
+        }
+        // SAFETY: the pool is alive.
+        unsafe {
+            call!(cu_device_set_mem_pool(
+                self.context().device().as_raw(),
+                self.as_raw()
+            ))
+        }
+    }
+
+    /// The context whose streams allocate from it.
+    pub fn context(&self) -> &Arc<Context> {
+        &self.0.context
+    }
+
+    /// The raw handle, valid while this pool lives and its device is not reset.
+    pub fn as_raw(&self) -> CUmemoryPool {
+        self.0.raw.get()
+    }
+
+    /// Takes over a pool, to destroy it on drop.
+    ///
+    /// # Safety
+    /// `raw` is a live pool of the context's device that nothing else will destroy.
+    pub unsafe fn from_raw(raw: CUmemoryPool, context: Arc<Context>) -> Result<Self> {
+        let _hold = context.anchor.hold()?;
+        // SAFETY: the caller's promise.
+        unsafe { Self::own(raw, context.clone(), Role::Private) }
+    }
+
+    /// Uses another library's pool, and never destroys it.
+    ///
+    /// # Safety
+    /// `raw` is a pool of the context's device that outlives the result, its clones and its buffers.
+    pub unsafe fn borrow_raw(raw: CUmemoryPool, context: Arc<Context>) -> Result<Self> {
+        let raw = Handle::non_null(raw, "pool")?;
+        Ok(Self(Arc::new(Shared {
+            context,
+            raw,
+            role: Role::Private,
+            remnant: None,
+        })))
+    }
+
+    /// Gives the pool up without destroying it.
+    ///
+    /// # Errors
+    /// [`Error::Busy`] while it has a clone, a buffer or an export.
+    pub fn into_raw(mut self) -> Result<CUmemoryPool, Recoverable<Self>> {
+        let disowned = self.context().anchor.hold().and_then(|_hold| {
+            let reason = "other handles or live memory still refer to the pool";
+            let shared = Arc::get_mut(&mut self.0).ok_or(Error::Busy { reason })?;
+            shared.remnant.take().and_then(Remnant::withdraw);
+            Ok(shared.raw.get())
+        });
+        disowned.map_err(|error| Recoverable::new(error, self))
+    }
+
+    /// # Safety
+    /// Nothing else will destroy `raw`, and the context cannot end during the call.
+    unsafe fn own(raw: CUmemoryPool, context: Arc<Context>, role: Role) -> Result<Self> {
+        let raw = Handle::non_null(raw, "pool")?;
+        // SAFETY: runs once, and the driver keeps the pool for the frees that are still queued.
+        let destroy = move || unsafe { call!(cu_mem_pool_destroy(raw.get())) };
+        let remnant = Some(context.at_end(Scope::Process, destroy));
+        Ok(Self(Arc::new(Shared {
+            context,
+            raw,
+            role,
+            remnant,
+        })))
+    }
+
+    pub(crate) fn ensure_serves(&self, stream: &Stream) -> Result<()> {
+        if self.context() == stream.context() {
+            Ok(())
+        } else if self.context().is_reset() || stream.context().is_reset() {
+            Err(Error::DeviceReset)
+        } else {
+            Err(Error::invalid(
+                "the pool belongs to another context than the stream",
+            ))
+        }
+    }
+}
+
+fn ensure_supported(context: &Context) -> Result<()> {
+    context
+        .device()
+        .require(attribute::MEMORY_POOLS_SUPPORTED, "a memory pool")
+}
+
+fn current_raw(context: &Context) -> Result<CUmemoryPool> {
+    let (_active, _relaxed) = (context.enter()?, Relaxed::new());
+    ensure_supported(context)?;
+    // SAFETY: the only pointer is the output.
+    unsafe { query!(cu_device_get_mem_pool(_, context.device().as_raw())) }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if let Some(remnant) = self.remnant.take() {
+            self.context.dispose("a memory pool", move || {
+                let _relaxed = Relaxed::new();
+                remnant.release()
+            });
+        }
+    }
+}
+
+impl PartialEq for MemoryPool {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.raw == other.0.raw && self.context() == other.context()
+    }
+}
+
+impl Eq for MemoryPool {}
+
+impl fmt::Debug for MemoryPool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MemoryPool")
+            .field("device", &self.context().device())
+            .field("role", &self.0.role)
+            .field("raw", &self.as_raw())
+            .finish()
+    }
+}

@@ -1,0 +1,61 @@
+//! Device memory as a Linux dma-buf, for network cards and other drivers.
+
+use std::os::fd::OwnedFd;
+
+use cuda_sys::CUmemRangeHandleType;
+
+use super::Exported;
+use super::shareable::new_descriptor;
+use crate::context::Relaxed;
+use crate::memory::Origin;
+use crate::order::{Access, Claimant};
+use crate::{BufferRef, Error, Result, attribute};
+
+impl<T> BufferRef<T> {
+    /// Waits for queued writes, and gives a dma-buf of these elements and the rest of their last
+    /// page. Nothing orders the accesses made through it.
+    ///
+    /// # Errors
+    /// [`Error::Unsupported`] on a device without dma-bufs. [`Error::InvalidArgument`] unless the
+    /// elements start on a page of the host, in memory from
+    /// [`AllocOptions::exportable`](crate::AllocOptions::exportable) or made with
+    /// [`PhysicalOptions::rdma`](crate::virtual_memory::PhysicalOptions::rdma).
+    #[doc(alias = "cuMemGetHandleForAddressRange")]
+    pub fn export_dma_buf(&self) -> Result<Exported<OwnedFd>> {
+        let block = self.span.allocation();
+        let (_active, _relaxed) = (block.context.enter()?, Relaxed::new());
+        self.device()
+            .require(attribute::DMA_BUF_SUPPORTED, "exporting a dma-buf")?;
+        // SAFETY: takes no pointers.
+        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) }.max(1) as usize;
+        let (start, bytes) = (self.as_raw(), self.bytes().next_multiple_of(page));
+        let was_cleared = match &block.origin {
+            Origin::Exportable => true,
+            Origin::Reserved(mappings) => {
+                mappings.is_for_rdma(self.span.offset()..self.span.offset() + bytes)
+            }
+            _ => false,
+        };
+        if !was_cleared {
+            return Err(Error::invalid(
+                "a dma-buf needs memory from `AllocOptions::exportable()`, or physical memory made for RDMA",
+            ));
+        }
+        if bytes == 0 || !start.is_multiple_of(page as u64) {
+            return Err(Error::invalid(format!(
+                "a dma-buf cannot be empty, and starts at a multiple of {page} bytes"
+            )));
+        }
+        block.claim(Claimant::Transfer, Access::Read)?;
+        let kind = CUmemRangeHandleType::CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD;
+        // SAFETY: both kinds of block are whole pages, and the call writes a new descriptor.
+        let descriptor = unsafe {
+            new_descriptor(|output| {
+                call!(cu_mem_get_handle_for_address_range(
+                    output, start, bytes, kind, 0
+                ))
+            })
+        }?;
+        Exported::new(descriptor, &block.context, block.clone())
+    }
+}

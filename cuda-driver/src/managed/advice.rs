@@ -1,0 +1,176 @@
+//! Telling the driver how managed memory will be used.
+
+use cuda_sys::{CU_STREAM_LEGACY, CUmem_advise, CUmemAttach_flags, Export};
+
+use super::Location;
+use super::host_access::is_always_accessible;
+use crate::context::Relaxed;
+use crate::order::Access;
+use crate::{BufferRef, Error, Result, Stream};
+
+/// A hint about a range of managed memory. It applies to whole pages, and never changes contents.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[doc(alias = "CUmem_advise")]
+pub enum Advice {
+    /// Each processor that reads gets a copy, and a write is slow because it discards them.
+    ReadMostly,
+    /// Undoes [`ReadMostly`](Self::ReadMostly).
+    NotReadMostly,
+    /// The pages stay here when another processor can use them from afar.
+    PreferredLocation(Location),
+    /// Undoes [`PreferredLocation`](Self::PreferredLocation).
+    NoPreferredLocation,
+    /// This device, or the host, keeps the pages mapped wherever they are, and so does not fault.
+    AccessedBy(Location),
+    /// Undoes [`AccessedBy`](Self::AccessedBy).
+    NotAccessedBy(Location),
+}
+
+impl Advice {
+    /// The driver ignores the location of the advice that has none.
+    fn to_raw(self) -> (CUmem_advise, Location) {
+        use CUmem_advise as Raw;
+        match self {
+            Self::ReadMostly => (Raw::CU_MEM_ADVISE_SET_READ_MOSTLY, Location::Host),
+            Self::NotReadMostly => (Raw::CU_MEM_ADVISE_UNSET_READ_MOSTLY, Location::Host),
+            Self::PreferredLocation(at) => (Raw::CU_MEM_ADVISE_SET_PREFERRED_LOCATION, at),
+            Self::NoPreferredLocation => {
+                (Raw::CU_MEM_ADVISE_UNSET_PREFERRED_LOCATION, Location::Host)
+            }
+            Self::AccessedBy(by) => (Raw::CU_MEM_ADVISE_SET_ACCESSED_BY, by),
+            Self::NotAccessedBy(by) => (Raw::CU_MEM_ADVISE_UNSET_ACCESSED_BY, by),
+        }
+    }
+}
+
+/// Who is expected to use a managed allocation, for [`Stream::attach`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[doc(alias = "CUmemAttach_flags")]
+pub enum Attachment {
+    /// Every stream. This is how an allocation starts.
+    Global,
+    /// The host.
+    Host,
+    /// The stream that attaches it.
+    Stream,
+}
+
+impl Attachment {
+    pub(super) fn to_raw(self) -> u32 {
+        match self {
+            Self::Global => CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL.0,
+            Self::Host => CUmemAttach_flags::CU_MEM_ATTACH_HOST.0,
+            Self::Stream => CUmemAttach_flags::CU_MEM_ATTACH_SINGLE.0,
+        }
+    }
+}
+
+impl<T> BufferRef<T> {
+    /// Gives the driver a hint about these elements of managed memory.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] for other memory, or for access by a NUMA node;
+    /// [`Error::Unsupported`] if the advice names a device without concurrent access.
+    #[doc(alias = "cuMemAdvise")]
+    pub fn advise(&self, advice: Advice) -> Result<()> {
+        self.ensure_managed("advice")?;
+        let _active = self.context().enter()?;
+        if let Advice::AccessedBy(by) | Advice::NotAccessedBy(by) = advice
+            && !matches!(by, Location::Device(_) | Location::Host)
+        {
+            return Err(Error::invalid(
+                "memory is accessed by a device or by the host, not by a NUMA node",
+            ));
+        }
+        let (advice, location) = advice.to_raw();
+        location.ensure_pages_move("advice that names the device")?;
+        let (start, bytes) = (self.as_raw(), self.bytes());
+        let _relaxed = Relaxed::new();
+        // SAFETY: the range is live managed memory, and advice changes none of it.
+        unsafe {
+            match location.as_ordinal(Export::cu_mem_advise) {
+                _ if bytes == 0 => Ok(()),
+                Some(ordinal) => call!(cu_mem_advise(start, bytes, advice, ordinal)),
+                None => call!(cu_mem_advise_v2(start, bytes, advice, location.to_raw()?)),
+            }
+        }
+    }
+}
+
+impl Stream {
+    /// Queues a move of these elements of managed memory, which spares later work its page faults.
+    /// It is ordered as a read.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] for other memory; [`Error::Unsupported`] on or to a device
+    /// without concurrent access; [`Error::Capturing`] during a capture.
+    #[doc(alias = "cuMemPrefetchAsync")]
+    pub fn prefetch<T>(&self, buffer: &BufferRef<T>, to: impl Into<Location>) -> Result<()> {
+        const WHAT: &str = "prefetching";
+        let to = to.into();
+        buffer.ensure_managed(WHAT)?;
+        let _active = self.context().enter()?;
+        self.timeline().refuse_capture(WHAT)?;
+        Location::Device(self.device()).ensure_pages_move(WHAT)?;
+        to.ensure_pages_move(WHAT)?;
+        let (start, bytes) = (buffer.as_raw(), buffer.bytes());
+        // SAFETY: the range is managed memory, which the submission keeps.
+        self.submit(&mut [buffer.span.usage(Access::Read)], |stream| unsafe {
+            match to.as_ordinal(Export::cu_mem_prefetch_async) {
+                _ if bytes == 0 => Ok(()),
+                Some(ordinal) => call!(cu_mem_prefetch_async(start, bytes, ordinal, stream)),
+                None => call!(cu_mem_prefetch_async_v2(
+                    start,
+                    bytes,
+                    to.to_raw()?,
+                    0,
+                    stream
+                )),
+            }
+        })
+    }
+
+    /// Queues a change of who is expected to use the whole managed allocation behind `buffer`.
+    /// It is a hint, ordered as a write: any stream may still use the memory.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] for other memory, or for attaching to the legacy stream;
+    /// [`Error::Capturing`] during a capture. [`Error::Unsupported`] for anything but
+    /// [`Attachment::Global`] where a device lacks concurrent access: there an attachment is a
+    /// promise, and the host's guards make it for you.
+    #[doc(alias = "cuStreamAttachMemAsync")]
+    pub fn attach<T>(&self, buffer: &mut BufferRef<T>, to: Attachment) -> Result<()> {
+        const WHAT: &str = "attaching memory";
+        buffer.ensure_managed(WHAT)?;
+        let _active = self.context().enter()?;
+        self.timeline().refuse_capture(WHAT)?;
+        if to != Attachment::Global && !is_always_accessible()? {
+            return Err(Error::unsupported(
+                "attaching memory to one stream or to the host",
+            ));
+        }
+        if to == Attachment::Stream && self.timeline().raw() == CU_STREAM_LEGACY {
+            return Err(Error::invalid(
+                "memory cannot be attached to the legacy stream",
+            ));
+        }
+        let block = buffer.span.allocation();
+        self.submit(
+            &mut [buffer.span.usage(Access::Write)],
+            |stream| match block.bytes {
+                0 => Ok(()),
+                // SAFETY: the submission keeps the block, and a length of 0 names all of it.
+                _ => unsafe {
+                    call!(cu_stream_attach_mem_async(
+                        stream,
+                        block.address,
+                        0,
+                        to.to_raw()
+                    ))
+                },
+            },
+        )
+    }
+}

@@ -1,0 +1,206 @@
+//! The memory behind a multicast object.
+
+use std::ops::{Bound, Range, RangeBounds};
+use std::sync::Arc;
+
+use super::{Multicast, ensure_primary};
+use crate::context::{Relaxed, Remnant, Scope};
+use crate::memory::Allocation;
+use crate::sync::lock;
+use crate::virtual_memory::{AddressRange, PhysicalMemory, ensure_multiple};
+use crate::{Device, Error, Result};
+
+pub(super) struct Binding {
+    place: Range<usize>,
+    memory: Arc<Allocation>,
+    /// Unbinds, at the latest when the memory's context ends.
+    remnant: Option<Remnant>,
+}
+
+impl Multicast {
+    /// Puts these bytes of `memory` at `offset`, for the memory's device. For a shareable object
+    /// it waits until the other processes have added their devices.
+    ///
+    /// # Errors
+    /// [`Error::OutOfBounds`]; [`Error::InvalidArgument`] off the granularity, for a place that is
+    /// taken, for a device outside the team, and while the team is not complete.
+    #[doc(alias = "cuMulticastBindMem")]
+    pub fn bind(
+        &mut self,
+        offset: usize,
+        memory: &PhysicalMemory,
+        bytes: impl RangeBounds<usize>,
+    ) -> Result<()> {
+        let part = within(bytes, memory.bytes())?;
+        self.ensure_fit(memory)?;
+        // SAFETY: both handles are alive, and both ranges are checked.
+        self.bind_by(offset, memory.allocation(), &part, || unsafe {
+            call!(cu_multicast_bind_mem(
+                self.as_raw(),
+                offset,
+                memory.as_raw(),
+                part.start,
+                part.len(),
+                0
+            ))
+        })
+    }
+
+    /// As [`bind`](Self::bind), for mapped bytes of a range, which may span several mappings. The
+    /// range cannot be unmapped while it is bound.
+    #[doc(alias = "cuMulticastBindAddr")]
+    pub fn bind_range(
+        &mut self,
+        offset: usize,
+        range: &AddressRange,
+        bytes: impl RangeBounds<usize>,
+    ) -> Result<()> {
+        let part = range.mapped(bytes)?;
+        let is_bound = |&(start, memory): &(usize, &PhysicalMemory)| {
+            start < part.end && part.start < start + memory.bytes()
+        };
+        for (_, memory) in range.mappings().filter(is_bound) {
+            self.ensure_fit(memory)?;
+            if memory.context().device() != range.context().device() {
+                return Err(Error::invalid(
+                    "the range maps memory of another device; bind that memory itself",
+                ));
+            }
+        }
+        let view = range.view::<u8>(part.clone())?;
+        // SAFETY: the object is alive, the addresses are mapped, and both ranges are checked.
+        self.bind_by(offset, view.span.allocation(), &part, || unsafe {
+            call!(cu_multicast_bind_addr(
+                self.as_raw(),
+                offset,
+                view.as_raw(),
+                part.len(),
+                0
+            ))
+        })
+    }
+
+    /// Undoes the binding of `device` that starts at `offset`.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] if there is none; [`Error::Busy`] while the object has a mapping
+    /// or an export. A dropped mapping lasts until its context is synchronized.
+    #[doc(alias = "cuMulticastUnbind")]
+    pub fn unbind(&mut self, device: Device, offset: usize) -> Result<()> {
+        let _hold = self.context().anchor.hold()?;
+        if Arc::strong_count(&self.shared) != 1 {
+            let reason = "a mapping or an export still uses the multicast object";
+            return Err(Error::Busy { reason });
+        }
+        let mut bindings = lock(&self.shared.bindings);
+        let found = bindings
+            .iter()
+            .position(|binding| binding.device() == device && binding.place.start == offset);
+        let index = found.ok_or_else(|| {
+            Error::invalid(format!("no binding of {device} starts at offset {offset}"))
+        })?;
+        let mut binding = bindings.swap_remove(index);
+        let (_active, _relaxed) = (binding.memory.context.enter()?, Relaxed::new());
+        binding.remnant.take().map_or(Ok(()), Remnant::release)
+    }
+
+    fn ensure_fit(&self, memory: &PhysicalMemory) -> Result<()> {
+        if self.handle_type().is_some() && memory.options().handle_type().is_none() {
+            return Err(Error::invalid(
+                "a shareable multicast object binds only shareable memory",
+            ));
+        }
+        Ok(())
+    }
+
+    fn bind_by(
+        &self,
+        offset: usize,
+        memory: &Arc<Allocation>,
+        part: &Range<usize>,
+        bind: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let _hold = self.context().anchor.hold()?;
+        let (_active, _relaxed) = (memory.context.enter()?, Relaxed::new());
+        let device = memory.context.device();
+        ensure_primary(&memory.context)?;
+        self.ensure_usable_by(device)?;
+        let place = within(offset..offset.saturating_add(part.len()), self.bytes)?;
+        ensure_multiple("an offset", offset, self.granularity)?;
+        ensure_multiple("an offset in the memory", part.start, self.granularity)?;
+        ensure_multiple("a size", part.len(), self.granularity)?;
+        if place.is_empty() {
+            return Ok(());
+        }
+        let mut bindings = lock(&self.shared.bindings);
+        bindings.retain(|binding| !binding.memory.context.is_reset());
+        let overlaps = |other: &&Binding| {
+            other.device() == device
+                && other.place.start < place.end
+                && place.start < other.place.end
+        };
+        if let Some(other) = bindings.iter().find(overlaps) {
+            return Err(Error::invalid(format!(
+                "{device} has bound the bytes {:?} already",
+                other.place
+            )));
+        }
+        let object = self.shared.object.upgrade().ok_or(Error::DeviceReset)?;
+        bind()?;
+        let bytes = place.len();
+        // SAFETY: runs once, with the arguments of the binding, and keeps the object until then.
+        let unbind = move || unsafe {
+            call!(cu_multicast_unbind(
+                object.0,
+                device.as_raw(),
+                offset,
+                bytes
+            ))
+        };
+        let remnant = Some(memory.context.at_end(Scope::Process, unbind));
+        bindings.push(Binding {
+            place,
+            memory: memory.clone(),
+            remnant,
+        });
+        Ok(())
+    }
+}
+
+fn within(bounds: impl RangeBounds<usize>, len: usize) -> Result<Range<usize>> {
+    let start = match bounds.start_bound() {
+        Bound::Included(&start) => start,
+        Bound::Excluded(&start) => start.saturating_add(1),
+        Bound::Unbounded => 0,
+    };
+    let end = match bounds.end_bound() {
+        Bound::Included(&end) => end.saturating_add(1),
+        Bound::Excluded(&end) => end,
+        Bound::Unbounded => len,
+    };
+    if start <= end && end <= len {
+        Ok(start..end)
+    } else {
+        Err(Error::OutOfBounds {
+            range: start..end,
+            len,
+        })
+    }
+}
+
+impl Binding {
+    fn device(&self) -> Device {
+        self.memory.context.device()
+    }
+}
+
+impl Drop for Binding {
+    fn drop(&mut self) {
+        if let Some(remnant) = self.remnant.take() {
+            self.memory.context.dispose("a multicast binding", move || {
+                let _relaxed = Relaxed::new();
+                remnant.release()
+            });
+        }
+    }
+}

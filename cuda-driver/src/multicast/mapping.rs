@@ -1,0 +1,61 @@
+//! The addresses of a multicast object.
+
+use std::mem;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use super::{Multicast, ensure_primary};
+use crate::context::{Cleanup, Cost};
+use crate::memory::{Backing, Owner, block_len, owns_buffer};
+use crate::virtual_memory::Reservation;
+use crate::{Context, Error, Result};
+
+/// A [`Multicast`] as a kernel's argument. It dereferences to [`BufferRef`](crate::BufferRef).
+pub struct MulticastBuffer<T>(Owner<T>);
+
+owns_buffer!(MulticastBuffer, 0);
+crate::kernel::buffer_argument!(MulticastBuffer<T>);
+
+impl Multicast {
+    /// Gives the object addresses on the context's device, as many elements as fit.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] for a device outside the team, and while the team is not complete.
+    ///
+    /// # Safety
+    /// Only `multimem` instructions access the result, and only where memory is bound: no copy or
+    /// fill does. They are ordered by the caller with every other access to that memory, and with a
+    /// reset of its device.
+    #[doc(alias("cuMemMap", "cuMemSetAccess"))]
+    pub unsafe fn map<T: Pod>(&self, context: &Arc<Context>) -> Result<MulticastBuffer<T>> {
+        let _hold = self.context().anchor.hold()?;
+        let _active = context.enter()?;
+        ensure_primary(context)?;
+        self.ensure_usable_by(context.device())?;
+        let len = self.bytes.checked_div(block_len::<T>(1)?);
+        let len = len.ok_or_else(|| Error::invalid("the elements cannot have a size of 0"))?;
+        let alignment = self.options.granularity(context)?.recommended;
+        let mut reservation = Reservation::new(context, self.bytes, alignment, 0)?;
+        // SAFETY: the object is alive and this long, and aliases are the caller's promise.
+        unsafe {
+            reservation.map_raw(0, self.as_raw(), self.bytes, None, false)?;
+            reservation.owner.set_len(len);
+        }
+        let backing = &mut reservation.owner.sole_allocation()?.backing;
+        if let Backing::Cleanup(unmap) = mem::take(backing) {
+            let (unmap, shared) = (
+                unmap
+                    .into_inner()
+                    .unwrap_or_else(|poison| poison.into_inner()),
+                self.shared.clone(),
+            );
+            // The memory stays bound until the work on the mapping is done.
+            *backing = Cleanup::new(Cost::Synchronizing, move || {
+                unmap.run().map(|()| drop(shared))
+            })
+            .into();
+        }
+        Ok(MulticastBuffer(reservation.owner))
+    }
+}

@@ -1,0 +1,279 @@
+//! Device memory that has no address.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use cuda_sys::{CUdeviceptr, CUmemGenericAllocationHandle};
+
+use super::reservation::Reservation;
+use super::{PhysicalOptions, ensure_multiple};
+use crate::allocator::Accounted;
+use crate::context::{Cleanup, Cost, Relaxed, Remnant, Scope};
+use crate::ipc::{Exported, ShareableHandle};
+use crate::memory::{Allocation, Backing, Owner, byte_len};
+use crate::sync::lock;
+use crate::{BufferRef, Context, Error, Recoverable, Result, Stream};
+
+/// Device memory without an address, for an [`AddressRange`](super::AddressRange).
+///
+/// Mapping it takes it by value, so that safe code never has two addresses for the same bytes.
+#[doc(alias("CUmemGenericAllocationHandle", "cuMemRelease"))]
+pub struct PhysicalMemory {
+    /// Has no bytes of its own: it is what exports and bindings keep.
+    owner: Owner<u8>,
+    raw: CUmemGenericAllocationHandle,
+    bytes: usize,
+    options: PhysicalOptions,
+    remnant: Arc<Mutex<Option<Remnant>>>,
+    /// Shared with the mapping, which keeps the memory after the handle's release.
+    pub(super) accounted: Arc<Accounted>,
+}
+
+impl PhysicalMemory {
+    /// Allocates `bytes` on the context's device.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] unless `bytes` is a multiple of the
+    /// [granularity](PhysicalOptions::granularity); [`Error::OutOfMemory`]; [`Error::Unsupported`].
+    #[doc(alias = "cuMemCreate")]
+    pub fn new(context: &Arc<Context>, bytes: usize, options: PhysicalOptions) -> Result<Self> {
+        let (_active, _relaxed) = (context.enter()?, Relaxed::new());
+        ensure_multiple(
+            "a size",
+            byte_len::<u8>(bytes)?,
+            options.granularity(context)?.minimum,
+        )?;
+        context.retry_after_trim(bytes, || Self::create(context, bytes, options))
+    }
+
+    /// The context must be active, and the size and options checked.
+    pub(super) fn create(
+        context: &Arc<Context>,
+        bytes: usize,
+        options: PhysicalOptions,
+    ) -> Result<Self> {
+        if bytes == 0 {
+            return Ok(Self::assemble(0, 0, context, options, None, 0));
+        }
+        let properties = options.to_raw(context.device());
+        // SAFETY: the properties are initialised, and the new handle is ours alone.
+        let memory = unsafe {
+            Self::own(
+                query!(cu_mem_create(_, bytes, &properties, 0))?,
+                bytes,
+                context,
+                bytes,
+            )
+        }?;
+        if options.is_exposed() {
+            memory.clear()?;
+        }
+        Ok(memory)
+    }
+
+    /// Zeroes new memory through addresses of its own, so that no export shows what it held.
+    fn clear(&self) -> Result<()> {
+        let mut scratch = Reservation::<u8>::new(self.context(), self.bytes, 0, 0)?;
+        // SAFETY: nothing else has the new memory, and the span is what was just mapped.
+        unsafe {
+            scratch.map_raw(0, self.raw, self.bytes, None, false)?;
+            scratch.owner.set_len(self.bytes);
+        }
+        let stream = Stream::new(self.context())?;
+        stream.fill(BufferRef::from_span_mut(scratch.owner.span_mut()), 0)?;
+        scratch.release_now()
+    }
+
+    /// Names the memory to other processes, or to Vulkan. It stays allocated until they let go too.
+    /// Writes that are still queued are not waited for.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] if it is empty or not [shareable](PhysicalOptions::shareable).
+    #[doc(alias = "cuMemExportToShareableHandle")]
+    pub fn export(&self) -> Result<Exported<ShareableHandle>> {
+        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        self.ensure_not_empty("exported")?;
+        // SAFETY: the handle is alive, and the call writes a new one of this type.
+        let handle = unsafe {
+            ShareableHandle::export(self.options.shareable, |output, kind| {
+                call!(cu_mem_export_to_shareable_handle(output, self.raw, kind, 0))
+            })
+        }?;
+        Exported::new(handle, self.context(), self.allocation().clone())
+    }
+
+    /// Opens memory that another process exported. The handle does not carry the size.
+    ///
+    /// # Safety
+    /// The memory has `bytes`. Any other access to it is ordered with ours, unless both only read.
+    #[doc(alias = "cuMemImportFromShareableHandle")]
+    pub unsafe fn import(
+        context: &Arc<Context>,
+        handle: &ShareableHandle,
+        bytes: usize,
+    ) -> Result<Self> {
+        let (_active, _relaxed) = (context.enter()?, Relaxed::new());
+        let (handle, kind) = handle.as_arguments();
+        // SAFETY: the handle is borrowed for the call, and the new one is ours alone.
+        unsafe {
+            Self::own(
+                query!(cu_mem_import_from_shareable_handle(_, handle, kind))?,
+                bytes,
+                context,
+                0,
+            )
+        }
+    }
+
+    /// Another handle to the memory that is mapped at `address`, by us or by another library.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] if no virtual memory is mapped there.
+    ///
+    /// # Safety
+    /// Accesses through two mappings are ordered by the caller, unless both only read.
+    #[doc(alias = "cuMemRetainAllocationHandle")]
+    pub unsafe fn retain(context: &Arc<Context>, address: CUdeviceptr) -> Result<Self> {
+        let (_active, _relaxed) = (context.enter()?, Relaxed::new());
+        let unmapped = || Error::invalid(format!("no virtual memory is mapped at {address:#x}"));
+        let range = context.address_range(address)?.ok_or_else(unmapped)?;
+        // SAFETY: the address is not followed, and the new reference is ours alone.
+        unsafe {
+            match query!(cu_mem_retain_allocation_handle(_, address as *mut _)) {
+                Err(error) if error.status() == Some(crate::Status::InvalidValue) => {
+                    Err(unmapped())
+                }
+                raw => Self::own(raw?, (range.end - range.start) as usize, context, 0),
+            }
+        }
+    }
+
+    /// Its size.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// What the driver says that it was made for.
+    #[doc(alias = "cuMemGetAllocationPropertiesFromHandle")]
+    pub fn options(&self) -> PhysicalOptions {
+        self.options
+    }
+
+    /// The context whose reset releases it.
+    pub fn context(&self) -> &Arc<Context> {
+        &self.allocation().context
+    }
+
+    /// The raw handle, valid while this value lives and its device is not reset. Empty memory has 0.
+    pub fn as_raw(&self) -> CUmemGenericAllocationHandle {
+        self.raw
+    }
+
+    /// Takes over a reference to a handle, to release it on drop, or at once on a driver's error.
+    ///
+    /// # Safety
+    /// `raw` is live and the caller's to release, and the rest is as for [`import`](Self::import).
+    pub unsafe fn from_raw(
+        raw: CUmemGenericAllocationHandle,
+        bytes: usize,
+        context: Arc<Context>,
+    ) -> Result<Self> {
+        let _active = context.enter()?;
+        // SAFETY: the caller's promise.
+        unsafe { Self::own(raw, bytes, &context, 0) }
+    }
+
+    /// Gives the handle up without releasing it.
+    ///
+    /// # Errors
+    /// [`Error::Busy`] while an export or a multicast object uses it.
+    pub fn into_raw(mut self) -> Result<CUmemGenericAllocationHandle, Recoverable<Self>> {
+        if let Err(error) = self.owner.sole_allocation() {
+            return Err(Recoverable::new(error, self));
+        }
+        lock(&self.remnant).take().and_then(Remnant::withdraw);
+        Ok(self.raw)
+    }
+
+    /// What keeps the handle alive.
+    pub(crate) fn allocation(&self) -> &Arc<Allocation> {
+        self.owner.span().allocation()
+    }
+
+    pub(crate) fn ensure_not_empty(&self, what: &str) -> Result<()> {
+        match self.bytes {
+            0 => Err(Error::invalid(format!(
+                "physical memory of 0 bytes cannot be {what}"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// `counted` is what it adds to the memory status.
+    ///
+    /// # Safety
+    /// The context is active, and `raw` is a reference that nothing else will release.
+    unsafe fn own(
+        raw: CUmemGenericAllocationHandle,
+        bytes: usize,
+        context: &Arc<Context>,
+        counted: usize,
+    ) -> Result<Self> {
+        // SAFETY: runs once, and a mapping keeps the memory by itself.
+        let remnant = context.at_end(Scope::Process, move || unsafe {
+            call!(cu_mem_release(raw))
+        });
+        let mut memory = Self::assemble(
+            raw,
+            bytes,
+            context,
+            PhysicalOptions::new(),
+            Some(remnant),
+            counted,
+        );
+        // SAFETY: the handle is alive, and the only pointer is the output.
+        let properties = unsafe { query!(cu_mem_get_allocation_properties_from_handle(_, raw)) }?;
+        memory.options = PhysicalOptions::from_raw(&properties);
+        Ok(memory)
+    }
+
+    fn assemble(
+        raw: CUmemGenericAllocationHandle,
+        bytes: usize,
+        context: &Arc<Context>,
+        options: PhysicalOptions,
+        remnant: Option<Remnant>,
+        counted: usize,
+    ) -> Self {
+        let (remnant, accounted) = (
+            Arc::new(Mutex::new(remnant)),
+            Arc::new(context.allocator.account(counted)),
+        );
+        let (to_release, still_counted) = (remnant.clone(), accounted.clone());
+        let release = Cleanup::new(Cost::Quick, move || {
+            drop(still_counted);
+            lock(&to_release).take().map_or(Ok(()), Remnant::release)
+        });
+        let allocation = Allocation::new(context.clone(), 0, 0, Backing::from(release));
+        // SAFETY: the span is empty.
+        let owner = unsafe { Owner::new(Arc::new(allocation), 0, 0) };
+        Self {
+            owner,
+            raw,
+            bytes,
+            options,
+            remnant,
+            accounted,
+        }
+    }
+}
+
+impl fmt::Debug for PhysicalMemory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PhysicalMemory")
+            .field("bytes", &self.bytes)
+            .field("device", &self.context().device())
+            .field("options", &self.options)
+            .finish()
+    }
+}

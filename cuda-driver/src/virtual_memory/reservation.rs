@@ -1,0 +1,162 @@
+//! A reserved range as one allocation, so that streams are ordered on it as on any buffer.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::sync::Arc;
+
+use cuda_sys::{CUdeviceptr, CUmemGenericAllocationHandle};
+
+use super::mappings::Piece;
+use super::{Mappings, PhysicalMemory, PhysicalOptions, ensure_multiple};
+use crate::allocator::Accounted;
+use crate::context::{Cleanup, Cost, Relaxed, Scope};
+use crate::memory::{Allocation, Backing, Origin, Owner, byte_len};
+use crate::{Context, Device, Error, Recoverable, Result, Status};
+
+pub(crate) struct Reservation<T> {
+    /// Starts at the range's start. Its length is up to the type around it.
+    pub(crate) owner: Owner<T>,
+    /// By offset.
+    pub(super) memories: BTreeMap<usize, PhysicalMemory>,
+    pub(super) mappings: Arc<Mappings>,
+    pub(super) granularity: usize,
+}
+
+impl<T> Reservation<T> {
+    /// At least `bytes` of addresses, with an empty span. `alignment` and `hint` may be 0.
+    pub(crate) fn new(
+        context: &Arc<Context>,
+        bytes: usize,
+        alignment: usize,
+        hint: CUdeviceptr,
+    ) -> Result<Self> {
+        let (_active, _relaxed) = (context.enter()?, Relaxed::new());
+        let granularity = PhysicalOptions::new().granularity(context)?.minimum;
+        let bytes = byte_len::<u8>(bytes)?.next_multiple_of(granularity);
+        let alignment = alignment.max(granularity);
+        let start = match bytes {
+            0 => 0,
+            // SAFETY: the only pointer is the output.
+            _ => unsafe { query!(cu_mem_address_reserve(_, bytes, alignment, hint, 0)) }.map_err(|error| {
+                match error.status() {
+                    Some(Status::OutOfMemory | Status::InvalidValue) => Error::invalid(format!(
+                        "the address space has no room for {bytes} bytes aligned to {alignment}: {error}"
+                    )),
+                    _ => error,
+                }
+            })?,
+        };
+        let mappings = Arc::new(Mappings::new(start, bytes, context.device()));
+        let mut backing = Backing::Unowned;
+        if bytes != 0 {
+            let to_release = mappings.clone();
+            // SAFETY: runs once, after all work on the range or when the context has ended.
+            let remnant = context.at_end(Scope::Process, move || unsafe { to_release.release() });
+            // The driver may wait for the device before it unmaps.
+            backing = Cleanup::new(Cost::Synchronizing, move || remnant.release()).into();
+        }
+        let allocation = Allocation::new(context.clone(), start, bytes, backing)
+            .with_origin(Origin::Reserved(mappings.clone()));
+        // SAFETY: the span is empty.
+        let owner = unsafe { Owner::new(Arc::new(allocation), 0, 0) };
+        Ok(Self {
+            owner,
+            memories: BTreeMap::new(),
+            mappings,
+            granularity,
+        })
+    }
+
+    pub(super) fn allocation(&self) -> &Arc<Allocation> {
+        self.owner.span().allocation()
+    }
+
+    pub(super) fn context(&self) -> &Arc<Context> {
+        &self.allocation().context
+    }
+
+    pub(super) fn map(
+        &mut self,
+        offset: usize,
+        memory: PhysicalMemory,
+    ) -> Result<(), Recoverable<PhysicalMemory>> {
+        let mapped = memory.context().anchor.hold().and_then(|_hold| {
+            memory.ensure_not_empty("mapped")?;
+            self.context()
+                .device()
+                .ensure_can_access(memory.context().device())?;
+            let (accounted, rdma) = (Some(memory.accounted.clone()), memory.options().rdma);
+            // SAFETY: the hold keeps the handle alive, and owning the memory rules out other mappings.
+            unsafe { self.map_raw(offset, memory.as_raw(), memory.bytes(), accounted, rdma) }
+        });
+        match mapped {
+            Ok(()) => drop(self.memories.insert(offset, memory)),
+            Err(error) => return Err(Recoverable::new(error, memory)),
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// As [`Mappings::map`].
+    pub(crate) unsafe fn map_raw(
+        &mut self,
+        offset: usize,
+        handle: CUmemGenericAllocationHandle,
+        bytes: usize,
+        _accounted: Option<Arc<Accounted>>,
+        is_for_rdma: bool,
+    ) -> Result<()> {
+        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        ensure_multiple("an offset", offset, self.granularity)?;
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.mappings.map(
+                offset,
+                handle,
+                Piece {
+                    bytes,
+                    is_for_rdma,
+                    _accounted,
+                },
+            )
+        }
+    }
+
+    /// Waits for the work on the range. The caller sees to it that no span reaches the piece later.
+    pub(super) fn unmap(&mut self, offset: usize) -> Result<PhysicalMemory> {
+        let context = self.context().clone();
+        let (_active, _relaxed) = (context.enter()?, Relaxed::new());
+        let std::collections::btree_map::Entry::Occupied(entry) = self.memories.entry(offset)
+        else {
+            return Err(Error::invalid(format!(
+                "no mapping starts at offset {offset}"
+            )));
+        };
+        self.owner.idle_allocation()?;
+        // SAFETY: all work on the range is done, and nothing shares it.
+        unsafe { self.mappings.unmap(offset) }?;
+        Ok(entry.remove())
+    }
+
+    pub(super) fn grant_access(&self, device: Device) -> Result<()> {
+        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        let owners = self.memories.values().map(PhysicalMemory::context);
+        owners
+            .chain([self.context()])
+            .try_for_each(|owner| device.ensure_can_access(owner.device()))?;
+        self.mappings.grant(device)
+    }
+
+    /// Waits for the work on the range, and releases it without leaving that to a later call.
+    pub(super) fn release_now(mut self) -> Result<()> {
+        let context = self.context().clone();
+        let (_active, _relaxed) = (context.enter()?, Relaxed::new());
+        match mem::take(&mut self.owner.idle_allocation()?.backing) {
+            Backing::Cleanup(cleanup) => cleanup
+                .into_inner()
+                .unwrap_or_else(|poison| poison.into_inner())
+                .run(),
+            _ => Ok(()),
+        }
+    }
+}
