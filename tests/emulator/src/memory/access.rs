@@ -35,7 +35,11 @@ impl Run<'_> {
         access: Access,
     ) -> Answer<*mut u8> {
         let host = self.access_by_copy(address, bytes, access)?;
-        if bytes != 0 && !self.state.can_reach(self.context, address) {
+        if bytes != 0
+            && !self
+                .state
+                .can_reach(self.context, self.point.tick.queue, address, bytes, access)
+        {
             let message = format!(
                 "{} uses {address:#x}, which its context cannot reach",
                 self.export

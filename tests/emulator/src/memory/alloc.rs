@@ -12,7 +12,9 @@ impl State {
             .space
             .blocks()
             .filter(|block| block.kind == Kind::Device && block.device == device);
-        let used = plain.map(|block| block.bytes).sum::<usize>() + self.pool_bytes(device);
+        let used = plain.map(|block| block.bytes).sum::<usize>()
+            + self.pool_bytes(device)
+            + self.physical_bytes(device);
         self.settings.device_memory.saturating_sub(used)
     }
 
@@ -55,7 +57,7 @@ impl Call {
         }
         let block = self.block_to_free(address)?;
         match (block.kind, block.context) {
-            (Kind::Pinned, _) => return Err(INVALID_VALUE),
+            (Kind::Pinned | Kind::Reserved | Kind::Imported, _) => return Err(INVALID_VALUE),
             // The driver does not wait before it frees pool memory.
             (Kind::Pooled(_), _) => self.return_to_pool(address),
             (_, owner) => {

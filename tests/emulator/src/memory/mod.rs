@@ -7,11 +7,13 @@ mod fill;
 mod legacy;
 mod pinned;
 mod pool;
+mod pool_settings;
 mod space;
 mod storage;
 
 pub(crate) use access::Access;
 pub(crate) use fill::repeat;
+pub(crate) use pool::Pool;
 pub(crate) use space::{Block, Kind, Space};
 pub(crate) use storage::Storage;
 

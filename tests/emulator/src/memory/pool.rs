@@ -1,23 +1,31 @@
 //! Stream-ordered pools.
 
-use std::ffi::c_void;
+use std::collections::{HashMap, HashSet};
 
-use cuda_sys::{
-    CUdevice, CUdeviceptr, CUmemPool_attribute as Attribute, CUmemPoolProps, CUmemoryPool, CUstream,
-};
+use cuda_sys::{CUdevice, CUdeviceptr, CUmemPoolProps, CUmemoryPool, CUresult, CUstream};
 
 use super::{Access, Kind};
 use crate::objects::Object;
 use crate::schedule::{Progress, Run, Work};
-use crate::state::{Answer, Call, INVALID_VALUE, NOT_SUPPORTED, State, put};
+use crate::state::{Answer, Call, INVALID_VALUE, State, ensure, put};
 
+#[derive(Default)]
 pub(crate) struct Pool {
-    device: CUdevice,
+    pub(crate) device: CUdevice,
+    pub(crate) handle_types: u32,
+    pub(crate) is_imported: bool,
+    /// The access flags of other devices.
+    pub(crate) guests: HashMap<CUdevice, u32>,
     /// Taken from the device.
-    reserved: usize,
+    pub(super) reserved: usize,
     /// Handed out, and not yet freed by a stream.
-    used: usize,
-    threshold: u64,
+    pub(super) used: usize,
+    pub(super) peak_reserved: usize,
+    pub(super) peak_used: usize,
+    pub(super) threshold: u64,
+    /// The reuse policies that were switched off, by attribute.
+    pub(super) forbidden: HashSet<u32>,
+    limit: Option<usize>,
 }
 
 impl Object for Pool {
@@ -55,7 +63,7 @@ impl State {
             && let Kind::Pooled(pool) = block.kind
             && let Some(pool) = self.objects.find::<Pool>(pool.addr())
         {
-            pool.used -= block.bytes;
+            pool.used = pool.used.saturating_sub(block.bytes);
         }
     }
 
@@ -68,6 +76,13 @@ impl State {
 }
 
 impl Pool {
+    pub(crate) fn on(device: CUdevice) -> Self {
+        Self {
+            device,
+            ..Self::default()
+        }
+    }
+
     fn trim_to(&mut self, bytes: usize) {
         self.reserved = self.reserved.min(bytes).max(self.used);
     }
@@ -79,66 +94,24 @@ impl Call {
         pool: *mut CUmemoryPool,
         properties: *const CUmemPoolProps,
     ) -> Answer {
-        // SAFETY: the API's contract. Every member of the union is plain data.
-        let device = unsafe {
-            properties
-                .as_ref()
-                .ok_or(INVALID_VALUE)?
-                .location
-                .__bindgen_anon_1
-                .id
-        };
-        self.ensure_device(device)?;
+        // SAFETY: the API's contract.
+        let properties = unsafe { properties.as_ref() }.ok_or(INVALID_VALUE)?;
         let created = Pool {
-            device,
-            reserved: 0,
-            used: 0,
-            threshold: 0,
+            handle_types: crate::sharing::modelled_handle_types(properties.handleTypes.0)?,
+            limit: (properties.maxSize != 0).then_some(properties.maxSize),
+            ..Pool::on(self.device_at(&properties.location)?)
         };
         // SAFETY: the API's contract.
         unsafe { put(pool, self.objects.insert(None, created)) }
     }
 
     pub(crate) fn cu_mem_pool_destroy(&mut self, pool: CUmemoryPool) -> Answer {
+        ensure(!self.is_default_pool(pool), INVALID_VALUE)?;
         self.destroy_object::<Pool, _>(pool).map(drop)
     }
 
     pub(crate) fn cu_mem_pool_trim_to(&mut self, pool: CUmemoryPool, bytes: usize) -> Answer {
         self.object::<Pool, _>(pool).map(|pool| pool.trim_to(bytes))
-    }
-
-    pub(crate) unsafe fn cu_mem_pool_set_attribute(
-        &mut self,
-        pool: CUmemoryPool,
-        attribute: Attribute,
-        value: *mut c_void,
-    ) -> Answer {
-        let pool = self.object::<Pool, _>(pool)?;
-        match attribute {
-            Attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD => {
-                // SAFETY: the API's contract for this attribute.
-                pool.threshold = unsafe { *value.cast() }
-            }
-            _ => return Err(NOT_SUPPORTED),
-        }
-        Ok(())
-    }
-
-    pub(crate) unsafe fn cu_mem_pool_get_attribute(
-        &mut self,
-        pool: CUmemoryPool,
-        attribute: Attribute,
-        value: *mut c_void,
-    ) -> Answer {
-        let pool = self.object::<Pool, _>(pool)?;
-        let answer = match attribute {
-            Attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD => pool.threshold,
-            Attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT => pool.reserved as u64,
-            Attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT => pool.used as u64,
-            _ => return Err(NOT_SUPPORTED),
-        };
-        // SAFETY: the API's contract for these attributes.
-        unsafe { put(value.cast(), answer) }
     }
 
     pub(crate) unsafe fn cu_mem_alloc_from_pool_async(
@@ -174,16 +147,27 @@ impl Call {
                 .saturating_sub(pool.reserved)
         };
         let pool = self.object::<Pool, _>(handle)?;
+        ensure(!pool.is_imported, CUresult::CUDA_ERROR_NOT_PERMITTED)?;
+        let fits = |pool: &Pool| {
+            pool.limit
+                .is_none_or(|limit| pool.used.saturating_add(bytes) <= limit)
+        };
         let (device, needed) = (pool.device, growth(pool));
-        if self.ensure_room(device, needed).is_err() {
+        if !fits(pool) || self.ensure_room(device, needed).is_err() {
             // A real pool reuses blocks whose frees are still queued.
             self.advance_all();
+            ensure(
+                fits(self.object(handle)?),
+                CUresult::CUDA_ERROR_OUT_OF_MEMORY,
+            )?;
             let needed = growth(self.object(handle)?);
             self.ensure_room(device, needed)?;
         }
         let pool = self.object::<Pool, _>(handle)?;
         pool.reserved += growth(pool);
         pool.used += bytes;
+        pool.peak_reserved = pool.peak_reserved.max(pool.reserved);
+        pool.peak_used = pool.peak_used.max(pool.used);
         Ok(device)
     }
 

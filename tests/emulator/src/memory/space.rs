@@ -9,6 +9,7 @@ use cuda_sys::{CUdevice, CUdeviceptr, CUmemoryPool};
 use super::Storage;
 use super::access::History;
 use crate::context::ContextId;
+use crate::sharing::Extras;
 use crate::state::{Answer, State};
 use crate::{Leak, ViolationKind};
 
@@ -16,6 +17,7 @@ use crate::{Leak, ViolationKind};
 const FIRST_DEVICE_ADDRESS: u64 = 1 << 58;
 /// Between two blocks, so that an overrun does not land in a neighbour.
 const GAP: u64 = 4096;
+const LARGE_PAGE: usize = 2 << 20;
 const REMEMBERED_FREES: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,13 +25,18 @@ pub(crate) enum Kind {
     Device,
     Pooled(CUmemoryPool),
     Pinned,
+    Managed,
+    /// A whole reservation of virtual memory, of which only parts may be mapped.
+    Reserved,
+    /// Another process's block.
+    Imported,
 }
 
 impl Kind {
     fn what(self) -> &'static str {
         match self {
-            Self::Device | Self::Pooled(_) => "device memory",
             Self::Pinned => "pinned memory",
+            _ => "device memory",
         }
     }
 }
@@ -44,6 +51,9 @@ pub(crate) struct Block {
     /// Where its bytes really are.
     pub(crate) host: *mut u8,
     pub(crate) history: History,
+    /// Unique in the process, unlike a host address.
+    pub(crate) id: u64,
+    pub(crate) extras: Extras,
     _storage: Rc<dyn Any>,
 }
 
@@ -65,8 +75,20 @@ impl Block {
             context: None,
             host,
             history: History::default(),
+            id: 0,
+            extras: Extras::default(),
             _storage: storage,
         }
+    }
+
+    /// Moves the bytes of a device block, whose host address nobody keeps.
+    ///
+    /// # Safety
+    /// As for [`new`](Self::new).
+    pub(crate) unsafe fn move_to(&mut self, host: *mut u8, storage: Rc<dyn Any>) {
+        // SAFETY: both places have the block's bytes.
+        unsafe { host.copy_from_nonoverlapping(self.host, self.bytes) };
+        (self.host, self._storage) = (host, storage);
     }
 }
 
@@ -76,6 +98,7 @@ pub(crate) struct Space {
     /// Device addresses are never reused, so an access to one of these is a use after free.
     freed: BTreeMap<CUdeviceptr, usize>,
     issued: u64,
+    inserted: u64,
 }
 
 impl Space {
@@ -90,16 +113,26 @@ impl Space {
     pub(crate) fn allocate(&mut self, kind: Kind, bytes: usize) -> Answer<&mut Block> {
         let storage = Storage::poisoned(bytes)?;
         let host = storage.start();
-        let start = if kind == Kind::Pinned {
+        let start = if matches!(kind, Kind::Pinned | Kind::Managed) {
             host as u64
         } else {
-            self.new_addresses(bytes, 512)
+            // As on hardware, a block of whole large pages starts on one.
+            self.new_addresses(
+                bytes,
+                if bytes.is_multiple_of(LARGE_PAGE) {
+                    LARGE_PAGE as u64
+                } else {
+                    512
+                },
+            )
         };
         // SAFETY: the storage is this long.
         Ok(self.insert(unsafe { Block::new(start, bytes, kind, host, Rc::new(storage)) }))
     }
 
-    pub(crate) fn insert(&mut self, block: Block) -> &mut Block {
+    pub(crate) fn insert(&mut self, mut block: Block) -> &mut Block {
+        self.inserted += 1;
+        block.id = self.inserted;
         self.blocks
             .entry(block.start)
             .insert_entry(block)
@@ -163,7 +196,15 @@ impl State {
             .space
             .find(address)
             .map(|block| block.bytes - (address - block.start) as usize);
+        let has_hole = self
+            .space
+            .find(address)
+            .is_some_and(|block| block.has_hole(address, bytes));
         let (kind, problem) = match room {
+            Some(room) if room >= bytes && has_hole => (
+                ViolationKind::UseAfterFree,
+                "which are not all mapped".into(),
+            ),
             Some(room) if room >= bytes => {
                 return Ok(self.space.find(address).expect("just found"));
             }
@@ -180,17 +221,5 @@ impl State {
             kind,
             format!("{who} uses {bytes} bytes at {address:#x}, {problem}"),
         ))
-    }
-
-    /// Whether kernels and fills of `context` can use the block at `address`.
-    pub(crate) fn can_reach(&mut self, context: ContextId, address: CUdeviceptr) -> bool {
-        let device = self.device_of(context);
-        self.space
-            .find(address)
-            .is_some_and(|block| match block.kind {
-                Kind::Device => block.context == Some(context),
-                Kind::Pooled(_) => block.device == device,
-                Kind::Pinned => true,
-            })
     }
 }
