@@ -59,7 +59,8 @@ fn the_driver_has_every_export_of_its_version() -> Outcome {
     let (driver, version) = (Driver::global()?, cuda_driver::driver_version()?);
     let other_system = |name: &str| match cfg!(windows) {
         true => name.contains("EGL") || name.contains("VDPAU"),
-        false => name.contains("D3D") || name.contains("WGL"),
+        // Only Tegra's driver has the last.
+        false => name.contains("D3D") || name.contains("WGL") || name.ends_with("FromEGLSync"),
     };
     let expected =
         Export::all().filter(|export| export.since() <= version && !other_system(export.name()));
