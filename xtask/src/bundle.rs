@@ -38,14 +38,14 @@ pub(crate) fn run() -> Result<()> {
         }
     }
     copy(&root.join("xtask/bundle/run"), &dist.join("run"))?;
-    for script in files_under(&root.join("tests/interop")) {
+    for script in shell::files_under(&root.join("tests/interop")) {
         copy(
             &script,
             &dist.join(script.strip_prefix(root.join("tests"))?),
         )?;
     }
 
-    let sizes = files_under(&dist)
+    let sizes = shell::files_under(&dist)
         .into_iter()
         .map(|file| Ok(file.metadata()?.len()));
     let bytes = sizes.sum::<Result<u64>>()?;
@@ -103,21 +103,4 @@ fn copy(from: &Path, to: &Path) -> Result<()> {
     fs::copy(from, to)
         .with_context(|| format!("cannot copy {from:?}"))
         .map(drop)
-}
-
-fn files_under(folder: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path());
-    entries
-        .flat_map(|path| {
-            if path.is_dir() {
-                files_under(&path)
-            } else {
-                vec![path]
-            }
-        })
-        .collect()
 }

@@ -2,6 +2,7 @@
 
 mod bindgen;
 mod bundle;
+mod coverage;
 mod generated;
 mod ptx;
 mod shell;
@@ -17,6 +18,8 @@ enum Task {
     Bindgen(bindgen::Options),
     /// Write stripped release binaries to dist/, for a GPU machine without Rust.
     Bundle,
+    /// Write docs/coverage.md from the calls that test runs recorded.
+    Coverage(coverage::Options),
     /// Compile the project's CUDA sources to the checked-in PTX.
     Ptx(ptx::Options),
 }
@@ -25,6 +28,7 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Bindgen(options) => bindgen::run(&options),
         Task::Bundle => bundle::run(),
+        Task::Coverage(options) => coverage::run(&options),
         Task::Ptx(options) => ptx::run(&options),
     }
 }

@@ -47,3 +47,21 @@ pub(crate) fn cargo() -> Command {
     cargo.current_dir(workspace_root());
     cargo
 }
+
+/// Every file below `folder`, if that exists.
+pub(crate) fn files_under(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
+    entries
+        .flat_map(|path| {
+            if path.is_dir() {
+                files_under(&path)
+            } else {
+                vec![path]
+            }
+        })
+        .collect()
+}
