@@ -4,7 +4,8 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub(super) const LARGEST_CHUNK: usize = 2 << 20;
-const SMALLEST_CHUNK: usize = 128 << 10;
+/// Each chunk costs the bus several microseconds, whatever its size.
+const SMALLEST_CHUNK: usize = 512 << 10;
 const PAGE: usize = 4096;
 
 pub(super) struct Chunks {
@@ -16,17 +17,27 @@ pub(super) struct Chunks {
 }
 
 impl Chunks {
-    /// Cuts fall where `host_address` crosses a multiple of the chunk size, so that two threads
-    /// never fault in the same huge page.
+    /// In a long copy, cuts fall where `host_address` enters a new huge page, so that two threads
+    /// never fault in the same one.
     pub(super) fn new(bytes: usize, threads: usize, host_address: usize) -> Self {
-        // Several chunks for each thread, so that its copying and the bus overlap.
-        let chunk = (bytes / (threads * 4))
+        // Two chunks for each thread let its copying and the bus overlap.
+        let smallest = if bytes < 16 * SMALLEST_CHUNK {
+            SMALLEST_CHUNK
+        } else {
+            2 * SMALLEST_CHUNK
+        };
+        let chunk = (bytes / (threads * 2))
             .next_power_of_two()
-            .clamp(SMALLEST_CHUNK, LARGEST_CHUNK);
+            .clamp(smallest, LARGEST_CHUNK);
+        let skew = if chunk == LARGEST_CHUNK {
+            host_address % chunk / PAGE * PAGE
+        } else {
+            0
+        };
         Self {
             bytes,
             chunk,
-            skew: host_address % chunk / PAGE * PAGE,
+            skew,
             next: AtomicUsize::new(0),
         }
     }

@@ -14,12 +14,16 @@ pub(super) const UPLOAD: &str = "a copy from a slice or file";
 pub(super) const DOWNLOAD: &str = "a copy to a slice or file";
 
 /// Below this, waking threads costs more than they save.
-const THREADED_FROM: usize = 2 << 20;
+const THREADED_FROM: usize = 8 << 20;
+/// The driver stages downloads badly enough that even one lane beats it from here on.
+const STAGED_DOWNLOAD_FROM: usize = 256 << 10;
+
+fn may_use_lanes<T>(span: &Span<T>) -> bool {
+    span.allocation().kind != MemoryKind::Pinned && transfer_threads() > 1
+}
 
 pub(crate) fn is_worth_threads<T>(span: &Span<T>) -> bool {
-    span.bytes() >= THREADED_FROM
-        && span.allocation().kind != MemoryKind::Pinned
-        && transfer_threads() > 1
+    span.bytes() >= THREADED_FROM && may_use_lanes(span)
 }
 
 impl Stream {
@@ -104,7 +108,7 @@ impl Stream {
         if self.download_small(src, |slot| consume(0, slot))?.is_some() {
             return Ok(());
         }
-        if is_worth_threads(src) {
+        if bytes >= STAGED_DOWNLOAD_FROM && may_use_lanes(src) {
             return self.download_large(src, dst.addr(), &consume);
         }
         self.submit_and_wait(DOWNLOAD, &mut [src.usage(Access::Read)], |stream| {

@@ -11,16 +11,17 @@ use cuda_tests::*;
 use super::MIB;
 
 /// Both sides of each change of path, and lengths that no chunk divides.
-const SIZES: [usize; 11] = [
+const SIZES: [usize; 12] = [
     0,
     1,
     4096,
     65536,
     65537,
-    300_000,
+    MIB / 4 - 1,
+    MIB / 4,
     MIB + 1,
-    2 * MIB - 1,
-    2 * MIB,
+    8 * MIB - 1,
+    8 * MIB,
     9 * MIB + 3,
     70 * MIB + 5,
 ];

@@ -49,7 +49,10 @@ struct Function {
 
 pub(crate) fn run(options: &Options) -> Result<()> {
     let root = shell::workspace_root();
-    let on_gpu = calls(options.gpu_log.as_ref().unwrap_or(&root.join(GPU_CALLS)), "gpu")?;
+    let on_gpu = calls(
+        options.gpu_log.as_ref().unwrap_or(&root.join(GPU_CALLS)),
+        "gpu",
+    )?;
     let emulator_log = options.emulator_log.clone().map_or_else(run_suite, Ok)?;
     let on_emulator = calls(&emulator_log, "emulator")?;
     let (source, reasons) = (wrappers::Source::read()?, reasons()?);
@@ -57,8 +60,12 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let mut functions = Vec::new();
     for (index, row) in Ledger::read()?.rows.into_iter().enumerate() {
         let runs = [(&on_gpu, Ran::Gpu), (&on_emulator, Ran::Emulator)];
-        let ran = runs.into_iter().find(|(calls, _)| calls.contains(&row.export));
-        let inside = source.calls(&row.accessor).then(|| "used only inside".to_owned());
+        let ran = runs
+            .into_iter()
+            .find(|(calls, _)| calls.contains(&row.export));
+        let inside = source
+            .calls(&row.accessor)
+            .then(|| "used only inside".to_owned());
         functions.push(Function {
             is_core: index < CORE_FUNCTIONS,
             wrappers: source.wrappers(&row.accessor, &row.export),
@@ -67,16 +74,30 @@ pub(crate) fn run(options: &Options) -> Result<()> {
             export: row.export,
         });
     }
-    let record = on_gpu.iter().map(|export| format!("gpu {export}\n")).collect();
+    let record = on_gpu
+        .iter()
+        .map(|export| format!("gpu {export}\n"))
+        .collect();
     let files = [
-        GeneratedFile { path: "docs/coverage.md".into(), text: page::render(&functions) },
-        GeneratedFile { path: GPU_CALLS.into(), text: record },
+        GeneratedFile {
+            path: "docs/coverage.md".into(),
+            text: page::render(&functions),
+        },
+        GeneratedFile {
+            path: GPU_CALLS.into(),
+            text: record,
+        },
     ];
     write_or_check("coverage", &files, options.check)?;
 
-    let unexplained = functions.iter().filter(|f| f.is_core && f.wrappers.is_empty() && f.reason.is_none());
+    let unexplained = functions
+        .iter()
+        .filter(|f| f.is_core && f.wrappers.is_empty() && f.reason.is_none());
     let unexplained: Vec<_> = unexplained.map(|function| &function.export).collect();
-    ensure!(unexplained.is_empty(), "neither wrapped nor in {REASONS}: {unexplained:?}");
+    ensure!(
+        unexplained.is_empty(),
+        "neither wrapped nor in {REASONS}: {unexplained:?}"
+    );
     Ok(())
 }
 
@@ -86,7 +107,10 @@ fn run_suite() -> Result<PathBuf> {
     fs::write(&log, "")?;
     let mut suite = shell::cargo();
     suite.args(["test", "--workspace", "--test", "suite", "--", "--quiet"]);
-    let status = suite.env("CUDA_TEST_EMULATOR", "1").env("CUDA_TEST_CALL_LOG", &log).status()?;
+    let status = suite
+        .env("CUDA_TEST_EMULATOR", "1")
+        .env("CUDA_TEST_CALL_LOG", &log)
+        .status()?;
     ensure!(status.success(), "the suite failed");
     Ok(log)
 }
@@ -94,13 +118,24 @@ fn run_suite() -> Result<PathBuf> {
 fn calls(log: &Path, backend: &str) -> Result<BTreeSet<String>> {
     let text = fs::read_to_string(log).with_context(|| format!("cannot read {log:?}"))?;
     let entries = text.lines().filter_map(|line| line.split_once(' '));
-    let calls: BTreeSet<_> = entries.filter(|(on, _)| *on == backend).map(|(_, export)| export.to_owned()).collect();
-    ensure!(!calls.is_empty(), "{log:?} records no call on the {backend}");
+    let calls: BTreeSet<_> = entries
+        .filter(|(on, _)| *on == backend)
+        .map(|(_, export)| export.to_owned())
+        .collect();
+    ensure!(
+        !calls.is_empty(),
+        "{log:?} records no call on the {backend}"
+    );
     Ok(calls)
 }
 
 fn reasons() -> Result<BTreeMap<String, String>> {
     let text = fs::read_to_string(shell::workspace_root().join(REASONS))?;
-    let rows = text.lines().skip(1).filter_map(|line| line.split_once('\t'));
-    Ok(rows.map(|(export, reason)| (export.to_owned(), reason.to_owned())).collect())
+    let rows = text
+        .lines()
+        .skip(1)
+        .filter_map(|line| line.split_once('\t'));
+    Ok(rows
+        .map(|(export, reason)| (export.to_owned(), reason.to_owned()))
+        .collect())
 }

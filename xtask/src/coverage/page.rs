@@ -22,10 +22,15 @@ To renew the GPU's record, run `CUDA_TEST_CALL_LOG=calls.txt dist/run test` ther
 pub(super) fn render(functions: &[Function]) -> String {
     let mut functions: Vec<_> = functions.iter().collect();
     functions.sort_by_key(|function| &function.export);
-    let (core, others): (Vec<_>, Vec<_>) = functions.into_iter().partition(|function| function.is_core);
-    let is_used = |function: &&Function| !function.wrappers.is_empty() || function.ran != Ran::Never;
+    let (core, others): (Vec<_>, Vec<_>) =
+        functions.into_iter().partition(|function| function.is_core);
+    let is_used =
+        |function: &&Function| !function.wrappers.is_empty() || function.ran != Ran::Never;
     let (used, raw_only): (Vec<_>, Vec<_>) = others.iter().copied().partition(is_used);
-    let raw_only: Vec<_> = raw_only.iter().map(|function| format!("`{}`", function.export)).collect();
+    let raw_only: Vec<_> = raw_only
+        .iter()
+        .map(|function| format!("`{}`", function.export))
+        .collect();
     format!(
         "{INTRODUCTION}{}{}\n## Core functions\n\nEach has a wrapper, or a reason for having none.\n\n{}\n\
          ## Other functions\n\n{}\nThese have no wrapper, and have not run:\n\n{}\n",
@@ -33,15 +38,30 @@ pub(super) fn render(functions: &[Function]) -> String {
         summary("Other", &others),
         table(&core),
         table(&used),
-        raw_only.chunks(4).map(|line| line.join(", ")).collect::<Vec<_>>().join(",\n"),
+        raw_only
+            .chunks(4)
+            .map(|line| line.join(", "))
+            .collect::<Vec<_>>()
+            .join(",\n"),
     )
 }
 
 fn summary(name: &str, functions: &[&Function]) -> String {
-    let wrapped = functions.iter().filter(|function| !function.wrappers.is_empty()).count();
-    let count = |ran| functions.iter().filter(|function| function.ran == ran).count();
+    let wrapped = functions
+        .iter()
+        .filter(|function| !function.wrappers.is_empty())
+        .count();
+    let count = |ran| {
+        functions
+            .iter()
+            .filter(|function| function.ran == ran)
+            .count()
+    };
     let [gpu, emulator, never] = [Ran::Gpu, Ran::Emulator, Ran::Never].map(count);
-    format!("| {name} | {} | {wrapped} | {gpu} | {emulator} | {never} |\n", functions.len())
+    format!(
+        "| {name} | {} | {wrapped} | {gpu} | {emulator} | {never} |\n",
+        functions.len()
+    )
 }
 
 fn table(functions: &[&Function]) -> String {

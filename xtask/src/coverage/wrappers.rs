@@ -22,7 +22,9 @@ impl Source {
         let mut source = Self::default();
         for path in shell::files_under(&shell::workspace_root().join("cuda-driver/src")) {
             if path.extension() == Some("rs".as_ref()) {
-                source.add(&fs::read_to_string(&path)?).with_context(|| format!("{path:?}"))?;
+                source
+                    .add(&fs::read_to_string(&path)?)
+                    .with_context(|| format!("{path:?}"))?;
             }
         }
         Ok(source)
@@ -30,18 +32,33 @@ impl Source {
 
     fn add(&mut self, code: &str) -> Result<()> {
         let words = code.split(|c: char| !c.is_alphanumeric() && c != '_');
-        self.words.extend(words.filter(|word| word.starts_with("cu_")).map(str::to_owned));
+        self.words.extend(
+            words
+                .filter(|word| word.starts_with("cu_"))
+                .map(str::to_owned),
+        );
         for item in syn::parse_file(code)?.items {
             match item {
                 Item::Fn(item) => self.note(&item.vis, &item.attrs, item.sig.ident.to_string()),
                 Item::Struct(item) => self.note(&item.vis, &item.attrs, item.ident.to_string()),
                 Item::Enum(item) => self.note(&item.vis, &item.attrs, item.ident.to_string()),
                 Item::Impl(block) => {
-                    let Type::Path(owner) = &*block.self_ty else { continue };
-                    let owner = &owner.path.segments.last().context("a path has a segment")?.ident;
+                    let Type::Path(owner) = &*block.self_ty else {
+                        continue;
+                    };
+                    let owner = &owner
+                        .path
+                        .segments
+                        .last()
+                        .context("a path has a segment")?
+                        .ident;
                     for item in &block.items {
                         if let ImplItem::Fn(method) = item {
-                            self.note(&method.vis, &method.attrs, format!("{owner}::{}", method.sig.ident));
+                            self.note(
+                                &method.vis,
+                                &method.attrs,
+                                format!("{owner}::{}", method.sig.ident),
+                            );
                         }
                     }
                 }
@@ -55,10 +72,21 @@ impl Source {
         if !matches!(visibility, Visibility::Public(_)) {
             return;
         }
-        let lists = attributes.iter().filter(|attribute| attribute.path().is_ident("doc"));
+        let lists = attributes
+            .iter()
+            .filter(|attribute| attribute.path().is_ident("doc"));
         for list in lists.filter_map(|attribute| attribute.meta.require_list().ok()) {
-            for alias in list.to_token_stream().to_string().split('"').skip(1).step_by(2) {
-                self.aliases.entry(alias.to_owned()).or_default().insert(item.clone());
+            for alias in list
+                .to_token_stream()
+                .to_string()
+                .split('"')
+                .skip(1)
+                .step_by(2)
+            {
+                self.aliases
+                    .entry(alias.to_owned())
+                    .or_default()
+                    .insert(item.clone());
             }
         }
     }
@@ -69,7 +97,10 @@ impl Source {
 
     /// An alias names no variant, so it counts only for the variants that the crate calls.
     pub(super) fn wrappers(&self, accessor: &str, export: &str) -> Vec<String> {
-        let items = self.aliases.get(split_variant(export).0).filter(|_| self.calls(accessor));
+        let items = self
+            .aliases
+            .get(split_variant(export).0)
+            .filter(|_| self.calls(accessor));
         items.into_iter().flatten().cloned().collect()
     }
 }
