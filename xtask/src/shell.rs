@@ -50,7 +50,7 @@ pub(crate) fn cargo() -> Command {
 
 /// Every file below `folder`, if that exists.
 pub(crate) fn files_under(folder: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder)
+    let entries = std::fs::read_dir(folder)
         .into_iter()
         .flatten()
         .flatten()
