@@ -47,7 +47,7 @@ impl Kernel {
         if let Ok(Some(function)) = known {
             return Ok(function);
         }
-        let function = Module::from_ptx(context, self.module)?.function(&self.name)?;
+        let function = Module::from_static_ptx(context, self.module)?.function(&self.name)?;
         if context.is_primary() {
             let _ = FUNCTIONS.try_with(|list| {
                 if let Ok(mut list) = list.try_borrow_mut() {

@@ -1,6 +1,14 @@
 //! cuda-tensor: its operations, views and layout kernels.
 
+mod bad_input;
 mod casts;
+mod devices;
+mod display;
+mod graphs;
 mod kernels;
+mod lifetime;
 mod model;
+mod operations;
+mod shapes;
+mod streams;
 mod views;
