@@ -1,0 +1,133 @@
+//! cudarc, which loads the system's driver by itself and so needs a GPU.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cuda_driver::Stream;
+use cuda_sys::Export;
+use cuda_tensor::cudarc::{borrow_stream, lend_stream, with_view, with_view_mut};
+use cuda_tensor::{Error, Tensor, TensorView, reset_device, with_stream};
+use cuda_tests::*;
+use cudarc::driver::CudaContext;
+
+const LEN: usize = 1000;
+
+fn cudarc_context() -> anyhow::Result<Arc<CudaContext>> {
+    require_gpu("cudarc loads the system's driver")?;
+    Ok(CudaContext::new(0)?)
+}
+
+fn stall(stream: &Stream) -> anyhow::Result<Stall> {
+    Stall::at_most(stream, Duration::from_millis(30))
+}
+
+fn a_lent_stream_lives_as_long_as_cudarc_uses_it() -> Outcome {
+    let (context, ours) = (cudarc_context()?, stream()?);
+    let theirs = lend_stream(&ours, &context)?;
+    assert_eq!(borrow_stream(&theirs)?, ours);
+    assert!(context.is_managing_stream_synchronization());
+    let before = calls(Export::cu_stream_destroy);
+    drop(ours);
+    assert_eq!(calls(Export::cu_stream_destroy), before);
+    assert_eq!(theirs.clone_dtoh(&theirs.clone_htod(&[1u8, 2])?)?, [1, 2]);
+    Ok(())
+}
+
+fn a_borrowed_stream_lives_as_long_as_either_side_uses_it() -> Outcome {
+    let theirs = cudarc_context()?.new_stream()?;
+    let tensor = with_stream(&borrow_stream(&theirs)?, || Tensor::full([2], 1u8))?;
+    theirs.synchronize()?;
+    let ours = borrow_stream(&theirs)?;
+    let weak = Arc::downgrade(&theirs);
+    drop(theirs);
+    assert_eq!(with_stream(&ours, || tensor.to_vec())?, [1, 1]);
+    assert_eq!(weak.strong_count(), 1);
+    drop(ours);
+    assert_eq!(weak.strong_count(), 0);
+    Ok(())
+}
+
+fn cudarc_reads_and_writes_our_tensors_in_order() -> Outcome {
+    let (context, ours) = (cudarc_context()?, stream()?);
+    let (theirs, other) = (context.new_stream()?, context.new_stream()?);
+    // The second is not the stream that the tensors are lent on.
+    for worker in [&theirs, &other] {
+        let (mut src, mut dst) = (Tensor::<u32>::zeros([LEN])?, Tensor::<u32>::zeros([LEN])?);
+        let _stall = stall(&ours)?;
+        with_stream(&ours, || src.fill(5))?;
+        src.with_cudarc(&theirs, |src| {
+            dst.with_cudarc_mut(&theirs, |mut dst| worker.memcpy_dtod(&src, &mut dst))
+        })???;
+        assert_eq!(dst.to_vec()?, [5; LEN]);
+    }
+    Ok(())
+}
+
+fn a_strided_tensor_is_not_lent() -> Outcome {
+    let (theirs, buffer) = (
+        cudarc_context()?.default_stream(),
+        stream()?.alloc::<u8>(4)?,
+    );
+    let view = TensorView::from_strided_buffer(&buffer, [2], [2], 0)?;
+    assert_err!(
+        view.with_cudarc(&theirs, |_| ()),
+        Error::InvalidArgument { .. }
+    );
+    Ok(())
+}
+
+fn a_slice_becomes_a_tensor_or_is_handed_back() -> Outcome {
+    let theirs = cudarc_context()?.new_stream()?;
+    let mut slice = theirs.clone_htod(&[7u32; LEN])?;
+    let _stall = stall(&borrow_stream(&theirs)?)?;
+    theirs.memset_zeros(&mut slice)?;
+    let (error, slice) = Tensor::from_cudarc(slice, [3])
+        .expect_err("too short")
+        .into_parts();
+    assert!(matches!(error, Error::LengthMismatch { .. }), "{error}");
+    assert_eq!(Tensor::from_cudarc(slice, [10, 100])?.into_vec()?, [0; LEN]);
+    context()?.synchronize()?;
+    assert_eq!(Arc::strong_count(&theirs), 1, "the slice is freed");
+    Ok(())
+}
+
+fn our_work_on_a_borrowed_slice_comes_before_cudarcs() -> Outcome {
+    let (theirs, ours) = (cudarc_context()?.new_stream()?, stream()?);
+    let mut slice = theirs.clone_htod(&[1u32, 2, 3, 4])?;
+    let _stall = stall(&ours)?;
+    // SAFETY: no graph or export is made.
+    unsafe {
+        let mut tail = slice.slice_mut(2..);
+        with_view_mut(&mut tail, [2], |mut view| {
+            with_stream(&ours, || view.fill(9))
+        })??;
+        assert_eq!(theirs.clone_dtoh(&slice)?, [1, 2, 9, 9]);
+        assert_eq!(
+            with_view(&slice, [2, 2], |view| view.to_vec())??,
+            [1, 2, 9, 9]
+        );
+    }
+    Ok(())
+}
+
+fn a_reset_and_a_context_that_is_not_primary_are_refused() -> Outcome {
+    let theirs = lend_stream(&stream()?, &cudarc_context()?)?;
+    assert_err!(reset_device(), Error::Busy { .. });
+    let own = CudaContext::new_non_primary(0, 0)?;
+    assert_err!(
+        borrow_stream(&own.default_stream()),
+        Error::InvalidArgument { .. }
+    );
+    drop((own, theirs));
+    Ok(reset_device()?)
+}
+
+tests![
+    a_lent_stream_lives_as_long_as_cudarc_uses_it,
+    a_borrowed_stream_lives_as_long_as_either_side_uses_it,
+    cudarc_reads_and_writes_our_tensors_in_order,
+    a_strided_tensor_is_not_lent,
+    a_slice_becomes_a_tensor_or_is_handed_back,
+    our_work_on_a_borrowed_slice_comes_before_cudarcs,
+    isolated a_reset_and_a_context_that_is_not_primary_are_refused,
+];
