@@ -51,13 +51,15 @@ _contents = _python("GetPointer", c_void_p, c_void_p, c_char_p)
 _rename = _python("SetName", ctypes.c_int, c_void_p, c_char_p)
 
 
-@_Destructor
 def _delete_if_unused(capsule: int) -> None:
     for is_versioned, name in NAMES.items():
         if _is_named(capsule, name):
             managed = _contents(capsule, name)
             deleter = c_void_p.from_address(managed + DELETER_OFFSETS[is_versioned])
             ctypes.cast(deleter, _Destructor)(managed)
+
+
+_destructor = _Destructor(_delete_if_unused)
 
 
 class Tensor:
@@ -86,7 +88,7 @@ class Tensor:
         is_versioned = max_version is not None and max_version[0] >= 1
         number = None if stream is None else c_int64(stream)
         managed = _export(source._handle, number, is_versioned)
-        return _new_capsule(managed, NAMES[is_versioned], _delete_if_unused)
+        return _new_capsule(managed, NAMES[is_versioned], _destructor)
 
     def contiguous(self) -> "Tensor":
         return Tensor(_contiguous(self._handle))
