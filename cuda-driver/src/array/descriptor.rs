@@ -124,6 +124,10 @@ bitflags::bitflags! {
     }
 }
 
+impl ArrayFlags {
+    pub(super) const MAPPED_LATER: Self = Self::SPARSE.union(Self::DEFERRED_MAPPING);
+}
+
 /// The shape, format and flags of an array.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]

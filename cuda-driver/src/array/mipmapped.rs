@@ -120,25 +120,20 @@ impl MipmappedArray {
     /// [`Error::OutOfBounds`].
     #[doc(alias("cuMipmappedArrayGetLevel", "cuArray3DGetDescriptor"))]
     pub fn level(&self, index: u32) -> Result<Array> {
-        self.ensure_level(index)?;
+        if index >= self.levels {
+            let range = index as usize..(index as usize).saturating_add(1);
+            let len = self.levels as usize;
+            return Err(Error::OutOfBounds { range, len });
+        }
         // SAFETY: the array lives as long as its storage.
         unsafe { level_of(self.raw, &self.storage, index) }
-    }
-
-    pub(crate) fn ensure_level(&self, index: u32) -> Result<()> {
-        if index < self.levels {
-            return Ok(());
-        }
-        let range = index as usize..(index as usize).saturating_add(1);
-        let len = self.levels as usize;
-        Err(Error::OutOfBounds { range, len })
     }
 }
 
 /// # Safety
 /// `raw` lives as long as the storage.
 unsafe fn level_of(raw: Handle<CUmipmappedArray>, storage: &Storage, index: u32) -> Result<Array> {
-    let _active = storage.context().enter()?;
+    let (_held, _active) = (storage.hold()?, storage.context().enter()?);
     // SAFETY: the caller's promise, and a level lives as long as its array.
     unsafe {
         let level = query!(cu_mipmapped_array_get_level(_, raw.get(), index))?;

@@ -23,6 +23,7 @@ mod format;
 mod mipmapped;
 mod plain;
 mod raw;
+mod sparse;
 mod storage;
 
 pub(crate) use storage::Storage;
@@ -31,3 +32,4 @@ pub use descriptor::{ArrayDescriptor, ArrayFlags, Shape};
 pub use format::Format;
 pub use mipmapped::MipmappedArray;
 pub use plain::Array;
+pub use sparse::{ArrayPart, MapTarget, MemoryRequirements, SparseProperties, TilePool};

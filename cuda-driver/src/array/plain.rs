@@ -120,7 +120,12 @@ impl Array {
     }
 
     fn area<T>(&self) -> Result<Area<'_>> {
-        let ArrayDescriptor { shape, format, .. } = self.descriptor;
+        let ArrayDescriptor {
+            shape,
+            format,
+            flags,
+        } = self.descriptor;
+        self.storage.ensure_mapped(flags)?;
         let element_size = format.element_size().ok_or_else(|| {
             Error::invalid(format!(
                 "{format:?} has no elements of a known size; use the array's planes"
@@ -150,7 +155,7 @@ impl Array {
     /// [`Error::InvalidArgument`] if it has no such plane.
     #[doc(alias("cuArrayGetPlane", "cuArrayGetDescriptor"))]
     pub fn plane(&self, index: u32) -> Result<Self> {
-        let _active = self.context().enter()?;
+        let (_held, _active) = (self.storage.hold()?, self.context().enter()?);
         // SAFETY: the array is alive, and the only pointer is the output.
         let raw = match unsafe { query!(cu_array_get_plane(_, self.raw.get(), index)) } {
             Err(error) if error.status() == Some(Status::InvalidValue) => {

@@ -1,24 +1,31 @@
 //! The memory behind an array, which its levels, planes and textures share.
 
 use std::mem;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
+use super::sparse::Residency;
 use super::{ArrayDescriptor, ArrayFlags};
 use crate::context::{Cleanup, Cost, Relaxed};
 use crate::memory::{Allocation, Backing, Owner};
-use crate::order::{Access, Claimant};
-use crate::sync::unlocked;
+use crate::order::{Access, Claim, Claimant};
+use crate::sync::{lock, unlocked};
 use crate::{BufferRef, Context, Error, Result, Status, Stream};
 
 #[derive(Clone)]
 pub(crate) struct Storage {
     pub(crate) allocation: Arc<Allocation>,
+    /// For an array that we made without memory.
+    pub(super) residency: Option<Arc<Mutex<Residency>>>,
 }
 
 impl Storage {
     /// Memory that `allocation` keeps valid.
     pub(super) fn over(allocation: Arc<Allocation>) -> Self {
-        Self { allocation }
+        let residency = None;
+        Self {
+            allocation,
+            residency,
+        }
     }
 
     pub(super) fn unowned(context: Arc<Context>) -> Self {
@@ -36,12 +43,8 @@ impl Storage {
     ) -> Result<(H, Self)> {
         let (_active, _relaxed) = (context.enter()?, Relaxed::new());
         context.collect(Cost::Synchronizing);
-        let mapped_later = ArrayFlags::SPARSE | ArrayFlags::DEFERRED_MAPPING;
-        let bytes = if descriptor.flags.intersects(mapped_later) {
-            0
-        } else {
-            bytes
-        };
+        let is_mapped_later = descriptor.flags.intersects(ArrayFlags::MAPPED_LATER);
+        let bytes = if is_mapped_later { 0 } else { bytes };
         let handle = context.retry_after_trim(bytes, create).map_err(|error| {
             match error.status() {
                 Some(Status::InvalidValue) => Error::invalid(format!(
@@ -52,9 +55,15 @@ impl Storage {
         })?;
         let accounted = context.allocator.account(bytes);
         let mut storage = Self::unowned(context.clone());
+        storage.residency = is_mapped_later.then(Arc::default);
+        let residency = storage.residency.clone();
         storage.end_with(move || {
-            drop(accounted);
-            destroy(handle)
+            destroy(handle)?;
+            drop((
+                accounted,
+                residency.map(|tiles| mem::take(&mut *lock(&tiles))),
+            ));
+            Ok(())
         })?;
         Ok((handle, storage))
     }
@@ -70,6 +79,15 @@ impl Storage {
 
     /// Waits for all work, and gives ownership up.
     pub(super) fn disown(&mut self) -> Result<()> {
+        if self
+            .residency
+            .as_ref()
+            .is_some_and(|tiles| lock(tiles).has_used_a_pool())
+        {
+            return Err(Error::invalid(
+                "an array that was mapped to a pool cannot be given up",
+            ));
+        }
         self.allocation.claim(Claimant::Transfer, Access::Write)?;
         let allocation = self.sole_allocation()?;
         if unlocked(&mut allocation.record).leaked {
@@ -87,6 +105,22 @@ impl Storage {
 
     pub(super) fn context(&self) -> &Arc<Context> {
         &self.allocation.context
+    }
+
+    /// Keeps the handle valid for a call outside a submission: a mapped resource's may be revoked.
+    pub(crate) fn hold(&self) -> Result<Claim> {
+        self.allocation.open_scope(Access::Read)
+    }
+
+    /// Work on an array whose mapping is still deferred would fault.
+    pub(crate) fn ensure_mapped(&self, flags: ArrayFlags) -> Result<()> {
+        let is_bare = |tiles: &Arc<Mutex<Residency>>| lock(tiles).is_empty();
+        if flags.contains(ArrayFlags::DEFERRED_MAPPING)
+            && self.residency.as_ref().is_some_and(is_bare)
+        {
+            return Err(Error::invalid("the array has no memory yet; map it first"));
+        }
+        Ok(())
     }
 
     /// Orders `stream` around what `f` queues, as a pointer scope does.

@@ -10,7 +10,7 @@ use cuda_sys::CUdeviceptr;
 use super::{Area, Extent, Layout, Place, Region, RegionMut};
 use crate::context::{Cleanup, Cost, Relaxed};
 use crate::memory::{Allocation, Backing, Owner};
-use crate::{BufferRef, Context, DeviceBuffer, Error, Result, allocator};
+use crate::{Argument, AsArgument, BufferRef, Context, DeviceBuffer, Error, Result, allocator};
 
 /// The widest access that a kernel can make, so that the pitch suits every kernel.
 const WIDEST_ACCESS: u32 = 16;
@@ -19,6 +19,7 @@ const WIDEST_ACCESS: u32 = 16;
 /// address that suits coalesced access and textures.
 ///
 /// Element `(x, y, z)` lies `(z * height + y) * pitch + x * size_of::<T>()` bytes from the start.
+/// A `&` or `&mut` to it is a launch argument, and passes that start.
 pub struct PitchedBuffer<T> {
     bytes: DeviceBuffer<u8>,
     extent: Extent,
@@ -118,7 +119,7 @@ impl<T> PitchedBuffer<T> {
         unsafe { RegionMut::new(self.area()) }
     }
 
-    /// All its bytes, with the padding: for kernels, linear copies and pointer scopes.
+    /// All its bytes, with the padding: for linear copies and pointer scopes.
     pub fn as_bytes(&self) -> &BufferRef<u8> {
         &self.bytes
     }
@@ -150,6 +151,18 @@ impl<T> PitchedBuffer<T> {
             extent: self.extent,
             element_size: size_of::<T>(),
         }
+    }
+}
+
+impl<T> AsArgument for &PitchedBuffer<T> {
+    fn as_argument(&mut self) -> Result<Argument<'_>> {
+        Ok(Argument::buffer(&self.bytes))
+    }
+}
+
+impl<T> AsArgument for &mut PitchedBuffer<T> {
+    fn as_argument(&mut self) -> Result<Argument<'_>> {
+        Ok(Argument::buffer_mut(&mut self.bytes))
     }
 }
 

@@ -1,0 +1,238 @@
+//! Mapping and unmapping, in stream order.
+
+use std::sync::{Arc, MutexGuard};
+
+use cuda_sys::{CUarrayMapInfo, CUmemOperationType, CUresourcetype};
+
+use super::part::{Tiling, Unit};
+use super::pool::Lease;
+use super::properties::ensure_made_with;
+use super::{ArrayPart, MemoryRequirements, Residency, TilePool};
+use crate::array::{Array, ArrayFlags, MipmappedArray, Storage};
+use crate::memory::Allocation;
+use crate::order::{Access, Usage};
+use crate::sync::lock;
+use crate::{Error, Result, Stream};
+
+/// An array to map: `&mut Array` and `&mut MipmappedArray` convert.
+#[derive(Debug)]
+pub struct MapTarget<'a>(Target<'a>);
+
+#[derive(Debug)]
+enum Target<'a> {
+    Plain(&'a Array),
+    Mipmapped(&'a MipmappedArray),
+}
+
+impl<'a> From<&'a mut Array> for MapTarget<'a> {
+    fn from(array: &'a mut Array) -> Self {
+        Self(Target::Plain(array))
+    }
+}
+
+impl<'a> From<&'a mut MipmappedArray> for MapTarget<'a> {
+    fn from(array: &'a mut MipmappedArray) -> Self {
+        Self(Target::Mipmapped(array))
+    }
+}
+
+enum Needs {
+    Tiles(Tiling),
+    AllAtOnce(MemoryRequirements),
+}
+
+/// One checked request.
+struct Mapping<'a> {
+    stream: &'a Stream,
+    storage: &'a Storage,
+    residency: MutexGuard<'a, Residency>,
+    needs: Needs,
+    /// Names the array and the device.
+    template: CUarrayMapInfo,
+}
+
+impl<'a> Mapping<'a> {
+    /// The stream's context must be active.
+    fn new(stream: &'a Stream, target: MapTarget<'a>) -> Result<Self> {
+        stream.timeline().refuse_capture("mapping an array")?;
+        let mut template = CUarrayMapInfo::default();
+        let (descriptor, levels, is_part, storage) = match target.0 {
+            Target::Plain(array) => {
+                template.resourceType = CUresourcetype::CU_RESOURCE_TYPE_ARRAY;
+                template.resource.array = array.as_raw();
+                (array.descriptor(), 1, array.is_part, &array.storage)
+            }
+            Target::Mipmapped(array) => {
+                template.resourceType = CUresourcetype::CU_RESOURCE_TYPE_MIPMAPPED_ARRAY;
+                template.resource.mipmap = array.as_raw();
+                (
+                    array.descriptor(),
+                    array.levels(),
+                    array.is_part,
+                    &array.storage,
+                )
+            }
+        };
+        ensure_made_with(ArrayFlags::MAPPED_LATER, descriptor.flags, is_part)?;
+        storage.allocation.ensure_reachable(stream.context())?;
+        let reason = "an array from a raw handle is mapped by its maker";
+        let residency = storage.residency.as_ref().ok_or(Error::invalid(reason))?;
+        let bit = 1u32.checked_shl(stream.device().ordinal() as u32);
+        template.deviceBitMask = bit.ok_or(Error::unsupported("mapping on a device above 31"))?;
+        let shape = descriptor.shape;
+        let tiles = |properties| {
+            Needs::Tiles(Tiling {
+                shape,
+                levels,
+                properties,
+            })
+        };
+        let needs = match (target.0, descriptor.flags.contains(ArrayFlags::SPARSE)) {
+            (Target::Plain(array), true) => tiles(array.sparse_properties()?),
+            (Target::Mipmapped(array), true) => tiles(array.sparse_properties()?),
+            (Target::Plain(array), false) => Needs::AllAtOnce(array.memory_requirements()?),
+            (Target::Mipmapped(array), false) => Needs::AllAtOnce(array.memory_requirements()?),
+        };
+        let residency = lock(residency);
+        Ok(Self {
+            stream,
+            storage,
+            residency,
+            needs,
+            template,
+        })
+    }
+
+    /// The units of `part` that are mapped, or those that are not.
+    fn units(&self, part: ArrayPart, mapped: bool) -> Result<Vec<Unit>> {
+        let mut units = match &self.needs {
+            Needs::Tiles(tiling) => tiling.units(part)?,
+            Needs::AllAtOnce(_) if part == ArrayPart::Whole => vec![Unit::Whole],
+            Needs::AllAtOnce(_) => {
+                return Err(Error::invalid(
+                    "an array with deferred mapping is mapped as a whole",
+                ));
+            }
+        };
+        units.retain(|unit| self.residency.mapped.contains_key(unit) == mapped);
+        Ok(units)
+    }
+
+    fn lease(&self, units: &[Unit], pool: &TilePool) -> Result<Vec<Lease>> {
+        match &self.needs {
+            Needs::AllAtOnce(needs) => pool.lease(&vec![needs.bytes; units.len()], needs.alignment),
+            Needs::Tiles(tiling) => {
+                let sizes: Vec<_> = units.iter().map(|&unit| tiling.bytes(unit)).collect();
+                pool.lease(&sizes, TilePool::TILE_BYTES)
+            }
+        }
+    }
+
+    /// Maps the unit to the lease, or unmaps it.
+    fn info(&self, unit: Unit, lease: Option<&Lease>) -> CUarrayMapInfo {
+        let mut info = self.template;
+        if let Needs::Tiles(tiling) = &self.needs {
+            tiling.describe(unit, &mut info);
+        }
+        info.memOperationType = CUmemOperationType::CU_MEM_OPERATION_TYPE_UNMAP;
+        if let Some(lease) = lease {
+            info.memOperationType = CUmemOperationType::CU_MEM_OPERATION_TYPE_MAP;
+            info.memHandle.memHandle = lease.pool.handle;
+            info.offset = lease.offset() as u64;
+        }
+        info
+    }
+
+    fn submit(&self, mut infos: Vec<CUarrayMapInfo>, pools: &[Arc<Allocation>]) -> Result<()> {
+        let count = u32::try_from(infos.len()).map_err(|_| Error::unsupported("so many tiles"))?;
+        let written = pools.iter().chain([&self.storage.allocation]);
+        let mut usages: Vec<_> = written
+            .map(|memory| Usage::new(memory, Access::Write))
+            .collect();
+        self.stream.submit(&mut usages, |stream| match count {
+            0 => Ok(()),
+            // SAFETY: the list is this long, and the submission orders the array and its pools.
+            _ => unsafe { call!(cu_mem_map_array_async(infos.as_mut_ptr(), count, stream)) },
+        })
+    }
+}
+
+impl Stream {
+    /// Queues the mapping of a part of an array to free tiles of `pool`. They hold arbitrary bytes.
+    /// What is already mapped stays as it is.
+    ///
+    /// ```
+    /// # cuda_emulator::install()?;
+    /// use cuda_driver::array::{Array, ArrayDescriptor, ArrayFlags, ArrayPart, Format, TilePool};
+    ///
+    /// let context = cuda_driver::Device::new(0)?.primary_context()?;
+    /// let stream = context.shared_stream()?;
+    /// let descriptor = ArrayDescriptor::new([16384, 16384], Format::F32);
+    /// let mut terrain = Array::new(&context, descriptor.with_flags(ArrayFlags::SPARSE))?;
+    ///
+    /// let (pool, tile) = (TilePool::new(&context, 2 << 20)?, terrain.sparse_properties()?.tile);
+    /// stream.map_array(&mut terrain, ArrayPart::tiles([0, 0], tile), &pool)?;
+    /// stream.fill_region(terrain.region_mut()?.crop([0, 0], tile)?, 1.5f32)?;
+    /// assert_eq!(pool.bytes() - pool.free_bytes(), TilePool::TILE_BYTES);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    /// With nothing changed: [`Error::OutOfMemory`] if the pool is too full;
+    /// [`Error::InvalidArgument`] or [`Error::OutOfBounds`] if the array has no such part, or was
+    /// not made to be mapped; [`Error::Unreachable`] unless array, pool and stream share a context;
+    /// [`Error::Capturing`].
+    #[doc(alias = "cuMemMapArrayAsync")]
+    pub fn map_array<'a>(
+        &self,
+        array: impl Into<MapTarget<'a>>,
+        part: ArrayPart,
+        pool: &TilePool,
+    ) -> Result<()> {
+        let _active = self.context().enter()?;
+        if pool.context() != self.context() {
+            return Err(Error::Unreachable {
+                stream: self.device().ordinal(),
+                memory: pool.context().device().ordinal(),
+            });
+        }
+        let mut mapping = Mapping::new(self, array.into())?;
+        let units = mapping.units(part, false)?;
+        let leases = mapping.lease(&units, pool)?;
+        let pairs = units.iter().zip(&leases);
+        let infos = pairs
+            .map(|(&unit, lease)| mapping.info(unit, Some(lease)))
+            .collect();
+        mapping.residency.keep(pool);
+        mapping.submit(infos, std::slice::from_ref(&pool.order))?;
+        mapping
+            .residency
+            .mapped
+            .extend(units.into_iter().zip(leases));
+        Ok(())
+    }
+
+    /// Queues the unmapping of a part of an array, and gives its tiles back to their pools. Where a
+    /// sparse array has no memory, it reads as zero and ignores writes.
+    ///
+    /// # Errors
+    /// As [`map_array`](Self::map_array). [`Error::Busy`] for an array with deferred mapping while
+    /// a level, texture, batch or graph shares it.
+    #[doc(alias = "cuMemMapArrayAsync")]
+    pub fn unmap_array<'a>(&self, array: impl Into<MapTarget<'a>>, part: ArrayPart) -> Result<()> {
+        let _active = self.context().enter()?;
+        let mut mapping = Mapping::new(self, array.into())?;
+        let units = mapping.units(part, true)?;
+        // Unlike a sparse array, it would fault when they use it.
+        if units == [Unit::Whole] && Arc::strong_count(&mapping.storage.allocation) > 1 {
+            let reason = "a level, plane, texture, batch or graph still uses this array";
+            return Err(Error::Busy { reason });
+        }
+        let infos = units.iter().map(|&unit| mapping.info(unit, None)).collect();
+        mapping.submit(infos, &mapping.residency.orders())?;
+        for unit in units {
+            mapping.residency.mapped.remove(&unit);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,105 @@
+//! Texture objects.
+
+use std::sync::Arc;
+use std::{fmt, ptr};
+
+use cuda_sys::CUtexObject;
+
+use super::object::Object;
+use super::{Resource, Sampler, TextureSource, TextureView};
+use crate::order::Access;
+use crate::{Argument, AsArgument, Context, Result};
+
+const RULES: &str = "the driver refuses this texture: the memory may be beyond the device's limits \
+    or planar, integers cannot be filtered, and a mipmapped array needs normalized coordinates";
+
+/// Read-only, cached and filtered access to memory. Pass `&texture` to a kernel.
+///
+/// It sees the memory as it is at each launch, and may be dropped at any time.
+pub struct Texture {
+    object: Object,
+    has_view: bool,
+}
+
+impl Texture {
+    /// A texture in the context of its memory.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if the sampler does not suit the
+    /// memory, or that is not yet mapped; [`Error::Busy`](crate::Error::Busy) under a write guard.
+    #[doc(alias("cuTexObjectCreate", "cuTexObjectDestroy"))]
+    pub fn new<'a>(source: impl Into<TextureSource<'a>>, sampler: &Sampler) -> Result<Self> {
+        let (source, sampler) = (source.into(), sampler.to_raw()?);
+        let view = source.view.as_ref().map_or(ptr::null(), ptr::from_ref);
+        // SAFETY: the descriptions are valid for reading, and name live memory.
+        let create = || unsafe { query!(cu_tex_object_create(_, &source.raw, &sampler, view)) };
+        // SAFETY: runs once, after the last launch that uses the handle.
+        let destroy = |raw| unsafe { call!(cu_tex_object_destroy(raw)) };
+        Ok(Self {
+            object: Object::new(&source, RULES, create, destroy)?,
+            has_view: source.view.is_some(),
+        })
+    }
+
+    /// The memory that it reads.
+    #[doc(alias = "cuTexObjectGetResourceDesc")]
+    pub fn resource(&self) -> Result<Resource> {
+        // SAFETY: the handle is alive, and the only pointer is the output.
+        unsafe {
+            self.object
+                .resource(|raw| query!(cu_tex_object_get_resource_desc(_, raw)))
+        }
+    }
+
+    /// How it reads.
+    #[doc(alias = "cuTexObjectGetTextureDesc")]
+    pub fn sampler(&self) -> Result<Sampler> {
+        // SAFETY: the handle is alive, and the only pointer is the output.
+        let ask = |raw| unsafe { query!(cu_tex_object_get_texture_desc(_, raw)) };
+        Sampler::from_raw(&self.object.query(ask)?)
+    }
+
+    /// The view that it was made with, if any.
+    #[doc(alias = "cuTexObjectGetResourceViewDesc")]
+    pub fn view(&self) -> Result<Option<TextureView>> {
+        // SAFETY: the handle is alive, and the only pointer is the output.
+        let ask = |raw| unsafe { query!(cu_tex_object_get_resource_view_desc(_, raw)) };
+        let view = self
+            .has_view
+            .then(|| TextureView::from_raw(&self.object.query(ask)?));
+        view.transpose()
+    }
+
+    /// The context that owns it.
+    pub fn context(&self) -> &Arc<Context> {
+        self.object.context()
+    }
+
+    /// The raw handle, valid while the texture lives, for a struct or a table. Declare its use with
+    /// [`Argument::reads_texture`].
+    pub fn as_raw(&self) -> CUtexObject {
+        self.object.raw
+    }
+}
+
+impl AsArgument for &Texture {
+    fn as_argument(&mut self) -> Result<Argument<'_>> {
+        self.object.argument(Access::Read)
+    }
+}
+
+impl<'a> Argument<'a> {
+    /// As [`reads`](Self::reads), for a texture whose handle the kernel finds elsewhere.
+    pub fn reads_texture(texture: &'a Texture) -> Self {
+        texture.object.used_by(Self::ABSENT, Access::Read)
+    }
+}
+
+impl fmt::Debug for Texture {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Texture")
+            .field("raw", &self.as_raw())
+            .field("device", &self.context().device())
+            .finish_non_exhaustive()
+    }
+}
