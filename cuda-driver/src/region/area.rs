@@ -7,7 +7,7 @@ use cuda_sys::{CUarray, CUdeviceptr};
 use super::{Extent, Layout, Offset};
 use crate::array::Shape;
 use crate::call::Handle;
-use crate::memory::{Allocation, Endpoint, Residence};
+use crate::memory::{Allocation, Endpoint, Residence, Span};
 use crate::order::{Access, Usage};
 use crate::{Context, Error, Result};
 
@@ -59,6 +59,20 @@ impl<'a> Area<'a> {
             extent: layout.extent(),
             element_size,
         })
+    }
+
+    /// The same elements without gaps, in a span that has their [bytes](Self::bytes).
+    pub(super) fn packed_over<'s>(&self, span: &'s Span<u8>) -> Area<'s> {
+        Area {
+            allocation: Some(span.allocation()),
+            place: Place::Linear {
+                start: span.address(),
+                pitch: self.row_bytes(),
+                slice_rows: self.extent.height,
+            },
+            extent: self.extent,
+            element_size: self.element_size,
+        }
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -78,6 +78,9 @@ impl<'a> RegionCopy<'a> {
         if !self.waits() {
             return stream.submit(&mut self.usages()?, enqueue);
         }
+        if self.try_staged(stream)? {
+            return Ok(());
+        }
         let usages = [self.dst.usage(Access::Write), self.src.usage(Access::Read)];
         let mut usages: Vec<_> = usages.into_iter().flatten().collect();
         let what = "a region copy with a slice, or between two pinned buffers";
@@ -89,8 +92,8 @@ impl Stream {
     /// Copies a box of elements between any two kinds of memory, with any pitches, on one device
     /// or two.
     ///
-    /// It returns once the copy is done if one side is a slice or both are pinned, and otherwise
-    /// at once.
+    /// It returns at once, unless both sides are pinned or one is a slice. A slice may be used on
+    /// return, and a large one is moved by several threads.
     ///
     /// # Errors
     /// With nothing written: [`Error::ShapeMismatch`] if the extents differ;

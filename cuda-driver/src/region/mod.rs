@@ -33,6 +33,7 @@ mod layout;
 mod overlap;
 mod params;
 mod pitched;
+mod staged;
 mod view;
 
 pub(crate) use area::{Area, Place};

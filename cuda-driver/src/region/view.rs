@@ -64,7 +64,7 @@ region!(Region);
 region!(RegionMut);
 
 impl<'a, T> Region<'a, T> {
-    /// The start of a slice as rows and slices. A copy from it returns once it is done.
+    /// The start of a slice as rows and slices. A copy from it returns once it is read.
     ///
     /// # Errors
     /// As [`BufferRef::region`].

@@ -48,7 +48,7 @@ impl Work for Copy {
 
 impl Call {
     /// Whether the driver knows the range, as opposed to its being pageable memory.
-    fn is_known(&mut self, address: CUdeviceptr, bytes: usize) -> Answer<bool> {
+    pub(crate) fn is_known(&mut self, address: CUdeviceptr, bytes: usize) -> Answer<bool> {
         ensure(address != 0, INVALID_VALUE)?;
         if !is_device_address(address) && self.space.find(address).is_none() {
             return Ok(false);

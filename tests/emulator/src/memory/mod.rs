@@ -11,7 +11,7 @@ mod pool_settings;
 mod space;
 mod storage;
 
-pub(crate) use access::Access;
+pub(crate) use access::{Access, History};
 pub(crate) use fill::repeat;
 pub(crate) use pool::Pool;
 pub(crate) use space::{Block, Kind, Space};
