@@ -33,7 +33,6 @@ impl<'a> Argument<'a> {
     pub const NULL: Self = Self::of(Value::Word(0));
 
     /// Passes nothing, for an object whose handle lies inside another argument.
-    #[allow(dead_code, reason = "for textures")]
     pub(crate) const ABSENT: Self = Self::of(Value::Absent);
 
     #[inline]

@@ -9,7 +9,7 @@ use cuda_sys::CUdeviceptr;
 
 use super::{Area, Extent, Layout, Place, Region, RegionMut};
 use crate::context::{Cleanup, Cost, Relaxed};
-use crate::memory::{Allocation, Backing, Owner};
+use crate::memory::{Allocation, Backing, Origin, Owner};
 use crate::{Argument, AsArgument, BufferRef, Context, DeviceBuffer, Error, Result, allocator};
 
 /// The widest access that a kernel can make, so that the pitch suits every kernel.
@@ -81,7 +81,8 @@ impl Context {
             // SAFETY: a cleanup runs once, after all work on its memory.
             unsafe { call!(cu_mem_free(address)) }
         });
-        let allocation = Allocation::new(self.clone(), address, pitch * rows, free.into());
+        let allocation = Allocation::new(self.clone(), address, pitch * rows, free.into())
+            .with_origin(Origin::Plain);
         Ok((allocation, pitch))
     }
 }

@@ -13,7 +13,7 @@ use crate::transfer::is_worth_threads;
 use crate::{Error, Result, Stream};
 
 /// Below this, the two steps cost more than the threads save.
-const STAGED_FROM: usize = 4 << 20;
+const STAGED_FROM: usize = 8 << 20;
 
 /// The rows of a slice, in a form that threads can share.
 #[derive(Clone, Copy)]

@@ -332,10 +332,8 @@ fn raw_handles_keep_their_texels() -> Outcome {
     }?;
     assert_eq!((mipmap.descriptor(), mipmap.levels()), (descriptor, 3));
     // SAFETY: null is refused.
-    assert_err!(
-        unsafe { Array::borrow_raw(std::ptr::null_mut(), context) },
-        Error::InvalidArgument { .. }
-    );
+    let null = unsafe { Array::borrow_raw(std::ptr::null_mut(), context) };
+    assert_err!(null, Error::InvalidArgument { .. });
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use cuda_driver::array::Format;
 use cuda_driver::region::{CopyBatch, Region};
 use cuda_driver::{Error, Stream, Version};
-use cuda_sys::Export::{self, *};
+use cuda_sys::Export;
 use cuda_tests::{
     Outcome, assert_err, assert_same, calls, context, emulator, random, require_version, stream,
     tests,
@@ -64,9 +64,9 @@ fn a_batch_takes_one_call_for_each_kind() -> Outcome {
         gather(
             &stream()?,
             [
-                cu_memcpy_batch_async,
-                cu_memcpy_3d_batch_async,
-                cu_memcpy_dtod_async
+                Export::cu_memcpy_batch_async,
+                Export::cu_memcpy_3d_batch_async,
+                Export::cu_memcpy_dtod_async
             ]
         )?,
         [1, 1, 0]
@@ -79,7 +79,10 @@ fn a_batch_uses_the_first_forms_of_the_calls_on_cuda_12_8() -> Outcome {
     assert_eq!(
         gather(
             &stream()?,
-            [cu_memcpy_batch_async_v1, cu_memcpy_3d_batch_async_v1]
+            [
+                Export::cu_memcpy_batch_async_v1,
+                Export::cu_memcpy_3d_batch_async_v1
+            ]
         )?,
         [1, 1]
     );
@@ -88,17 +91,17 @@ fn a_batch_uses_the_first_forms_of_the_calls_on_cuda_12_8() -> Outcome {
 
 fn a_batch_works_on_a_driver_without_batches() -> Outcome {
     emulator().set_driver_version(Version::new(11, 4));
-    assert_eq!(gather(&stream()?, [cu_memcpy_dtod_async])?, [PAGES]);
+    assert_eq!(gather(&stream()?, [Export::cu_memcpy_dtod_async])?, [PAGES]);
     Ok(())
 }
 
 fn a_batch_works_on_the_default_streams() -> Outcome {
     assert_eq!(
-        gather(&Stream::legacy(&context()?), [cu_memcpy_dtod])?,
+        gather(&Stream::legacy(&context()?), [Export::cu_memcpy_dtod])?,
         [PAGES]
     );
     assert_eq!(
-        gather(&Stream::per_thread(&context()?), [cu_memcpy_dtod])?,
+        gather(&Stream::per_thread(&context()?), [Export::cu_memcpy_dtod])?,
         [0]
     );
     Ok(())

@@ -3,7 +3,7 @@
 use cuda_driver::array::Format;
 use cuda_driver::region::{Layout, Region, RegionMut};
 use cuda_driver::{Pod, Stream};
-use cuda_sys::Export::{self, *};
+use cuda_sys::Export;
 use cuda_tests::{Outcome, assert_same, context, random, stream, tests};
 
 use super::{calling, cropped, new_array, positions, randomize};
@@ -17,8 +17,12 @@ fn pinned_copies_are_queued_on_any_stream() -> Outcome {
         );
         let mut device = stream.alloc(1000)?;
         up.write()?.copy_from_slice(&data);
-        calling(cu_memcpy_htod_async, || stream.copy(&mut device, &up))?;
-        calling(cu_memcpy_dtoh_async, || stream.copy(&mut down, &device))?;
+        calling(Export::cu_memcpy_htod_async, || {
+            stream.copy(&mut device, &up)
+        })?;
+        calling(Export::cu_memcpy_dtoh_async, || {
+            stream.copy(&mut down, &device)
+        })?;
         assert_same(&down.read()?, &data);
     }
     Ok(())
@@ -31,23 +35,23 @@ fn linear_copies_follow_the_stream() -> Outcome {
         (
             stream()?,
             [
-                cu_memcpy_htod_async,
-                cu_memcpy_dtod_async,
-                cu_memcpy_peer_async,
-                cu_memcpy_3d_peer_async,
-                cu_memcpy_dtoh_async,
-                cu_memcpy_async,
+                Export::cu_memcpy_htod_async,
+                Export::cu_memcpy_dtod_async,
+                Export::cu_memcpy_peer_async,
+                Export::cu_memcpy_3d_peer_async,
+                Export::cu_memcpy_dtoh_async,
+                Export::cu_memcpy_async,
             ],
         ),
         (
             Stream::legacy(&ours),
             [
-                cu_memcpy_htod,
-                cu_memcpy_dtod,
-                cu_memcpy_peer,
-                cu_memcpy_3d_peer,
-                cu_memcpy_dtoh,
-                cu_memcpy,
+                Export::cu_memcpy_htod,
+                Export::cu_memcpy_dtod,
+                Export::cu_memcpy_peer,
+                Export::cu_memcpy_3d_peer,
+                Export::cu_memcpy_dtoh,
+                Export::cu_memcpy,
             ],
         ),
     ];
@@ -95,19 +99,23 @@ fn boxes_follow_the_stream_and_the_pitch() -> Outcome {
         (
             stream()?,
             [30, 7, 1],
-            [cu_memcpy_2d_async, cu_memcpy_3d_async],
+            [Export::cu_memcpy_2d_async, Export::cu_memcpy_3d_async],
         ),
-        (stream()?, [30, 7, 3], [cu_memcpy_3d_async; 2]),
+        (stream()?, [30, 7, 3], [Export::cu_memcpy_3d_async; 2]),
         (
             Stream::legacy(&context()?),
             [30, 7, 1],
-            [cu_memcpy_2d, cu_memcpy_2d_unaligned],
+            [Export::cu_memcpy_2d, Export::cu_memcpy_2d_unaligned],
         ),
-        (Stream::legacy(&context()?), [30, 7, 3], [cu_memcpy_3d; 2]),
+        (
+            Stream::legacy(&context()?),
+            [30, 7, 3],
+            [Export::cu_memcpy_3d; 2],
+        ),
     ];
     for (stream, extent, [aligned, unaligned]) in forms {
         let data = random::<u16>(extent.iter().product(), 4);
-        let mut first = calling(cu_mem_alloc_pitch, || {
+        let mut first = calling(Export::cu_mem_alloc_pitch, || {
             stream.context().alloc_pitched(extent)
         })?;
         let (mut second, mut packed) = (
@@ -135,26 +143,26 @@ fn arrays_of_one_row_have_their_own_calls_on_the_legacy_stream() -> Outcome {
         new_array(stream.context(), [64], Format::U32)?,
     );
     let (data, mut device) = (random::<u32>(10, 5), stream.alloc::<u32>(10)?);
-    calling(cu_memcpy_htoa, || {
+    calling(Export::cu_memcpy_htoa, || {
         stream.copy_region(
             first.region_mut()?.crop([3], [10])?,
             Region::from_slice(&data, [10])?,
         )
     })?;
-    calling(cu_memcpy_atoa, || {
+    calling(Export::cu_memcpy_atoa, || {
         stream.copy_region(
             second.region_mut::<u32>()?.crop([17], [10])?,
             first.region()?.crop([3], [10])?,
         )
     })?;
-    calling(cu_memcpy_atod, || {
+    calling(Export::cu_memcpy_atod, || {
         stream.copy_region(device.region_mut([10])?, second.region()?.crop([17], [10])?)
     })?;
     assert_same(&stream.to_vec(&device)?, &data);
-    calling(cu_memcpy_dtoa, || {
+    calling(Export::cu_memcpy_dtoa, || {
         stream.copy_region(first.region_mut()?.crop([50], [10])?, device.region([10])?)
     })?;
-    let back = calling(cu_memcpy_atoh, || {
+    let back = calling(Export::cu_memcpy_atoh, || {
         stream.region_to_vec::<u32>(first.region()?.crop([50], [10])?)
     })?;
     assert_same(&back, &data);
@@ -169,10 +177,10 @@ fn arrays_of_one_row_are_queued_to_and_from_pinned_memory() -> Outcome {
         stream.context().alloc_pinned::<u32>(10)?,
     );
     pinned.write()?.copy_from_slice(&data);
-    calling(cu_memcpy_htoa_async, || {
+    calling(Export::cu_memcpy_htoa_async, || {
         stream.copy_region(array.region_mut()?.crop([5], [10])?, pinned.region([10])?)
     })?;
-    calling(cu_memcpy_atoh_async, || {
+    calling(Export::cu_memcpy_atoh_async, || {
         stream.copy_region(pinned.region_mut([4])?, array.region()?.crop([11], [4])?)
     })?;
     assert_same(&pinned.read()?[..4], &data[6..]);
@@ -201,42 +209,41 @@ fn memsets<T: Pod + std::fmt::Debug>(
 fn fills_of_8_bits() -> Outcome {
     memsets(
         0x5Cu8,
-        [cu_memset_d8_async, cu_memset_d2d8_async],
-        [cu_memset_d8, cu_memset_d2d8],
+        [Export::cu_memset_d8_async, Export::cu_memset_d2d8_async],
+        [Export::cu_memset_d8, Export::cu_memset_d2d8],
     )
 }
 
 fn fills_of_16_bits() -> Outcome {
     memsets(
         0x1234u16,
-        [cu_memset_d16_async, cu_memset_d2d16_async],
-        [cu_memset_d16, cu_memset_d2d16],
+        [Export::cu_memset_d16_async, Export::cu_memset_d2d16_async],
+        [Export::cu_memset_d16, Export::cu_memset_d2d16],
     )
 }
 
 fn fills_of_32_bits() -> Outcome {
     memsets(
         0x1234_5678u32,
-        [cu_memset_d32_async, cu_memset_d2d32_async],
-        [cu_memset_d32, cu_memset_d2d32],
+        [Export::cu_memset_d32_async, Export::cu_memset_d2d32_async],
+        [Export::cu_memset_d32, Export::cu_memset_d2d32],
     )
 }
 
 fn large_frames_go_through_the_transfer_threads() -> Outcome {
-    let (stream, whole, offset, extent) = (stream()?, [1300, 310, 4], [7, 3, 1], [1201, 300, 3]);
+    let (stream, whole, offset, extent) = (stream()?, [1300, 610, 4], [7, 3, 1], [1201, 600, 3]);
     let host = random::<u32>(whole.iter().product(), 8);
     let expected = cropped(&host, whole, offset, extent);
     let (mut volume, mut array) = (
         stream.context().alloc_pitched(extent)?,
         new_array(stream.context(), extent, Format::U32)?,
     );
-    let before = cuda_tests::calls(cu_memcpy_htod_async) + cuda_tests::calls(cu_memcpy_async);
+    let before = cuda_tests::calls(Export::cu_memcpy_htod_async);
     stream.copy_region(
         volume.region_mut(),
         Region::from_slice(&host, whole)?.crop(offset, extent)?,
     )?;
-    let calls =
-        cuda_tests::calls(cu_memcpy_htod_async) + cuda_tests::calls(cu_memcpy_async) - before;
+    let calls = cuda_tests::calls(Export::cu_memcpy_htod_async) - before;
     assert!(
         calls > 1 || cuda_driver::transfer_threads() == 1,
         "the copy was not cut into chunks"

@@ -123,7 +123,7 @@ fn empty_regions_work_everywhere() -> Outcome {
         stream.fill_region(pitched.region_mut(), 0x0102_0304)?;
         stream.fill_region(RegionMut::from_slice(&mut [], extent)?, 1u32)?;
         stream.copy_region(pitched.region_mut(), Region::from_slice(&[], extent)?)?;
-        assert_eq!(stream.region_to_vec(pitched.region())?, []);
+        assert!(stream.region_to_vec(pitched.region())?.is_empty());
     }
     stream.fill_region(array.region_mut()?.crop([4, 0], [0, 4])?, 9u32)?;
     stream.copy_region_within(array.region_mut::<u32>()?, [1, 1], [1, 1], [2, 0])?;

@@ -16,6 +16,7 @@ pub(super) enum Kind {
     Slice,
     Device,
     Pinned,
+    Managed,
     Pitched,
     Array,
     LayeredArray,
@@ -25,6 +26,7 @@ pub(super) const ALL_KINDS: &[Kind] = &[
     Kind::Slice,
     Kind::Device,
     Kind::Pinned,
+    Kind::Managed,
     Kind::Pitched,
     Kind::Array,
     Kind::LayeredArray,
@@ -164,6 +166,9 @@ impl<T: Pod> Modelled<T> {
                 let mut store = match kind {
                     Kind::Slice => Store::Slice(elements.clone()),
                     Kind::Pinned => Store::Buffer(Box::new(context.alloc_pinned(elements.len())?)),
+                    Kind::Managed => {
+                        Store::Buffer(Box::new(context.alloc_managed(elements.len())?))
+                    }
                     _ => Store::Buffer(Box::new(stream.alloc(elements.len())?)),
                 };
                 if let Store::Buffer(buffer) = &mut store {
