@@ -5,7 +5,7 @@ use std::slice;
 use cuda_sys::{CUdeviceptr, CUevent, CUevent_flags, CUstream};
 
 use crate::call::{Handle, is_ready};
-use crate::context::Scope;
+use crate::context::{Relaxed, Scope};
 use crate::memory::pin;
 use crate::stream::drain;
 use crate::{Context, Result};
@@ -53,6 +53,7 @@ impl Slot {
 
     pub(super) fn is_idle(&mut self) -> Result<bool> {
         if self.in_flight {
+            let _relaxed = Relaxed::new();
             // SAFETY: the event lives as long as the context.
             self.in_flight = !is_ready(unsafe { call!(cu_event_query(self.event.get())) })?;
         }

@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 use std::sync::Mutex;
 
 use super::slot::Slot;
-use crate::context::Relaxed;
 use crate::memory::Span;
 use crate::order::Access;
 use crate::sync::lock;
@@ -34,11 +33,15 @@ impl Ring {
             return Ok(None);
         };
         drop(ring);
-        let _relaxed = Relaxed::new();
         let result = slot
             .is_idle()
             .and_then(|idle| idle.then(|| f(&mut slot)).transpose());
-        lock(&self.0).get_or_insert_default().push_back(slot);
+        let mut ring = lock(&self.0);
+        let slots = ring.get_or_insert_default();
+        // Asked now, while the device is busy with this copy, and not on the way to the next.
+        // A failure shows again then.
+        let _ = slots.front_mut().map(Slot::is_idle);
+        slots.push_back(slot);
         result
     }
 }

@@ -11,7 +11,6 @@ use crate::{Error, Result};
 
 /// Each needs a lane, and this many lanes fill the pinned memory that staging may hold.
 pub(super) const MOST_THREADS: usize = 15;
-const DEFAULT_THREADS: usize = 12;
 
 /// Zero until it is set or first read.
 static THREADS: AtomicUsize = AtomicUsize::new(0);
@@ -21,13 +20,13 @@ static QUEUE: Mutex<Queue> = Mutex::new(Queue {
 });
 static TICKET_ADDED: Condvar = Condvar::new();
 
-/// How many threads move one large copy, the caller included: 12 or the number of cores, whichever
+/// How many threads move one large copy, the caller included: 15 or the number of cores, whichever
 /// is less, unless [set](set_transfer_threads).
 pub fn transfer_threads() -> usize {
     if THREADS.load(Ordering::Relaxed) == 0 {
         let default = thread::available_parallelism()
             .map_or(1, NonZero::get)
-            .min(DEFAULT_THREADS);
+            .min(MOST_THREADS);
         let _ = THREADS.compare_exchange(0, default, Ordering::Relaxed, Ordering::Relaxed);
     }
     THREADS.load(Ordering::Relaxed)
