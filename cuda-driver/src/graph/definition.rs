@@ -3,16 +3,16 @@
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use cuda_sys::CUgraph;
+use cuda_sys::{CUgraph, CUuserObject};
 
 use super::footprint::Footprint;
-use super::node::NodeTable;
+use super::node::{NodeTable, unique_number};
 use super::precedence::Precedence;
-use super::{Node, hazards, topology};
+use super::{Condition, Node, hazards, topology};
 use crate::call::Handle;
 use crate::context::Active;
 use crate::sync::lock;
-use crate::{Context, Result};
+use crate::{Context, Error, Result};
 
 /// Operations and the dependencies between them. It keeps alive all that they use.
 ///
@@ -24,12 +24,21 @@ pub struct Graph {
     pub(super) footprint: Footprint,
     /// It is as it was captured, so no two nodes can race.
     pub(super) is_as_captured: bool,
+    /// A node could neither be completed nor removed again.
+    pub(super) has_unfinished_node: bool,
+    /// Counts the changes to its nodes and edges.
+    pub(super) shape: u64,
+    /// Each with the node that it decides.
+    pub(super) conditions: Vec<(Condition, Option<Node>)>,
+    /// Once for each reference that the driver's graph has.
+    pub(super) user_objects: Vec<Handle<CUuserObject>>,
 }
 
 /// The driver's graph. Instantiations share it, because they are updated by its node handles.
 pub(super) struct Source {
     pub(super) context: Arc<Context>,
     pub(super) raw: Handle<CUgraph>,
+    pub(super) id: u64,
     pub(super) owned: bool,
     /// Held for every call on the graph, since the driver does not lock it.
     nodes: Mutex<NodeTable>,
@@ -90,6 +99,7 @@ impl Graph {
         let source = Source {
             context,
             raw: Handle::non_null(raw, "graph")?,
+            id: unique_number(),
             owned,
             nodes: Mutex::new(nodes),
         };
@@ -97,6 +107,10 @@ impl Graph {
             source: Arc::new(source),
             footprint: Footprint::default(),
             is_as_captured: false,
+            has_unfinished_node: false,
+            shape: 0,
+            conditions: Vec::new(),
+            user_objects: Vec::new(),
         })
     }
 
@@ -107,6 +121,12 @@ impl Graph {
 
     /// The order of its nodes, if it is safe to run.
     pub(super) fn check(&self, opened: &mut Opened<'_>) -> Result<Precedence> {
+        if self.has_unfinished_node {
+            return Err(Error::invalid(
+                "the graph is unusable, because adding a node failed halfway",
+            ));
+        }
+        self.ensure_conditions_are_used()?;
         let order = opened.precedence()?;
         if !self.is_as_captured {
             hazards::check_all(&self.footprint, &order)?;

@@ -6,7 +6,9 @@ use std::sync::{Arc, Mutex};
 use cuda_sys::{CUgraphExec, CUgraphInstantiate_flags};
 
 use super::Graph;
+use super::definition::Source;
 use super::footprint::Footprint;
+use super::precedence::Precedence;
 use crate::call::Handle;
 use crate::order::AccessList;
 use crate::sync::lock;
@@ -28,9 +30,18 @@ pub struct GraphExec {
     pub(super) context: Arc<Context>,
     pub(super) raw: Handle<CUgraphExec>,
     pub(super) owned: bool,
+    /// `None` if it was made from a raw handle.
+    pub(super) origin: Option<Origin>,
     pub(super) footprint: Footprint,
     /// The footprint, as a launch needs it. The lock is also the one that the driver does not take.
     pub(super) accesses: Mutex<Option<AccessList>>,
+}
+
+/// The graph at the time of instantiating, which the nodes of an instantiation are named after.
+pub(super) struct Origin {
+    pub(super) source: Arc<Source>,
+    pub(super) shape: u64,
+    pub(super) order: Precedence,
 }
 
 impl Graph {
@@ -38,7 +49,8 @@ impl Graph {
     ///
     /// # Errors
     /// [`Error::InvalidArgument`], naming the nodes, if one writes an allocation that another uses
-    /// and neither depends on the other, or if the dependencies form a cycle.
+    /// and neither depends on the other, if a node uses a [`GraphBuffer`](super::GraphBuffer) outside its life, and if the
+    /// dependencies form a cycle.
     #[doc(alias = "cuGraphInstantiate")]
     pub fn instantiate(&self) -> Result<GraphExec> {
         self.instantiate_with_flags(InstantiateFlags::empty())
@@ -49,17 +61,19 @@ impl Graph {
     pub fn instantiate_with_flags(&self, flags: InstantiateFlags) -> Result<GraphExec> {
         let _holds = self.footprint.hold_contexts()?;
         let mut opened = self.source.open()?;
-        self.check(&mut opened)?;
+        let order = self.check(&mut opened)?;
         let flags = (flags & InstantiateFlags::all()).bits().into();
         // SAFETY: the graph is open, and all that it refers to is alive.
         let raw = unsafe { query!(cu_graph_instantiate_with_flags(_, opened.raw, flags)) }?;
-        Ok(GraphExec {
-            context: self.context().clone(),
-            raw: Handle::non_null(raw, "instantiated graph")?,
-            owned: true,
-            footprint: self.footprint.clone(),
-            accesses: Mutex::new(Some(self.footprint.access_list())),
-        })
+        let mut exec = GraphExec::assemble(raw, self.context().clone(), true)?;
+        exec.origin = Some(Origin {
+            source: self.source.clone(),
+            shape: self.shape,
+            order,
+        });
+        exec.footprint = self.footprint.clone();
+        exec.accesses = Mutex::new(Some(self.footprint.access_list()));
+        Ok(exec)
     }
 }
 

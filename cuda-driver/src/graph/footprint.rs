@@ -1,16 +1,14 @@
 //! Everything that a graph uses, and which of its nodes does.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, btree_map};
 use std::sync::Arc;
 
 use super::Node;
+use super::memory::Lifetime;
 use crate::Result;
 use crate::context::Hold;
 use crate::memory::Allocation;
 use crate::order::{Access, AccessList, Usage};
-
-/// What one operation uses, kept alive.
-pub(super) type Uses = Vec<(Arc<Allocation>, Access)>;
 
 /// The address of an [`Allocation`] on the host, which is also the order of locking.
 pub(super) type Key = usize;
@@ -40,6 +38,15 @@ pub(super) enum User {
     Graph,
 }
 
+impl User {
+    pub(super) fn node(self) -> Option<Node> {
+        match self {
+            Self::Node(node) => Some(node),
+            Self::AnyNode | Self::Graph => None,
+        }
+    }
+}
+
 #[derive(Clone)]
 pub(super) struct Entry {
     pub(super) allocation: Arc<Allocation>,
@@ -57,6 +64,8 @@ impl Entry {
 pub(super) struct Footprint {
     entries: BTreeMap<Key, Entry>,
     by_user: HashMap<User, Vec<Key>>,
+    /// The allocations that the graph's own nodes make.
+    pub(super) lifetimes: HashMap<Key, Lifetime>,
 }
 
 impl Footprint {
@@ -89,14 +98,46 @@ impl Footprint {
         self.entries.values()
     }
 
-    /// What the graph as a whole does to each allocation.
-    pub(super) fn uses(&self) -> Uses {
-        let whole = |entry: &Entry| (entry.allocation.clone(), entry.strongest());
-        self.entries().map(whole).collect()
+    /// Gives a node other usages, and hands back what no longer has a user.
+    pub(super) fn replace(&mut self, node: Node, usages: &[Usage<'_>]) -> Vec<Entry> {
+        let (user, mut unused) = (User::Node(node), Vec::new());
+        for key in self.by_user.remove(&user).unwrap_or_default() {
+            if let btree_map::Entry::Occupied(mut entry) = self.entries.entry(key) {
+                entry.get_mut().users.remove(&user);
+                if entry.get().users.is_empty() {
+                    unused.push(entry.remove());
+                }
+            }
+        }
+        self.add_all(user, usages);
+        unused
     }
 
+    /// What the graph as a whole does to each allocation.
+    pub(super) fn usages(&self) -> Vec<Usage<'_>> {
+        self.entries()
+            .map(|entry| Usage::new(&entry.allocation, entry.strongest()))
+            .collect()
+    }
+
+    /// The same, without saying which node does it.
+    pub(super) fn pooled(&self) -> Self {
+        let mut pooled = Self::default();
+        pooled.add_all(User::AnyNode, &self.usages());
+        pooled
+    }
+
+    /// What a launch uses, apart from the memory that only exists within it.
     pub(super) fn access_list(&self) -> AccessList {
-        AccessList::new(self.uses())
+        let outside = self
+            .entries
+            .iter()
+            .filter(|(key, _)| !self.lifetimes.contains_key(key));
+        AccessList::new(
+            outside
+                .map(|(_, entry)| (entry.allocation.clone(), entry.strongest()))
+                .collect(),
+        )
     }
 
     pub(super) fn hold_contexts(&self) -> Result<Vec<Hold>> {

@@ -1,23 +1,77 @@
 //! Refuses graphs in which two nodes could race on memory.
 
+use std::iter;
+use std::sync::Arc;
+
 use super::Node;
-use super::footprint::{Entry, Footprint, User};
+use super::footprint::{Entry, Footprint, User, key};
+use super::memory::Lifetime;
 use super::precedence::Precedence;
-use crate::order::Access;
+use crate::memory::Allocation;
+use crate::order::{Access, Usage};
 use crate::{Error, Result};
 
 pub(super) fn check_all(footprint: &Footprint, order: &Precedence) -> Result<()> {
-    footprint
-        .entries()
-        .try_for_each(|entry| check_entry(entry, order))
+    footprint.entries().try_for_each(|entry| {
+        let nodes = entry.users.keys().filter_map(|user| user.node());
+        check_lifetime(footprint, order, &entry.allocation, nodes)?;
+        check_entry(entry, order)
+    })
+}
+
+/// Checks that `node` may have these usages in place of its own, in a graph that is sound.
+pub(super) fn check_replacement(
+    footprint: &Footprint,
+    order: &Precedence,
+    node: Node,
+    usages: &[Usage<'_>],
+) -> Result<()> {
+    for usage in usages {
+        check_lifetime(footprint, order, usage.allocation, iter::once(node))?;
+        let users = footprint
+            .get(key(usage.allocation))
+            .into_iter()
+            .flat_map(|entry| &entry.users);
+        for (&user, _) in users.filter(|&(_, &access)| access.max(usage.access) == Access::Write) {
+            match user {
+                User::Node(other) if !order.are_ordered(node, other) => {
+                    return Err(race(node, other));
+                }
+                User::AnyNode if !order.runs_alone(node) => {
+                    return Err(Error::invalid(format!(
+                        "{node:?} could race with a parallel node of the last whole update, which uses the same allocation; update the whole graph again"
+                    )));
+                }
+                _ => {}
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Memory of an allocation node may be used only between that node and its free node.
+fn check_lifetime(
+    footprint: &Footprint,
+    order: &Precedence,
+    allocation: &Arc<Allocation>,
+    mut users: impl Iterator<Item = Node>,
+) -> Result<()> {
+    let Some(&Lifetime { alloc, free }) = footprint.lifetimes.get(&key(allocation)) else {
+        return allocation.ensure_open_to_streams();
+    };
+    let free =
+        free.ok_or_else(|| Error::invalid(format!("no node frees what {alloc:?} allocates")))?;
+    match users.find(|&user| !order.precedes(alloc, user) || !order.precedes(user, free)) {
+        Some(user) => Err(Error::invalid(format!(
+            "{user:?} must run between {alloc:?} and {free:?}, which allocate and free its memory"
+        ))),
+        None => Ok(()),
+    }
 }
 
 fn check_entry(entry: &Entry, order: &Precedence) -> Result<()> {
     let mut users: Vec<_> = (entry.users.iter())
-        .filter_map(|(&user, &access)| match user {
-            User::Node(node) => Some((node, access)),
-            User::AnyNode | User::Graph => None,
-        })
+        .filter_map(|(user, &access)| Some((user.node()?, access)))
         .collect();
     users.sort_by_cached_key(|&(node, _)| order.rank(node));
 

@@ -24,17 +24,30 @@
 //! ```
 
 mod capture;
+mod conditional;
 mod definition;
+mod edit;
 mod exec;
 mod footprint;
 mod hazards;
+mod inspect;
+mod memory;
 mod node;
+mod operation;
 mod precedence;
+mod raw;
 mod topology;
+mod update;
+mod user_object;
 
 pub(crate) use capture::Lane;
 
 pub use capture::CaptureInfo;
+pub use conditional::{Condition, Conditional};
 pub use definition::Graph;
 pub use exec::{GraphExec, InstantiateFlags};
+pub use inspect::{DotFlags, NodeKind, NodeParameters};
+pub use memory::{GraphBuffer, GraphMemory};
 pub use node::Node;
+pub use operation::Operation;
+pub use user_object::UserObject;

@@ -11,6 +11,11 @@ use crate::{Error, Result};
 
 pub(super) type RawNode = Handle<CUgraphNode>;
 
+pub(super) fn unique_number() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
 /// Names a node in its [`Graph`](super::Graph), and in that graph's clones and instantiations.
 /// Anywhere else, or once the node is removed, it gives an error.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -38,9 +43,8 @@ pub(super) struct NodeTable {
 impl NodeTable {
     /// The node's name, which is new if other code has added it.
     pub(super) fn name(&mut self, raw: CUgraphNode) -> Node {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
         self.find(raw).unwrap_or_else(|| {
-            let node = Node(NEXT.fetch_add(1, Ordering::Relaxed));
+            let node = Node(unique_number());
             self.insert(node, raw);
             node
         })
@@ -57,6 +61,12 @@ impl NodeTable {
     pub(super) fn insert(&mut self, node: Node, raw: CUgraphNode) {
         self.handles.insert(node, Handle::new(raw));
         self.names.insert(Handle::new(raw), node);
+    }
+
+    pub(super) fn remove(&mut self, node: Node) {
+        if let Some(raw) = self.handles.remove(&node) {
+            self.names.remove(&raw);
+        }
     }
 
     pub(super) fn raw(&self, node: Node) -> Result<CUgraphNode> {

@@ -16,8 +16,10 @@ struct Place {
     progress: BTreeMap<usize, usize>,
 }
 
+#[derive(Default)]
 pub(super) struct Precedence {
     places: HashMap<Node, Place>,
+    chain_lengths: Vec<usize>,
 }
 
 impl Precedence {
@@ -35,13 +37,10 @@ impl Precedence {
         let is_root = |node: &Node| !parents.contains_key(node);
         let mut ready: Vec<_> = nodes.iter().copied().filter(is_root).collect();
 
-        let mut order = Self {
-            places: HashMap::new(),
-        };
-        let mut chain_lengths = Vec::new();
+        let mut order = Self::default();
         while let Some(node) = ready.pop() {
             let parents = parents.remove(&node).unwrap_or_default();
-            order.place(node, &parents, &mut chain_lengths);
+            order.place(node, &parents);
             for child in children.remove(&node).unwrap_or_default() {
                 let count = waiting.entry(child).and_modify(|count| *count -= 1);
                 if *count.or_default() == 0 {
@@ -55,7 +54,8 @@ impl Precedence {
         Ok(order)
     }
 
-    fn place(&mut self, node: Node, parents: &[Node], chain_lengths: &mut Vec<usize>) {
+    fn place(&mut self, node: Node, parents: &[Node]) {
+        let chain_lengths = &mut self.chain_lengths;
         let mut progress = BTreeMap::new();
         for parent in parents.iter().filter_map(|parent| self.places.get(parent)) {
             for (&chain, &count) in &parent.progress {
@@ -85,6 +85,19 @@ impl Precedence {
 
     pub(super) fn rank(&self, node: Node) -> Option<usize> {
         self.places.get(&node).map(|place| place.rank)
+    }
+
+    /// Whether no other node can run at the same time.
+    pub(super) fn runs_alone(&self, node: Node) -> bool {
+        self.chain_lengths.len() == 1
+            || self
+                .places
+                .keys()
+                .all(|&other| self.are_ordered(node, other))
+    }
+
+    pub(super) fn are_ordered(&self, one: Node, other: Node) -> bool {
+        self.precedes(one, other) || self.precedes(other, one)
     }
 
     /// Whether `earlier` is `later`, or ends before it starts.

@@ -9,6 +9,15 @@ use cuda_sys::{CUgraph, CUgraphEdgeData, CUgraphNode};
 
 use crate::{Result, Status};
 
+/// The driver wants null for an empty list.
+pub(super) fn list_pointer(nodes: &[CUgraphNode]) -> *const CUgraphNode {
+    if nodes.is_empty() {
+        null_mut()
+    } else {
+        nodes.as_ptr()
+    }
+}
+
 /// Asks for the length, and then for the items.
 fn list(
     mut query: impl FnMut(*mut CUgraphNode, &mut usize) -> Result<()>,
@@ -50,6 +59,17 @@ pub(super) unsafe fn dependencies(node: CUgraphNode) -> Result<Vec<CUgraphNode>>
         let plain = call!(cu_graph_node_get_dependencies(node, nodes, len));
         or_with_edge_data(plain, len, capacity, |data, len| {
             call!(cu_graph_node_get_dependencies_v2(node, nodes, data, len))
+        })
+    })
+}
+
+pub(super) unsafe fn dependents(node: CUgraphNode) -> Result<Vec<CUgraphNode>> {
+    // SAFETY: the caller's promise, and each list has room for `len`.
+    list(|nodes, len| unsafe {
+        let capacity = *len;
+        let plain = call!(cu_graph_node_get_dependent_nodes(node, nodes, len));
+        or_with_edge_data(plain, len, capacity, |data, len| {
+            call!(cu_graph_node_get_dependent_nodes_v2(node, nodes, data, len))
         })
     })
 }

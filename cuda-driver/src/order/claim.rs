@@ -23,8 +23,26 @@ pub(super) struct Claims {
     /// By claimant, then by access.
     counts: [[usize; 2]; 3],
     has_waiter: bool,
-    /// The memory was lent for a scope, which has ended.
-    revoked: bool,
+    bar: Option<Bar>,
+}
+
+/// Why no stream, and no host access, may use the memory.
+#[derive(Clone, Copy)]
+enum Bar {
+    /// It was lent for a scope, which has ended.
+    Revoked,
+    /// It exists only while its graph runs.
+    GraphOnly,
+}
+
+impl Bar {
+    #[cold]
+    fn error(self) -> Error {
+        Error::invalid(match self {
+            Self::Revoked => "this memory was registered or mapped for a scope that has ended",
+            Self::GraphOnly => "only the nodes of the graph that allocates this memory can use it",
+        })
+    }
 }
 
 impl Claims {
@@ -37,10 +55,8 @@ impl Claims {
     /// Whether the access can go ahead now, as opposed to after a transfer.
     #[inline]
     pub(super) fn admit(&self, access: Access) -> Result<bool> {
-        if self.revoked {
-            return Err(Error::invalid(
-                "this memory was registered or mapped for a scope that has ended",
-            ));
+        if let Some(bar) = self.bar {
+            return Err(bar.error());
         }
         if self.conflict(Claimant::Guard, access) {
             let reason = "the host is accessing this memory through a guard";
@@ -76,6 +92,18 @@ impl Allocation {
         Ok(claim)
     }
 
+    pub(crate) fn confine_to_graph(&self) {
+        lock(&self.record).claims.bar = Some(Bar::GraphOnly);
+    }
+
+    /// Fails for memory that was revoked, or is confined to a graph.
+    pub(crate) fn ensure_open_to_streams(&self) -> Result<()> {
+        lock(&self.record)
+            .claims
+            .bar
+            .map_or(Ok(()), |bar| Err(bar.error()))
+    }
+
     /// Whether other code has the pointer.
     pub(crate) fn is_lent(&self) -> bool {
         lock(&self.record)
@@ -87,8 +115,12 @@ impl Allocation {
     /// at which earlier use is over. Guards that were forgotten do not stand in its way.
     pub(crate) fn revoke(&self) -> Result<Vec<Marker>> {
         let mut record = lock(&self.record);
-        record.claims.revoked = true;
-        while record.claims.conflict(Claimant::Transfer, Access::Write) {
+        record.claims.bar = Some(Bar::Revoked);
+        let ends_by_itself = [Claimant::Transfer, Claimant::Scope];
+        while ends_by_itself
+            .iter()
+            .any(|&claimant| record.claims.conflict(claimant, Access::Write))
+        {
             record.claims.has_waiter = true;
             record = wait(&self.claim_ended, record);
         }

@@ -8,6 +8,7 @@ use cuda_sys::{
     CUgraphNode, CUstream, CUstreamCaptureStatus, CUstreamUpdateCaptureDependencies_flags,
 };
 
+use crate::graph::topology::list_pointer;
 use crate::{Context, Error, Event, Result};
 
 pub(super) struct Progress {
@@ -55,14 +56,10 @@ pub(super) unsafe fn frontier(stream: CUstream) -> Result<Vec<CUgraphNode>> {
 }
 
 /// The nodes must be of the stream's capture.
-pub(super) unsafe fn set_frontier(stream: CUstream, mut nodes: Vec<CUgraphNode>) -> Result<()> {
+pub(super) unsafe fn set_frontier(stream: CUstream, nodes: Vec<CUgraphNode>) -> Result<()> {
     let replace = CUstreamUpdateCaptureDependencies_flags::CU_STREAM_SET_CAPTURE_DEPENDENCIES.0;
-    let list = if nodes.is_empty() {
-        ptr::null_mut()
-    } else {
-        nodes.as_mut_ptr()
-    };
-    // SAFETY: the caller's promise, and the list has this length.
+    let list = list_pointer(&nodes).cast_mut();
+    // SAFETY: the caller's promise, and the list, which the driver only reads, has this length.
     unsafe {
         call!(cu_stream_update_capture_dependencies(
             stream,

@@ -69,6 +69,9 @@ impl Lane {
         enqueue: impl FnOnce(CUstream) -> Result<R>,
     ) -> Result<(R, Point)> {
         let _holds = hold_contexts(usages.iter().map(|usage| usage.allocation))?;
+        usages
+            .iter()
+            .try_for_each(|usage| usage.allocation.ensure_open_to_streams())?;
         state.order(self.index, usages)?;
         let result = enqueue(self.raw.get());
         let noted = state.note(self.index, usages);

@@ -1,5 +1,6 @@
 //! Graphs as they are defined: their nodes and edges.
 
+use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CStr, c_char, c_uint};
 use std::rc::Rc;
@@ -12,6 +13,7 @@ use super::conditional::{Condition, Conditional};
 use super::memory::Memory;
 use super::nodes::Parameters;
 use super::user_object::UserObject;
+use crate::kernel::KernelWork;
 use crate::objects::Object;
 use crate::schedule::Work;
 use crate::state::{Answer, Call, INVALID_VALUE, NOT_SUPPORTED, State, ensure, put};
@@ -44,6 +46,13 @@ impl Content {
         }
     }
 
+    pub(super) fn kernel(&self) -> Option<&KernelWork> {
+        match &self.action {
+            Action::Work(work) => (work.first()?.as_ref() as &dyn Any).downcast_ref(),
+            _ => None,
+        }
+    }
+
     pub(super) fn described(mut self, parameters: Parameters) -> Self {
         self.parameters = Some(parameters);
         self
@@ -55,6 +64,8 @@ pub(super) struct Node {
     pub(super) content: Content,
     pub(super) dependencies: Vec<CUgraphNode>,
     pub(super) is_enabled: bool,
+    pub(super) is_cooperative: bool,
+    pub(super) cluster: [u32; 3],
     cloned_from: CUgraphNode,
 }
 
@@ -199,7 +210,10 @@ impl State {
         ensure(distinct.len() == dependencies.len(), INVALID_VALUE)?;
         let context = self.current()?;
         let handle = self.objects.insert(Some(context), NodeHandle(graph));
+        let shape = content.kernel().map(|kernel| &kernel.shape);
         let node = Node {
+            is_cooperative: shape.is_some_and(|shape| shape.cooperative),
+            cluster: shape.and_then(|shape| shape.cluster).unwrap_or_default(),
             content,
             dependencies: dependencies.to_vec(),
             is_enabled: true,
@@ -256,6 +270,7 @@ impl Call {
         for (handle, node) in original.nodes {
             let twin = self.node(twins[&handle])?;
             twin.cloned_from = handle;
+            (twin.is_cooperative, twin.cluster) = (node.is_cooperative, node.cluster);
             twin.dependencies = node.dependencies.iter().map(|from| twins[from]).collect();
         }
         self.graph(graph)?.user_objects = original.user_objects;

@@ -1,8 +1,8 @@
 //! The entry points that add a node, change it, or change its instantiated form.
 
-use cuda_sys::{CUgraphNodeType as Kind, *};
+use cuda_sys::{CUgraphNodeType as Kind, CUkernelNodeAttrID as Attribute, *};
 
-use super::definition::{Content, input};
+use super::definition::{Content, Node, input};
 use super::nodes::read;
 use crate::state::{Answer, Call, INVALID_VALUE, NOT_SUPPORTED, ensure, put};
 
@@ -157,16 +157,52 @@ impl Call {
         }
     }
 
-    /// Attributes change nothing about how a kernel runs here.
-    pub(crate) fn cu_graph_kernel_node_set_attribute(
-        &mut self,
-        node: CUgraphNode,
-        _: CUkernelNodeAttrID,
-        value: *const CUkernelNodeAttrValue,
-    ) -> Answer {
+    fn kernel_node(&mut self, node: CUgraphNode) -> Answer<&mut Node> {
+        let node = self.node(node)?;
         ensure(
-            self.node(node)?.content.kind == Kind::CU_GRAPH_NODE_TYPE_KERNEL && !value.is_null(),
+            node.content.kind == Kind::CU_GRAPH_NODE_TYPE_KERNEL,
             INVALID_VALUE,
         )
+        .map(|()| node)
+    }
+
+    pub(crate) unsafe fn cu_graph_kernel_node_set_attribute(
+        &mut self,
+        node: CUgraphNode,
+        id: Attribute,
+        value: *const CUkernelNodeAttrValue,
+    ) -> Answer {
+        let node = self.kernel_node(node)?;
+        unsafe {
+            let value = read(value)?;
+            match id {
+                Attribute::CU_LAUNCH_ATTRIBUTE_COOPERATIVE => {
+                    node.is_cooperative = value.cooperative != 0
+                }
+                Attribute::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION => {
+                    node.cluster = [value.clusterDim.x, value.clusterDim.y, value.clusterDim.z]
+                }
+                _ => return Err(NOT_SUPPORTED),
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) unsafe fn cu_graph_kernel_node_get_attribute(
+        &mut self,
+        node: CUgraphNode,
+        id: Attribute,
+        value: *mut CUkernelNodeAttrValue,
+    ) -> Answer {
+        let node = self.kernel_node(node)?;
+        match id {
+            Attribute::CU_LAUNCH_ATTRIBUTE_COOPERATIVE => unsafe {
+                put(value.cast(), i32::from(node.is_cooperative))
+            },
+            Attribute::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION => unsafe {
+                put(value.cast(), node.cluster)
+            },
+            _ => Err(NOT_SUPPORTED),
+        }
     }
 }

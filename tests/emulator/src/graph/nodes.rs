@@ -1,7 +1,6 @@
 //! Explicit nodes. Each does the work that the stream call of its kind would queue.
 
 use std::ffi::c_uint;
-use std::ptr;
 
 use cuda_sys::{CUgraphNodeType as Kind, *};
 
@@ -11,7 +10,6 @@ use crate::state::{Answer, Call, INVALID_VALUE, NOT_SUPPORTED, ensure, put};
 /// What a node tells about itself. Pointers to the caller's arrays are not kept.
 #[derive(Clone)]
 pub(crate) enum Parameters {
-    Kernel(CUDA_KERNEL_NODE_PARAMS),
     Copy(CUDA_MEMCPY3D),
     Fill(CUDA_MEMSET_NODE_PARAMS),
     Batch(CUcontext, Vec<CUstreamBatchMemOpParams>),
@@ -77,7 +75,7 @@ impl Call {
         &mut self,
         raw: *const CUDA_KERNEL_NODE_PARAMS,
     ) -> Answer<Content> {
-        let mut k = unsafe { read(raw) }?;
+        let k = unsafe { read(raw) }?;
         let action = self.intercept(|call, stream| unsafe {
             call.cu_launch_kernel(
                 k.func,
@@ -93,8 +91,7 @@ impl Call {
                 k.extra,
             )
         })?;
-        (k.kernelParams, k.extra) = (ptr::null_mut(), ptr::null_mut());
-        Ok(Content::new(Kind::CU_GRAPH_NODE_TYPE_KERNEL, action).described(Parameters::Kernel(k)))
+        Ok(Content::new(Kind::CU_GRAPH_NODE_TYPE_KERNEL, action))
     }
 
     pub(super) unsafe fn kernel_content_v1(
@@ -251,10 +248,15 @@ impl Call {
         node: CUgraphNode,
         output: *mut CUDA_KERNEL_NODE_PARAMS,
     ) -> Answer {
-        match self.parameters(node, Kind::CU_GRAPH_NODE_TYPE_KERNEL)? {
-            Parameters::Kernel(kernel) => unsafe { put(output, *kernel) },
-            _ => Err(NOT_SUPPORTED),
-        }
+        let kernel = self.node(node)?.content.kernel().ok_or(INVALID_VALUE)?;
+        let mut raw = CUDA_KERNEL_NODE_PARAMS {
+            func: kernel.function,
+            sharedMemBytes: kernel.shape.shared_memory as c_uint,
+            ..Default::default()
+        };
+        [raw.gridDimX, raw.gridDimY, raw.gridDimZ] = kernel.shape.grid;
+        [raw.blockDimX, raw.blockDimY, raw.blockDimZ] = kernel.shape.block;
+        unsafe { put(output, raw) }
     }
 
     pub(crate) unsafe fn cu_graph_kernel_node_get_params_v1(

@@ -1,0 +1,273 @@
+//! What a node does. One description serves for adding a node, changing it and updating it.
+
+mod raw;
+
+use std::ffi::c_uint;
+use std::fmt;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use cuda_sys::{
+    CUDA_BATCH_MEM_OP_NODE_PARAMS, CUDA_EXT_SEM_SIGNAL_NODE_PARAMS, CUDA_EXT_SEM_WAIT_NODE_PARAMS,
+    CUDA_HOST_NODE_PARAMS, CUDA_MEMSET_NODE_PARAMS,
+};
+
+use super::Graph;
+use crate::external::{Batch, ExternalSemaphore, SemaphoreValue};
+use crate::kernel::Callback;
+use crate::memory::ensure_same_len;
+use crate::order::{Access, Usage};
+use crate::region::{Region, RegionCopy, RegionMut};
+use crate::stream_ops::MemOpBatch;
+use crate::{Arguments, BufferRef, Context, Error, Event, Function, LaunchConfig, Result, Stream};
+pub(super) use raw::{RawOperation, has_current_kernel_calls};
+
+/// Takes the checked operation. Its pointers are valid during the call, and it uses nothing but
+/// the usages.
+pub(super) type Sink<'s> = &'s mut dyn FnMut(RawOperation<'_>, &[Usage<'_>]) -> Result<()>;
+
+type Describe<'a> = Box<dyn FnOnce(&Arc<Context>, Sink<'_>) -> Result<()> + 'a>;
+
+/// The work of one node, for [`Graph::add`], [`Graph::set`] and
+/// [`GraphExec::set`](super::GraphExec::set).
+///
+/// Those calls check it as the [`Stream`] method of the same name would, and keep alive what it
+/// uses. An operation on no elements makes an empty node.
+#[must_use = "it does nothing until it is put in a graph"]
+pub struct Operation<'a>(pub(super) Describe<'a>);
+
+impl<'a> Operation<'a> {
+    pub(super) fn new(describe: impl FnOnce(&Arc<Context>, Sink<'_>) -> Result<()> + 'a) -> Self {
+        Self(Box::new(describe))
+    }
+
+    /// Nothing. It lets many nodes depend on many others with few edges.
+    #[doc(alias = "cuGraphAddEmptyNode")]
+    pub fn empty() -> Self {
+        Self::new(|_, sink| sink(RawOperation::Empty, &[]))
+    }
+
+    /// A kernel, with the present values of its arguments. When it replaces another kernel, that
+    /// node stays cooperative or not and keeps its clusters, and `config` may not ask otherwise.
+    ///
+    /// # Safety
+    /// As [`Stream::launch`], for every run.
+    #[doc(alias("cuGraphAddKernelNode", "cuGraphKernelNodeSetParams"))]
+    #[doc(alias("cuGraphExecKernelNodeSetParams", "cuGraphKernelNodeSetAttribute"))]
+    pub unsafe fn launch(
+        function: &'a Function,
+        config: LaunchConfig,
+        arguments: impl Arguments + 'a,
+    ) -> Self {
+        Self::new(move |context, sink| {
+            arguments.with_list(|list| {
+                function.prepare(context, &config, list, |parameters, usages| {
+                    if config.is_empty() {
+                        return sink(RawOperation::Empty, &[]);
+                    }
+                    let kernel =
+                        RawOperation::kernel(function.as_raw(), config, parameters.as_mut_ptr());
+                    sink(kernel, usages)
+                })
+            })
+        })
+    }
+
+    /// A copy between two buffers that the graph's context can reach.
+    pub fn copy<T: Pod>(dst: &'a mut BufferRef<T>, src: &'a BufferRef<T>) -> Self {
+        Self::new(move |context, sink| {
+            ensure_same_len(dst.len(), src.len())?;
+            let copy =
+                Operation::copy_region(dst.region_mut([src.len()])?, src.region([src.len()])?);
+            copy.0(context, sink)
+        })
+    }
+
+    /// A copy between two regions, which cannot be slices. In an instantiated graph, the driver
+    /// updates only copies of one row.
+    #[doc(alias(
+        "cuGraphAddMemcpyNode",
+        "cuGraphMemcpyNodeSetParams",
+        "cuGraphExecMemcpyNodeSetParams"
+    ))]
+    pub fn copy_region<T: Pod>(dst: RegionMut<'a, T>, src: Region<'a, T>) -> Self {
+        Self::new(move |context, sink| {
+            let copy = RegionCopy::new(dst, src)?;
+            copy.ensure_local(context)?;
+            let usages = copy.usages()?;
+            if copy.is_empty() {
+                return sink(RawOperation::Empty, &[]);
+            }
+            sink(RawOperation::Copy(&copy.to_3d()), &usages)
+        })
+    }
+
+    /// A write of `value` to every element. See [`fill_region`](Self::fill_region).
+    pub fn fill<T: Pod>(dst: &'a mut BufferRef<T>, value: T) -> Self {
+        Self::new(move |context, sink| {
+            let len = dst.len();
+            Operation::fill_region(dst.region_mut([len])?, value).0(context, sink)
+        })
+    }
+
+    /// A write of `value` to every element of a region, which cannot be a slice.
+    ///
+    /// A fill node repeats 1, 2 or 4 bytes over evenly spaced rows. Any other fill becomes a child
+    /// node instead.
+    #[doc(alias(
+        "cuGraphAddMemsetNode",
+        "cuGraphMemsetNodeSetParams",
+        "cuGraphExecMemsetNodeSetParams"
+    ))]
+    pub fn fill_region<T: Pod>(dst: RegionMut<'a, T>, value: T) -> Self {
+        Self::new(move |context, sink| {
+            let area = dst.area;
+            area.ensure_local(context)?;
+            let no_slices = || Error::invalid("a graph cannot fill a slice; use a pinned buffer");
+            let usage = area.usage(Access::Write).ok_or_else(no_slices)?;
+            if area.extent.is_empty() || size_of::<T>() == 0 {
+                return sink(RawOperation::Empty, &[]);
+            }
+            let Some(memset) = area.memset(bytemuck::bytes_of(&value)) else {
+                let (steps, ()) =
+                    Stream::new(context)?.capture(|stream| stream.fill_region(dst, value))?;
+                return Operation::child(&steps).0(context, sink);
+            };
+            let raw = CUDA_MEMSET_NODE_PARAMS {
+                dst: memset.start,
+                pitch: memset.pitch,
+                value: memset.word,
+                elementSize: memset.word_size as c_uint,
+                width: memset.width,
+                height: memset.height,
+            };
+            sink(RawOperation::Fill(raw), &[usage])
+        })
+    }
+
+    /// A call on the host at every run, on a thread of the driver. Runs never overlap. Inside it,
+    /// this crate's calls give [`Error::InCallback`], and a panic is caught and logged.
+    #[doc(alias(
+        "cuGraphAddHostNode",
+        "cuGraphHostNodeSetParams",
+        "cuGraphExecHostNodeSetParams"
+    ))]
+    pub fn host(callback: impl FnMut() + Send + 'static) -> Self {
+        Self::new(move |context, sink| {
+            let callback = Callback::new(context, callback);
+            let raw = CUDA_HOST_NODE_PARAMS {
+                fn_: callback.function(),
+                userData: callback.data(),
+            };
+            sink(
+                RawOperation::Host(raw),
+                &[Usage::new(callback.allocation(), Access::Write)],
+            )
+        })
+    }
+
+    /// A copy of `graph` as it is now, which may have no allocation or conditional nodes.
+    /// Changing such a node needs CUDA 12.2, and updating it a graph of the same shape.
+    #[doc(alias(
+        "cuGraphAddChildGraphNode",
+        "cuGraphNodeSetParams",
+        "cuGraphExecChildGraphNodeSetParams"
+    ))]
+    pub fn child(graph: &'a Graph) -> Self {
+        Self::new(move |context, sink| {
+            let child = graph.checked_copy(context)?;
+            sink(
+                RawOperation::Child(child.as_raw()),
+                &child.footprint.usages(),
+            )
+        })
+    }
+
+    /// Records `event`, which the host and other streams can then wait for.
+    #[doc(alias("cuGraphAddEventRecordNode", "cuGraphEventRecordNodeSetEvent"))]
+    #[doc(alias = "cuGraphExecEventRecordNodeSetEvent")]
+    pub fn record(event: &'a Event) -> Self {
+        Self::new(move |context, sink| {
+            if event.context() != context {
+                return Err(Error::invalid(
+                    "the event belongs to another context than the graph",
+                ));
+            }
+            sink(
+                RawOperation::Record(event.as_raw()),
+                &[Usage::new(&event.kept(), Access::Read)],
+            )
+        })
+    }
+
+    /// Waits for the latest recording of `event` before the launch.
+    #[doc(alias("cuGraphAddEventWaitNode", "cuGraphEventWaitNodeSetEvent"))]
+    #[doc(alias = "cuGraphExecEventWaitNodeSetEvent")]
+    pub fn wait(event: &'a Event) -> Self {
+        Self::new(move |_, sink| {
+            sink(
+                RawOperation::Wait(event.as_raw()),
+                &[Usage::new(&event.kept(), Access::Read)],
+            )
+        })
+    }
+
+    /// Signals semaphores of another API.
+    #[doc(alias(
+        "cuGraphAddExternalSemaphoresSignalNode",
+        "cuGraphExternalSemaphoresSignalNodeSetParams"
+    ))]
+    #[doc(alias = "cuGraphExecExternalSemaphoresSignalNodeSetParams")]
+    pub fn signal_semaphores(semaphores: &'a [(&'a ExternalSemaphore, SemaphoreValue)]) -> Self {
+        Self::new(move |_, sink| {
+            let mut batch = Batch::signals(semaphores)?;
+            let raw = RawOperation::SignalSemaphores(CUDA_EXT_SEM_SIGNAL_NODE_PARAMS {
+                extSemArray: batch.semaphores.as_mut_ptr(),
+                paramsArray: batch.params.as_ptr(),
+                numExtSems: batch.count,
+            });
+            sink(raw.unless(semaphores.is_empty()), &batch.usages())
+        })
+    }
+
+    /// Waits for semaphores of another API.
+    #[doc(alias(
+        "cuGraphAddExternalSemaphoresWaitNode",
+        "cuGraphExternalSemaphoresWaitNodeSetParams"
+    ))]
+    #[doc(alias = "cuGraphExecExternalSemaphoresWaitNodeSetParams")]
+    pub fn wait_semaphores(semaphores: &'a [(&'a ExternalSemaphore, SemaphoreValue)]) -> Self {
+        Self::new(move |_, sink| {
+            let mut batch = Batch::waits(semaphores)?;
+            let raw = RawOperation::WaitSemaphores(CUDA_EXT_SEM_WAIT_NODE_PARAMS {
+                extSemArray: batch.semaphores.as_mut_ptr(),
+                paramsArray: batch.params.as_ptr(),
+                numExtSems: batch.count,
+            });
+            sink(raw.unless(semaphores.is_empty()), &batch.usages())
+        })
+    }
+
+    /// The writes and waits of a batch. Needs CUDA 11.7.
+    #[doc(alias("cuGraphAddBatchMemOpNode", "cuGraphBatchMemOpNodeSetParams"))]
+    #[doc(alias = "cuGraphExecBatchMemOpNodeSetParams")]
+    pub fn run_batch(batch: &'a MemOpBatch) -> Self {
+        Self::new(move |context, sink| {
+            batch.ensure_usable(context)?;
+            let mut operations = batch.raw_params();
+            let raw = RawOperation::Batch(CUDA_BATCH_MEM_OP_NODE_PARAMS {
+                ctx: context.as_raw(),
+                count: operations.len() as c_uint,
+                paramArray: operations.as_mut_ptr(),
+                flags: 0,
+            });
+            sink(raw.unless(batch.is_empty()), &batch.usages())
+        })
+    }
+}
+
+impl fmt::Debug for Operation<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Operation").finish_non_exhaustive()
+    }
+}
