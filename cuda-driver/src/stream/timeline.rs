@@ -29,7 +29,7 @@ pub(crate) struct Timeline {
     /// Unique in the process, unlike the handle, which the driver reuses.
     pub(crate) id: u64,
     /// Other code knows the handle, and so might capture the stream.
-    pub(super) exposed: AtomicBool,
+    pub(crate) exposed: AtomicBool,
     /// The user's last handle is gone.
     pub(super) closed: AtomicBool,
     /// The place of a private stream in its capture.

@@ -62,6 +62,7 @@ impl State {
             return queue;
         }
         let queue = self.schedule.new_queue(context);
+        self.follow_context_waits(queue);
         self.area::<DefaultQueues>()
             .0
             .insert((context, thread), queue);
@@ -108,6 +109,7 @@ impl State {
             self.schedule.new_queue(context),
             priority.clamp(MOST_URGENT, 0),
         );
+        self.follow_context_waits(queue);
         Ok(self.objects.insert(
             Some(context),
             Stream {

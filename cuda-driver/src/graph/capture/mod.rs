@@ -11,7 +11,10 @@ use std::sync::{Arc, Mutex};
 use cuda_sys::{CUgraph, CUstreamCaptureMode};
 
 use super::Graph;
+use super::footprint::User;
 use crate::context::Hold;
+use crate::memory::Allocation;
+use crate::order::Access;
 use crate::sync::lock;
 use crate::{Result, Stream};
 pub use info::CaptureInfo;
@@ -96,6 +99,11 @@ impl Session {
         unsafe { call!(cu_stream_end_capture(root, &mut raw)) }?;
         let mut graph = Graph::assemble(context.clone(), raw, state.nodes, true)?;
         graph.footprint = state.footprint;
+        if let Some(green) = self.root.timeline().parent.get() {
+            // The captured kernels run in the stream's green context.
+            let kept = Allocation::keeping(context, green.clone());
+            graph.footprint.add(User::Graph, &kept, Access::Read);
+        }
         graph.is_as_captured = true;
         joined.map(|()| graph)
     }

@@ -1,0 +1,143 @@
+//! A launch counts as a use of the graph's buffers.
+
+use std::thread;
+use std::time::Duration;
+
+use cuda_driver::{Error, Event};
+use cuda_sys::Export;
+use cuda_tests::{Outcome, Stall, assert_err, calls, stream, tests};
+
+use super::{run, setup};
+
+fn a_launch_is_ordered_with_other_streams() -> Outcome {
+    let (stream, kernels) = setup()?;
+    let other = cuda_tests::stream()?;
+    let (mut input, mut output) = (other.alloc::<u32>(4)?, other.alloc::<u32>(4)?);
+    let (graph, ()) = stream.capture(|stream| {
+        kernels.spin(stream, Duration::from_millis(1))?;
+        stream.copy(&mut output, &input)
+    })?;
+    let replay = graph.instantiate()?;
+    for round in 1..5 {
+        kernels.spin(&other, Duration::from_millis(2))?;
+        other.fill(&mut input, round)?;
+        stream.launch_graph(&replay)?;
+        other.fill(&mut input, 0)?;
+        assert_eq!(other.to_vec(&output)?, [round; 4]);
+    }
+    Ok(())
+}
+
+fn two_instantiations_on_two_threads_take_turns() -> Outcome {
+    let (stream, kernels) = setup()?;
+    let mut counter = stream.alloc_zeroed::<u32>(4)?;
+    let (graph, ()) = stream.capture(|stream| {
+        let mut temporary = stream.alloc(4)?;
+        stream.copy(&mut temporary, &counter)?;
+        kernels.increment(stream, &mut temporary)?;
+        stream.copy(&mut counter, &temporary)
+    })?;
+    let shared = graph.instantiate()?;
+    let work = || {
+        let (stream, own) = (cuda_tests::stream()?, graph.instantiate()?);
+        (0..25).try_for_each(|_| stream.launch_graph(&own).and(stream.launch_graph(&shared)))
+    };
+    thread::scope(|scope| {
+        [scope.spawn(work), scope.spawn(work)].map(|thread| thread.join().unwrap().unwrap())
+    });
+    assert_eq!(stream.to_vec(&counter)?, [100; 4]);
+    Ok(())
+}
+
+fn a_launch_under_a_conflicting_guard_is_busy() -> Outcome {
+    let stream = stream()?;
+    let pinned = || stream.context().alloc_pinned::<u32>(1);
+    let (mut input, mut output) = (pinned()?, pinned()?);
+    let (graph, ()) = stream.capture(|stream| {
+        let mut on_device = stream.alloc(1)?;
+        stream.copy(&mut on_device, &input)?;
+        stream.copy(&mut output, &on_device)
+    })?;
+    let replay = graph.instantiate()?;
+    for round in 1..4 {
+        let mut guard = input.write()?;
+        guard[0] = round;
+        assert_err!(stream.launch_graph(&replay), Error::Busy { .. });
+        drop(guard);
+        let _reading = input.read()?;
+        stream.launch_graph(&replay)?;
+        let result = output.read()?;
+        assert_eq!(*result, [round]);
+        assert_err!(stream.launch_graph(&replay), Error::Busy { .. });
+    }
+    Ok(())
+}
+
+fn launches_on_one_stream_make_no_event_calls() -> Outcome {
+    let (stream, kernels) = setup()?;
+    let mut buffers: Vec<_> = (0..30)
+        .map(|_| stream.alloc_zeroed::<u32>(1).unwrap())
+        .collect();
+    let (graph, ()) = stream.capture(|stream| {
+        buffers
+            .iter_mut()
+            .try_for_each(|buffer| kernels.increment(stream, buffer))
+    })?;
+    let replay = graph.instantiate()?;
+    let event_calls = || calls(Export::cu_event_record) + calls(Export::cu_stream_wait_event);
+    let before = event_calls();
+    for _ in 0..10 {
+        kernels.increment(&stream, &mut buffers[0])?;
+        stream.launch_graph(&replay)?;
+    }
+    assert_eq!(event_calls(), before);
+    assert_eq!(
+        [stream.to_vec(&buffers[0])?, stream.to_vec(&buffers[29])?],
+        [[20], [10]]
+    );
+    Ok(())
+}
+
+fn a_captured_wait_holds_each_replay_until_the_outside_event() -> Outcome {
+    let (stream, other) = (stream()?, stream()?);
+    let event = Event::new(stream.context())?;
+    let (graph, ()) = stream.capture(|stream| stream.wait(&event))?;
+    let replay = graph.instantiate()?;
+    let stall = Stall::new(&other)?;
+    other.record(&event)?;
+    stream.launch_graph(&replay)?;
+    thread::sleep(Duration::from_millis(5));
+    assert!(!stream.is_complete()? && !stream.is_complete()?);
+    drop(stall);
+    Ok(stream.synchronize()?)
+}
+
+fn work_of_another_library_in_a_pointer_scope_is_captured_and_tracked() -> Outcome {
+    let (stream, other) = (stream()?, stream()?);
+    let (mut data, mut copy) = (other.alloc::<u32>(2)?, other.alloc::<u32>(2)?);
+    let (mut graph, [foreign, ours]) = stream.capture(|stream| {
+        let fork = stream.fork()?;
+        // SAFETY: the scope lends these two words.
+        let fill = |address| unsafe {
+            super::driver!(cu_memset_d32_async(address, 7, 2, stream.as_raw()))
+        };
+        assert_eq!(data.with_ptr_mut(stream, fill)?, super::SUCCESS);
+        fork.copy(&mut copy, &data)?;
+        Ok([super::last_node(stream)?, super::last_node(&fork)?])
+    })?;
+    drop(data);
+    run(&stream, &graph)?;
+    assert_eq!(other.to_vec(&copy)?, [7, 7]);
+    graph.remove_dependency(foreign, ours)?;
+    super::assert_refused(graph.instantiate(), "could race");
+    Ok(())
+}
+
+tests![
+    a_launch_is_ordered_with_other_streams,
+    two_instantiations_on_two_threads_take_turns,
+    a_launch_under_a_conflicting_guard_is_busy,
+    launches_on_one_stream_make_no_event_calls,
+    a_captured_wait_holds_each_replay_until_the_outside_event,
+    work_of_another_library_in_a_pointer_scope_is_captured_and_tracked,
+];
