@@ -76,7 +76,7 @@ impl Event {
     }
 
     /// An event with these abilities.
-    #[doc(alias = "cuEventCreate")]
+    #[doc(alias("cuEventCreate", "cuEventDestroy"))]
     pub fn with_flags(context: &Arc<Context>, flags: EventFlags) -> Result<Self> {
         if flags.contains(EventFlags::TIMING | EventFlags::INTERPROCESS) {
             return Err(Error::invalid("an interprocess event cannot take the time"));

@@ -12,7 +12,7 @@ use cuda_sys::{CUdeviceptr, Export};
 
 use crate::call::available;
 use crate::context::{Cleanup, Cost, Relaxed};
-use crate::memory::{Allocation, Backing};
+use crate::memory::{Allocation, Backing, Origin};
 use crate::order::{Access, Record, Usage};
 use crate::sync::{lock, unlocked};
 use crate::{Context, Error, Result, Status, Stream, attribute, process};
@@ -124,6 +124,9 @@ fn allocate_from_driver(stream: &Stream, requested: usize) -> Result<Arc<Allocat
         None => context.allocate_unpooled(bytes),
     })?;
     let mut block = Allocation::new(context.clone(), address, bytes, backing);
+    if pool.is_none() {
+        block.origin = Origin::Plain;
+    }
     if timeline.is_owned() && !*CACHE_IS_OFF {
         context.allocator.shards.open_local(timeline);
         block.home = Some(timeline.id);

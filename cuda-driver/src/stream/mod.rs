@@ -39,7 +39,7 @@ struct Open {
 
 impl Stream {
     /// A new stream. It does not synchronize with the legacy default stream.
-    #[doc(alias = "cuStreamCreate")]
+    #[doc(alias("cuStreamCreate", "cuStreamDestroy"))]
     pub fn new(context: &Arc<Context>) -> Result<Self> {
         let _active = context.enter()?;
         // SAFETY: the context is current, and the only pointer is the output.

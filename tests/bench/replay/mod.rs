@@ -31,7 +31,7 @@ impl Decode {
         let on_device = weights.iter().map(|weight| stream.alloc_from_host(weight));
         let on_device = on_device.collect::<Result<Vec<_>, _>>()?;
         let (graph, outputs) = stream.capture(|stream| {
-            let mut outputs = Vec::new();
+            let mut outputs = Vec::<DeviceBuffer<f32>>::new();
             for weight in on_device.iter().cycle().take(KERNELS) {
                 let mut output = stream.alloc(LEN)?;
                 kernels.add(

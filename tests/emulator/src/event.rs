@@ -100,6 +100,10 @@ impl Call {
         } else {
             let time = Stamp::default();
             let point = self.enqueue(handle, time.clone())?;
+            if self.event(event)?.flags & CUevent_flags::CU_EVENT_INTERPROCESS.0 != 0 {
+                // Another process cannot make our queue run.
+                self.advance(point.tick);
+            }
             self.event(event)?.move_to(point, time);
         }
         Ok(())

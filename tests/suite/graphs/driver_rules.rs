@@ -128,10 +128,8 @@ fn a_capture_that_other_code_invalidates_gives_errors() -> Outcome {
     let spoil = |stream: &Stream| {
         stream.fork()?.fill(&mut data, 1)?;
         // SAFETY: the stream is alive.
-        assert_eq!(
-            unsafe { driver!(cu_stream_query(stream.as_raw())) },
-            UNSUPPORTED
-        );
+        let queried = unsafe { driver!(cu_stream_query(stream.as_raw())) };
+        assert_eq!(queried, UNSUPPORTED);
         assert_eq!(stream.capture_info()?.unwrap().id, None);
         assert_refused(stream.fill(&mut data, 2), "invalidated");
         Ok(())

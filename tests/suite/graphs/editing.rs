@@ -174,7 +174,7 @@ fn a_clone_is_changed_on_its_own_by_the_same_names() -> Outcome {
 fn a_graph_is_written_as_dot() -> Outcome {
     let (stream, kernels) = setup()?;
     let (graph, ()) =
-        stream.capture(|stream| kernels.increment(stream, &mut *stream.alloc_zeroed(1)?))?;
+        stream.capture(|stream| kernels.increment(stream, &mut stream.alloc_zeroed(1)?))?;
     let folder = tempfile::tempdir()?;
     let path = folder.path().join("graph.dot");
     graph.write_dot(&path, DotFlags::VERBOSE)?;

@@ -233,7 +233,7 @@ fn graphs_leave_no_handle_behind() -> Outcome {
         Event::new(&context)?,
     );
     let (graph, ()) = stream.capture(|stream| {
-        kernels.increment(&stream.fork()?, &mut *stream.alloc_zeroed(4)?)?;
+        kernels.increment(&stream.fork()?, &mut stream.alloc_zeroed(4)?)?;
         stream.record(&event)
     })?;
     run(&stream, &graph.try_clone()?)?;

@@ -210,9 +210,12 @@ fn region_and_wide_fills_and_copies_leave_the_gaps() -> Outcome {
         stream.alloc_zeroed::<f64>(6)?,
     );
     let mut packed = stream.alloc::<f64>(4)?;
-    let rows = Layout::from([2, 2]).with_pitch(3);
+    let [narrow_rows, rows] = [3, 24].map(|pitch| Layout::from([2, 2]).with_pitch(pitch));
     let mut graph = Graph::new(stream.context())?;
-    graph.add(&[], Operation::fill_region(narrow.region_mut(rows)?, 7))?;
+    graph.add(
+        &[],
+        Operation::fill_region(narrow.region_mut(narrow_rows)?, 7),
+    )?;
     let fill = graph.add(&[], Operation::fill_region(wide.region_mut(rows)?, 0.1))?;
     graph.add(
         &[fill],
