@@ -82,6 +82,7 @@ fn admit(call: &mut Call) -> Answer {
     // The shared library cannot hide a symbol.
     ensure(call.settings.exports(export), NOT_SUPPORTED)?;
     call.settings.due_failure(export).map_or(Ok(()), Err)?;
+    call.obey_capture_modes()?;
     ensure(
         call.initialised || BEFORE_INIT.contains(&export),
         CUresult::CUDA_ERROR_NOT_INITIALIZED,
