@@ -40,11 +40,16 @@ macro_rules! entry_points {
 
 for_each_export!(entry_points);
 
-const BEFORE_INIT: [Export; 4] = [
+const BEFORE_INIT: [Export; 9] = [
     Export::cu_init,
     Export::cu_driver_get_version,
     Export::cu_get_error_name,
     Export::cu_get_error_string,
+    Export::cu_logs_current,
+    Export::cu_logs_dump_to_file,
+    Export::cu_logs_dump_to_memory,
+    Export::cu_logs_register_callback,
+    Export::cu_logs_unregister_callback,
 ];
 
 fn dispatch(export: Export, body: &mut dyn FnMut(&mut Call) -> Answer) -> CUresult {
