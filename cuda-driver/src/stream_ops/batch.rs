@@ -87,7 +87,7 @@ impl MemOpBatch {
         self.add(Operation::wait_signal(signal, condition))
     }
 
-    /// Adds a [`Stream::write_value`].
+    /// Adds a [`Stream::write_value`]. Unlike that, it refuses pooled and managed memory.
     pub fn write_value<T: Word>(
         &mut self,
         dst: &mut BufferRef<T>,

@@ -8,6 +8,9 @@
 //! A wait on a buffer counts as reading it, so this crate's later writes queue behind the wait and
 //! can never end it. Within one process, use a [`Signal`].
 //!
+//! The driver cannot wait for, or batch, a word of managed or pooled memory, and [`Stream::alloc`]
+//! gives the latter. Pinned, virtual and [exportable](crate::AllocOptions::exportable) memory work.
+//!
 //! # Deadlocks
 //!
 //! A wait blocks all later work on its stream, all work that shares a buffer with that work, and
@@ -24,7 +27,7 @@ pub use batch::{BarrierScope, MemOpBatch};
 pub use signal::Signal;
 pub use word::{Condition, Word};
 
-use operation::Operation;
+use operation::{Operation, takes_words};
 
 use crate::{BufferRef, Result, Stream};
 
@@ -43,12 +46,10 @@ impl Stream {
     }
 
     /// Queues a write of `value` to `dst[index]`. Whoever sees it also sees the stream's earlier
-    /// work.
+    /// work. In pooled or managed memory it is a fill, which need not write a `u64` at once.
     ///
     /// # Errors
-    /// [`Error::OutOfBounds`](crate::Error::OutOfBounds);
-    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for managed memory;
-    /// otherwise as [`fill`](Self::fill).
+    /// [`Error::OutOfBounds`](crate::Error::OutOfBounds), or as [`fill`](Self::fill).
     #[doc(alias("cuStreamWriteValue32", "cuStreamWriteValue64"))]
     pub fn write_value<T: Word>(
         &self,
@@ -56,6 +57,9 @@ impl Stream {
         index: usize,
         value: T,
     ) -> Result<()> {
+        if !takes_words(dst) {
+            return self.fill(&mut dst.slice_mut(index..=index)?, value);
+        }
         Operation::write_value(dst, index, value)?.submit(self)
     }
 
@@ -63,7 +67,8 @@ impl Stream {
     /// another process or device writes. The host does not wait.
     ///
     /// # Errors
-    /// As [`write_value`](Self::write_value).
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for pooled or managed memory, or as
+    /// [`write_value`](Self::write_value).
     #[doc(alias("cuStreamWaitValue32", "cuStreamWaitValue64"))]
     pub fn wait_value<T: Word>(
         &self,

@@ -9,7 +9,7 @@ use cuda_sys::{
 
 use super::{Condition, Signal, Word};
 use crate::call::available;
-use crate::memory::Allocation;
+use crate::memory::{Allocation, Backing};
 use crate::order::{Access, Usage};
 use crate::{BufferRef, Error, MemoryKind, Result, Stream};
 
@@ -133,11 +133,21 @@ impl<'a> Operation<'a> {
     }
 }
 
+/// The driver refuses words of managed and of pooled memory.
+pub(super) fn takes_words<T>(buffer: &BufferRef<T>) -> bool {
+    let is_pooled = matches!(
+        buffer.span.allocation().backing,
+        Backing::Pool | Backing::OtherPool(_)
+    );
+    !is_pooled && buffer.kind() != MemoryKind::Managed
+}
+
 fn address_of<T>(buffer: &BufferRef<T>, index: usize) -> Result<CUdeviceptr> {
-    if buffer.kind() == MemoryKind::Managed {
+    let address = buffer.slice(index..=index)?.as_raw();
+    if !takes_words(buffer) {
         return Err(Error::invalid(
-            "a stream cannot write or wait for a word of managed memory",
+            "a wait or a batch cannot use pooled or managed memory; use a `Signal`, pinned memory or `AllocOptions::exportable`",
         ));
     }
-    Ok(buffer.slice(index..=index)?.as_raw())
+    Ok(address)
 }

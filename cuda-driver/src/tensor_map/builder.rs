@@ -207,7 +207,9 @@ impl<'a> TensorMapBuilder<'a> {
             );
         }
         rule!(
-            (0..axes).all(|axis| image[axis] as i128 > i128::from(lower[axis] - upper[axis])),
+            self.is_interleaved()
+                || (0..axes)
+                    .all(|axis| image[axis] as i128 > i128::from(lower[axis] - upper[axis])),
             "the corners {lower:?} and {upper:?} leave no pixel of the image {image:?}"
         );
         let reversed = |corner: &[i32]| corner.iter().rev().copied().collect();
@@ -253,12 +255,8 @@ impl<'a> TensorMapBuilder<'a> {
             None => [1; MAX_RANK],
         };
         self.check_tile(row, steps[0])?;
-        let alignment = match self.interleave {
-            Interleave::Bytes32 => 32,
-            _ => 16,
-        };
         let (strides, element) = (self.strides.as_deref(), self.data_type.bytes());
-        let layout = Layout::new(&self.shape, strides, element, alignment)?;
+        let layout = Layout::new(&self.shape, strides, element, self.interleave)?;
         let address = layout.footprint.place(self.address, self.bytes)?;
 
         let context = &self.allocation.context;

@@ -6,6 +6,7 @@ use std::ptr;
 
 use cuda_sys::CUdeviceptr;
 
+use super::Interleave;
 use crate::{Error, Result};
 
 pub(super) const MAX_RANK: usize = 5;
@@ -60,8 +61,10 @@ impl Layout {
         shape: &[usize],
         strides: Option<&[isize]>,
         element: usize,
-        alignment: usize,
+        interleave: Interleave,
     ) -> Result<Self> {
+        let slice = interleave.slice_bytes();
+        let alignment = slice.unwrap_or(16);
         let rank = shape.len();
         let extents = reversed("the shape", shape, rank, 1..=MAX_EXTENT)?.map(u64::from);
         let given = strides.map_or(rank, <[isize]>::len);
@@ -73,7 +76,7 @@ impl Layout {
         );
 
         let mut raw_strides = [0; MAX_RANK - 1];
-        let mut bytes = u128::from(extents[0]) * element as u128;
+        let mut bytes = u128::from(extents[0]) * slice.unwrap_or(element) as u128;
         for (axis, raw) in (0..rank - 1).rev().zip(&mut raw_strides) {
             let stride = match strides {
                 // Never used, so whatever the caller has there is replaced by one that is allowed.

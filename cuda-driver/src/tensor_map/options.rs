@@ -54,7 +54,8 @@ impl DataType {
 }
 
 raw_enum! {
-    /// Channels stored in slices, as in NC/8HWC8. The tensor needs at least three axes.
+    /// Channels stored in slices, as in NC/8HWC8. The tensor needs at least three axes. The last
+    /// one, of the shape and of a tile, counts slices; the other strides still count elements.
     #[derive(Default)]
     pub enum Interleave: CUtensorMapInterleave {
         /// A plain strided tensor.
@@ -65,6 +66,16 @@ raw_enum! {
         /// Slices of 32 bytes. Needs [`Swizzle::Bytes32`], and an address and strides that are
         /// multiples of 32 bytes.
         Bytes32 = CU_TENSOR_MAP_INTERLEAVE_32B,
+    }
+}
+
+impl Interleave {
+    pub(super) fn slice_bytes(self) -> Option<usize> {
+        match self {
+            Self::None => None,
+            Self::Bytes16 => Some(16),
+            Self::Bytes32 => Some(32),
+        }
     }
 }
 

@@ -3,10 +3,19 @@
 use std::time::Duration;
 
 use cuda_driver::stream_ops::{BarrierScope, Condition, MemOpBatch, Signal, Word};
-use cuda_driver::{Device, Error, Stream, attribute};
+use cuda_driver::{AllocOptions, Device, DeviceBuffer, Error, LaunchConfig, Stream, attribute};
+use cuda_tests::kernels::Kernels;
 use cuda_tests::{Outcome, Stall, assert_err, context, emulator, require_version, stream, tests};
 
 use super::{assert_invalid, completes, is_blocked};
+
+/// Zeroed device memory that the driver's memory operations accept.
+pub(super) fn unpooled<T: Word>(
+    stream: &Stream,
+    len: usize,
+) -> cuda_driver::Result<DeviceBuffer<T>> {
+    stream.alloc_with(len, &AllocOptions::exportable())
+}
 
 /// Checks that a wait goes on at each of `blocking`, and ends at `ending`.
 fn check_wait<T: Word>(condition: Condition<T>, blocking: &[T], ending: T) -> Outcome {
@@ -111,7 +120,7 @@ fn the_host_ends_a_wait_that_a_reset_is_behind() -> Outcome {
 
 fn words_of_buffers_are_ordered_between_streams() -> Outcome {
     let (first, second) = (stream()?, stream()?);
-    let mut narrow = first.alloc_zeroed::<u32>(3)?;
+    let mut narrow = unpooled::<u32>(&first, 3)?;
     let mut wide = first.context().alloc_pinned::<u64>(2)?;
     let stall = Stall::at_most(&first, Duration::from_millis(20))?;
     first.write_value(&mut narrow, 1, 7)?;
@@ -122,6 +131,49 @@ fn words_of_buffers_are_ordered_between_streams() -> Outcome {
     assert_eq!(first.to_vec(&narrow)?, [0, 7, 8]);
     assert_eq!(*wide.read()?, [0, u64::MAX - 1]);
     drop(stall);
+    Ok(())
+}
+
+fn pooled_and_managed_words_are_written_but_not_awaited() -> Outcome {
+    let stream = stream()?;
+    for options in [
+        AllocOptions::pooled(),
+        AllocOptions::in_current_pool(),
+        AllocOptions::managed(),
+    ] {
+        let mut buffer = stream.alloc_with::<u64>(3, &options)?;
+        stream.fill(&mut buffer, 0)?;
+        stream.write_value(&mut buffer, 1, 5 << 32 | 6)?;
+        assert_eq!(stream.to_vec(&buffer)?, [0, 5 << 32 | 6, 0]);
+        assert_err!(
+            stream.write_value(&mut buffer, 3, 1),
+            Error::OutOfBounds { .. }
+        );
+        assert_invalid(
+            stream.wait_value(&buffer, 0, Condition::Equal(0)),
+            "pooled or managed",
+        );
+        assert_invalid(
+            MemOpBatch::new().write_value(&mut buffer, 0, 1),
+            "pooled or managed",
+        );
+    }
+    Ok(())
+}
+
+fn a_kernel_and_a_host_callback_use_a_signal() -> Outcome {
+    let stream = stream()?;
+    let kernel = Kernels::load(stream.context())?.increment;
+    let signal = Signal::new(stream.context(), 1u32)?;
+    // SAFETY: the kernel adds one to one word, which nothing else uses meanwhile.
+    unsafe { stream.launch(&kernel, LaunchConfig::new(1, 1), (&signal, 1u64)) }?;
+    let inside = signal.clone();
+    stream.launch_host_fn_once(move || {
+        let tenfold = inside.load().and_then(|value| inside.store(value * 10));
+        tenfold.expect("allowed in a callback");
+    })?;
+    stream.synchronize()?;
+    assert_eq!(signal.load()?, 20);
     Ok(())
 }
 
@@ -150,7 +202,7 @@ fn a_word_must_be_in_bounds_and_unguarded() -> Outcome {
 fn a_word_of_another_device_is_refused() -> Outcome {
     emulator().set_device_count(2);
     let other = Stream::new(&Device::new(1)?.primary_context()?)?;
-    let mut buffer = stream()?.alloc_zeroed::<u32>(1)?;
+    let mut buffer = unpooled::<u32>(&stream()?, 1)?;
     assert_err!(
         other.write_value(&mut buffer, 0, 1),
         Error::Unreachable { .. }
@@ -172,10 +224,7 @@ fn a_batch_runs_in_order_and_again() -> Outcome {
         Signal::new(stream.context(), 0u64)?,
         Signal::new(stream.context(), 0u32)?,
     );
-    let (mut kept, mut dropped) = (
-        stream.alloc_zeroed::<u64>(2)?,
-        stream.alloc_zeroed::<u32>(1)?,
-    );
+    let (mut kept, mut dropped) = (unpooled::<u64>(&stream, 2)?, unpooled::<u32>(&stream, 1)?);
     let mut batch = MemOpBatch::new();
     batch
         .write_value(&mut dropped, 0, 9)?
@@ -201,7 +250,7 @@ fn a_batch_runs_in_order_and_again() -> Outcome {
 
 fn a_batch_may_be_empty_or_full_and_no_more() -> Outcome {
     let stream = stream()?;
-    let mut buffer = stream.alloc_zeroed::<u32>(MemOpBatch::MAX_LEN)?;
+    let mut buffer = unpooled::<u32>(&stream, MemOpBatch::MAX_LEN)?;
     let mut batch = MemOpBatch::new();
     stream.run_batch(&batch)?;
     for index in 0..MemOpBatch::MAX_LEN {
@@ -216,7 +265,7 @@ fn a_batch_may_be_empty_or_full_and_no_more() -> Outcome {
 fn a_batch_takes_barriers_and_flushes_where_it_can() -> Outcome {
     require_version(11, 7)?;
     let stream = stream()?;
-    let mut buffer = stream.alloc_zeroed::<u32>(1)?;
+    let mut buffer = unpooled::<u32>(&stream, 1)?;
     let mut batch = MemOpBatch::new();
     batch
         .barrier(BarrierScope::Device)?
@@ -270,6 +319,8 @@ tests![
     a_dropped_signal_outlives_its_work,
     isolated the_host_ends_a_wait_that_a_reset_is_behind,
     words_of_buffers_are_ordered_between_streams,
+    pooled_and_managed_words_are_written_but_not_awaited,
+    a_kernel_and_a_host_callback_use_a_signal,
     a_word_must_be_in_bounds_and_unguarded,
     emulated a_word_of_another_device_is_refused,
     a_batch_runs_in_order_and_again,

@@ -69,6 +69,9 @@ fn a_bad_tile_names_its_rule() -> Outcome {
         "from 3 to 5 axes",
     );
 
+    let slices =
+        TensorMap::builder(&buffer, DataType::U32, [2, 2, 65]).interleave(Interleave::Bytes16);
+    assert_invalid(slices.tiled([1, 1, 8]), "spans 4160 bytes");
     let sliced =
         TensorMap::builder(&buffer, DataType::U32, [2, 2, 8]).interleave(Interleave::Bytes32);
     assert_invalid(sliced.tiled([1, 1, 8]), "needs the swizzle Bytes32");

@@ -7,6 +7,8 @@ use cuda_driver::tensor_map::{DataType, TensorMap};
 use cuda_driver::{ContextFlags, Error, Event, Limit, MemoryDomain, Result, Version};
 use cuda_tests::{Outcome, assert_err, calls, emulator, stream, tests};
 
+use super::stream_ops::unpooled;
+
 #[track_caller]
 fn assert_needs<T>(result: Result<T>, major: u16, minor: u8) {
     let error = assert_err!(result, Error::DriverTooOld { .. });
@@ -66,10 +68,7 @@ fn cuda_12_0_names_what_it_lacks() -> Outcome {
 fn cuda_11_4_writes_and_waits_through_the_older_functions() -> Outcome {
     emulator().set_driver_version(Version::new(11, 4));
     let stream = stream()?;
-    let (mut narrow, mut wide) = (
-        stream.alloc_zeroed::<u32>(2)?,
-        stream.alloc_zeroed::<u64>(1)?,
-    );
+    let (mut narrow, mut wide) = (unpooled::<u32>(&stream, 2)?, unpooled::<u64>(&stream, 1)?);
     stream.write_value(&mut narrow, 0, 1)?;
     stream.write_value(&mut wide, 0, 1 << 40)?;
     stream.wait_value(&narrow, 0, Condition::Equal(1))?;

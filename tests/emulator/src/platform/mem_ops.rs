@@ -9,7 +9,7 @@ use cuda_sys::{
     CUstreamWaitValue_flags as Comparison,
 };
 
-use crate::memory::Access;
+use crate::memory::{Access, Kind};
 use crate::schedule::{Progress, Run, Work};
 use crate::state::{Answer, Call, INVALID_VALUE, NOT_SUPPORTED, State, ensure};
 
@@ -108,7 +108,13 @@ impl MemOps {
                 operation.comparison.is_none_or(|flags| flags.0 < 4),
                 NOT_SUPPORTED,
             )?;
-            state.block("a stream memory operation", address, bytes)?;
+            let kind = state
+                .block("a stream memory operation", address, bytes)?
+                .kind;
+            ensure(
+                !matches!(kind, Kind::Pooled(_) | Kind::Managed),
+                INVALID_VALUE,
+            )?;
         }
         Ok(Self(operations))
     }
