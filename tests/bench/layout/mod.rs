@@ -134,6 +134,9 @@ impl Arena {
         let mut dst = TensorViewMut::from_buffer(&mut dst, src.shape())?;
 
         let repeated = |work: &mut dyn FnMut() -> Result<()>| {
+            // The first run after PyTorch's turn pays for the switch between processes.
+            work()?;
+            stream.synchronize()?;
             timed(|| {
                 (0..REPEATS).try_for_each(|_| work())?;
                 Ok(stream.synchronize()?)

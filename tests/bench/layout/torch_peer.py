@@ -21,6 +21,7 @@ def main() -> None:
         src = src[(slice(1, -1),) * src.dim()] if case["cropped"] else src
         src = src.permute(case["axes"])
         dst = output.view(DTYPES[case["to"]])[: src.numel()].view(src.shape)
+        dst.copy_(src)  # The first run pays for the switch between processes.
         torch.cuda.synchronize()
         start = time.perf_counter()
         for _ in range(case["repeats"]):
