@@ -36,6 +36,7 @@ pub fn set_device(ordinal: usize) -> Result<()> {
 }
 
 /// The calling thread's device for new tensors.
+#[inline]
 pub fn current_device() -> usize {
     DEVICE.get()
 }

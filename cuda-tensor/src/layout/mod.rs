@@ -27,31 +27,41 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
-    /// The layout of a new tensor.
+    /// The number of elements of a shape that a tensor can have.
     #[inline]
-    pub(crate) fn row_major(shape: &[usize], element_size: usize) -> Result<Self> {
+    pub(crate) fn checked_len(shape: &[usize], element_size: usize) -> Result<usize> {
         if shape.len() > MAX_RANK {
             return Err(too_many_axes(shape));
         }
-        let mut layout = Self {
-            shape: [0; MAX_RANK],
-            strides: [0; MAX_RANK],
-            offset: 0,
-            len: 1,
-            rank: shape.len() as u8,
-            contiguous: true,
-        };
-        let mut stride = 1usize;
-        for (axis, &len) in shape.iter().enumerate().rev() {
-            layout.shape[axis] = len;
-            layout.strides[axis] = stride as isize;
-            layout.len = layout.len.wrapping_mul(len);
-            stride = stride.saturating_mul(len.max(1));
-        }
-        if stride.saturating_mul(element_size) > isize::MAX as usize {
+        let grow = |bytes: usize, &len: &usize| bytes.saturating_mul(len.max(1));
+        if shape.iter().fold(element_size, grow) > isize::MAX as usize {
             return Err(too_large(shape, element_size));
         }
-        Ok(layout)
+        Ok(shape.iter().product())
+    }
+
+    /// The layout of a new tensor.
+    pub(crate) fn row_major(shape: &[usize], element_size: usize) -> Result<Self> {
+        Self::checked_len(shape, element_size).map(|_| Self::of_checked(shape))
+    }
+
+    /// As [`row_major`](Self::row_major), after [`checked_len`](Self::checked_len). Apart from it,
+    /// a layout is written once and in its place, which shows in the time of a cached allocation.
+    #[inline(always)]
+    pub(crate) fn of_checked(shape: &[usize]) -> Self {
+        let (mut lens, mut strides, mut stride) = ([0; MAX_RANK], [0; MAX_RANK], 1);
+        for (axis, &len) in shape.iter().enumerate().rev() {
+            (lens[axis], strides[axis]) = (len, stride as isize);
+            stride *= len.max(1);
+        }
+        Self {
+            shape: lens,
+            strides,
+            offset: 0,
+            len: shape.iter().product(),
+            rank: shape.len() as u8,
+            contiguous: true,
+        }
     }
 
     /// A row-major layout of exactly `len` elements.

@@ -24,9 +24,10 @@ impl<T: Element> Tensor<T> {
     /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for more than 8 axes.
     #[inline]
     pub fn empty(shape: impl AsRef<[usize]>) -> Result<Self> {
-        let layout = Layout::row_major(shape.as_ref(), size_of::<T>())?;
-        let buffer = current::on_device(current_device(), |stream| stream.alloc(layout.len()))?;
-        Ok(Self::assemble(buffer, layout))
+        let shape = shape.as_ref();
+        let len = Layout::checked_len(shape, size_of::<T>())?;
+        let buffer = current::on_device(current_device(), |stream| stream.alloc(len))?;
+        Ok(Self::assemble(buffer, Layout::of_checked(shape)))
     }
 
     /// As [`empty`](Self::empty), with every element zero.
