@@ -9,6 +9,9 @@ use super::problem::{Dim, Problem, WIDEST};
 use super::walk::{Axis, THREADS, Walk, parameter};
 use crate::Result;
 
+/// The bytes that memory is written in.
+const SECTOR: usize = 32;
+
 /// The axis that is contiguous in the destination, and the one that is in the source.
 fn contiguous_axes(piece: &Problem, across: usize) -> Option<(Dim, Dim)> {
     let (down, across, size) = (piece.dims[0], piece.dims[across], piece.dst_size as isize);
@@ -53,6 +56,7 @@ parameter! {
         y: Axis,
         width: u32,
         height: u32,
+        skews: u32,
     }
 }
 
@@ -73,9 +77,9 @@ const TILES: [Tile; 6] = [
     Tile { element: 1, word: 4, width: 32, height: 32, least_use: 25 },
     Tile { element: 1, word: 1, width: 64, height: 128, least_use: 70 },
     Tile { element: 2, word: 4, width: 32, height: 32, least_use: 45 },
-    Tile { element: 2, word: 2, width: 64, height: 128, least_use: 70 },
+    Tile { element: 2, word: 2, width: 64, height: 64, least_use: 70 },
     Tile { element: 4, word: 4, width: 64, height: 64, least_use: 70 },
-    Tile { element: 8, word: 8, width: 32, height: 32, least_use: 70 },
+    Tile { element: 8, word: 8, width: 64, height: 32, least_use: 70 },
 ];
 
 /// Between matrices whose two sides are long enough to fill square tiles.
@@ -93,11 +97,21 @@ pub(super) fn matrices(queue: &Queue<'_>, piece: &Problem, across: usize) -> Opt
 
     let Tile { element, word, .. } = *tile;
     let (width, height) = (row_bytes / word, column_bytes / word);
+    let row_starts = piece
+        .other_dims(&[0])
+        .fold(piece.dst, |bits, dim| bits | dim.dst as u64);
+    let skews = height > tile.height && !row_starts.is_multiple_of(SECTOR as u64);
+    let skewed_height = height + if skews { SECTOR / word - 1 } else { 0 };
     let matrix = Matrix {
         x: Axis::new(width.div_ceil(tile.width), x.dst / word as isize, 0),
-        y: Axis::new(height.div_ceil(tile.height), 0, y.src / word as isize),
+        y: Axis::new(
+            skewed_height.div_ceil(tile.height),
+            0,
+            y.src / word as isize,
+        ),
         width: width as u32,
         height: height as u32,
+        skews: skews.into(),
     };
     let batch = Walk::new(batch_axes(piece, across, word));
     let name = format_args!("transpose_{element}_{word}_{}_{}", tile.width, tile.height);

@@ -3,11 +3,16 @@
 
 #include "walk.cuh"
 
+constexpr int SECTOR = 32;
+
 // All in words. A word holds V elements, so a thread turns squares of V by V in its registers.
 struct Matrix {
     // Their lengths are the tiles along each side. `x.dst` and `y.src` are the two pitches.
     Axis x, y;
-    u32 width, height;
+    int width, height;
+    // Writing part of a sector is slow. So where the destination's rows are not aligned, each one's
+    // share of a tile moves up to start on a sector, and a tile loads a halo of rows above it.
+    u32 skews;
 };
 
 __device__ inline u32 take(const Axis& axis, u32& index) {
@@ -33,59 +38,65 @@ __device__ inline void turn(u32 (&w)[4]) {
     w[0] = even[0], w[1] = odd[0], w[2] = even[1], w[3] = odd[1];
 }
 
-template <class Word, int V, int X, int Y, int BLOCK>
+template <class Word, int V, int X, int Y>
 __device__ void transpose(Word* __restrict__ dst, const Word* __restrict__ src, const Walk& batch,
                           const Matrix& matrix) {
+    constexpr int HALO = SECTOR / sizeof(Word), DOWN = THREADS / X, ACROSS = THREADS / Y;
+    constexpr int LOADS = (HALO + Y) / DOWN, STORES = X / ACROSS;
+    static_assert(HALO % DOWN == 0, "a row of the block lies in the halo or below it");
     // The padding puts the words of a column in different banks.
-    __shared__ Word tile[V][X][Y + (sizeof(Word) < 4 ? 4 / sizeof(Word) : 1)];
-    constexpr int N = X * Y / BLOCK;
+    __shared__ Word tile[V][X][HALO + Y + (sizeof(Word) < 4 ? 4 / sizeof(Word) : 1)];
 
     u32 index = blockIdx.x;
-    u32 top = take(matrix.y, index) * Y, left = take(matrix.x, index) * X;
+    int top = take(matrix.y, index) * Y, left = take(matrix.x, index) * X;
     int to[1], from[1];
     locate(batch, index, to, from);
-    int width = matrix.width - left, height = matrix.height - top;
 
     int x = threadIdx.x % X, y = threadIdx.x / X;
-    src += from[0] + int(top + y) * V * matrix.y.src + int(left + x);
-    int rows = x < width ? height - y : 0;
-    Word words[N][V] = {};
+    int row = top - HALO + y, rows = left + x < matrix.width ? matrix.height - row : 0;
+    int first = from[0] + row * V * matrix.y.src + left + x;
+    bool has_halo = matrix.skews && top != 0;
+    Word words[LOADS][V] = {};
 #pragma unroll
-    for (int i = 0; i < N; i++)
+    for (int i = 0; i < LOADS; i++)
 #pragma unroll
         for (int v = 0; v < V; v++)
-            if (i * (BLOCK / X) < rows) words[i][v] = src[(i * (BLOCK / X) * V + v) * matrix.y.src];
+            if (i * DOWN < rows && (i * DOWN >= HALO || has_halo))
+                words[i][v] = src[first + (i * DOWN * V + v) * matrix.y.src];
 #pragma unroll
-    for (int i = 0; i < N; i++) {
+    for (int i = 0; i < LOADS; i++) {
         turn(words[i]);
 #pragma unroll
-        for (int v = 0; v < V; v++) tile[v][x][y + i * (BLOCK / X)] = words[i][v];
+        for (int v = 0; v < V; v++) tile[v][x][y + i * DOWN] = words[i][v];
     }
     __syncthreads();
 
     x = threadIdx.x / Y, y = threadIdx.x % Y;
-    dst += to[0] + int(left + x) * V * matrix.x.dst + int(top + y);
-    int columns = y < height ? width - x : 0;
+    int columns = matrix.width - (left + x);
+    first = to[0] + (left + x) * V * matrix.x.dst;
+    u32 phase = (u64)dst / sizeof(Word), mask = matrix.skews ? HALO - 1 : 0;
 #pragma unroll
-    for (int i = 0; i < N; i++)
+    for (int i = 0; i < STORES; i++)
 #pragma unroll
         for (int v = 0; v < V; v++) {
-            Word word = tile[v][x + i * (BLOCK / Y)][y];
-            if (i * (BLOCK / Y) < columns) dst[(i * (BLOCK / Y) * V + v) * matrix.x.dst] = word;
+            int start = first + (i * ACROSS * V + v) * matrix.x.dst;
+            int at = y - ((phase + start) & mask);
+            Word word = tile[v][x + i * ACROSS][HALO + at];
+            if (i * ACROSS < columns && u32(top + at) < matrix.height) dst[start + top + at] = word;
         }
 }
 
 // Named for the bytes of an element and of a word, and the tile's width and height in words.
-#define KERNEL(element, word, Word, X, Y, BLOCK)                                                \
-    extern "C" __global__ void __launch_bounds__(BLOCK)                                         \
-        cuda_tensor_transpose_##element##_##word##_##X##_##Y(Word* dst, const Word* src,        \
-                                                             const Walk batch, const Matrix m) { \
-        transpose<Word, word / element, X, Y, BLOCK>(dst, src, batch, m);                       \
+#define KERNEL(element, word, Word, X, Y)                                            \
+    extern "C" __global__ void __launch_bounds__(THREADS)                            \
+        cuda_tensor_transpose_##element##_##word##_##X##_##Y(                        \
+            Word* dst, const Word* src, const Walk batch, const Matrix matrix) {     \
+        transpose<Word, word / element, X, Y>(dst, src, batch, matrix);              \
     }
 
-KERNEL(1, 1, u8, 64, 128, 256)
-KERNEL(1, 4, u32, 32, 32, 256)
-KERNEL(2, 2, u16, 64, 128, 256)
-KERNEL(2, 4, u32, 32, 32, 256)
-KERNEL(4, 4, u32, 64, 64, 256)
-KERNEL(8, 8, u64, 32, 32, 256)
+KERNEL(1, 1, u8, 64, 128)
+KERNEL(1, 4, u32, 32, 32)
+KERNEL(2, 2, u16, 64, 64)
+KERNEL(2, 4, u32, 32, 32)
+KERNEL(4, 4, u32, 64, 64)
+KERNEL(8, 8, u64, 64, 32)

@@ -73,11 +73,17 @@ pub(super) fn transpose(
     launch.require_aligned(&[word; 2])?;
     let (mut axes, matrix) = (
         launch.main_walk(word, word)?,
-        launch.argument::<[u32; 12]>(3)?,
+        launch.argument::<[u32; 13]>(3)?,
     );
     let (x, y) = (launch.axis(&matrix)?, launch.axis(&matrix[AXIS_WORDS..])?);
     let (width, height) = (matrix[10] as usize, matrix[11] as usize);
-    let covers = (x.len, y.len) == (width.div_ceil(tile_width), height.div_ceil(tile_height));
+    // A skewed row starts up to a sector early.
+    let skewed_height = height + matrix[12] as usize * (32 / word - 1);
+    let covers = (x.len, y.len)
+        == (
+            width.div_ceil(tile_width),
+            skewed_height.div_ceil(tile_height),
+        );
     launch.require(covers, "tiles that cover the matrix")?;
     launch.require_blocks(count(&axes) * x.len * y.len)?;
     let (x, y) = (x.scaled(word, word), y.scaled(word, word));
