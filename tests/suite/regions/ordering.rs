@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cuda_driver::array::{Array, ArrayFlags, ArrayPart, Format, MipmappedArray, TilePool};
-use cuda_driver::region::Region;
+use cuda_driver::region::{CopyBatch, Region};
 use cuda_driver::texture::{Surface, Texture, TextureSource};
 use cuda_driver::{Error, Stream};
 use cuda_sys::Export;
@@ -75,7 +75,7 @@ fn a_guard_keeps_region_writes_away() -> Outcome {
         stream.context().alloc_pinned::<u8>(6)?,
         stream.context().alloc_pitched([3, 2])?,
     );
-    let mut batch = cuda_driver::region::CopyBatch::new();
+    let mut batch = CopyBatch::new();
     batch.push_region(pinned.region_mut([3, 2])?, image.region())?;
     let guard = pinned.read()?;
     assert_err!(stream.copy_batch(&batch), Error::Busy { .. });
@@ -133,6 +133,68 @@ fn a_texture_of_another_context_is_refused() -> Outcome {
     Ok(())
 }
 
+fn a_graph_replays_regions_batches_and_textures_after_they_are_dropped() -> Outcome {
+    let stream = stream()?;
+    let (kernels, mut input) = (Texels::load(&stream)?, stream.alloc::<u32>(4)?);
+    let mut array = new_array(stream.context(), [3, 2], Format::U32)?;
+    let (texture, mut image) = (
+        Texture::new(&array, &INTEGERS)?,
+        stream.context().alloc_pitched::<u32>([2, 2])?,
+    );
+    let mut batch = CopyBatch::new();
+    batch.push_region(image.region_mut(), input.region([2, 2])?)?;
+    let (graph, out) = stream.capture(|stream| {
+        assert_err!(
+            stream.region_to_vec(image.region()),
+            Error::Capturing { .. }
+        );
+        stream.copy_batch(&batch)?;
+        stream.fill_region(image.region_mut().crop([1, 0], [1, 2])?, 7)?;
+        stream.fill_region(array.region_mut()?, 0x0102_0304u32)?;
+        stream.copy_region(array.region_mut()?.crop([1, 0], [2, 2])?, image.region())?;
+        kernels.read(stream, "2d", &texture, [3, 2, 1])
+    })?;
+    let graph = graph.instantiate()?;
+    drop((array, texture, image, batch));
+    stream.context().synchronize()?;
+    for round in [10, 20] {
+        stream.copy_from_host(&mut input, &[round, 0, round + 1, 0])?;
+        stream.launch_graph(&graph)?;
+        assert_eq!(
+            stream.to_vec(&out)?,
+            [0x0102_0304, round, 7, 0x0102_0304, round + 1, 7]
+        );
+    }
+    Ok(())
+}
+
+fn everything_may_be_dropped_on_another_thread() -> Outcome {
+    fn drop_elsewhere(value: impl Send + Sync + 'static) {
+        std::thread::spawn(move || drop(value))
+            .join()
+            .expect("dropping does not panic");
+    }
+    let stream = stream()?;
+    let before = stream.context().memory_status()?.allocated;
+    let mipmap = MipmappedArray::new(
+        stream.context(),
+        flagged([8, 4], Format::U32, ArrayFlags::SURFACE),
+        2,
+    )?;
+    let (mut level, mut image) = (
+        mipmap.level(0)?,
+        stream.context().alloc_pitched::<u32>([8, 4])?,
+    );
+    let mut batch = CopyBatch::new();
+    batch.push_region(image.region_mut(), level.region()?)?;
+    stream.copy_batch(&batch)?;
+    let objects = (Texture::new(&level, &INTEGERS)?, Surface::new(&mut level)?);
+    drop_elsewhere((mipmap, level, image, batch, objects));
+    stream.synchronize()?;
+    assert_eq!(stream.context().memory_status()?.allocated, before);
+    Ok(())
+}
+
 fn reset_ends_arrays_textures_and_pools() -> Outcome {
     let old = stream()?;
     let mut array = Array::new(
@@ -182,5 +244,7 @@ tests![
     a_launch_keeps_its_texture_and_memory,
     a_texture_sees_what_a_surface_wrote_on_another_stream,
     a_texture_of_another_context_is_refused,
+    a_graph_replays_regions_batches_and_textures_after_they_are_dropped,
+    everything_may_be_dropped_on_another_thread,
     isolated reset_ends_arrays_textures_and_pools,
 ];

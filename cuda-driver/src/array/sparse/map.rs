@@ -1,5 +1,7 @@
 //! Mapping and unmapping, in stream order.
 
+use std::collections::HashMap;
+use std::slice;
 use std::sync::{Arc, MutexGuard};
 
 use cuda_sys::{CUarrayMapInfo, CUmemOperationType, CUresourcetype};
@@ -143,16 +145,25 @@ impl<'a> Mapping<'a> {
         info
     }
 
-    fn submit(&self, mut infos: Vec<CUarrayMapInfo>, pools: &[Arc<Allocation>]) -> Result<()> {
+    /// `queued` keeps the books, even if the submission fails after the driver has taken the list.
+    fn submit(
+        mut self,
+        mut infos: Vec<CUarrayMapInfo>,
+        pools: &[Arc<Allocation>],
+        queued: impl FnOnce(&mut HashMap<Unit, Lease>),
+    ) -> Result<()> {
         let count = u32::try_from(infos.len()).map_err(|_| Error::unsupported("so many tiles"))?;
         let written = pools.iter().chain([&self.storage.allocation]);
         let mut usages: Vec<_> = written
             .map(|memory| Usage::new(memory, Access::Write))
             .collect();
-        self.stream.submit(&mut usages, |stream| match count {
-            0 => Ok(()),
-            // SAFETY: the list is this long, and the submission orders the array and its pools.
-            _ => unsafe { call!(cu_mem_map_array_async(infos.as_mut_ptr(), count, stream)) },
+        self.stream.submit(&mut usages, |stream| {
+            if count != 0 {
+                // SAFETY: the list is this long, and the submission orders the array and its pools.
+                unsafe { call!(cu_mem_map_array_async(infos.as_mut_ptr(), count, stream)) }?;
+            }
+            queued(&mut self.residency.mapped);
+            Ok(())
         })
     }
 }
@@ -204,12 +215,9 @@ impl Stream {
             .map(|(&unit, lease)| mapping.info(unit, Some(lease)))
             .collect();
         mapping.residency.keep(pool);
-        mapping.submit(infos, std::slice::from_ref(&pool.order))?;
-        mapping
-            .residency
-            .mapped
-            .extend(units.into_iter().zip(leases));
-        Ok(())
+        mapping.submit(infos, slice::from_ref(&pool.order), |mapped| {
+            mapped.extend(units.into_iter().zip(leases));
+        })
     }
 
     /// Queues the unmapping of a part of an array, and gives its tiles back to their pools. Where a
@@ -221,7 +229,7 @@ impl Stream {
     #[doc(alias = "cuMemMapArrayAsync")]
     pub fn unmap_array<'a>(&self, array: impl Into<MapTarget<'a>>, part: ArrayPart) -> Result<()> {
         let _active = self.context().enter()?;
-        let mut mapping = Mapping::new(self, array.into())?;
+        let mapping = Mapping::new(self, array.into())?;
         let units = mapping.units(part, true)?;
         // Unlike a sparse array, it would fault when they use it.
         if units == [Unit::Whole] && Arc::strong_count(&mapping.storage.allocation) > 1 {
@@ -229,10 +237,11 @@ impl Stream {
             return Err(Error::Busy { reason });
         }
         let infos = units.iter().map(|&unit| mapping.info(unit, None)).collect();
-        mapping.submit(infos, &mapping.residency.orders())?;
-        for unit in units {
-            mapping.residency.mapped.remove(&unit);
-        }
-        Ok(())
+        let pools = mapping.residency.orders();
+        mapping.submit(infos, &pools, |mapped| {
+            for unit in units {
+                mapped.remove(&unit);
+            }
+        })
     }
 }
