@@ -70,8 +70,11 @@ unsafe fn register(host: *mut u8, bytes: usize, extra_flags: u32) -> Result<u64>
         Some(Status::OutOfMemory) => Error::OutOfHostMemory { requested: bytes },
         Some(Status::NotSupported) => Error::unsupported("registering this host memory"),
         Some(Status::HostMemoryAlreadyRegistered) => {
-            Error::invalid("some of this memory is registered or pinned already")
+            Error::invalid("some of this memory is registered already")
         }
+        Some(Status::InvalidValue) => Error::invalid(
+            "this memory cannot be registered: it is pinned or managed already, or not ordinary memory",
+        ),
         _ => error,
     })?;
     device_address(host).inspect_err(|_| {

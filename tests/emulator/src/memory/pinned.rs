@@ -86,11 +86,15 @@ impl Call {
         ensure(start != 0 && bytes != 0 && flags < 16, INVALID_VALUE)?;
         ensure(flags & CU_MEMHOSTREGISTER_IOMEMORY == 0, NOT_SUPPORTED)?;
         let overlaps =
-            |block: &Block| block.start < end && start < block.start + block.bytes as u64;
-        ensure(
-            !self.space.blocks().any(overlaps),
-            CUresult::CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED,
-        )?;
+            |block: &&Block| block.start < end && start < block.start + block.bytes as u64;
+        let taken = self.space.blocks().find(overlaps).map(|block| block.start);
+        match taken.map(|start| self.pinned(start as *mut c_void)) {
+            None => {}
+            Some(Some((_, Origin::Registered))) => {
+                return Err(CUresult::CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
+            }
+            Some(_) => return Err(INVALID_VALUE),
+        }
         // SAFETY: the API's contract keeps the memory valid until it is unregistered.
         let block = unsafe { Block::new(start, bytes, Kind::Pinned, host.cast(), Rc::new(())) };
         let block = self.space.insert(block);
