@@ -28,6 +28,7 @@ struct Table {
 
 pub(super) struct Piece {
     pub(super) bytes: usize,
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "for dma-bufs"))]
     pub(super) is_for_rdma: bool,
     pub(super) _accounted: Option<Arc<Accounted>>,
 }

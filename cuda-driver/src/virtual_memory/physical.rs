@@ -188,11 +188,12 @@ impl PhysicalMemory {
     /// # Errors
     /// [`Error::Busy`] while an export or a multicast object uses it.
     pub fn into_raw(mut self) -> Result<CUmemGenericAllocationHandle, Recoverable<Self>> {
-        if let Err(error) = self.owner.sole_allocation() {
-            return Err(Recoverable::new(error, self));
-        }
-        lock(&self.remnant).take().and_then(Remnant::withdraw);
-        Ok(self.raw)
+        let disowned = self.context().anchor.hold().and_then(|_hold| {
+            self.owner.sole_allocation()?;
+            lock(&self.remnant).take().and_then(Remnant::withdraw);
+            Ok(self.raw)
+        });
+        disowned.map_err(|error| Recoverable::new(error, self))
     }
 
     /// What keeps the handle alive.
