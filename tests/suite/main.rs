@@ -1,6 +1,7 @@
 //! One suite for the GPU and the emulator.
 
 mod basics;
+mod evidence;
 mod external;
 mod files;
 mod graphs;
