@@ -205,3 +205,55 @@ impl Problem {
         tail.merged().try_for_each_piece(f)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn problem(dims: &[(usize, isize, isize)]) -> Problem {
+        let dims = dims.iter().map(|&(len, dst, src)| Dim { len, dst, src });
+        Problem {
+            dst: 1 << 40,
+            src: 1 << 44,
+            dst_size: 2,
+            src_size: 2,
+            dims: dims.collect(),
+        }
+    }
+
+    fn pairs(problem: &Problem) -> Vec<(u64, u64)> {
+        let pair = |mut index: usize| {
+            let mut word = problem.clone();
+            for &dim in &problem.dims {
+                word.advance(dim, index % dim.len);
+                index /= dim.len;
+            }
+            (word.dst, word.src)
+        };
+        (0..problem.count()).map(pair).collect()
+    }
+
+    #[test]
+    fn axes_that_continue_each_other_merge_in_any_order_and_direction() {
+        let merged = problem(&[(5, -24, -48), (3, 2, 4), (1, 7, 7), (4, 6, 12)]).merged();
+        assert_eq!(merged.dims, problem(&[(60, 2, 4)]).dims);
+    }
+
+    #[test]
+    fn pieces_fit_32_bits_and_hold_each_word_once() -> Result<()> {
+        let whole = problem(&[(700, 2, -(1 << 24)), (3, 1 << 33, 2), (5, -(1 << 30), 0)]);
+        let (mut found, mut expected) = (Vec::new(), pairs(&whole));
+        whole.merged().try_for_each_piece(&mut |piece| {
+            let fits = |&(dst, src): &(u64, u64)| {
+                dst.abs_diff(piece.dst).max(src.abs_diff(piece.src)) < 1 << 31
+            };
+            assert!(pairs(&piece).iter().all(fits), "{piece:?}");
+            found.extend(pairs(&piece));
+            Ok(())
+        })?;
+        found.sort_unstable();
+        expected.sort_unstable();
+        assert_eq!(found, expected);
+        Ok(())
+    }
+}
