@@ -40,6 +40,7 @@ macro_rules! raw_enum {
             $($(#[$variant_meta])* $variant,)*
         }
 
+        #[allow(dead_code, reason = "some enums only go to the driver, and some only come from it")]
         impl $name {
             pub(crate) const fn to_raw(self) -> $raw {
                 match self {
@@ -48,7 +49,6 @@ macro_rules! raw_enum {
             }
 
             /// Fails for a value of a newer driver.
-            #[allow(dead_code, reason = "the driver never returns some of these enums")]
             pub(crate) fn from_raw(raw: $raw) -> $crate::Result<Self> {
                 match raw {
                     $($raw::$constant => Ok(Self::$variant),)*

@@ -19,6 +19,7 @@ const ALLOCATED_BYTES: usize = 3 * DECLARED_BYTES;
 
 /// A position in the driver's log, which explains the last hundred or so failures of all threads
 /// and libraries. It needs CUDA 12.9. [`Error::Driver`] already has the lines about its own call.
+/// Reading it does not start the driver, so it can also explain a failed start.
 ///
 /// ```
 /// # cuda_emulator::install()?;
@@ -43,7 +44,7 @@ impl DriverLog {
     /// The position of the next message.
     #[doc(alias = "cuLogsCurrent")]
     pub fn from_now() -> Result<Self> {
-        process::start()?;
+        process::ensure_callable()?;
         // SAFETY: the only pointer is the output.
         unsafe { query!(cu_logs_current(_, 0)) }.map(Self)
     }
@@ -51,7 +52,7 @@ impl DriverLog {
     /// The messages from here on, one on each line. The position moves past them.
     #[doc(alias = "cuLogsDumpToMemory")]
     pub fn read(&mut self) -> Result<String> {
-        process::start()?;
+        process::ensure_callable()?;
         // SAFETY: `dump` gives a buffer that is large enough, and the other pointers are valid.
         dump(|buffer, size| unsafe { call!(cu_logs_dump_to_memory(&mut self.0, buffer, size, 0)) })
     }
@@ -105,7 +106,7 @@ impl LogForwarder {
     /// Starts forwarding. Each forwarder logs each message once.
     #[doc(alias("cuLogsRegisterCallback", "cuLogsUnregisterCallback"))]
     pub fn start() -> Result<Self> {
-        process::start()?;
+        process::ensure_callable()?;
         let (data, mut handle) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: the callback uses no data, and the pointer is valid for the write.
         unsafe { call!(cu_logs_register_callback(Some(forward), data, &mut handle)) }?;

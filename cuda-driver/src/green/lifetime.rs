@@ -99,12 +99,16 @@ impl Context {
     /// Before a reset: destroys the green contexts that were dropped, and refuses if one is left.
     pub(crate) fn end_green_contexts(&self) -> Result<()> {
         let census = self.census()?;
+        if census.undestroyed.load(Ordering::Acquire) != 0 {
+            // A dropped graph lets go of its green context only after its work.
+            self.synchronize()?;
+        }
         // Destroying one may drop the one that it was split from.
         while census.dropped.load(Ordering::Acquire) != 0 {
             self.synchronize()?;
         }
         if census.undestroyed.load(Ordering::Acquire) != 0 {
-            let reason = "a green context, one of its streams or memory last used on one is alive";
+            let reason = "a green context, or a stream, graph or memory that keeps one, is alive";
             return Err(Error::Busy { reason });
         }
         Ok(())

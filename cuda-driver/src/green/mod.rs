@@ -34,8 +34,8 @@ pub use sm_set::{SmSet, SmSplit, SplitFlags};
 
 /// A part of a device's SMs, on which streams can be made. A clone is another handle to it.
 ///
-/// Its streams keep it alive, and so does memory that one of them was the last to use. Meanwhile
-/// [reset](crate::Device::reset) answers [`Error::Busy`]. Destroying it waits for its work, so
+/// Its streams keep it alive, as do graphs captured on them and memory that one of them was the
+/// last to use. Meanwhile [reset](crate::Device::reset) answers [`Error::Busy`]. Destroying it waits for its work, so
 /// dropping leaves that to the next [`Context::synchronize`], reset or new green context.
 #[derive(Clone)]
 pub struct GreenContext(Arc<Green>);

@@ -19,7 +19,6 @@ fn fail_with_explanation() -> anyhow::Result<Error> {
 
 /// Makes a call that fails in the same way on every driver with a log.
 fn fail_in_another_library() -> Outcome {
-    Device::count()?;
     let dump = Driver::global()?.cu_logs_dump_to_memory()?;
     // SAFETY: the driver refuses the null buffer.
     let status = unsafe { dump(std::ptr::null_mut(), std::ptr::null_mut(), &mut 100, 0) };

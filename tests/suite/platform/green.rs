@@ -229,6 +229,21 @@ fn reset_waits_for_green_contexts_to_be_dropped() -> Outcome {
     Ok(())
 }
 
+fn reset_ends_a_green_context_that_only_a_running_graph_keeps() -> Outcome {
+    let (own, ordinary) = (green()?.new_stream()?, stream()?);
+    let mut buffer = ordinary.alloc::<u32>(1)?;
+    let graph = own
+        .capture(|captured| captured.fill(&mut buffer, 1))?
+        .0
+        .instantiate()?;
+    drop(own);
+    assert_err!(ordinary.device().reset(), Error::Busy { .. });
+    let _stall = Stall::at_most(&ordinary, Duration::from_millis(20))?;
+    ordinary.launch_graph(&graph)?;
+    drop(graph);
+    Ok(ordinary.device().reset()?)
+}
+
 tests![
     kernels_stay_on_their_part,
     parts_combine_and_split_again,
@@ -241,4 +256,5 @@ tests![
     isolated green_events_cover_only_their_own_streams,
     memory_and_work_outlive_the_handles,
     isolated reset_waits_for_green_contexts_to_be_dropped,
+    isolated reset_ends_a_green_context_that_only_a_running_graph_keeps,
 ];

@@ -22,7 +22,7 @@ struct Operation {
 }
 
 /// Writes and waits, in order.
-pub(crate) struct MemOps(Vec<Operation>);
+struct MemOps(Vec<Operation>);
 
 impl Operation {
     fn write<T: Into<u64>>(address: CUdeviceptr, value: T) -> Self {
@@ -88,8 +88,8 @@ impl Operation {
 }
 
 impl MemOps {
-    /// The work of a batch, for a stream or a graph's node.
-    pub(crate) fn from_raw(state: &mut State, batch: &[CUstreamBatchMemOpParams]) -> Answer<Self> {
+    /// The work of a batch.
+    fn from_raw(state: &mut State, batch: &[CUstreamBatchMemOpParams]) -> Answer<Self> {
         ensure((1..256).contains(&batch.len()), INVALID_VALUE)?;
         let operations = batch.iter().map(Operation::from_raw);
         Self::checked(

@@ -11,5 +11,4 @@ mod sm_set;
 mod stream_settings;
 mod tensor_map;
 
-pub(crate) use mem_ops::MemOps;
 pub use tensor_map::TensorMap;
