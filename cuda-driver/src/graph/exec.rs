@@ -10,6 +10,7 @@ use super::definition::Source;
 use super::footprint::Footprint;
 use super::precedence::Precedence;
 use crate::call::Handle;
+use crate::context::Active;
 use crate::order::AccessList;
 use crate::sync::lock;
 use crate::{Context, Error, Result, Stream};
@@ -92,11 +93,11 @@ impl Stream {
     /// [`Error::InvalidArgument`] for a graph of another context.
     #[doc(alias = "cuGraphLaunch")]
     pub fn launch_graph(&self, graph: &GraphExec) -> Result<()> {
-        self.admit_graph(graph, "launching a graph")?;
+        let _active = self.admit_graph(graph, "launching a graph")?;
         let mut accesses = lock(&graph.accesses);
         let accesses = accesses.get_or_insert_with(|| graph.footprint.access_list());
         // SAFETY: the graph is locked, and the submission orders and keeps all that it uses.
-        accesses.submit(self, |stream| unsafe {
+        accesses.submit(self.timeline(), |stream| unsafe {
             call!(cu_graph_launch(graph.raw.get(), stream))
         })
     }
@@ -118,15 +119,15 @@ impl Stream {
     }
 
     #[inline]
-    fn admit_graph(&self, graph: &GraphExec, what: &'static str) -> Result<()> {
-        let _active = graph.context.enter()?;
+    fn admit_graph<'a>(&self, graph: &'a GraphExec, what: &'static str) -> Result<Active<'a>> {
+        let active = graph.context.enter()?;
         if graph.context != *self.context() {
             self.context().enter()?;
             return Err(Error::invalid(
                 "the graph belongs to another context than the stream",
             ));
         }
-        self.timeline().refuse_capture(what)
+        self.timeline().refuse_capture(what).map(|()| active)
     }
 }
 

@@ -115,6 +115,7 @@ impl Allocation {
     /// at which earlier use is over. Guards that were forgotten do not stand in its way.
     pub(crate) fn revoke(&self) -> Result<Vec<Marker>> {
         let mut record = lock(&self.record);
+        record.watchers.wake();
         record.claims.bar = Some(Bar::Revoked);
         let ends_by_itself = [Claimant::Transfer, Claimant::Scope];
         while ends_by_itself
@@ -156,6 +157,7 @@ impl Claim {
         access: Access,
         hold: Hold,
     ) -> Self {
+        record.watchers.wake();
         record.claims.counts[claimant as usize][access as usize] += 1;
         Self {
             allocation: allocation.clone(),

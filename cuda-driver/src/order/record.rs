@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::access_list::Watchers;
 use super::claim::Claims;
 use super::{Access, Marker};
 use crate::Result;
@@ -45,6 +46,7 @@ pub(crate) struct Record {
     /// The reads since that write. Each of their streams has waited for it.
     reads: Vec<Use>,
     pub(super) claims: Claims,
+    pub(super) watchers: Watchers,
     /// Work that we cannot wait for may use the memory, so it is never freed or reused.
     pub(crate) leaked: bool,
     /// The memory is lent for a scope, so it cannot be leaked.
@@ -85,6 +87,7 @@ impl Record {
 
     /// The points that the host must wait for before this access.
     pub(crate) fn markers(&mut self, access: Access) -> Result<Vec<Marker>> {
+        self.watchers.wake();
         let mut markers = Vec::new();
         for earlier in self.conflicts(access) {
             markers.extend(earlier.marker()?.cloned());

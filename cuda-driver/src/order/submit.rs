@@ -6,7 +6,8 @@ use std::{mem, ptr};
 
 use cuda_sys::{CUevent_wait_flags, CUstream};
 
-use super::{Claim, Claimant, Marker, Usage};
+use super::{Claim, Claimant, Marker, Record, Usage};
+use crate::memory::Allocation;
 use crate::stream::{Timeline, drain};
 use crate::sync::lock;
 use crate::{Result, Stream};
@@ -33,7 +34,7 @@ impl Stream {
         }
         locked.wait()?;
         let result = enqueue(timeline.raw());
-        let noted = locked.note();
+        let noted = locked.note(true);
         result.and_then(|value| noted.map(|()| value))
     }
 
@@ -64,14 +65,14 @@ impl Stream {
 }
 
 /// The records of one operation, locked. The timeline's context is active.
-struct Locked<'a, 'u> {
+pub(super) struct Locked<'a, 'u> {
     timeline: &'a Arc<Timeline>,
     usages: &'a mut [Usage<'u>],
 }
 
 impl<'a, 'u> Locked<'a, 'u> {
     #[inline]
-    fn new(timeline: &'a Arc<Timeline>, usages: &'a mut [Usage<'u>]) -> Result<Self> {
+    pub(super) fn new(timeline: &'a Arc<Timeline>, usages: &'a mut [Usage<'u>]) -> Result<Self> {
         // Address order rules out deadlock. Of an allocation's usages, the strongest comes first.
         usages.sort_unstable_by_key(|usage| (Arc::as_ptr(usage.allocation), Reverse(usage.access)));
         let mut locked = Self { timeline, usages };
@@ -96,6 +97,7 @@ impl<'a, 'u> Locked<'a, 'u> {
                 usage.pass = Some(allocation.context.anchor.gate.pass()?);
             }
             let record = usage.record.insert(lock(&allocation.record));
+            record.watchers.wake_unless_on(self.timeline);
             if !record.claims.admit(usage.access)? {
                 return Ok(Some(index));
             }
@@ -122,7 +124,7 @@ impl<'a, 'u> Locked<'a, 'u> {
     }
 
     #[inline]
-    fn wait(&mut self) -> Result<()> {
+    pub(super) fn wait(&mut self) -> Result<()> {
         let (stream, flags) = (
             self.timeline.raw(),
             CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT,
@@ -159,33 +161,45 @@ impl<'a, 'u> Locked<'a, 'u> {
         records.for_each(|record| record.leaked = true);
     }
 
+    /// With `shares_mark`, a mark that one usage needs goes to all. A late one would lie behind the
+    /// stream's later copies, which would stop a ring of buffers from overlapping.
     #[inline]
-    fn note(&mut self) -> Result<()> {
+    pub(super) fn note(&mut self, shares_mark: bool) -> Result<()> {
         let timeline = self.timeline;
-        // A later mark would be too late for a stream that may be gone, would make the host wait
-        // for unrelated work, or could not be made by a reset of the memory's context.
-        // The other usages share the mark: a late one would lie behind the stream's later copies.
-        let mark_now = |usage: &Usage| {
-            !timeline.is_owned() || usage.allocation.is_host_visible() || usage.pass.is_some()
-        };
-        let marker = if self.usages.iter().any(mark_now) {
-            Some(self.mark()?)
-        } else {
-            None
-        };
-        for usage in &mut *self.usages {
-            if let (Some(_), Some(marker)) = (&usage.pass, &marker) {
-                usage
-                    .allocation
-                    .context
-                    .visits
-                    .note(timeline.queue_id(), marker.clone());
+        if !self.usages.iter().any(|usage| usage.needs_mark(timeline)) {
+            for usage in &mut *self.usages {
+                if let Some(record) = &mut usage.record {
+                    record.note(timeline, usage.access, None);
+                }
             }
+            return Ok(());
+        }
+        let gets_mark = |usage: &Usage| shares_mark || usage.needs_mark(timeline);
+        let marked = self.usages.iter_mut().filter(|usage| gets_mark(usage));
+        marked
+            .filter_map(|usage| usage.record.as_mut())
+            .for_each(|record| record.watchers.wake());
+        let marker = self.mark()?;
+        for usage in &mut *self.usages {
+            if usage.pass.is_some() {
+                let visits = &usage.allocation.context.visits;
+                visits.note(timeline.queue_id(), marker.clone());
+            }
+            let marker = gets_mark(usage).then(|| marker.clone());
             if let Some(record) = &mut usage.record {
-                record.note(timeline, usage.access, marker.clone());
+                record.note(timeline, usage.access, marker);
             }
         }
         Ok(())
+    }
+
+    /// The records that `note(false)` leaves without a mark.
+    pub(super) fn unmarked(&mut self) -> impl Iterator<Item = (&'u Arc<Allocation>, &mut Record)> {
+        let unmarked = self
+            .usages
+            .iter_mut()
+            .filter(|usage| !usage.needs_mark(self.timeline));
+        unmarked.filter_map(|usage| Some((usage.allocation, usage.record.as_deref_mut()?)))
     }
 
     fn mark(&mut self) -> Result<Marker> {

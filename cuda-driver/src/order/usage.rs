@@ -5,6 +5,7 @@ use std::sync::{Arc, MutexGuard};
 use super::Record;
 use crate::context::Pass;
 use crate::memory::Allocation;
+use crate::stream::Timeline;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Access {
@@ -32,5 +33,12 @@ impl<'a> Usage<'a> {
             record: None,
             pass: None,
         }
+    }
+
+    /// Whether a later mark would be too late for a stream that may be gone, would make the host
+    /// wait for unrelated work, or could not be made by a reset of the memory's context.
+    #[inline]
+    pub(super) fn needs_mark(&self, timeline: &Timeline) -> bool {
+        !timeline.is_owned() || self.allocation.is_host_visible() || self.pass.is_some()
     }
 }

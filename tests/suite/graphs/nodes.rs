@@ -378,7 +378,7 @@ fn event_wait_nodes() -> Outcome {
 fn batch_nodes() -> Outcome {
     require_version(11, 7)?;
     let stream = stream()?;
-    let mut words = stream.alloc_zeroed::<u32>(2)?;
+    let mut words = stream.context().alloc_pinned::<u32>(2)?;
     let mut batches = [(); 3].map(|()| MemOpBatch::new());
     for (batch, value) in batches.iter_mut().zip(1..) {
         batch

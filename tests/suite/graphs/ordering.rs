@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use cuda_driver::{Error, Event};
+use cuda_driver::{Error, Event, Stream};
 use cuda_sys::Export;
 use cuda_tests::{Outcome, Stall, assert_err, calls, stream, tests};
 
@@ -25,6 +25,79 @@ fn a_launch_is_ordered_with_other_streams() -> Outcome {
         other.fill(&mut input, 0)?;
         assert_eq!(other.to_vec(&output)?, [round; 4]);
     }
+    Ok(())
+}
+
+/// Launches skip the buffers that nothing else has touched, so each kind of touch is tried between
+/// them, at random. A missed one gives a wrong count, or a race on the emulator.
+fn launches_stay_ordered_whatever_happens_between_them() -> Outcome {
+    let (stream, kernels) = setup()?;
+    let streams = [
+        stream.clone(),
+        cuda_tests::stream()?,
+        Stream::legacy(stream.context()),
+    ];
+    let mut counters = [(); 3].map(|()| stream.alloc_zeroed::<u32>(1).unwrap());
+    let (mut host, mut seen) = (
+        stream.context().alloc_pinned::<u32>(1)?,
+        stream.alloc::<u32>(1)?,
+    );
+    let mut replays = Vec::new();
+    for first in 0..2 {
+        let (graph, ()) = stream.capture(|stream| {
+            kernels.spin(stream, Duration::from_micros(50))?;
+            kernels.increment(stream, &mut counters[first])?;
+            kernels.increment(stream, &mut counters[2])?;
+            stream.copy(
+                if first == 0 { &mut seen } else { &mut host },
+                &counters[1 - first],
+            )
+        })?;
+        replays.push(graph.instantiate()?);
+    }
+    let (mut rng, mut expected) = (fastrand::Rng::with_seed(2), [0; 3]);
+    for _ in 0..1500 {
+        let stream = &streams[[0, 0, 0, 0, 0, 0, 1, 2][rng.usize(..8)]];
+        let (index, replay) = (rng.usize(..3), rng.usize(..2));
+        match rng.u8(..10) {
+            0 => assert_eq!(stream.to_vec(&counters[index])?, [expected[index]]),
+            1 => {
+                stream.copy(&mut host, &counters[index])?;
+                assert_eq!(*host.read()?, [expected[index]]);
+            }
+            2 => stream.copy(&mut host, &counters[index])?,
+            3 => counters[index].with_ptr_mut(stream, drop)?,
+            4 => kernels
+                .increment(stream, &mut counters[index])
+                .map(|()| expected[index] += 1)?,
+            _ => {
+                stream.launch_graph(&replays[replay])?;
+                expected[replay] += 1;
+                expected[2] += 1;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn launches_on_one_thread_take_turns_with_work_on_another() -> Outcome {
+    let (stream, kernels) = setup()?;
+    let mut counters = [(); 4].map(|()| stream.alloc_zeroed::<u32>(64).unwrap());
+    let (graph, ()) = stream.capture(|stream| {
+        counters
+            .iter_mut()
+            .try_for_each(|counter| kernels.increment(stream, counter))
+    })?;
+    let (replay, other) = (graph.instantiate()?, cuda_tests::stream()?);
+    thread::scope(|scope| {
+        scope.spawn(|| (0..400).for_each(|_| stream.launch_graph(&replay).unwrap()));
+        (0..400).try_for_each(|round| kernels.increment(&other, &mut counters[round % 4]))
+    })?;
+    assert!(
+        counters
+            .iter()
+            .all(|counter| other.to_vec(counter).unwrap() == [500; 64])
+    );
     Ok(())
 }
 
@@ -135,6 +208,8 @@ fn work_of_another_library_in_a_pointer_scope_is_captured_and_tracked() -> Outco
 
 tests![
     a_launch_is_ordered_with_other_streams,
+    launches_stay_ordered_whatever_happens_between_them,
+    launches_on_one_thread_take_turns_with_work_on_another,
     two_instantiations_on_two_threads_take_turns,
     a_launch_under_a_conflicting_guard_is_busy,
     launches_on_one_stream_make_no_event_calls,
