@@ -85,9 +85,11 @@ impl Context {
         let _relaxed = Relaxed::new();
         self.collect(Cost::Quick);
         self.allocator.shards.empty_all();
-        if !self.is_capturing() {
-            // The pool releases only blocks whose frees the host has seen complete.
-            self.synchronize()?;
+        // The pool releases only blocks whose frees the host has seen complete.
+        match self.synchronize() {
+            // A capture is in progress.
+            Err(crate::Error::Busy { .. }) => {}
+            waited => waited?,
         }
         self.allocator.pool().map_or(Ok(()), Pool::trim)
     }

@@ -114,16 +114,17 @@ impl Context {
         if !self.cleanups.maybe_pending.load(Ordering::Relaxed) {
             return;
         }
-        // Synchronizing the device would invalidate a capture.
-        let allowed = if self.is_capturing() {
-            Cost::Quick
-        } else {
-            allowed
-        };
         let _relaxed = Relaxed::new();
         let entries = self.cleanups.take().into_iter();
         let waiting: Vec<_> = entries
-            .filter_map(|entry| entry.run_if_ready(allowed))
+            .filter_map(|entry| {
+                // Synchronizing the device would invalidate a capture.
+                let synchronizes = entry.cleanup.cost.min(allowed) == Cost::Synchronizing;
+                match synchronizes.then(|| self.captures.exclude()).flatten() {
+                    Some(_no_capture) => entry.run_if_ready(allowed),
+                    None => entry.run_if_ready(Cost::Quick),
+                }
+            })
             .collect();
         self.cleanups.extend(waiting);
     }

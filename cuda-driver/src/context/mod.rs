@@ -18,12 +18,12 @@ mod teardown;
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use cuda_sys::CUcontext;
 
 use crate::allocator::Allocator;
 use crate::call::Handle;
+use crate::graph::{Captures, NoCapture};
 use crate::order::Visits;
 use crate::stream::SharedStream;
 use crate::transfer::Staging;
@@ -55,8 +55,7 @@ pub struct Context {
     pub(crate) staging: Staging,
     pub(crate) shared_stream: SharedStream,
     pub(crate) visits: Visits,
-    /// How many of our graph captures are in progress.
-    pub(crate) captures: AtomicUsize,
+    pub(crate) captures: Captures,
     cleanups: cleanup::CleanupQueue,
     remains: remains::Remains,
     extensions: extensions::Extensions,
@@ -152,9 +151,10 @@ impl Context {
     #[doc(alias = "cuCtxSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
         let _active = self.enter()?;
-        self.ensure_no_capture()?;
+        let no_capture = self.ensure_no_capture()?;
         // SAFETY: the context is current.
         unsafe { call!(cu_ctx_synchronize()) }?;
+        drop(no_capture);
         self.collect(Cost::Synchronizing);
         Ok(())
     }
@@ -166,16 +166,14 @@ impl Context {
     }
 
     pub(crate) fn is_capturing(&self) -> bool {
-        self.captures.load(Ordering::Acquire) != 0
+        self.captures.any()
     }
 
-    /// For calls on the whole context, which would invalidate a capture.
-    fn ensure_no_capture(&self) -> Result<()> {
-        if self.is_capturing() {
-            let reason = "a graph capture is in progress in this context";
-            return Err(Error::Busy { reason });
-        }
-        Ok(())
+    /// For calls on the whole context, which would invalidate a capture. None starts while the
+    /// result lives.
+    pub(crate) fn ensure_no_capture(&self) -> Result<NoCapture<'_>> {
+        let reason = "a graph capture is in progress in this context";
+        self.captures.exclude().ok_or(Error::Busy { reason })
     }
 }
 

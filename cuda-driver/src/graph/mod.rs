@@ -40,7 +40,7 @@ mod topology;
 mod update;
 mod user_object;
 
-pub(crate) use capture::Lane;
+pub(crate) use capture::{Captures, Lane, NoCapture};
 
 pub use capture::CaptureInfo;
 pub use conditional::{Condition, Conditional};

@@ -1,6 +1,7 @@
 //! Capturing one stream.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use cuda_driver::graph::NodeKind;
@@ -115,6 +116,27 @@ fn other_streams_and_threads_work_during_a_capture() -> Outcome {
     run(&stream, &graph)?;
     assert_eq!(stream.to_vec(&data)?, [2, 2]);
     Ok(())
+}
+
+fn a_wait_for_the_context_never_invalidates_a_capture() -> Outcome {
+    let stream = stream()?;
+    let (context, is_over) = (stream.context(), AtomicBool::new(false));
+    let mut data = stream.alloc::<u8>(1)?;
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_over.load(Ordering::Relaxed) {
+                assert!(matches!(
+                    context.synchronize(),
+                    Ok(()) | Err(Error::Busy { .. })
+                ));
+                context.trim().unwrap();
+            }
+        });
+        let captured =
+            (0..300).try_for_each(|_| stream.capture(|stream| stream.fill(&mut data, 1)).map(drop));
+        is_over.store(true, Ordering::Relaxed);
+        Ok(captured?)
+    })
 }
 
 fn an_error_or_a_panic_leaves_everything_usable() -> Outcome {
@@ -278,6 +300,7 @@ tests![
     a_dropped_temporary_makes_room_for_the_next,
     calls_that_wait_or_borrow_are_refused_and_the_capture_goes_on,
     other_streams_and_threads_work_during_a_capture,
+    a_wait_for_the_context_never_invalidates_a_capture,
     an_error_or_a_panic_leaves_everything_usable,
     a_private_stream_that_escapes_gives_errors,
     a_capture_inside_a_capture_is_a_graph_of_its_own,

@@ -1,11 +1,11 @@
 //! Capture: a closure's work on private streams becomes a graph.
 
 mod driver;
+mod exclusion;
 mod info;
 mod lane;
 mod state;
 
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
 use cuda_sys::{CUgraph, CUstreamCaptureMode};
@@ -16,7 +16,8 @@ use crate::context::Hold;
 use crate::memory::Allocation;
 use crate::order::Access;
 use crate::sync::lock;
-use crate::{Result, Stream};
+use crate::{Result, Stream, process};
+pub(crate) use exclusion::{Captures, NoCapture};
 pub use info::CaptureInfo;
 pub(crate) use lane::Lane;
 use state::State;
@@ -46,6 +47,7 @@ impl Stream {
     /// - Other streams, this one included, work as usual meanwhile, and are not captured.
     /// - After an error or a panic, everything stays usable. A private stream that outlives the
     ///   closure gives errors.
+    /// - It starts once no other thread is waiting for the whole context.
     ///
     /// # Errors
     /// The closure's. On the private stream, copies to and from slices and calls that wait give
@@ -76,7 +78,7 @@ impl Session {
             capture,
             _hold: context.anchor.hold()?,
         };
-        context.captures.fetch_add(1, Ordering::AcqRel);
+        context.captures.begin();
         // The stricter modes guard against calls that a replay would miss by refusing them on every
         // stream. Ours are refused on the private streams alone, and the rest of the program goes on.
         let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
@@ -113,6 +115,8 @@ impl Drop for Session {
     fn drop(&mut self) {
         // Either it has ended already, or the caller gets the error or panic that cut it short.
         drop(self.end());
-        self.root.context().captures.fetch_sub(1, Ordering::AcqRel);
+        if !process::is_forked() {
+            self.root.context().captures.end();
+        }
     }
 }

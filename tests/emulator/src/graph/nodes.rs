@@ -1,6 +1,7 @@
 //! Explicit nodes. Each does the work that the stream call of its kind would queue.
 
 use std::ffi::c_uint;
+use std::sync::Arc;
 
 use cuda_sys::{CUgraphNodeType as Kind, *};
 
@@ -25,41 +26,6 @@ impl Parameters {
         }
     }
 }
-
-#[allow(dead_code)]
-trait Later {
-    unsafe fn cu_memcpy_3d_async(&mut self, _: *const CUDA_MEMCPY3D, _: CUstream) -> Answer {
-        Err(NOT_SUPPORTED)
-    }
-    unsafe fn cu_stream_batch_mem_op(
-        &mut self,
-        _: CUstream,
-        _: c_uint,
-        _: *mut CUstreamBatchMemOpParams,
-        _: c_uint,
-    ) -> Answer {
-        Err(NOT_SUPPORTED)
-    }
-    unsafe fn cu_signal_external_semaphores_async(
-        &mut self,
-        _: *const CUexternalSemaphore,
-        _: *const CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS,
-        _: c_uint,
-        _: CUstream,
-    ) -> Answer {
-        Err(NOT_SUPPORTED)
-    }
-    unsafe fn cu_wait_external_semaphores_async(
-        &mut self,
-        _: *const CUexternalSemaphore,
-        _: *const CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS,
-        _: c_uint,
-        _: CUstream,
-    ) -> Answer {
-        Err(NOT_SUPPORTED)
-    }
-}
-impl Later for Call {}
 
 /// # Safety
 /// `parameters` is null or valid.
@@ -114,8 +80,7 @@ impl Call {
             copy.WidthInBytes != 0 && copy.Height != 0 && copy.Depth != 0,
             INVALID_VALUE,
         )?;
-        let action =
-            self.intercept(|call, stream| unsafe { call.cu_memcpy_3d_async(raw, stream) })?;
+        let action = Action::Work(vec![Arc::new(unsafe { self.region_copy_work(&copy) }?)]);
         Ok(Content::new(Kind::CU_GRAPH_NODE_TYPE_MEMCPY, action).described(Parameters::Copy(copy)))
     }
 
@@ -190,44 +155,6 @@ impl Call {
         })?;
         let content = Content::new(Kind::CU_GRAPH_NODE_TYPE_BATCH_MEM_OP, action);
         Ok(content.described(Parameters::Batch(batch.ctx, operations)))
-    }
-
-    pub(super) unsafe fn semaphore_signal_content(
-        &mut self,
-        raw: *const CUDA_EXT_SEM_SIGNAL_NODE_PARAMS,
-    ) -> Answer<Content> {
-        let signals = unsafe { read(raw) }?;
-        let action = self.intercept(|call, stream| unsafe {
-            call.cu_signal_external_semaphores_async(
-                signals.extSemArray,
-                signals.paramsArray,
-                signals.numExtSems,
-                stream,
-            )
-        })?;
-        Ok(Content::new(
-            Kind::CU_GRAPH_NODE_TYPE_EXT_SEMAS_SIGNAL,
-            action,
-        ))
-    }
-
-    pub(super) unsafe fn semaphore_wait_content(
-        &mut self,
-        raw: *const CUDA_EXT_SEM_WAIT_NODE_PARAMS,
-    ) -> Answer<Content> {
-        let waits = unsafe { read(raw) }?;
-        let action = self.intercept(|call, stream| unsafe {
-            call.cu_wait_external_semaphores_async(
-                waits.extSemArray,
-                waits.paramsArray,
-                waits.numExtSems,
-                stream,
-            )
-        })?;
-        Ok(Content::new(
-            Kind::CU_GRAPH_NODE_TYPE_EXT_SEMAS_WAIT,
-            action,
-        ))
     }
 
     pub(super) fn empty_content(&mut self) -> Answer<Content> {

@@ -1,0 +1,60 @@
+//! A wait for a whole context invalidates its captures, so the two exclude each other.
+
+use std::sync::{Condvar, Mutex};
+
+use crate::sync::{lock, wait};
+
+#[derive(Default)]
+struct Counts {
+    /// In progress, or about to start.
+    captures: usize,
+    waits: usize,
+}
+
+/// Our captures in one context.
+#[derive(Default)]
+pub(crate) struct Captures {
+    counts: Mutex<Counts>,
+    wait_ended: Condvar,
+}
+
+/// No capture starts while it lives.
+pub(crate) struct NoCapture<'a>(&'a Captures);
+
+impl Captures {
+    pub(crate) fn any(&self) -> bool {
+        lock(&self.counts).captures != 0
+    }
+
+    /// `None` during a capture.
+    pub(crate) fn exclude(&self) -> Option<NoCapture<'_>> {
+        let mut counts = lock(&self.counts);
+        (counts.captures == 0).then(|| {
+            counts.waits += 1;
+            NoCapture(self)
+        })
+    }
+
+    /// Refuses later waits at once, so that they cannot hold a capture off for ever.
+    pub(super) fn begin(&self) {
+        let mut counts = lock(&self.counts);
+        counts.captures += 1;
+        while counts.waits != 0 {
+            counts = wait(&self.wait_ended, counts);
+        }
+    }
+
+    pub(super) fn end(&self) {
+        lock(&self.counts).captures -= 1;
+    }
+}
+
+impl Drop for NoCapture<'_> {
+    fn drop(&mut self) {
+        let mut counts = lock(&self.0.counts);
+        counts.waits -= 1;
+        if counts.captures != 0 {
+            self.0.wait_ended.notify_all();
+        }
+    }
+}
