@@ -114,10 +114,10 @@ impl Record {
                 None => self.write = Some(new(marker)),
             }
             self.reads.clear();
-        } else if marker.is_none() && own_write.is_some_and(|write| write.marker.is_none()) {
-            // The write is not marked yet, so its marker will cover this read too.
         } else if let Some(read) = self.reads.iter_mut().find(|read| read.is_on(timeline)) {
             read.marker = marker;
+        } else if marker.is_none() && own_write.is_some_and(|write| write.marker.is_none()) {
+            // The write is not marked yet, so its marker will cover this read too.
         } else {
             self.prune_reads();
             self.reads.push(new(marker));
