@@ -23,7 +23,7 @@ fn is_valid(order: CUmemcpySrcAccessOrder) -> bool {
 
 impl Call {
     /// Refuses the legacy stream, and one that is being captured.
-    pub(super) fn ensure_plain_stream(&mut self, stream: CUstream) -> Answer {
+    fn ensure_plain_stream(&mut self, stream: CUstream) -> Answer {
         ensure(stream > CU_STREAM_LEGACY, INVALID_VALUE)?;
         let none = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
         let mut status = none;

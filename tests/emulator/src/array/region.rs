@@ -7,6 +7,7 @@ use cuda_sys::{CUDA_MEMCPY3D, CUarray, CUdeviceptr, CUmemorytype, CUstream};
 use super::format;
 use crate::ViolationKind;
 use crate::context::ContextId;
+use crate::graph::Parameters;
 use crate::memory::{Access, MAX_PITCH};
 use crate::schedule::{Progress, Run, Work};
 use crate::state::{Answer, Call, INVALID_VALUE, ensure};
@@ -122,7 +123,7 @@ impl Operand {
     }
 }
 
-pub(crate) struct RegionCopy {
+struct RegionCopy {
     dst: Operand,
     src: Operand,
     extent: [usize; 3],
@@ -153,6 +154,41 @@ impl Work for RegionCopy {
             }
         }
         Ok(Progress::Done)
+    }
+
+    fn parameters(&self) -> Option<Parameters> {
+        let (Self { dst, src, .. }, host) = (self, CUmemorytype::CU_MEMORYTYPE_HOST);
+        let address = |side: &Operand, on_host| {
+            if (side.kind == host) == on_host {
+                side.address
+            } else {
+                0
+            }
+        };
+        Some(Parameters::Copy(CUDA_MEMCPY3D {
+            srcXInBytes: src.origin[0],
+            srcY: src.origin[1],
+            srcZ: src.origin[2],
+            srcMemoryType: src.kind,
+            srcHost: address(src, true) as *const _,
+            srcDevice: address(src, false),
+            srcArray: src.array,
+            srcPitch: src.pitch,
+            srcHeight: src.slice_rows,
+            dstXInBytes: dst.origin[0],
+            dstY: dst.origin[1],
+            dstZ: dst.origin[2],
+            dstMemoryType: dst.kind,
+            dstHost: address(dst, true) as *mut _,
+            dstDevice: address(dst, false),
+            dstArray: dst.array,
+            dstPitch: dst.pitch,
+            dstHeight: dst.slice_rows,
+            WidthInBytes: self.extent[0],
+            Height: self.extent[1],
+            Depth: self.extent[2],
+            ..Default::default()
+        }))
     }
 }
 
@@ -215,21 +251,6 @@ impl Call {
             staged,
             to_pageable,
         })
-    }
-
-    /// The work of a graph's copy node.
-    ///
-    /// # Safety
-    /// The API's contract for the structure.
-    pub(crate) unsafe fn region_copy_work(&mut self, copy: &CUDA_MEMCPY3D) -> Answer<RegionCopy> {
-        let extent = [copy.WidthInBytes, copy.Height, copy.Depth];
-        // SAFETY: the caller's promise, and work on pageable memory is dropped.
-        let work = unsafe { self.check_copy(operands!(copy), extent) }?;
-        ensure(
-            !work.to_pageable && work.staged.is_none(),
-            crate::state::NOT_SUPPORTED,
-        )?;
-        Ok(work)
     }
 
     /// Without a stream, it is a call without `Async`.

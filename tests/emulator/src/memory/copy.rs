@@ -3,10 +3,11 @@
 use std::ffi::c_void;
 use std::slice;
 
-use cuda_sys::{CUcontext, CUdeviceptr, CUstream};
+use cuda_sys::{CUDA_MEMCPY3D, CUcontext, CUdeviceptr, CUmemorytype, CUstream};
 
 use super::Access;
 use super::space::is_device_address;
+use crate::graph::Parameters;
 use crate::schedule::{Progress, Run, Work};
 use crate::state::{Answer, Call, INVALID_VALUE, ensure};
 
@@ -43,6 +44,26 @@ impl Work for Copy {
         // SAFETY: both ranges were checked, or belong to a caller that is still waiting.
         unsafe { dst.copy_from(src, self.bytes) };
         Ok(Progress::Done)
+    }
+
+    fn parameters(&self) -> Option<Parameters> {
+        let (&Destination::Known(dst), &Source::Known(src)) = (&self.dst, &self.src) else {
+            return None;
+        };
+        let kind = |address| match is_device_address(address) {
+            true => CUmemorytype::CU_MEMORYTYPE_DEVICE,
+            false => CUmemorytype::CU_MEMORYTYPE_UNIFIED,
+        };
+        Some(Parameters::Copy(CUDA_MEMCPY3D {
+            srcMemoryType: kind(src),
+            srcDevice: src,
+            dstMemoryType: kind(dst),
+            dstDevice: dst,
+            WidthInBytes: self.bytes,
+            Height: 1,
+            Depth: 1,
+            ..Default::default()
+        }))
     }
 }
 

@@ -3,9 +3,10 @@
 use std::ffi::{c_uchar, c_uint, c_ushort};
 use std::slice;
 
-use cuda_sys::{CUdeviceptr, CUstream};
+use cuda_sys::{CUDA_MEMSET_NODE_PARAMS, CUdeviceptr, CUstream};
 
 use super::{Access, MAX_PITCH};
+use crate::graph::Parameters;
 use crate::schedule::{Progress, Run, Work};
 use crate::state::{Answer, Call, INVALID_VALUE, ensure};
 
@@ -28,6 +29,19 @@ impl Work for Fill {
         }
         Ok(Progress::Done)
     }
+
+    fn parameters(&self) -> Option<Parameters> {
+        let mut value = [0; 4];
+        value[..self.element.len()].copy_from_slice(&self.element);
+        Some(Parameters::Fill(CUDA_MEMSET_NODE_PARAMS {
+            dst: self.address,
+            pitch: self.pitch,
+            value: u32::from_le_bytes(value),
+            elementSize: self.element.len() as u32,
+            width: self.row_bytes / self.element.len(),
+            height: self.rows,
+        }))
+    }
 }
 
 /// Repeats `pattern` by doubling, which is fast without optimisation too.
@@ -43,7 +57,7 @@ pub(crate) fn repeat(bytes: &mut [u8], pattern: &[u8]) {
 
 impl Call {
     /// The checked work of a memset of `height` rows of `width` elements.
-    pub(crate) fn fill_work(
+    fn fill_work(
         &mut self,
         address: CUdeviceptr,
         pitch: usize,
