@@ -10,9 +10,13 @@ use cuda_driver::{BufferRef, Stream};
 use super::Progress;
 use crate::{Error, Result};
 
-/// Progress is reported after each piece. Smaller ones would cost speed, since the transfer engine
-/// drains at the end of each.
-pub(super) const PIECE: usize = 128 << 20;
+/// Progress is reported after each piece. The bus idles while the transfer engine starts and drains
+/// for one, so there are few.
+fn piece_bytes(total: u64) -> usize {
+    (total / 4)
+        .next_multiple_of(2 << 20)
+        .clamp(64 << 20, 512 << 20) as usize
+}
 
 /// Enough to tell the formats apart.
 const START: u64 = 64;
@@ -105,6 +109,7 @@ impl Input {
 /// Moves ranges of files to the device, and counts them.
 pub(super) struct Loader<'a> {
     pub(super) stream: Stream,
+    pub(super) piece_bytes: usize,
     progress: Progress,
     report: &'a mut dyn FnMut(Progress),
 }
@@ -115,6 +120,7 @@ impl<'a> Loader<'a> {
         report(progress);
         Ok(Self {
             stream,
+            piece_bytes: piece_bytes(total),
             progress,
             report,
         })
@@ -122,8 +128,8 @@ impl<'a> Loader<'a> {
 
     pub(super) fn fill(&mut self, dst: &mut BufferRef<u8>, src: &Input, offset: u64) -> Result<()> {
         let len = dst.len();
-        for start in (0..len).step_by(PIECE) {
-            let mut piece = dst.slice_mut(start..len.min(start + PIECE))?;
+        for start in (0..len).step_by(self.piece_bytes) {
+            let mut piece = dst.slice_mut(start..len.min(start + self.piece_bytes))?;
             self.stream
                 .copy_from_file(&mut piece, &src.file, offset + start as u64)
                 .map_err(|error| at_path(&src.path, error))?;

@@ -105,7 +105,7 @@ fn an_unsupported_tensor_does_not_bar_the_others() -> Outcome {
 
 fn progress_rises_to_the_total_within_a_large_tensor() -> Outcome {
     let tensors = [
-        ("a", random::<u8>(129 * MIB + 1, 1)),
+        ("a", random::<u8>(65 * MIB + 1, 1)),
         ("b", random(70_001, 2)),
         ("c", random(5, 3)),
     ];
@@ -113,10 +113,10 @@ fn progress_rises_to_the_total_within_a_large_tensor() -> Outcome {
     let checkpoint = Checkpoint::open(folder.write("a", byte_vectors(&tensors))?)?;
     let mut reports = Vec::new();
     let loaded = checkpoint.load_with_progress(checkpoint.names(), |now| reports.push(now))?;
-    let total = 129 * MIB + 70_007;
+    let total = 65 * MIB + 70_007;
     assert!(reports.iter().all(|report| report.total == total as u64));
     let done: Vec<_> = reports.iter().map(|report| report.done as usize).collect();
-    assert_eq!(done, [0, 128 * MIB, 129 * MIB + 1, total]);
+    assert_eq!(done, [0, 64 * MIB, 65 * MIB + 1, total]);
     for (name, bytes) in &tensors {
         assert_same(&loaded[*name].to_bytes()?, bytes);
     }

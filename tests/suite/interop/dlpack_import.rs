@@ -124,6 +124,11 @@ fn negative_strides_give_the_right_values() -> Outcome {
     assert_imports(&[2, 2], &[-1, 6], 4, &[1, 7, 0, 6])
 }
 
+fn cupys_unsigned_negative_strides_give_the_right_values() -> Outcome {
+    let unsigned = |stride: i64| ((stride * 4) as u64 / 4) as i64;
+    assert_imports(&[2, 2], &[unsigned(-3), unsigned(-2)], 20, &[5, 3, 2, 0])
+}
+
 fn an_axis_of_one_or_none_may_have_any_stride() -> Outcome {
     assert_imports(&[1, 2], &[i64::MIN, 1], 0, &[0, 1])?;
     assert_imports(&[0, 5], &[i64::MAX, -7], 0, &[])?;
@@ -218,6 +223,7 @@ tests![
     null_strides_are_row_major,
     a_byte_offset_moves_the_first_element,
     negative_strides_give_the_right_values,
+    cupys_unsigned_negative_strides_give_the_right_values,
     an_axis_of_one_or_none_may_have_any_stride,
     a_read_only_or_broadcast_tensor_is_viewed_or_copied,
     the_deleter_runs_once_after_queued_work,

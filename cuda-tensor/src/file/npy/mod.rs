@@ -38,7 +38,8 @@ pub fn load(path: impl AsRef<Path>) -> Result<DynTensor> {
     load_with_progress(path, |_| {})
 }
 
-/// As [`load`], calling `progress` on this thread at the start and after every 128 MiB or less.
+/// As [`load`], calling `progress` on this thread at the start and after each piece of at
+/// most 512 MiB.
 pub fn load_with_progress(
     path: impl AsRef<Path>,
     mut progress: impl FnMut(Progress),

@@ -105,7 +105,7 @@ impl Checkpoint {
     }
 
     /// As [`load_many`](Self::load_many), calling `progress` on this thread at the start and after
-    /// every 128 MiB or less.
+    /// each piece of at most 512 MiB.
     pub fn load_with_progress(
         &self,
         names: impl IntoIterator<Item = impl AsRef<str>>,

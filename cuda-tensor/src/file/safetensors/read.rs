@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::header::Entry;
-use crate::file::input::{Input, Loader, PIECE};
+use crate::file::input::{Input, Loader};
 use crate::{DType, DynTensor, Error, Progress, Result};
 
 pub(super) struct Wanted<'a> {
@@ -31,7 +31,7 @@ pub(super) fn load(
 
     let mut done = 0;
     while done < wanted.len() {
-        let run = done..done + run_length(&wanted[done..]);
+        let run = done..done + run_length(&wanted[done..], loader.piece_bytes);
         done = run.end;
         load_run(&mut loader, &wanted[run.clone()], &mut tensors[run])?;
     }
@@ -40,13 +40,13 @@ pub(super) fn load(
 }
 
 /// How many of the first tensors follow each other in one file and fit a piece. At least one.
-fn run_length(wanted: &[Wanted<'_>]) -> usize {
+fn run_length(wanted: &[Wanted<'_>], piece_bytes: usize) -> usize {
     let (shard, start) = wanted[0].entry.place;
     let mut bytes = 0;
     let run = wanted.iter().take_while(|tensor| {
         let follows = tensor.entry.place == (shard, start + bytes as u64);
         bytes += tensor.entry.bytes();
-        follows && bytes <= PIECE
+        follows && bytes <= piece_bytes
     });
     run.count().max(1)
 }

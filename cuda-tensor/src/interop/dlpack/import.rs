@@ -202,7 +202,14 @@ unsafe fn extent_of(tensor: &DLTensor, dtype: DType) -> Result<Extent> {
     let shape = values(tensor.shape).ok_or_else(|| invalid("the DLPack tensor has no shape"))?;
     let shape: Vec<usize> = converted(shape, "shape")?;
     let strides = match values(tensor.strides) {
-        Some(strides) => converted(strides, "strides")?,
+        Some(strides) => {
+            // CuPy divides a negative byte stride as an unsigned number. Wrapping undoes that.
+            let size = dtype.size() as i64;
+            let signed = strides
+                .iter()
+                .map(|stride| stride.wrapping_mul(size) / size);
+            converted(&signed.collect::<Vec<_>>(), "strides")?
+        }
         None => Layout::row_major(&shape, dtype.size())?.strides().to_vec(),
     };
     // A null address stays null, and is refused unless there are no elements.
