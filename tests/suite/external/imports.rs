@@ -10,6 +10,7 @@ use ash::vk::SemaphoreType;
 use cuda_driver::array::{ArrayDescriptor, Format};
 use cuda_driver::external::SemaphoreValue::{Binary, Counter};
 use cuda_driver::external::*;
+use cuda_driver::graph::{Graph, Operation};
 use cuda_driver::{Context, Device, Error};
 use cuda_sys::{CUresult, Export};
 use cuda_tests::*;
@@ -31,7 +32,7 @@ fn memory(context: &Arc<Context>) -> Result<ExternalMemory> {
     Ok(memory)
 }
 
-pub(super) fn timeline(context: &Arc<Context>) -> Result<ExternalSemaphore> {
+fn timeline(context: &Arc<Context>) -> Result<ExternalSemaphore> {
     let fd = match on_gpu() {
         true => Vulkan::get()?.export_semaphore(SemaphoreType::TIMELINE)?.fd,
         false => tempfile::tempfile()?.into(),
@@ -113,6 +114,27 @@ fn a_semaphore_holds_one_stream_until_another_signals() -> Outcome {
     waiter.context().synchronize()?;
     assert!(calls(Export::cu_destroy_external_semaphore) >= destroyed + 2);
     Ok(())
+}
+
+fn semaphore_nodes_are_edited_and_keep_their_semaphores() -> Outcome {
+    let (runner, other) = (stream()?, stream()?);
+    let (start, done) = (timeline(runner.context())?, timeline(runner.context())?);
+    let mut graph = Graph::new(runner.context())?;
+    let wait = graph.add(&[], Operation::wait_semaphores(&[(&start, Counter(9))]))?;
+    let signal = graph.add(
+        &[wait],
+        Operation::signal_semaphores(&[(&done, Counter(1))]),
+    )?;
+    graph.set(wait, Operation::wait_semaphores(&[(&start, Counter(2))]))?;
+    graph.set(signal, Operation::signal_semaphores(&[(&done, Counter(3))]))?;
+    let graph = graph.instantiate()?;
+
+    other.signal_semaphores(&[(&start, Counter(2))])?;
+    drop(start);
+    runner.context().synchronize()?;
+    runner.launch_graph(&graph)?;
+    other.wait_semaphores(&[(&done, Counter(3))])?;
+    Ok(other.synchronize_timeout(Duration::from_secs(5))?)
 }
 
 fn a_value_of_the_wrong_kind_queues_nothing() -> Outcome {
@@ -219,6 +241,7 @@ tests![
     a_mapping_starts_at_its_offset_and_keeps_the_import_alive,
     mappings_are_checked_against_the_allocation,
     a_semaphore_holds_one_stream_until_another_signals,
+    semaphore_nodes_are_edited_and_keep_their_semaphores,
     a_value_of_the_wrong_kind_queues_nothing,
     raw_handles_go_out_and_come_back,
     emulated a_failed_import_leaks_no_descriptor,

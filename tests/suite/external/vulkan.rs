@@ -8,8 +8,9 @@ use ash::vk;
 use cuda_driver::array::{ArrayDescriptor, Format};
 use cuda_driver::external::SemaphoreValue::{Binary, Counter};
 use cuda_driver::external::*;
+use cuda_driver::graph::{Graph, Operation};
 use cuda_driver::region::Region;
-use cuda_driver::{DeviceBuffer, Error, Stream};
+use cuda_driver::{DeviceBuffer, Error, LaunchConfig, Stream};
 use cuda_tests::kernels::Kernels;
 use cuda_tests::*;
 
@@ -148,6 +149,37 @@ fn a_captured_graph_takes_turns_at_each_replay() -> Outcome {
     Ok(())
 }
 
+fn semaphore_nodes_take_turns_and_get_new_values() -> Outcome {
+    let mut both = Both::new()?;
+    let (stream, (theirs, ours)) = (
+        both.stream.clone(),
+        both.semaphore(vk::SemaphoreType::TIMELINE)?,
+    );
+    let at = |value| [(&ours, Counter(value))];
+    let config = LaunchConfig::for_elements(LEN);
+    let mut graph = Graph::new(stream.context())?;
+    let wait = graph.add(&[], Operation::wait_semaphores(&at(1)))?;
+    // SAFETY: it touches `LEN` elements.
+    let increment =
+        unsafe { Operation::launch(&both.kernels.increment, config, (&mut both.ours, LEN)) };
+    let increment = graph.add(&[wait], increment)?;
+    let signal = graph.add(&[increment], Operation::signal_semaphores(&at(2)))?;
+    let mut graph = graph.instantiate()?;
+    for turn in [1, 3] {
+        stream.launch_graph(&graph)?;
+        let early = stream.synchronize_timeout(MOMENT);
+        both.vulkan_fills(turn as u32, (theirs, turn))?;
+        assert_same(
+            &both.vulkan_reads((theirs, turn + 1))?,
+            &[turn as u32 + 1; LEN],
+        );
+        assert_err!(early, Error::TimedOut);
+        graph.set(wait, Operation::wait_semaphores(&at(turn + 2)))?;
+        graph.set(signal, Operation::signal_semaphores(&at(turn + 3)))?;
+    }
+    Ok(())
+}
+
 fn vulkan_reads_each_level_of_an_imported_image() -> Outcome {
     let (vulkan, stream) = (Vulkan::get()?, stream()?);
     let image = vulkan.export_image([96, 40], 3)?;
@@ -191,5 +223,6 @@ tests![
     a_timeline_semaphore_orders_both_sides,
     binary_semaphores_order_both_sides,
     a_captured_graph_takes_turns_at_each_replay,
+    semaphore_nodes_take_turns_and_get_new_values,
     vulkan_reads_each_level_of_an_imported_image,
 ];

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::time::Duration;
 
 use cuda_driver::{Device, Error};
-use cuda_sys::{CUresult, Export};
+use cuda_sys::{CUresult, CUstreamCaptureMode, Driver, Export};
 use cuda_tests::*;
 
 const MOMENT: Duration = Duration::from_millis(20);
@@ -87,6 +87,30 @@ fn a_graph_cannot_reach_the_slice_afterwards() -> Outcome {
     assert!(error.to_string().contains("scope"), "{error}");
     stream.context().synchronize()?;
     assert_eq!(data, [2; 300]);
+    Ok(())
+}
+
+fn another_librarys_capture_cannot_take_the_slice() -> Outcome {
+    let (stream, driver) = (stream()?, Driver::global()?);
+    let (begin, end) = (
+        driver.cu_stream_begin_capture()?,
+        driver.cu_stream_end_capture()?,
+    );
+    let (destroy, raw) = (driver.cu_graph_destroy()?, stream.as_raw());
+    let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+    let (context, mut graph) = (stream.context(), std::ptr::null_mut());
+    let fill = context.with_registered_mut(&mut [0u8; 64], |host| {
+        // SAFETY: the stream is alive, and the graph is destroyed once.
+        context.with_current(|| unsafe {
+            let (begun, fill) = (begin(raw, mode), stream.fill(host, 1));
+            assert_eq!(
+                [begun, end(raw, &mut graph), destroy(graph)],
+                [CUresult::CUDA_SUCCESS; 3]
+            );
+            fill
+        })
+    })??;
+    assert_err!(fill, Error::Capturing { .. });
     Ok(())
 }
 
@@ -174,6 +198,7 @@ tests![
     a_shared_slice_is_read_in_place,
     a_panic_waits_and_unregisters,
     a_graph_cannot_reach_the_slice_afterwards,
+    another_librarys_capture_cannot_take_the_slice,
     isolated a_forgotten_guard_does_not_keep_the_scope_open,
     memory_cannot_be_pinned_twice,
     resets_and_captures_are_kept_apart_from_a_scope,
