@@ -259,10 +259,8 @@ fn capture_information_follows_the_capture() -> Outcome {
 fn a_failure_of_any_call_leaves_everything_usable() -> Outcome {
     let (stream, kernels) = setup()?;
     let mut data = stream.alloc_zeroed::<u32>(2)?;
-    // A driver that cannot end a capture leaves nothing to recover.
-    let spared = [cuda_sys::Export::cu_stream_end_capture];
     cuda_tests::allow_leaks();
-    for export in cuda_sys::Export::all().filter(|export| !spared.contains(export)) {
+    for export in cuda_sys::Export::all() {
         let name = export.name();
         let is_relevant = ["cuStream", "cuEvent", "cuGraph"]
             .iter()

@@ -16,7 +16,7 @@ use crate::context::Hold;
 use crate::memory::Allocation;
 use crate::order::Access;
 use crate::sync::lock;
-use crate::{Result, Stream, process};
+use crate::{Error, Result, Stream, process};
 pub(crate) use exclusion::{Captures, NoCapture};
 pub use info::CaptureInfo;
 pub(crate) use lane::Lane;
@@ -98,7 +98,12 @@ impl Session {
             .try_for_each(|fork| unsafe { driver::link(context, fork, root) });
         let mut raw: CUgraph = std::ptr::null_mut();
         // SAFETY: the capture began on this stream, and the pointer is valid for the write.
-        unsafe { call!(cu_stream_end_capture(root, &mut raw)) }?;
+        let mut end = || unsafe { call!(cu_stream_end_capture(root, &mut raw)) };
+        // A capture that stayed open would make every wait for the context fail.
+        end().or_else(|error| match self.root.timeline().driver_is_capturing() {
+            Ok(true) => end(),
+            _ => Err(error),
+        })?;
         let mut graph = Graph::assemble(context.clone(), raw, state.nodes, true)?;
         graph.footprint = state.footprint;
         if let Some(green) = self.root.timeline().parent.get() {
@@ -107,6 +112,11 @@ impl Session {
             graph.footprint.add(User::Graph, &kept, Access::Read);
         }
         graph.is_as_captured = true;
+        if state.has_lost_track {
+            return Err(Error::invalid(
+                "the capture is incomplete, because a driver call failed during it",
+            ));
+        }
         joined.map(|()| graph)
     }
 }

@@ -65,6 +65,8 @@ pub(super) struct State {
     pub(super) footprint: Footprint,
     /// Where each event was last recorded.
     pub(super) events: HashMap<Handle<CUevent>, Point>,
+    /// There may be nodes whose usages are not ordered, so the graph must not run.
+    pub(super) has_lost_track: bool,
     tracks: Vec<Track>,
     shadows: HashMap<Key, Shadow>,
     /// What was allocated inside, by size class.
@@ -108,6 +110,11 @@ impl State {
 
     /// The stream's present end, and the nodes before it that we had not seen.
     fn discover(&mut self, lane: usize) -> Result<(Point, Vec<Node>)> {
+        self.walk_back(lane)
+            .inspect_err(|_| self.has_lost_track = true)
+    }
+
+    fn walk_back(&mut self, lane: usize) -> Result<(Point, Vec<Node>)> {
         // SAFETY: the track keeps the stream alive.
         let frontier = unsafe { driver::frontier(self.raw(lane)) }?;
         let (mut unvisited, mut new) = (frontier.clone(), Vec::new());
