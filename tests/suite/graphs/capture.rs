@@ -4,12 +4,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
-use cuda_driver::graph::NodeKind;
+use cuda_driver::graph::{NodeKind, NodeParameters};
 use cuda_driver::{Error, Event, EventFlags, Stream};
 use cuda_sys::CUresult;
 use cuda_tests::{Outcome, assert_err, emulator, require_cache, stream, tests};
 
-use super::{assert_refused, run, setup};
+use super::{assert_refused, last_node, run, setup};
 
 fn captured_work_runs_only_at_each_launch() -> Outcome {
     let (stream, kernels) = setup()?;
@@ -237,6 +237,32 @@ fn captured_events_take_the_time_of_each_replay() -> Outcome {
     Ok(())
 }
 
+fn captured_nodes_can_be_inspected() -> Outcome {
+    let (stream, kernels) = setup()?;
+    let (mut first, mut second) = (stream.alloc::<u32>(300)?, stream.alloc::<u32>(300)?);
+    let (graph, nodes) = stream.capture(|stream| {
+        let fill = stream
+            .fill(&mut first, 1000)
+            .and_then(|()| last_node(stream))?;
+        let copy = stream
+            .copy(&mut second, &first)
+            .and_then(|()| last_node(stream))?;
+        kernels.increment(stream, &mut second)?;
+        Ok([fill, copy, last_node(stream)?])
+    })?;
+    let found = nodes.map(|node| graph.parameters(node).unwrap().unwrap());
+    let is_expected = matches!(
+        found,
+        [
+            NodeParameters::Fill { word: 1000, width: 300, .. },
+            NodeParameters::Copy { extent, .. },
+            NodeParameters::Kernel { grid, .. },
+        ] if extent.width == 1200 && grid.x == 2
+    );
+    assert!(is_expected, "{found:?}");
+    Ok(())
+}
+
 fn capture_information_follows_the_capture() -> Outcome {
     let stream = stream()?;
     assert_eq!(
@@ -304,6 +330,7 @@ tests![
     a_capture_inside_a_capture_is_a_graph_of_its_own,
     a_capture_can_start_from_the_default_streams,
     captured_events_take_the_time_of_each_replay,
+    captured_nodes_can_be_inspected,
     capture_information_follows_the_capture,
     emulated a_failure_of_any_call_leaves_everything_usable,
 ];

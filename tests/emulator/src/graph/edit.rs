@@ -52,6 +52,8 @@ type Copy = *const CUDA_MEMCPY3D;
 type Fill = *const CUDA_MEMSET_NODE_PARAMS;
 type Host = *const CUDA_HOST_NODE_PARAMS;
 type Batch = *const CUDA_BATCH_MEM_OP_NODE_PARAMS;
+type Signals = *const CUDA_EXT_SEM_SIGNAL_NODE_PARAMS;
+type Waits = *const CUDA_EXT_SEM_WAIT_NODE_PARAMS;
 
 entry_points! {
     add cu_graph_add_empty_node() => empty_content();
@@ -64,6 +66,8 @@ entry_points! {
     add cu_graph_add_event_record_node(event: CUevent) => record_content(event);
     add cu_graph_add_event_wait_node(event: CUevent) => wait_content(event);
     add cu_graph_add_batch_mem_op_node(raw: Batch) => batch_content(raw);
+    add cu_graph_add_external_semaphores_signal_node(raw: Signals) => semaphore_signal_content(raw);
+    add cu_graph_add_external_semaphores_wait_node(raw: Waits) => semaphore_wait_content(raw);
 
     set cu_graph_kernel_node_set_params(raw: Kernel) => kernel_content(raw);
     set cu_graph_kernel_node_set_params_v1(raw: OldKernel) => kernel_content_v1(raw);
@@ -73,6 +77,8 @@ entry_points! {
     set cu_graph_event_record_node_set_event(event: CUevent) => record_content(event);
     set cu_graph_event_wait_node_set_event(event: CUevent) => wait_content(event);
     set cu_graph_batch_mem_op_node_set_params(raw: Batch) => batch_content(raw);
+    set cu_graph_external_semaphores_signal_node_set_params(raw: Signals) => semaphore_signal_content(raw);
+    set cu_graph_external_semaphores_wait_node_set_params(raw: Waits) => semaphore_wait_content(raw);
     set cu_graph_node_set_params(raw: *mut CUgraphNodeParams) => tagged_content(raw);
 
     update cu_graph_exec_kernel_node_set_params(raw: Kernel) => kernel_content(raw);
@@ -84,6 +90,8 @@ entry_points! {
     update cu_graph_exec_event_record_node_set_event(event: CUevent) => record_content(event);
     update cu_graph_exec_event_wait_node_set_event(event: CUevent) => wait_content(event);
     update cu_graph_exec_batch_mem_op_node_set_params(raw: Batch) => batch_content(raw);
+    update cu_graph_exec_external_semaphores_signal_node_set_params(raw: Signals) => semaphore_signal_content(raw);
+    update cu_graph_exec_external_semaphores_wait_node_set_params(raw: Waits) => semaphore_wait_content(raw);
 }
 
 // SAFETY, for all the blocks below: the API's contract.

@@ -9,6 +9,7 @@ mod exec;
 mod memory;
 mod nodes;
 mod replay;
+mod structure;
 mod user_object;
 
 pub(crate) use capture::CapturedEvent;

@@ -157,6 +157,44 @@ impl Call {
         Ok(content.described(Parameters::Batch(batch.ctx, operations)))
     }
 
+    pub(super) unsafe fn semaphore_signal_content(
+        &mut self,
+        raw: *const CUDA_EXT_SEM_SIGNAL_NODE_PARAMS,
+    ) -> Answer<Content> {
+        let signals = unsafe { read(raw) }?;
+        let action = self.intercept(|call, stream| unsafe {
+            call.cu_signal_external_semaphores_async(
+                signals.extSemArray,
+                signals.paramsArray,
+                signals.numExtSems,
+                stream,
+            )
+        })?;
+        Ok(Content::new(
+            Kind::CU_GRAPH_NODE_TYPE_EXT_SEMAS_SIGNAL,
+            action,
+        ))
+    }
+
+    pub(super) unsafe fn semaphore_wait_content(
+        &mut self,
+        raw: *const CUDA_EXT_SEM_WAIT_NODE_PARAMS,
+    ) -> Answer<Content> {
+        let waits = unsafe { read(raw) }?;
+        let action = self.intercept(|call, stream| unsafe {
+            call.cu_wait_external_semaphores_async(
+                waits.extSemArray,
+                waits.paramsArray,
+                waits.numExtSems,
+                stream,
+            )
+        })?;
+        Ok(Content::new(
+            Kind::CU_GRAPH_NODE_TYPE_EXT_SEMAS_WAIT,
+            action,
+        ))
+    }
+
     pub(super) fn empty_content(&mut self) -> Answer<Content> {
         Ok(Content::new(
             Kind::CU_GRAPH_NODE_TYPE_EMPTY,
