@@ -1,7 +1,6 @@
 //! Explicit nodes. Each does the work that the stream call of its kind would queue.
 
 use std::ffi::c_uint;
-use std::sync::Arc;
 
 use cuda_sys::{CUgraphNodeType as Kind, *};
 
@@ -80,7 +79,8 @@ impl Call {
             copy.WidthInBytes != 0 && copy.Height != 0 && copy.Depth != 0,
             INVALID_VALUE,
         )?;
-        let action = Action::Work(vec![Arc::new(unsafe { self.region_copy_work(&copy) }?)]);
+        let action =
+            self.intercept(|call, stream| unsafe { call.cu_memcpy_3d_async(raw, stream) })?;
         Ok(Content::new(Kind::CU_GRAPH_NODE_TYPE_MEMCPY, action).described(Parameters::Copy(copy)))
     }
 
