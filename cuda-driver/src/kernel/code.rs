@@ -55,7 +55,12 @@ impl Code {
     ) -> Arc<Self> {
         let unload = Arc::new(Mutex::new(Some(context.at_end(scope, unload))));
         let remnant = unload.clone();
-        let cleanup = Cleanup::new(Cost::Quick, move || {
+        let cost = if scope == Scope::Process {
+            Cost::Quick
+        } else {
+            Cost::Synchronizing
+        };
+        let cleanup = Cleanup::new(cost, move || {
             let remnant = lock(&remnant).take();
             remnant.map_or(Ok(()), Remnant::release)
         });

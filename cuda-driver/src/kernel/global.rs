@@ -12,14 +12,14 @@ use super::code::Code;
 use super::{Argument, AsArgument, Library, c_string, explained};
 use crate::context::Relaxed;
 use crate::memory::Owner;
-use crate::{BufferRef, Error, MemoryKind, Result, Stream, attribute};
+use crate::{BufferRef, Error, MemoryKind, Result, Stream};
 
 /// A `__device__`, `__constant__` or `__managed__` variable. It keeps its module loaded.
 ///
 /// It dereferences to a [`BufferRef`] of its bytes, which
 /// [`reinterpret`](BufferRef::reinterpret) turns into elements for copies, fills and launches.
 /// The host can also [`read`](BufferRef::read) and [`write`](BufferRef::write) a managed one in
-/// place, on devices with concurrent managed access.
+/// place.
 ///
 /// From the first lookup on, every launch from the module counts as writing the variable, so
 /// those launches no longer overlap each other.
@@ -48,11 +48,7 @@ impl Global {
                 "the driver gave a null address for `{name}`"
             )));
         }
-        // Without concurrent access, touching it while any kernel runs would crash the host.
-        let device = code.context().device();
-        let is_visible = (known_managed || is_managed(address))
-            && device.attribute(attribute::CONCURRENT_MANAGED_ACCESS)?;
-        let kind = if is_visible {
+        let kind = if known_managed || is_managed(address) {
             MemoryKind::Managed
         } else {
             MemoryKind::Device

@@ -5,15 +5,15 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, ptr};
 
-use cuda_sys::CUlibrary;
+use cuda_sys::{CUlibrary, Export};
 
 use super::code::Code;
 use super::image::Image;
 use super::signature::Signatures;
 use super::{Global, JitOptions, LibraryGlobal, LibraryKernel, Module, c_string, explained, jit};
 use crate::call::Handle;
-use crate::context::{Relaxed, Scope};
-use crate::{Context, Error, Result};
+use crate::context::{Cost, Relaxed, Scope};
+use crate::{Context, Error, Result, Status};
 
 /// Kernels and globals, loaded through the driver's library interface. Needs CUDA 12.0.
 ///
@@ -89,6 +89,8 @@ impl Library {
 
     unsafe fn load(context: &Arc<Context>, image: &Image, options: &JitOptions) -> Result<Self> {
         let (_active, _relaxed) = (context.enter()?, Relaxed::new());
+        // Loading waits for the device anyway, so what was dropped earlier is released first.
+        context.collect(Cost::Synchronizing);
         let signatures = Signatures::for_old_driver(image.as_ptx());
         let (mut names, mut values) = options.to_raw();
         let (count, names, values) = (names.len() as u32, names.as_mut_ptr(), values.as_mut_ptr());
@@ -166,7 +168,7 @@ impl Library {
     /// The kernel with this name.
     ///
     /// # Errors
-    /// [`Status::NotFound`](crate::Status::NotFound).
+    /// [`Status::NotFound`].
     #[doc(alias = "cuLibraryGetKernel")]
     pub fn kernel(&self, name: &str) -> Result<LibraryKernel<'_>> {
         let symbol = c_string("the kernel's name", name)?;
@@ -253,7 +255,7 @@ impl Library {
     /// Kernels can call it while the library is loaded; the host cannot.
     ///
     /// # Errors
-    /// [`Status::NotFound`](crate::Status::NotFound).
+    /// [`Status::NotFound`].
     #[doc(alias = "cuLibraryGetUnifiedFunction")]
     pub fn unified_function(&self, symbol: &str) -> Result<*mut ()> {
         let name = c_string("the function's name", symbol)?;
@@ -266,6 +268,7 @@ impl Library {
                 name.as_ptr()
             ))
         }
+        .map_err(invalid_as_not_found)
         .map_err(|error| explained(error, || format!("unified function `{symbol}`")))?;
         if raw.is_null() {
             return Err(Error::invalid(format!(
@@ -278,6 +281,16 @@ impl Library {
     /// The context that it serves.
     pub fn context(&self) -> &Arc<Context> {
         self.code.context()
+    }
+}
+
+/// For a library with no unified function at all, the driver calls every name invalid.
+fn invalid_as_not_found(error: Error) -> Error {
+    match error.status() {
+        Some(Status::InvalidValue) => {
+            Error::from_call(Export::cu_library_get_unified_function, Status::NotFound)
+        }
+        _ => error,
     }
 }
 

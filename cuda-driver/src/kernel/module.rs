@@ -11,7 +11,7 @@ use super::image::Image;
 use super::signature::Signatures;
 use super::{Function, Global, JitOptions, c_string, explained, jit};
 use crate::call::{Handle, available};
-use crate::context::{Relaxed, Scope};
+use crate::context::{Cost, Relaxed, Scope};
 use crate::{Context, Result, process};
 
 raw_enum! {
@@ -119,6 +119,8 @@ impl Module {
         source: Option<&str>,
     ) -> Result<Self> {
         let (_active, _relaxed) = (context.enter()?, Relaxed::new());
+        // Loading waits for the device anyway, so what was dropped earlier is released first.
+        context.collect(Cost::Synchronizing);
         let signatures = Signatures::for_old_driver(source.or(image.as_ptx()));
         // SAFETY: the context is current, and the caller vouches for the image.
         let (raw, log) = unsafe { jit::load_module(image, options) }?;

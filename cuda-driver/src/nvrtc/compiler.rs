@@ -11,7 +11,7 @@ use crate::{Device, Error, Result, Version, driver_version};
 macro_rules! nvrtc {
     ($accessor:ident($($argument:expr),* $(,)?)) => {
         match $crate::nvrtc::compiler::library()
-            .and_then(|library| library.$accessor().map_err($crate::Error::NoDriver))
+            .and_then(|library| library.$accessor().map_err($crate::Error::NoCompiler))
         {
             Ok(function) => $crate::nvrtc::compiler::check(function($($argument),*)),
             Err(error) => Err(error),
@@ -25,7 +25,7 @@ pub(super) fn library() -> Result<&'static Nvrtc> {
     if let Some(library) = LIBRARY.get() {
         return Ok(library);
     }
-    let library = Nvrtc::load(driver_version().ok()).map_err(Error::NoDriver)?;
+    let library = Nvrtc::load(driver_version().ok()).map_err(Error::NoCompiler)?;
     Ok(LIBRARY.get_or_init(|| library))
 }
 
@@ -35,7 +35,7 @@ pub(super) fn check(result: nvrtcResult) -> Result<()> {
     }
     let describe = library()?
         .nvrtc_get_error_string()
-        .map_err(Error::NoDriver)?;
+        .map_err(Error::NoCompiler)?;
     // SAFETY: it gives a static string for any value.
     let log = unsafe { CStr::from_ptr(describe(result)) }
         .to_string_lossy()
@@ -46,10 +46,10 @@ pub(super) fn check(result: nvrtcResult) -> Result<()> {
 /// The CUDA version of the compiler, which this loads.
 ///
 /// # Errors
-/// [`Error::NoDriver`].
+/// [`Error::NoCompiler`].
 #[doc(alias = "nvrtcVersion")]
 pub fn version() -> Result<Version> {
-    library()?.version().map_err(Error::NoDriver)
+    library()?.version().map_err(Error::NoCompiler)
 }
 
 /// The device's own architecture. For a device that is newer than the compiler, it is the newest

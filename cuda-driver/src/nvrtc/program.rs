@@ -75,7 +75,7 @@ impl Program {
     /// Compiles it for the device's own architecture, or to PTX if the compiler is older than that.
     ///
     /// # Errors
-    /// [`Error::Compile`], with the compiler's log; [`Error::NoDriver`].
+    /// [`Error::Compile`], with the compiler's log; [`Error::NoCompiler`].
     #[doc(alias = "nvrtcCompileProgram")]
     pub fn compile(&self, device: Device) -> Result<Compiled> {
         self.compile_for(&compiler::architecture_for(device)?)

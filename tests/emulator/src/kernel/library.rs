@@ -190,17 +190,14 @@ impl Call {
         unsafe { put_global(address, bytes, self.global(module, &name)?) }
     }
 
-    /// Device functions are not modelled, so none is ever found.
-    pub(crate) unsafe fn cu_library_get_unified_function(
+    /// No PTX has a unified function, and this is what hardware answers for any name then.
+    pub(crate) fn cu_library_get_unified_function(
         &mut self,
         _function: *mut *mut c_void,
         library: CUlibrary,
-        name: *const c_char,
+        _name: *const c_char,
     ) -> Answer {
-        // SAFETY: the API's contract.
-        let (name, program) = (unsafe { name_of(name) }?, self.program(library)?);
-        let is_kernel = program.kernels.iter().any(|found| *found.name == *name);
-        Err(if is_kernel { INVALID_VALUE } else { NOT_FOUND })
+        self.program(library).and(Err(INVALID_VALUE))
     }
 
     pub(crate) unsafe fn cu_kernel_get_function(

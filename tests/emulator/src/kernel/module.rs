@@ -108,7 +108,7 @@ impl State {
         }
         let device = self.device_of(context);
         let kind = if variable.managed {
-            Kind::Pinned
+            Kind::Managed
         } else {
             Kind::Device
         };

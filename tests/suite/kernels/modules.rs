@@ -1,0 +1,219 @@
+//! Loading modules, and finding their kernels.
+
+use std::sync::Arc;
+
+use cuda_driver::{
+    Device, Error, Function, JitOptions, LoadCaching, LoadingMode, Module, Status, Version,
+    driver_version,
+};
+use cuda_sys::Export;
+use cuda_tests::kernels::PTX;
+use cuda_tests::{
+    Outcome, assert_err, calls, context, emulator, on_gpu, require_gpu, require_no_sanitizer,
+    require_version, skip, stream, tests,
+};
+
+use super::{assert_refused, assert_status, features};
+
+pub(super) const BROKEN: &str =
+    ".version 7.4\n.target sm_50\n.address_size 64\n.entry broken() { nonsense";
+
+fn broken_ptx_fails_with_the_compilers_log() -> Outcome {
+    require_no_sanitizer("the driver refuses a call on purpose")?;
+    let context = context()?;
+    let broken = Module::from_ptx(&context, BROKEN);
+    let error = assert_err!(broken, Error::Compile { log, .. } if log.contains("syntax error"));
+    assert_eq!(error.status(), Some(Status::InvalidPtx));
+    for text in ["", "x", "this is not PTX", "\u{20ac}"] {
+        assert_err!(Module::from_ptx(&context, text), Error::Compile { log, .. } if !log.is_empty());
+    }
+    Ok(())
+}
+
+fn ptx_newer_than_the_driver_names_both_versions() -> Outcome {
+    require_no_sanitizer("the driver refuses a call on purpose")?;
+    let future = PTX.replacen(".version 7.4", ".version 99.1", 1);
+    let error = assert_status(
+        Module::from_ptx(&context()?, &future),
+        Status::UnsupportedPtxVersion,
+    );
+    let (message, driver) = (error.to_string(), format!("CUDA {}", driver_version()?));
+    assert!(
+        message.contains("ISA 99.1") && message.contains(&driver),
+        "{message}"
+    );
+    Ok(())
+}
+
+fn safe_loading_takes_only_text() -> Outcome {
+    let context = context()?;
+    let before = calls(Export::cu_module_load_data_ex);
+    assert_refused(
+        Module::from_ptx(&context, "\x7fELF\x02\x01"),
+        "binary image",
+    );
+    assert_refused(Module::from_ptx(&context, &format!("{PTX}\0{PTX}")), "NUL");
+    assert_eq!(calls(Export::cu_module_load_data_ex), before);
+    Module::from_ptx(&context, &format!("{PTX}\0"))?.function("test_add")?;
+    Ok(())
+}
+
+fn an_unknown_kernel_is_not_found() -> Outcome {
+    require_no_sanitizer("the driver refuses a call on purpose")?;
+    let module = Module::from_ptx(&context()?, PTX)?;
+    let error = assert_status(module.function("nothing"), Status::NotFound);
+    assert!(error.to_string().contains("kernel `nothing`"), "{error}");
+    assert_refused(module.function("test_add\0x"), "NUL at byte 8");
+    Ok(())
+}
+
+fn kernels_are_listed() -> Outcome {
+    let functions = features::module(&context()?)?.functions()?;
+    assert_eq!(functions.len(), features::KERNEL_COUNT);
+    let job = functions
+        .iter()
+        .find(|function| function.name() == "features_job");
+    assert_eq!(
+        job.and_then(Function::parameters)
+            .map(|found| found[0].size),
+        Some(24)
+    );
+    Ok(())
+}
+
+fn the_oldest_driver_lists_kernels_and_loads_eagerly() -> Outcome {
+    emulator().set_driver_version(Version::new(11, 4));
+    assert_eq!(Module::loading_mode()?, LoadingMode::Eager);
+    kernels_are_listed()
+}
+
+fn the_loading_mode_is_the_drivers() -> Outcome {
+    require_version(12, 2)?;
+    if std::env::var_os("CUDA_MODULE_LOADING").is_some() {
+        skip!("CUDA_MODULE_LOADING overrides the default");
+    }
+    let default = if on_gpu() {
+        LoadingMode::Lazy
+    } else {
+        LoadingMode::Eager
+    };
+    assert_eq!(Module::loading_mode()?, default);
+    Ok(())
+}
+
+fn the_compiler_follows_its_options() -> Outcome {
+    require_gpu("the emulator has no compiler")?;
+    let context = context()?;
+    // A text that the driver's cache has not seen.
+    let ptx = format!(
+        "{}\n.global .u32 unique_{};",
+        features::ptx(),
+        fastrand::u64(..)
+    );
+    let options = JitOptions::new()
+        .optimization_level(9)
+        .max_registers(32)
+        .line_info(true)
+        .debug_info(false)
+        .load_caching(LoadCaching::AllLevels)
+        .verbose(true);
+    let module = Module::from_ptx_with(&context, &ptx, &options)?;
+    assert!(module.log().contains("registers"), "{:?}", module.log());
+    assert!(
+        module
+            .function("features_job")?
+            .attributes()?
+            .caches_loads_in_l1
+    );
+    let options = JitOptions::new()
+        .min_threads_per_block(1024)
+        .load_caching(LoadCaching::L2Only);
+    let found = Module::from_ptx_with(&context, &ptx, &options)?
+        .function("features_job")?
+        .attributes()?;
+    assert!(
+        !found.caches_loads_in_l1 && found.max_threads_per_block == 1024,
+        "{found:?}"
+    );
+    Ok(())
+}
+
+fn a_module_goes_to_raw_and_back() -> Outcome {
+    let context = context()?;
+    context.synchronize()?;
+    let before = calls(Export::cu_module_unload);
+    let unloads = || {
+        context
+            .synchronize()
+            .map(|()| calls(Export::cu_module_unload) - before)
+    };
+    let raw = Module::from_ptx(&context, PTX)?.into_raw();
+    // SAFETY: the module is live and ours, and null is allowed.
+    unsafe {
+        Module::borrow_raw(raw, context.clone())?.function("test_add")?;
+        assert_eq!(unloads()?, 0);
+        assert_eq!(Module::from_raw(raw, context.clone())?.as_raw(), raw);
+        assert_refused(
+            Module::from_raw(std::ptr::null_mut(), context.clone()),
+            "null",
+        );
+    }
+    assert_eq!(unloads()?, 1);
+    Ok(())
+}
+
+fn a_raw_function_is_checked_against_its_module() -> Outcome {
+    require_version(12, 3)?;
+    let context = context()?;
+    let (module, other) = (
+        Module::from_ptx(&context, PTX)?,
+        Module::from_ptx(&context, PTX)?,
+    );
+    let raw = module.function("test_scale")?.as_raw();
+    // SAFETY: the function is live.
+    unsafe {
+        assert_eq!(Function::borrow_raw(raw, &module)?.name(), "test_scale");
+        assert_refused(Function::borrow_raw(raw, &other), "another module");
+    }
+    Ok(())
+}
+
+fn a_static_module_is_loaded_once() -> Outcome {
+    let (stream, ptx) = (stream()?, features::ptx());
+    let raw = Module::from_static_ptx(stream.context(), ptx)?.as_raw();
+    let before = calls(Export::cu_module_load_data_ex);
+    let module = Module::from_static_ptx(stream.context(), ptx)?;
+    assert_eq!(
+        (module.as_raw(), calls(Export::cu_module_load_data_ex)),
+        (raw, before)
+    );
+    assert_eq!(module.function("features_job")?.name(), "features_job");
+    cuda_tests::allow_leaks();
+    assert_refused(module.global("counter"), "from_ptx");
+    Ok(())
+}
+
+fn a_static_module_does_not_keep_its_context() -> Outcome {
+    let context = Device::new(0)?.create_context()?;
+    Module::from_static_ptx(&context, PTX)?.function("test_add")?;
+    let weak = Arc::downgrade(&context);
+    drop(context);
+    assert!(weak.upgrade().is_none());
+    assert_eq!(emulator().leaks(), []);
+    Ok(())
+}
+
+tests![
+    broken_ptx_fails_with_the_compilers_log,
+    ptx_newer_than_the_driver_names_both_versions,
+    safe_loading_takes_only_text,
+    an_unknown_kernel_is_not_found,
+    kernels_are_listed,
+    emulated the_oldest_driver_lists_kernels_and_loads_eagerly,
+    the_loading_mode_is_the_drivers,
+    the_compiler_follows_its_options,
+    a_module_goes_to_raw_and_back,
+    a_raw_function_is_checked_against_its_module,
+    emulated a_static_module_is_loaded_once,
+    emulated a_static_module_does_not_keep_its_context,
+];
