@@ -52,12 +52,14 @@ impl LaunchAttribute<'_> {
         }
     }
 
-    /// The stream's context must be active.
+    /// It runs inside a submission, with the stream's context active.
     pub(super) fn to_raw(self, stream: &Stream) -> Result<CUlaunchAttribute> {
         if let Some(event) = self.event() {
-            stream
-                .timeline()
-                .refuse_capture("recording an event from a launch")?;
+            let timeline = stream.timeline();
+            if timeline.is_private() || timeline.is_in_foreign_capture()? {
+                let what = "recording an event from a launch";
+                return Err(Error::Capturing { what });
+            }
             if event.context() != stream.context() {
                 return Err(Error::invalid(
                     "the event belongs to another context than the stream",

@@ -134,8 +134,8 @@ fn a_captured_launch_cannot_record_an_event() -> Outcome {
         Event::new(stream.context())?,
     );
     let attributes = [LaunchAttribute::ProgrammaticEvent(&event)];
-    // SAFETY: the kernel touches no memory.
     let record = |stream: &Stream| -> Result<()> {
+        // SAFETY: the kernel touches no memory.
         unsafe { stream.launch_with(&spin, LaunchConfig::new(1, 1), &attributes, (0u64,)) }
     };
     assert_err!(stream.capture(record), Error::Capturing { .. });

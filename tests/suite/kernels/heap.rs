@@ -55,7 +55,11 @@ fn allocations(mut work: impl FnMut() -> Result<()>) -> Result<usize> {
 
 fn launches_allocate_nothing(blocks: u32) -> Outcome {
     require_version(11, 8)?;
-    assert_eq!(allocations(|| Ok(black_box(Box::new(1))).map(drop))?, 100);
+    let boxing = || {
+        drop(black_box(Box::new(1)));
+        Ok(())
+    };
+    assert_eq!(allocations(boxing)?, 100);
     let stream = stream()?;
     let (add, module) = (
         Kernels::load(stream.context())?.add,

@@ -164,7 +164,8 @@ fn a_raw_kernel_is_checked_against_its_library() -> Outcome {
 fn unknown_and_malformed_names_are_errors() -> Outcome {
     require_no_sanitizer("the driver refuses a call on purpose")?;
     let library = library()?;
-    let lookups: [&dyn Fn(&str) -> cuda_driver::Result<()>; 4] = [
+    type Lookup<'a> = &'a dyn Fn(&str) -> cuda_driver::Result<()>;
+    let lookups: [Lookup; 4] = [
         &|name| library.kernel(name).map(drop),
         &|name| library.global(name).map(drop),
         &|name| library.managed(name).map(drop),
