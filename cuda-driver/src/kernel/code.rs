@@ -127,7 +127,7 @@ impl Code {
         let timeline = stream.timeline();
         let reader = &self.readers[timeline.id as usize % REMEMBERED_STREAMS];
         let is_marked = || self.readers_marked.load(Ordering::SeqCst);
-        let is_lazy = timeline.is_owned() && !stream.is_capturing()?;
+        let is_lazy = timeline.is_owned() && !timeline.exposed.load(Ordering::Relaxed);
         let is_noted = is_lazy && reader.load(Ordering::Acquire) == timeline.id && !is_marked();
         stream.submit(&mut usages[usize::from(is_noted)..], enqueue)?;
         if is_noted && is_marked() {

@@ -46,7 +46,7 @@ unsafe impl GlobalAlloc for Counting {
 static ALLOCATOR: Counting = Counting;
 
 /// How often this thread allocates in a hundred runs, after one in which streams are first noted.
-fn allocations(mut work: impl FnMut() -> Result<()>) -> Result<usize> {
+pub(crate) fn allocations(mut work: impl FnMut() -> Result<()>) -> Result<usize> {
     work()?;
     let before = ALLOCATIONS.get();
     (0..100).try_for_each(|_| work())?;

@@ -5,7 +5,7 @@ mod attributes;
 mod callbacks;
 mod features;
 mod globals;
-mod heap;
+pub(crate) mod heap;
 mod images;
 mod libraries;
 mod modules;
