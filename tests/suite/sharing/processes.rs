@@ -109,12 +109,10 @@ fn both_use_a_block_that_shows_nothing_else() -> Outcome {
 fn opens_a_block() -> Outcome {
     let (stream, handle, data) = (stream()?, receive_memory()?, random::<u32>(1000, 6));
     let raw = handle.as_raw().context("a block")?;
-    // SAFETY: the parent waits for this process, and each buffer is closed before the next opens.
     let open = |handle: MemoryHandle| {
-        stream
-            .context()
-            .synchronize()
-            .and_then(|()| unsafe { handle.open::<u32>(&stream) })
+        stream.context().synchronize()?;
+        // SAFETY: the parent waits for this process, and each buffer is closed before the next opens.
+        unsafe { handle.open::<u32>(&stream) }
     };
 
     let mut whole = data.clone();
@@ -253,10 +251,8 @@ fn a_descriptor_of_something_else_is_an_error() -> Outcome {
         Error::Driver { .. }
     );
     // SAFETY: it names no memory.
-    assert_err!(
-        unsafe { PhysicalMemory::import(stream.context(), &file, 2 * MIB) },
-        Error::Driver { .. }
-    );
+    let memory = unsafe { PhysicalMemory::import(stream.context(), &file, 2 * MIB) };
+    assert_err!(memory, Error::Driver { .. });
     assert_eq!(stream.to_vec(&stream.alloc_zeroed::<u8>(1)?)?, [0]);
     Ok(())
 }
