@@ -148,7 +148,8 @@ impl Mapped<'_> {
         unsafe { Array::over(raw, self.texels()?) }
     }
 
-    /// All levels of an image.
+    /// All levels of an image. The driver may show the chain down to a single texel, even if the
+    /// graphics API uses fewer.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] for a buffer.

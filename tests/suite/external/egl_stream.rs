@@ -50,6 +50,10 @@ where
 {
     let (sender, painter, receiver) = (stream()?, stream()?, stream()?);
     let (mut consumer, mut producer) = connect(&sender, format, 2)?;
+    let color = match format.color {
+        ColorFormat::YUV420_SEMIPLANAR => ColorFormat::YVU420_SEMIPLANAR,
+        other => other,
+    };
     for round in 0..5 {
         let first = random::<L>(96 * 40, round);
         let chroma = |plane: usize| random::<C>(48 * 20, 10 * round + plane as u64);
@@ -67,7 +71,7 @@ where
             let seen = frame.format();
             assert_eq!(
                 ([seen.width, seen.height], seen.color, frame.planes()),
-                (SIZE, format.color, planes)
+                (SIZE, color, planes)
             );
             assert_same(&receiver.region_to_vec(frame.region(0)?)?, &first);
             for plane in 1..planes {

@@ -25,10 +25,10 @@ struct Scene {
 fn scene() -> Result<Scene> {
     let (gl, stream) = (on_gpu().then(Gl::new).transpose()?, stream()?);
     let (buffer, image) = match &gl {
-        Some(gl) => (gl.buffer(&[0; LEN])?, gl.texture([10, 10], 2, &[0; LEN])?),
+        Some(gl) => (gl.buffer(&[0; LEN])?, gl.texture([10, 10], 4, &[0; LEN])?),
         None => (
             emulator().add_graphics_buffer(4 * LEN),
-            emulator().add_graphics_image([10, 10], 2),
+            emulator().add_graphics_image([10, 10], 4),
         ),
     };
     let (context, access) = (stream.context(), MapAccess::ReadWrite);
@@ -92,7 +92,7 @@ fn nothing_that_leaves_the_scope_can_be_used() -> Outcome {
     let (mut array, levels) = stream.with_mapped(image, |mapped| {
         anyhow::Ok((mapped.array(0, 1)?, mapped.mipmapped_array()?))
     })??;
-    assert_eq!(levels.levels(), 2);
+    assert_eq!(levels.levels(), 4);
     assert_err!(
         stream.region_to_vec(array.region::<u32>()?),
         Error::InvalidArgument { .. }
@@ -138,7 +138,7 @@ fn the_wrong_kind_of_access_is_named() -> Outcome {
             mapped[0].buffer::<[u8; 3]>().err(),
             mapped[0].array(0, 0).err(),
             mapped[1].buffer::<u32>().err(),
-            mapped[1].array(0, 2).err(),
+            mapped[1].array(0, 4).err(),
         ]
         .map(|error| error.map_or(String::new(), |error| error.to_string()))
     })?;
@@ -147,7 +147,7 @@ fn the_wrong_kind_of_access_is_named() -> Outcome {
         "400 bytes are no whole number of `[u8; 3]`",
         "the resource is a buffer, not an image",
         "the resource is an image, not a buffer",
-        "the image has no level 2 of layer 0",
+        "the image has no level 4 of layer 0",
     ];
     assert_eq!(messages, expected);
     buffer.set_access(MapAccess::WriteDiscard)?;

@@ -6,6 +6,9 @@ use cuda_sys::CUeglColorFormat;
 
 /// The colour model of a frame, and how it is spread over planes. The names are the driver's:
 /// packed channels are named from the last byte to the first, and `ER` is the extended range.
+///
+/// A frame that is presented as `YUV420_SEMIPLANAR` reaches a consumer with the same bytes, under
+/// the name `YVU420_SEMIPLANAR`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct ColorFormat(CUeglColorFormat);
 

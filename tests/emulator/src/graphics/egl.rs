@@ -213,7 +213,11 @@ impl Call {
         // SAFETY: the API's contract.
         unsafe {
             let next = self.channel(connection)?.presented.pop_front();
-            let frame = self.take_frame(next, *stream)?;
+            let mut frame = self.take_frame(next, *stream)?;
+            // As the driver renames it.
+            if frame.eglColorFormat == CUeglColorFormat::CU_EGL_COLOR_FORMAT_YUV420_SEMIPLANAR {
+                frame.eglColorFormat = CUeglColorFormat::CU_EGL_COLOR_FORMAT_YVU420_SEMIPLANAR;
+            }
             put(output, self.objects.insert(Some(context), Acquired(frame)))
         }
     }
