@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cuda_sys::{CUgraph, CUgraphNode};
 
-use super::footprint::{User, hold_contexts};
+use super::footprint::User;
 use super::node::NodeTable;
 use super::{Graph, Node, Operation};
 use crate::order::Usage;
@@ -60,7 +60,7 @@ impl Graph {
         add: impl FnOnce(CUgraph, &[CUgraphNode]) -> Result<CUgraphNode>,
         complete: impl FnOnce(CUgraphNode) -> Result<()>,
     ) -> Result<Node> {
-        let _holds = hold_contexts(usages.iter().map(|usage| usage.allocation))?;
+        let _holds = self.footprint.admit(usages)?;
         let mut opened = self.source.open()?;
         let after = opened.nodes.raw_set(after)?;
         super::raw::surrender_unless(self.source.owned, usages)?;
@@ -86,7 +86,7 @@ impl Graph {
         // Dropped last, without locks, since that may drop values of the user's.
         let mut released = Vec::new();
         operation.0(&self.source.context, &mut |raw, usages| {
-            let _holds = hold_contexts(usages.iter().map(|usage| usage.allocation))?;
+            let _holds = self.footprint.admit(usages)?;
             let opened = self.source.open()?;
             let handle = opened.nodes.raw(node)?;
             super::raw::surrender_unless(self.source.owned, usages)?;

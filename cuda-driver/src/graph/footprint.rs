@@ -18,9 +18,7 @@ pub(super) fn key(allocation: &Arc<Allocation>) -> Key {
 }
 
 /// Fails if a reset has taken any of the allocations, and keeps later resets from doing so.
-pub(super) fn hold_contexts<'a>(
-    allocations: impl Iterator<Item = &'a Arc<Allocation>>,
-) -> Result<Vec<Hold>> {
+fn hold_contexts<'a>(allocations: impl Iterator<Item = &'a Arc<Allocation>>) -> Result<Vec<Hold>> {
     let mut contexts: Vec<_> = allocations.map(|allocation| &allocation.context).collect();
     contexts.dedup();
     contexts
@@ -138,6 +136,16 @@ impl Footprint {
                 .map(|(_, entry)| (entry.allocation.clone(), entry.strongest()))
                 .collect(),
         )
+    }
+
+    /// Checks that a node of this graph may have the usages, and keeps resets from taking them.
+    pub(super) fn admit(&self, usages: &[Usage<'_>]) -> Result<Vec<Hold>> {
+        let allocations = usages.iter().map(|usage| usage.allocation);
+        let holds = hold_contexts(allocations.clone())?;
+        let mut outside =
+            allocations.filter(|allocation| !self.lifetimes.contains_key(&key(allocation)));
+        outside.try_for_each(|allocation| allocation.ensure_open_to_streams())?;
+        Ok(holds)
     }
 
     pub(super) fn hold_contexts(&self) -> Result<Vec<Hold>> {

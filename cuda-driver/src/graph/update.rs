@@ -11,7 +11,7 @@ use cuda_sys::{
 
 use super::definition::Opened;
 use super::exec::Origin;
-use super::footprint::{Footprint, hold_contexts};
+use super::footprint::Footprint;
 use super::{Graph, GraphExec, Node, Operation, hazards};
 use crate::call::available;
 use crate::sync::{lock, unlocked};
@@ -32,7 +32,7 @@ impl GraphExec {
         // Dropped last, without locks, since that may drop values of the user's.
         let mut released = (Vec::new(), None);
         operation.0(&self.context, &mut |raw, usages| {
-            let _holds = hold_contexts(usages.iter().map(|usage| usage.allocation))?;
+            let _holds = self.footprint.admit(usages)?;
             let origin = self.origin.as_ref().ok_or_else(|| node.unknown())?;
             let (_opened, handle) = origin.open(node)?;
             hazards::check_replacement(&self.footprint, &origin.order, node, usages)?;

@@ -62,9 +62,7 @@ fn its_memory_cannot_be_used_outside_its_life() -> Outcome {
     );
     let mut other = Graph::new(stream.context())?;
     assert_refused(other.add_free(&[], &scratch), "freed once");
-    let in_other = other
-        .add(&[], Operation::fill(&mut scratch, 1))
-        .and_then(|_| other.instantiate());
+    let in_other = other.add(&[], Operation::fill(&mut scratch, 1));
     assert_refused(in_other, "only the nodes");
 
     assert_refused(graph.try_clone(), "allocation nodes");

@@ -7,7 +7,6 @@ use cuda_sys::{CUevent_record_flags, CUevent_wait_flags, CUstream};
 use super::state::{Point, State};
 use super::{Capture, driver};
 use crate::call::Handle;
-use crate::graph::footprint::hold_contexts;
 use crate::memory::Allocation;
 use crate::order::{Access, Usage};
 use crate::sync::lock;
@@ -68,10 +67,7 @@ impl Lane {
         usages: &[Usage<'_>],
         enqueue: impl FnOnce(CUstream) -> Result<R>,
     ) -> Result<(R, Point)> {
-        let _holds = hold_contexts(usages.iter().map(|usage| usage.allocation))?;
-        usages
-            .iter()
-            .try_for_each(|usage| usage.allocation.ensure_open_to_streams())?;
+        let _holds = state.footprint.admit(usages)?;
         state.order(self.index, usages)?;
         let result = enqueue(self.raw.get());
         let noted = state.note(self.index, usages);
