@@ -229,6 +229,24 @@ fn region_and_wide_fills_and_copies_leave_the_gaps() -> Outcome {
     Ok(())
 }
 
+fn fills_and_copies_reach_beyond_four_gibibytes() -> Outcome {
+    const LEN: usize = (1 << 32) + 3;
+    cuda_tests::require_gpu("takes 8 GiB")?;
+    cuda_tests::require_no_sanitizer("takes 8 GiB")?;
+    let stream = stream()?;
+    if stream.context().memory_status()?.free < 3 * LEN {
+        skip!("the device has too little memory");
+    }
+    let (mut first, mut second) = (stream.alloc::<u8>(LEN)?, stream.alloc_zeroed::<u8>(LEN)?);
+    let mut graph = Graph::new(stream.context())?;
+    let fill = graph.add(&[], Operation::fill(&mut first, 7))?;
+    graph.add(&[fill], Operation::copy(&mut second, &first))?;
+    run(&stream, &graph)?;
+    assert_eq!(stream.to_vec(&second.slice(LEN - 5..)?)?, [7; 5]);
+    drop((graph, first, second));
+    Ok(stream.context().trim()?)
+}
+
 fn bad_copies_and_fills_are_refused() -> Outcome {
     let stream = stream()?;
     let (mut short, long) = (stream.alloc::<u8>(1)?, stream.alloc::<u8>(2)?);
@@ -429,6 +447,7 @@ tests![
     fill_nodes,
     a_fill_node_is_updated_to_a_value_of_another_pattern,
     region_and_wide_fills_and_copies_leave_the_gaps,
+    fills_and_copies_reach_beyond_four_gibibytes,
     bad_copies_and_fills_are_refused,
     operations_on_nothing_are_empty_nodes,
     host_nodes,

@@ -171,6 +171,27 @@ fn launches_on_one_stream_make_no_event_calls() -> Outcome {
     Ok(())
 }
 
+fn a_launch_allocates_nothing() -> Outcome {
+    cuda_tests::require_gpu("the emulator's own launch allocates")?;
+    let (stream, other) = (stream()?, stream()?);
+    let mut host = stream.context().alloc_pinned::<u32>(1)?;
+    let (graph, mut buffers) = stream.capture(|stream| {
+        let buffers = (0..300).map(|_| stream.alloc_zeroed::<u32>(1));
+        let buffers = buffers.collect::<Result<Vec<_>, _>>()?;
+        stream.copy(&mut host, &buffers[0]).map(|()| buffers)
+    })?;
+    let replay = graph.instantiate()?;
+    let mut step = || {
+        other
+            .fill(&mut buffers[1], 1)
+            .and(stream.launch_graph(&replay))
+    };
+    // The first steps also make the events that later ones use again.
+    (0..4).try_for_each(|_| step())?;
+    assert_eq!(crate::kernels::heap::allocations(step)?, 0);
+    Ok(stream.synchronize()?)
+}
+
 fn a_captured_wait_holds_each_replay_until_the_outside_event() -> Outcome {
     let (stream, other) = (stream()?, stream()?);
     let event = Event::new(stream.context())?;
@@ -213,6 +234,7 @@ tests![
     two_instantiations_on_two_threads_take_turns,
     a_launch_under_a_conflicting_guard_is_busy,
     launches_on_one_stream_make_no_event_calls,
+    a_launch_allocates_nothing,
     a_captured_wait_holds_each_replay_until_the_outside_event,
     work_of_another_library_in_a_pointer_scope_is_captured_and_tracked,
 ];
