@@ -58,7 +58,7 @@ impl Context {
     pub(crate) fn wait_with(&self, event: &Event, call: impl FnOnce() -> Result<()>) -> Result<()> {
         let _active = self.enter()?;
         let _pass = event.context().anchor.gate.pass()?;
-        self.ensure_no_capture()?;
+        let _no_capture = self.ensure_no_capture()?;
         call()
     }
 

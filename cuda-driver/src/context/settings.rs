@@ -91,7 +91,7 @@ impl Context {
     #[doc(alias = "cuCtxSetLimit")]
     pub fn set_limit(&self, limit: Limit, value: usize) -> Result<()> {
         let _active = self.enter()?;
-        self.ensure_no_capture()?;
+        let _no_capture = self.ensure_no_capture()?;
         // SAFETY: the context is current.
         let set = || unsafe { call!(cu_ctx_set_limit(limit.to_raw(), value)) };
         match set() {
