@@ -126,8 +126,8 @@ pub(super) unsafe fn load_module(
     }
 }
 
-/// Adds the log to the error of a library's load, by compiling the image as a module. A library
-/// cannot be given log buffers, since it may compile, and write to them, at any later time.
+/// Adds the log to the error of a load that had no log buffers, by compiling again. A library cannot
+/// be given any, since it may compile, and write to them, at any later time.
 ///
 /// # Safety
 /// As [`load_module`].

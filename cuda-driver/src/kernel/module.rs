@@ -42,7 +42,7 @@ impl Module {
     ///
     /// # Errors
     /// [`Error::Compile`](crate::Error::Compile), with the compiler's log.
-    #[doc(alias("cuModuleLoadData", "cuModuleLoadDataEx"))]
+    #[doc(alias = "cuModuleLoadDataEx")]
     pub fn from_ptx(context: &Arc<Context>, ptx: &str) -> Result<Self> {
         Self::from_ptx_with(context, ptx, &JitOptions::new())
     }

@@ -25,6 +25,7 @@ impl Module {
     /// its end, so later calls are cheap. A cache of your own would keep the context alive for ever.
     ///
     /// The text is known by its address, so keep it in a `static`. Its globals cannot be looked up.
+    #[doc(alias = "cuModuleLoadData")]
     pub fn from_static_ptx(context: &Arc<Context>, ptx: &'static str) -> Result<Self> {
         let _active = context.enter()?;
         let modules = context.extension(|| Ok(StaticModules::default()))?;
@@ -48,9 +49,13 @@ impl Module {
 
 /// The context must be active.
 fn load(context: &Context, ptx: &str) -> Result<Loaded> {
-    let _relaxed = Relaxed::new();
-    // SAFETY: the driver checks PTX by itself.
-    let (raw, _log) = unsafe { jit::load_module(&Image::ptx(ptx)?, &JitOptions::new()) }?;
+    let (_relaxed, image) = (Relaxed::new(), Image::ptx(ptx)?);
+    // SAFETY: the context is current, and the driver checks PTX by itself.
+    let raw = unsafe {
+        query!(cu_module_load_data(_, image.as_ptr()))
+            .map_err(|error| jit::with_log_of_retry(error, &image, &JitOptions::new()))
+    };
+    let raw = Handle::non_null(raw?, "module")?;
     // SAFETY: it runs once, after all handles and work of the context.
     context.at_end(Scope::Context, move || unsafe {
         call!(cu_module_unload(raw.get()))

@@ -24,6 +24,7 @@ fn broken_ptx_fails_with_the_compilers_log() -> Outcome {
     let broken = Module::from_ptx(&context, BROKEN);
     let error = assert_err!(broken, Error::Compile { log, .. } if log.contains("syntax error"));
     assert_eq!(error.status(), Some(Status::InvalidPtx));
+    assert_err!(Module::from_static_ptx(&context, BROKEN), Error::Compile { log, .. } if log.contains("syntax error"));
     for text in ["", "x", "this is not PTX", "\u{20ac}"] {
         assert_err!(Module::from_ptx(&context, text), Error::Compile { log, .. } if !log.is_empty());
     }
@@ -181,15 +182,16 @@ fn a_raw_function_is_checked_against_its_module() -> Outcome {
 fn a_static_module_is_loaded_once() -> Outcome {
     let (stream, ptx) = (stream()?, features::ptx());
     let raw = Module::from_static_ptx(stream.context(), ptx)?.as_raw();
-    let before = calls(Export::cu_module_load_data_ex);
+    let before = calls(Export::cu_module_load_data);
     let module = Module::from_static_ptx(stream.context(), ptx)?;
     assert_eq!(
-        (module.as_raw(), calls(Export::cu_module_load_data_ex)),
+        (module.as_raw(), calls(Export::cu_module_load_data)),
         (raw, before)
     );
     assert_eq!(module.function("features_job")?.name(), "features_job");
-    cuda_tests::allow_leaks();
     assert_refused(module.global("counter"), "from_ptx");
+    // Only the context's end unloads it.
+    stream.device().reset()?;
     Ok(())
 }
 
