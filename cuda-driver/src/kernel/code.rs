@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use cuda_sys::{CUdeviceptr, CUstream};
 
+use super::idle::CollectIfIdle;
 use super::signature::Signatures;
 use crate::context::{Cleanup, Cost, Remnant, Scope};
 use crate::memory::{Allocation, Backing};
@@ -20,18 +21,22 @@ pub(super) struct Code {
     pub(super) allocation: Arc<Allocation>,
     /// Empty unless the driver cannot tell a kernel's parameters.
     pub(super) signatures: Signatures,
-    ownership: Ownership,
     /// The ids of streams whose read is in the allocation's record, and not marked.
     readers: [AtomicU64; REMEMBERED_STREAMS],
     /// Exposing a global marks those reads, so `readers` no longer holds.
     readers_marked: AtomicBool,
     globals: Link,
     exposing: Mutex<()>,
+    /// Last, so that it drops after all that holds the allocation.
+    ownership: Ownership,
 }
 
 enum Ownership {
-    /// Empty once the user has taken the code over.
-    Ours(Arc<Mutex<Option<Remnant>>>),
+    Ours {
+        /// Empty once the user has taken the code over.
+        unload: Arc<Mutex<Option<Remnant>>>,
+        _collect: Option<CollectIfIdle>,
+    },
     Borrowed,
     Context,
 }
@@ -55,16 +60,19 @@ impl Code {
     ) -> Arc<Self> {
         let unload = Arc::new(Mutex::new(Some(context.at_end(scope, unload))));
         let remnant = unload.clone();
-        let cost = if scope == Scope::Process {
-            Cost::Quick
-        } else {
-            Cost::Synchronizing
-        };
-        let cleanup = Cleanup::new(cost, move || {
+        // The driver waits for the whole context before it unloads code.
+        let cleanup = Cleanup::new(Cost::Synchronizing, move || {
             let remnant = lock(&remnant).take();
             remnant.map_or(Ok(()), Remnant::release)
         });
-        Self::new(context, signatures, Ownership::Ours(unload), cleanup.into())
+        // A library holds memory beyond its context, so it is worth looking for a free moment.
+        let _collect = (scope == Scope::Process).then(|| CollectIfIdle(context.clone()));
+        Self::new(
+            context,
+            signatures,
+            Ownership::Ours { unload, _collect },
+            cleanup.into(),
+        )
     }
 
     /// Code that somebody else unloads.
@@ -100,7 +108,7 @@ impl Code {
     }
 
     pub(super) fn disown(&self) {
-        if let Ownership::Ours(unload) = &self.ownership
+        if let Ownership::Ours { unload, .. } = &self.ownership
             && !process::is_forked()
         {
             let remnant = lock(unload).take();

@@ -17,8 +17,9 @@ use crate::{Context, Error, Result, Status};
 
 /// Kernels and globals, loaded through the driver's library interface. Needs CUDA 12.0.
 ///
-/// It serves the context that it was loaded for. Dropping it unloads it, as soon as no module,
-/// function or global of it, no queued launch and no graph needs it.
+/// It serves the context that it was loaded for. Dropping it unloads it, once no module, function
+/// or global of it, no queued launch and no graph needs it. The driver waits for the whole context
+/// then, so while streams have work it is left to the next [`Context::synchronize`], trim or load.
 ///
 /// ```
 /// # cuda_emulator::install()?;

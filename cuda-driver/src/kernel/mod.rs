@@ -10,6 +10,7 @@ mod config;
 mod extents;
 mod function;
 mod global;
+mod idle;
 mod image;
 mod jit;
 mod launch;

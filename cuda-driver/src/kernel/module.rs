@@ -27,6 +27,9 @@ raw_enum! {
 /// Kernels and globals in one context. A clone is another handle to the same module.
 ///
 /// It stays loaded while a [`Function`] or [`Global`] of it, a queued launch or a graph needs it.
+/// The driver waits for the whole context to load or unload one, so after the last drop that is left
+/// to the next [`Context::synchronize`], trim or load.
+///
 /// See [`Stream::launch`](crate::Stream::launch) for an example.
 #[derive(Clone)]
 pub struct Module {

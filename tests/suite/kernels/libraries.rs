@@ -1,5 +1,7 @@
 //! Libraries and their kernels.
 
+use std::fs;
+use std::process::Command;
 use std::sync::Arc;
 
 use cuda_driver::{
@@ -9,8 +11,8 @@ use cuda_driver::{
 use cuda_sys::{CUlibrary, CUresult, Export};
 use cuda_tests::kernels::{self, PTX};
 use cuda_tests::{
-    Outcome, assert_err, calls, context, emulator, require_no_sanitizer, require_version, stream,
-    tests,
+    Outcome, assert_err, calls, context, emulator, require_gpu, require_no_sanitizer,
+    require_version, skip, stream, tests,
 };
 
 use super::modules::BROKEN;
@@ -86,6 +88,70 @@ fn drop_unloads_and_into_raw_does_not() -> Outcome {
     let before = calls(Export::cu_library_unload);
     drop(library);
     assert_eq!(calls(Export::cu_library_unload), before + 1);
+    Ok(())
+}
+
+const UNIFIED: &str = "
+.version 8.0
+.target sm_90
+.address_size 64
+.visible .func .attribute(.unified(171, 205)) anywhere() { ret; }
+.visible .entry locate(.param .u64 output) {
+    .reg .b64 place, address;
+    ld.param.u64 place, [output];
+    mov.u64 address, anywhere;
+    st.global.u64 [place], address;
+    ret;
+}";
+
+fn a_unified_function_has_the_address_that_kernels_see() -> Outcome {
+    require_gpu("the emulator runs no machine code")?;
+    let (stream, folder) = (stream()?, tempfile::tempdir()?);
+    if stream.device().compute_capability()? != (9, 0) {
+        skip!("the function is compiled for compute capability 9.0");
+    }
+    // What a host linker gives nvlink: a version, the size and entry count of the function table
+    // and of the data table, and the function's id and offset.
+    let index = [
+        u64::from_le_bytes(*b"\x7fUFTINDX"),
+        1,
+        128,
+        1,
+        0,
+        0,
+        171,
+        205,
+        0,
+    ];
+    fs::write(folder.path().join("index"), bytemuck::bytes_of(&index))?;
+    fs::write(folder.path().join("in.ptx"), UNIFIED)?;
+    let steps = [
+        ("ptxas", "-c in.ptx -o in.o"),
+        ("nvlink", "in.o --uidx-file index -o out.cubin"),
+    ];
+    for (tool, arguments) in steps {
+        let mut command = Command::new(tool);
+        command
+            .arg("-arch=sm_90")
+            .args(arguments.split(' '))
+            .current_dir(&folder);
+        let Ok(status) = command.status() else {
+            skip!("needs {tool}");
+        };
+        assert!(status.success(), "{command:?} gave {status}");
+    }
+    // SAFETY: nvlink wrote it.
+    let library = unsafe { Library::from_file(stream.context(), folder.path().join("out.cubin")) }?;
+    let (locate, mut seen) = (
+        library.kernel("locate")?.function()?,
+        stream.alloc::<usize>(1)?,
+    );
+    // SAFETY: the kernel writes one element.
+    unsafe { stream.launch(&locate, LaunchConfig::new(1, 1), (&mut seen,)) }?;
+    assert_eq!(
+        stream.to_vec(&seen)?,
+        [library.unified_function("anywhere")?.addr()]
+    );
     Ok(())
 }
 
@@ -251,6 +317,7 @@ tests![
     an_owned_kernel_outlives_its_library,
     a_module_keeps_its_library_and_is_not_unloaded_twice,
     drop_unloads_and_into_raw_does_not,
+    a_unified_function_has_the_address_that_kernels_see,
     kernels_are_counted_and_listed,
     emulated the_first_driver_with_libraries_lists_kernels,
     emulated a_driver_without_libraries_says_so,
