@@ -11,6 +11,7 @@ mod measure;
 mod memory;
 mod pinned;
 mod raw;
+mod regions;
 mod replay;
 mod row;
 
@@ -85,6 +86,7 @@ fn main() -> Result<()> {
     for area in [
         memory::run,
         pinned::run,
+        regions::run,
         launch::run,
         replay::run,
         layout::run,

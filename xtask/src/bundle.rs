@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use crate::shell;
@@ -33,13 +33,13 @@ pub(crate) fn run() -> Result<()> {
     for message in messages.lines() {
         for (built, name) in products(&serde_json::from_str(message)?).unwrap_or_default() {
             let bundled = dist.join(name);
-            copy(&built, &bundled)?;
-            strip(&bundled)?;
+            shell::copy(&built, &bundled)?;
+            shell::run(Command::new("strip").arg(&bundled))?;
         }
     }
-    copy(&root.join("xtask/bundle/run"), &dist.join("run"))?;
+    shell::copy(&root.join("xtask/bundle/run"), &dist.join("run"))?;
     for script in shell::files_under(&root.join("tests/interop")) {
-        copy(
+        shell::copy(
             &script,
             &dist.join(script.strip_prefix(root.join("tests"))?),
         )?;
@@ -57,7 +57,7 @@ pub(crate) fn run() -> Result<()> {
     Ok(())
 }
 
-/// The programs and C libraries that a message of cargo's announces, with their places in `dist/`.
+/// The programs and shared libraries that a message of cargo's announces, with their places in `dist/`.
 fn products(message: &Value) -> Option<Vec<(PathBuf, PathBuf)>> {
     let (target, package) = (&message["target"], message["package_id"].as_str()?);
     let folder = Path::new(match target["kind"][0].as_str()? {
@@ -76,31 +76,8 @@ fn products(message: &Value) -> Option<Vec<(PathBuf, PathBuf)>> {
         .as_array()?
         .iter()
         .filter_map(|file| file.as_str().map(Path::new));
-    let libraries = files.filter(|file| {
-        file.extension()
-            .is_some_and(|end| end == "so" || end == "a")
-    });
+    let libraries = files.filter(|file| file.extension() == Some("so".as_ref()));
     libraries
         .map(|file| Some((file.to_owned(), folder.join(file.file_name()?))))
         .collect()
-}
-
-fn strip(file: &Path) -> Result<()> {
-    let mut strip = Command::new("strip");
-    if file.extension().is_some_and(|end| end == "a") {
-        // An archive needs its symbols, and not the standard library's bitcode.
-        strip.args([
-            "--strip-debug",
-            "--remove-section=.llvmbc",
-            "--remove-section=.llvmcmd",
-        ]);
-    }
-    shell::output(strip.arg(file)).map(drop)
-}
-
-fn copy(from: &Path, to: &Path) -> Result<()> {
-    fs::create_dir_all(to.parent().context("a file has a folder")?)?;
-    fs::copy(from, to)
-        .with_context(|| format!("cannot copy {from:?}"))
-        .map(drop)
 }

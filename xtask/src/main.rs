@@ -2,9 +2,14 @@
 
 mod bindgen;
 mod bundle;
+mod chart;
 mod coverage;
+mod features;
 mod generated;
+mod mutants;
+mod package;
 mod ptx;
+mod semver;
 mod shell;
 mod wheel;
 
@@ -22,6 +27,16 @@ enum Task {
     Coverage(coverage::Options),
     /// Compile the project's CUDA sources to the checked-in PTX.
     Ptx(ptx::Options),
+    /// Draw docs/benchmark.svg from docs/benchmark.json.
+    Chart(chart::Options),
+    /// Build each crate with each of its features alone.
+    Features,
+    /// Remove safety mechanisms one at a time, and check that the model-based test notices.
+    Mutants,
+    /// Package the crates, and run programs against the packages and against a git URL.
+    Package,
+    /// Check that nothing public has broken since a git revision.
+    Semver(semver::Options),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -29,6 +44,11 @@ fn main() -> anyhow::Result<()> {
         Task::Bindgen(options) => bindgen::run(&options),
         Task::Bundle => bundle::run(),
         Task::Coverage(options) => coverage::run(&options),
+        Task::Chart(options) => chart::run(&options),
+        Task::Features => features::run(),
+        Task::Mutants => mutants::run(),
+        Task::Package => package::run(),
+        Task::Semver(options) => semver::run(&options),
         Task::Ptx(options) => ptx::run(&options),
     }
 }

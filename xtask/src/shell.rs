@@ -65,3 +65,20 @@ pub(crate) fn files_under(folder: &Path) -> Vec<PathBuf> {
         })
         .collect()
 }
+
+/// Copies a file, and makes its folder.
+pub(crate) fn copy(from: &Path, to: &Path) -> Result<()> {
+    std::fs::create_dir_all(to.parent().context("a file has a folder")?)?;
+    std::fs::copy(from, to)
+        .with_context(|| format!("cannot copy {from:?}"))
+        .map(drop)
+}
+
+/// Runs `command`, which prints to our output.
+pub(crate) fn run(command: &mut Command) -> Result<()> {
+    let status = command
+        .status()
+        .with_context(|| format!("cannot start {command:?}"))?;
+    ensure!(status.success(), "{command:?}: {status}");
+    Ok(())
+}

@@ -141,6 +141,14 @@ impl Context {
     }
 }
 
+impl Timeline {
+    /// Gives back the cached blocks and staging slots that rely on the stream.
+    fn release_caches(self: &Arc<Self>) {
+        self.context.allocator.shards.close_stream(self.id);
+        self.context.release_staging_of(self);
+    }
+}
+
 impl Drop for Open {
     fn drop(&mut self) {
         self.timeline.closed.store(true, Ordering::Release);
@@ -149,7 +157,7 @@ impl Drop for Open {
         }
         if self.timeline.is_owned() {
             let timeline = self.timeline.clone();
-            process::run_drop(move || timeline.context.allocator.shards.close_stream(timeline.id));
+            process::run_drop(move || timeline.release_caches());
         }
     }
 }

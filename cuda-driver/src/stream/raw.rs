@@ -91,7 +91,7 @@ impl Stream {
         if let Err(error) = process::ensure_callable() {
             return Err(Recoverable::new(error, self));
         }
-        timeline.context.allocator.shards.close_stream(timeline.id);
+        timeline.release_caches();
         match Arc::get_mut(&mut self.0).and_then(|open| Arc::get_mut(&mut open.timeline)) {
             Some(timeline) => {
                 timeline.role = Role::Borrowed;

@@ -15,8 +15,6 @@ pub(super) const DOWNLOAD: &str = "a copy to a slice or file";
 
 /// Below this, waking threads costs more than they save.
 const THREADED_FROM: usize = 8 << 20;
-/// The driver stages downloads badly enough that even one lane beats it from here on.
-const STAGED_DOWNLOAD_FROM: usize = 256 << 10;
 
 fn may_use_lanes<T>(span: &Span<T>) -> bool {
     span.allocation().kind != MemoryKind::Pinned && transfer_threads() > 1
@@ -28,7 +26,8 @@ pub(crate) fn is_worth_threads<T>(span: &Span<T>) -> bool {
 
 impl Stream {
     /// Copies a slice into a buffer. On return the slice may be changed or freed, and later work
-    /// on any stream sees the data. Up to 64 KiB is queued; more waits for the stream.
+    /// on any stream sees the data. Up to 256 KiB is queued while the staging memory
+    /// lasts; anything else waits for the stream.
     ///
     /// # Errors
     /// [`Error::LengthMismatch`], with nothing written; [`Error::Capturing`] during a capture.
@@ -108,7 +107,8 @@ impl Stream {
         if self.download_small(src, |slot| consume(0, slot))?.is_some() {
             return Ok(());
         }
-        if bytes >= STAGED_DOWNLOAD_FROM && may_use_lanes(src) {
+        // The driver stages downloads badly enough that even one lane beats it.
+        if may_use_lanes(src) {
             return self.download_large(src, dst.addr(), &consume);
         }
         self.submit_and_wait(DOWNLOAD, &mut [src.usage(Access::Read)], |stream| {

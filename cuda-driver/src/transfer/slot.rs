@@ -60,6 +60,11 @@ impl Slot {
         Ok(!self.in_flight)
     }
 
+    /// For a caller that keeps track by itself of the parts that copies are using.
+    pub(super) fn start(&self) -> *mut u8 {
+        self.memory.get()
+    }
+
     /// Waits for the slot's copy, and gives its first `len` bytes.
     pub(super) fn bytes(&mut self, len: usize) -> Result<&mut [u8]> {
         self.wait()?;
@@ -116,7 +121,11 @@ impl Slot {
         }
     }
 
-    unsafe fn mark(&mut self, stream: CUstream) -> Result<()> {
+    /// Keeps the host away until the present end of `stream`.
+    ///
+    /// # Safety
+    /// `stream` is a live stream of the slot's context, and is not being captured.
+    pub(super) unsafe fn mark(&mut self, stream: CUstream) -> Result<()> {
         // SAFETY: the stream is alive. Without an event, only waiting now makes the slot safe.
         unsafe {
             call!(cu_event_record(self.event.get(), stream)).inspect_err(|_| drop(drain(stream)))

@@ -1,69 +1,168 @@
 //! Small copies, through one pinned slot each. An upload then needs no synchronize.
+//!
+//! An event between two copies costs the device more than a small copy does. So a stream of ours
+//! keeps its slot open, packs upload after upload into it, and marks it only when it is full.
 
 use std::collections::VecDeque;
-use std::sync::Mutex;
+use std::slice;
+use std::sync::{Arc, Mutex, Weak};
 
+use super::host::{DOWNLOAD, UPLOAD};
 use super::slot::Slot;
 use crate::memory::Span;
 use crate::order::Access;
+use crate::stream::Timeline;
 use crate::sync::lock;
 use crate::{Context, Result, Stream};
 
-pub(super) const SLOT_BYTES: usize = 64 << 10;
-const SLOTS: usize = 64;
+const SLOT_BYTES: usize = 256 << 10;
+const SLOTS: usize = 16;
 pub(super) const PINNED_BYTES: usize = SLOTS * SLOT_BYTES;
+const PACKING: usize = 256;
 
-/// The slots that nobody holds, oldest copy first. `None` before the first use.
+/// A slot whose first `used` bytes the stream's queued uploads may still be reading.
+struct OpenSlot {
+    slot: Slot,
+    used: usize,
+    /// Alive while the slot is in the ring: a stream that closes takes its slots out.
+    stream: Weak<Timeline>,
+}
+
+/// The slots that no call is using.
 #[derive(Default)]
-pub(super) struct Ring(Mutex<Option<VecDeque<Slot>>>);
+struct Slots {
+    created: bool,
+    open: Vec<OpenSlot>,
+    /// Oldest event first.
+    marked: VecDeque<Slot>,
+}
 
-impl Ring {
-    /// Runs `f` with an idle slot, or gives `None` if there is none.
-    fn with_slot(
-        &self,
-        context: &Context,
-        f: impl FnOnce(&mut Slot) -> Result<()>,
-    ) -> Result<Option<()>> {
-        let mut ring = lock(&self.0);
-        let slots = match &mut *ring {
-            Some(slots) => slots,
-            none => none.insert(Slot::create_many(context, SLOTS, SLOT_BYTES)?.into()),
+/// Its methods need its context active.
+#[derive(Default)]
+pub(super) struct Ring(Mutex<Slots>);
+
+impl OpenSlot {
+    fn belongs_to(&self, stream: &Arc<Timeline>) -> bool {
+        self.stream.as_ptr() == Arc::as_ptr(stream)
+    }
+
+    fn has_room(&self, bytes: usize) -> bool {
+        bytes <= SLOT_BYTES - self.used
+    }
+
+    fn unused(&mut self, bytes: usize) -> &mut [u8] {
+        assert!(self.has_room(bytes));
+        // SAFETY: the range lies in the slot, which is initialised, and no queued copy uses it.
+        unsafe { slice::from_raw_parts_mut(self.slot.start().add(self.used), bytes) }
+    }
+}
+
+impl Slots {
+    fn take(&mut self, stream: &Arc<Timeline>, bytes: usize) -> Result<Option<OpenSlot>> {
+        let suits = |open: &OpenSlot| open.belongs_to(stream) && open.has_room(bytes);
+        if let Some(index) = self.open.iter().position(suits) {
+            return Ok(Some(self.open.swap_remove(index)));
+        }
+        if !self.created {
+            self.marked = Slot::create_many(&stream.context, SLOTS, SLOT_BYTES)?.into();
+            self.created = true;
+        }
+        // So that slots with little room left, or of streams gone quiet, come round again.
+        if self.open.len() >= SLOTS / 2 {
+            self.mark_where(|_| true);
+        }
+        let is_idle = self.marked.front_mut().map_or(Ok(false), Slot::is_idle)?;
+        let slot = self.marked.pop_front_if(|_| is_idle);
+        Ok(slot.map(|slot| OpenSlot {
+            slot,
+            used: 0,
+            stream: Arc::downgrade(stream),
+        }))
+    }
+
+    fn put_back(&mut self, open: OpenSlot, keep_open: bool) {
+        if open.used == 0 {
+            self.marked.push_front(open.slot);
+        } else if keep_open {
+            self.open.push(open);
+        } else {
+            self.mark(open);
+            // Asked now, while the device is busy, and not on the way to the next copy.
+            let _ = self.marked.front_mut().map(Slot::is_idle);
+        }
+    }
+
+    /// A slot that cannot be marked is never used again, since its copies may be pending.
+    fn mark(&mut self, mut open: OpenSlot) {
+        let Some(stream) = open.stream.upgrade() else {
+            return;
         };
-        let Some(mut slot) = slots.pop_front() else {
-            return Ok(None);
-        };
-        drop(ring);
-        let result = slot
-            .is_idle()
-            .and_then(|idle| idle.then(|| f(&mut slot)).transpose());
-        let mut ring = lock(&self.0);
-        let slots = ring.get_or_insert_default();
-        // Asked now, while the device is busy with this copy, and not on the way to the next.
-        // A failure shows again then.
-        let _ = slots.front_mut().map(Slot::is_idle);
-        slots.push_back(slot);
-        result
+        // SAFETY: an owned stream lives as long as its timeline, and any other is only marked
+        // during the call that used it. It is not being captured.
+        let mut mark = || unsafe { open.slot.mark(stream.raw()) };
+        if matches!(stream.is_in_foreign_capture(), Ok(false)) && mark().is_ok() {
+            self.marked.push_back(open.slot);
+        }
+    }
+
+    fn mark_where(&mut self, chosen: impl Fn(&OpenSlot) -> bool) {
+        let slots: Vec<_> = self.open.extract_if(.., |open| chosen(open)).collect();
+        slots.into_iter().for_each(|open| self.mark(open));
+    }
+}
+
+impl Context {
+    /// For a stream that is closing: its slots stop depending on it.
+    pub(crate) fn release_staging_of(&self, stream: &Arc<Timeline>) {
+        let active = self.enter();
+        let mut slots = lock(&self.staging.small.0);
+        match active {
+            Ok(_) => slots.mark_where(|open| open.belongs_to(stream)),
+            Err(_) => slots.open.retain(|open| !open.belongs_to(stream)),
+        }
     }
 }
 
 impl Stream {
+    /// Runs `copy` with a slot that has room for `bytes`, or gives `None` if there is none.
+    fn with_slot(
+        &self,
+        what: &'static str,
+        bytes: usize,
+        copy: impl FnOnce(&mut OpenSlot) -> Result<()>,
+    ) -> Result<Option<()>> {
+        if !(1..=SLOT_BYTES).contains(&bytes) {
+            return Ok(None);
+        }
+        let (timeline, ring) = (self.timeline(), &self.context().staging.small);
+        let _active = self.context().enter()?;
+        timeline.refuse_capture(what)?;
+        let Some(mut open) = lock(&ring.0).take(timeline, bytes)? else {
+            return Ok(None);
+        };
+        let result = copy(&mut open);
+        // The next copy is likely to be as long, and an event after a copy delays nothing.
+        let keep_open = timeline.is_owned() && open.has_room(bytes);
+        lock(&ring.0).put_back(open, keep_open);
+        result.map(Some)
+    }
+
     /// Queues an upload of what `produce` writes, or gives `None` if it needs a larger path.
     pub(super) fn upload_small<T>(
         &self,
         dst: &Span<T>,
         produce: impl FnOnce(&mut [u8]) -> Result<()>,
     ) -> Result<Option<()>> {
-        let (context, bytes) = (self.context(), dst.bytes());
-        if !(1..=SLOT_BYTES).contains(&bytes) {
-            return Ok(None);
-        }
-        let _active = context.enter()?;
-        self.timeline().refuse_capture(super::host::UPLOAD)?;
-        context.staging.small.with_slot(context, |slot| {
-            produce(slot.bytes(bytes)?)?;
-            // SAFETY: the span fits the slot, and the submission orders it.
-            let enqueue = |stream| unsafe { slot.upload(dst.address(), bytes, stream) };
-            self.submit(&mut [dst.usage(Access::Write)], enqueue)
+        let bytes = dst.bytes();
+        self.with_slot(UPLOAD, bytes, |open| {
+            let staged = open.unused(bytes);
+            produce(staged)?;
+            let from = staged.as_ptr().cast();
+            open.used += bytes.next_multiple_of(PACKING);
+            self.submit(&mut [dst.usage(Access::Write)], |stream| {
+                // SAFETY: both sides are this long, and the staged bytes now count as used.
+                unsafe { call!(cu_memcpy_htod_async(dst.address(), from, bytes, stream)) }
+            })
         })
     }
 
@@ -73,19 +172,17 @@ impl Stream {
         src: &Span<T>,
         consume: impl FnOnce(&[u8]) -> Result<()>,
     ) -> Result<Option<()>> {
-        let (context, bytes) = (self.context(), src.bytes());
-        if !(1..=SLOT_BYTES).contains(&bytes) {
-            return Ok(None);
-        }
-        let _active = context.enter()?;
-        context.staging.small.with_slot(context, |slot| {
-            let staged = slot.bytes(bytes)?;
-            let into = staged.as_mut_ptr().cast();
-            // SAFETY: the span fits the slot, and the copy is over when the call returns.
-            let copy =
-                |stream| unsafe { call!(cu_memcpy_dtoh_async(into, src.address(), bytes, stream)) };
-            self.submit_and_wait(super::host::DOWNLOAD, &mut [src.usage(Access::Read)], copy)?;
-            consume(staged)
+        let bytes = src.bytes();
+        self.with_slot(DOWNLOAD, bytes, |open| {
+            let into = open.unused(bytes).as_mut_ptr().cast();
+            self.submit_and_wait(DOWNLOAD, &mut [src.usage(Access::Read)], |stream| {
+                // SAFETY: both sides are this long, and the copy is over when the call returns.
+                unsafe { call!(cu_memcpy_dtoh_async(into, src.address(), bytes, stream)) }
+            })?;
+            consume(open.unused(bytes))?;
+            // The stream has been waited for, so its uploads are over too.
+            open.used = 0;
+            Ok(())
         })
     }
 }

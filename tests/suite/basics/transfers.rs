@@ -15,9 +15,9 @@ const SIZES: [usize; 12] = [
     0,
     1,
     4096,
-    65536,
-    65537,
-    MIB / 4 - 1,
+    MIB / 8,
+    MIB / 8 + 1,
+    MIB / 4 + 1,
     MIB / 4,
     MIB + 1,
     8 * MIB - 1,
@@ -84,12 +84,30 @@ fn a_small_upload_does_not_wait_for_the_stream() -> Outcome {
 
 fn more_small_uploads_than_slots_all_arrive() -> Outcome {
     let stream = stream()?;
-    let mut buffer = stream.alloc::<u32>(500)?;
+    let data = random::<u8>(500 * 20_000, 8);
+    let mut buffer = stream.alloc::<u8>(data.len())?;
     let _stall = Stall::at_most(&stream, Duration::from_millis(30))?;
-    for index in 0..500 {
-        stream.copy_from_host(&mut buffer.slice_mut(index..=index)?, &[index as u32])?;
+    for (index, piece) in data.chunks(20_000).enumerate() {
+        stream.copy_from_host(
+            &mut *buffer.slice_mut(index * 20_000..(index + 1) * 20_000)?,
+            piece,
+        )?;
     }
-    assert_eq!(stream.to_vec(&buffer)?, (0..500).collect::<Vec<_>>());
+    assert_same(&stream.to_vec(&buffer)?, &data);
+    Ok(())
+}
+
+fn uploads_of_many_streams_keep_their_slots_until_they_have_run() -> Outcome {
+    let (context, mut kept, mut buffers) = (context()?, Vec::new(), Vec::new());
+    for index in 0..60u32 {
+        let stream = Stream::new(&context)?;
+        buffers.push(stream.alloc_from_host(&[index; 100])?);
+        kept.extend((index % 2 == 0).then_some(stream));
+    }
+    let reader = stream()?;
+    for (index, buffer) in (0..).zip(&buffers) {
+        assert_eq!(reader.to_vec(buffer)?, [index; 100]);
+    }
     Ok(())
 }
 
@@ -245,6 +263,7 @@ tests![
     the_source_may_change_once_an_upload_returns,
     a_small_upload_does_not_wait_for_the_stream,
     more_small_uploads_than_slots_all_arrive,
+    uploads_of_many_streams_keep_their_slots_until_they_have_run,
     a_wrong_length_names_both_and_writes_nothing,
     many_threads_share_the_lanes,
     two_threads_upload_into_halves_of_one_buffer,

@@ -107,11 +107,11 @@ fn run_suite() -> Result<PathBuf> {
     fs::write(&log, "")?;
     let mut suite = shell::cargo();
     suite.args(["test", "--workspace", "--test", "suite", "--", "--quiet"]);
-    let status = suite
-        .env("CUDA_TEST_EMULATOR", "1")
-        .env("CUDA_TEST_CALL_LOG", &log)
-        .status()?;
-    ensure!(status.success(), "the suite failed");
+    shell::run(
+        suite
+            .env("CUDA_TEST_EMULATOR", "1")
+            .env("CUDA_TEST_CALL_LOG", &log),
+    )?;
     Ok(log)
 }
 
