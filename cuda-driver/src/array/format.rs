@@ -136,6 +136,17 @@ impl Format {
         matches!(self.known(), Some((.., Packing::Block(_))))
     }
 
+    /// The size of a channel, if it holds an integer.
+    pub(crate) fn integer_bits(self) -> Option<u32> {
+        use CUarray_format as Raw;
+        match self.raw {
+            Raw::CU_AD_FORMAT_UNSIGNED_INT8 | Raw::CU_AD_FORMAT_SIGNED_INT8 => Some(8),
+            Raw::CU_AD_FORMAT_UNSIGNED_INT16 | Raw::CU_AD_FORMAT_SIGNED_INT16 => Some(16),
+            Raw::CU_AD_FORMAT_UNSIGNED_INT32 | Raw::CU_AD_FORMAT_SIGNED_INT32 => Some(32),
+            _ => None,
+        }
+    }
+
     pub(crate) fn name(self) -> &'static str {
         self.known().map_or("of an unknown format", |known| known.1)
     }

@@ -171,6 +171,8 @@ impl<'a> Area<'a> {
         Some(match (self.extent.height, self.extent.depth) {
             (1, 1) => (self.row_bytes(), 1),
             (height, 1) => (pitch, height),
+            // The driver steps through the layers of a 1D array by the pitch alone.
+            (1, _) => (pitch * slice_rows, 1),
             _ => (pitch, slice_rows),
         })
     }

@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 
-use super::{Area, Extent, Offset, Region, RegionMut};
+use super::{Area, Extent, Offset, Place, Region, RegionMut};
 use crate::memory::Residence;
 use crate::order::{Access, Usage};
 use crate::{Context, Error, Result, Stream};
@@ -71,8 +71,35 @@ impl<'a> RegionCopy<'a> {
         self.ensure_local(context)
     }
 
+    /// Between two arrays, the driver misplaces layers.
+    fn needs_detour(&self) -> bool {
+        let (Place::Array { shape: to, .. }, Place::Array { shape: from, .. }) =
+            (self.dst.place, self.src.place)
+        else {
+            return false;
+        };
+        !self.is_empty()
+            && [to, from]
+                .iter()
+                .any(|shape| !shape.is_flat() && !shape.is_volume())
+    }
+
     pub(super) fn submit(&self, stream: &Stream) -> Result<()> {
         self.ensure_possible(stream.context())?;
+        if self.needs_detour() {
+            let detour = stream.alloc::<u8>(self.dst.bytes())?;
+            let packed = self.dst.packed_over(&detour.span);
+            RegionCopy {
+                dst: packed,
+                ..*self
+            }
+            .submit(stream)?;
+            return RegionCopy {
+                src: packed,
+                ..*self
+            }
+            .submit(stream);
+        }
         // SAFETY: the submission orders both sides, and waits if the copy needs that.
         let enqueue = |raw| unsafe { self.enqueue(stream, raw) };
         if !self.waits() {

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 use std::{fmt, ptr};
 
-use cuda_sys::CUtexObject;
+use cuda_sys::{CUDA_TEXTURE_DESC, CUtexObject};
 
 use super::object::Object;
 use super::{Resource, Sampler, TextureSource, TextureView};
 use crate::order::Access;
 use crate::{Argument, AsArgument, Context, Result};
 
-const RULES: &str = "the driver refuses this texture: the memory may be beyond the device's limits \
-    or planar, integers cannot be filtered, and a mipmapped array needs normalized coordinates";
+const RULES: &str =
+    "the driver refuses this texture: its memory may be planar, or beyond the device's limits";
 
 /// Read-only, cached and filtered access to memory. Pass `&texture` to a kernel.
 ///
@@ -19,6 +19,8 @@ const RULES: &str = "the driver refuses this texture: the memory may be beyond t
 pub struct Texture {
     object: Object,
     has_view: bool,
+    /// The driver does not give it back.
+    border_color: [f32; 4],
 }
 
 impl Texture {
@@ -29,7 +31,9 @@ impl Texture {
     /// memory, or that is not yet mapped; [`Error::Busy`](crate::Error::Busy) under a write guard.
     #[doc(alias("cuTexObjectCreate", "cuTexObjectDestroy"))]
     pub fn new<'a>(source: impl Into<TextureSource<'a>>, sampler: &Sampler) -> Result<Self> {
-        let (source, sampler) = (source.into(), sampler.to_raw()?);
+        let source = source.into();
+        source.ensure_suits(sampler)?;
+        let sampler = sampler.to_raw()?;
         let view = source.view.as_ref().map_or(ptr::null(), ptr::from_ref);
         // SAFETY: the descriptions are valid for reading, and name live memory.
         let create = || unsafe { query!(cu_tex_object_create(_, &source.raw, &sampler, view)) };
@@ -38,6 +42,7 @@ impl Texture {
         Ok(Self {
             object: Object::new(&source, RULES, create, destroy)?,
             has_view: source.view.is_some(),
+            border_color: sampler.borderColor,
         })
     }
 
@@ -56,7 +61,10 @@ impl Texture {
     pub fn sampler(&self) -> Result<Sampler> {
         // SAFETY: the handle is alive, and the only pointer is the output.
         let ask = |raw| unsafe { query!(cu_tex_object_get_texture_desc(_, raw)) };
-        Sampler::from_raw(&self.object.query(ask)?)
+        Sampler::from_raw(&CUDA_TEXTURE_DESC {
+            borderColor: self.border_color,
+            ..self.object.query(ask)?
+        })
     }
 
     /// The view that it was made with, if any.

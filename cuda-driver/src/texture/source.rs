@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use cuda_sys::{CUDA_RESOURCE_DESC, CUDA_RESOURCE_VIEW_DESC, CUresourcetype};
 
-use super::TextureView;
+use super::{Filter, Sampler, TextureFlags, TextureView};
 use crate::array::{Array, ArrayDescriptor, Format, MipmappedArray, Storage};
 use crate::memory::Allocation;
 use crate::region::{Place, Region};
@@ -18,6 +18,8 @@ use crate::{BufferRef, Error, Result, attribute};
 pub struct TextureSource<'a> {
     pub(super) allocation: &'a Arc<Allocation>,
     pub(super) raw: CUDA_RESOURCE_DESC,
+    /// As kernels see it.
+    format: Format,
     pub(super) view: Option<CUDA_RESOURCE_VIEW_DESC>,
     /// With its number of levels.
     array: Option<(&'a Storage, ArrayDescriptor, u32)>,
@@ -90,7 +92,28 @@ impl<'a> TextureSource<'a> {
             .array
             .ok_or(Error::invalid("only an array can have a view"))?;
         self.view = Some(view.to_raw(descriptor, levels)?);
+        self.format = view.format;
         Ok(self)
+    }
+
+    /// Refuses what the driver would take, and then read in another way than was asked for.
+    pub(super) fn ensure_suits(&self, sampler: &Sampler) -> Result<()> {
+        let is_mipmapped = self.raw.resType == CUresourcetype::CU_RESOURCE_TYPE_MIPMAPPED_ARRAY;
+        if is_mipmapped && !sampler.flags.contains(TextureFlags::NORMALIZED_COORDINATES) {
+            return Err(Error::invalid(
+                "a mipmapped array needs normalized coordinates",
+            ));
+        }
+        let reads_integers = self.format.integer_bits().is_some_and(|bits| {
+            bits == 32 || sampler.flags.contains(TextureFlags::READ_AS_INTEGER)
+        });
+        if reads_integers && [sampler.filter, sampler.level_filter].contains(&Filter::Linear) {
+            return Err(Error::invalid(format!(
+                "{:?} is read as integers, which cannot be filtered",
+                self.format
+            )));
+        }
+        Ok(())
     }
 
     pub(super) fn ensure_mapped(&self) -> Result<()> {
@@ -121,12 +144,13 @@ impl<'a> TextureSource<'a> {
                 "a texture must start at a multiple of {step} bytes, and {start:#x} is not one"
             )));
         }
-        Ok(Self::over(allocation))
+        Ok(Self::over(allocation, format))
     }
 
-    fn over(allocation: &'a Arc<Allocation>) -> Self {
+    fn over(allocation: &'a Arc<Allocation>, format: Format) -> Self {
         Self {
             allocation,
+            format,
             raw: CUDA_RESOURCE_DESC::default(),
             view: None,
             array: None,
@@ -136,7 +160,7 @@ impl<'a> TextureSource<'a> {
 
 impl<'a> From<&'a Array> for TextureSource<'a> {
     fn from(array: &'a Array) -> Self {
-        let mut source = Self::over(&array.storage.allocation);
+        let mut source = Self::over(&array.storage.allocation, array.descriptor().format);
         source.raw.resType = CUresourcetype::CU_RESOURCE_TYPE_ARRAY;
         source.raw.res.array.hArray = array.as_raw();
         source.array = Some((&array.storage, array.descriptor(), 1));
@@ -146,7 +170,7 @@ impl<'a> From<&'a Array> for TextureSource<'a> {
 
 impl<'a> From<&'a MipmappedArray> for TextureSource<'a> {
     fn from(array: &'a MipmappedArray) -> Self {
-        let mut source = Self::over(&array.storage.allocation);
+        let mut source = Self::over(&array.storage.allocation, array.descriptor().format);
         source.raw.resType = CUresourcetype::CU_RESOURCE_TYPE_MIPMAPPED_ARRAY;
         source.raw.res.mipmap.hMipmappedArray = array.as_raw();
         source.array = Some((&array.storage, array.descriptor(), array.levels()));

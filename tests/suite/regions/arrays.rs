@@ -161,7 +161,11 @@ fn compressed_formats_are_copied_in_blocks() -> Outcome {
 
 fn planes_hold_luma_and_chroma() -> Outcome {
     let stream = stream()?;
-    let frame = new_array(stream.context(), [64, 32], Format::NV12)?;
+    require_version(12, 8)?;
+    let frame = Array::new(
+        stream.context(),
+        flagged([64, 32], Format::NV12, ArrayFlags::VIDEO),
+    )?;
     assert_err!(frame.region::<u8>(), Error::InvalidArgument { .. });
     assert_err!(frame.plane(2), Error::InvalidArgument { .. });
     let (mut luma, mut chroma) = (
@@ -170,11 +174,11 @@ fn planes_hold_luma_and_chroma() -> Outcome {
     );
     assert_eq!(
         luma.descriptor(),
-        ArrayDescriptor::new([64, 32], Format::U8)
+        flagged([64, 32], Format::U8, ArrayFlags::VIDEO)
     );
     assert_eq!(
         chroma.descriptor(),
-        ArrayDescriptor::new([32, 16], Format::U8X2)
+        flagged([32, 16], Format::U8X2, ArrayFlags::VIDEO)
     );
     let texels = (
         randomize::<u8>(&stream, &mut luma, 3)?,
@@ -197,10 +201,11 @@ fn newer_video_formats_have_planes() -> Outcome {
         (F::P210, 32, F::U16X2),
         (F::P216, 32, F::U16X2),
     ] {
-        let plane = new_array(&context()?, [64, 32], format)?.plane(1)?;
+        let plane =
+            Array::new(&context()?, flagged([64, 32], format, ArrayFlags::VIDEO))?.plane(1)?;
         assert_eq!(
             plane.descriptor(),
-            ArrayDescriptor::new([32, rows], chroma),
+            flagged([32, rows], chroma, ArrayFlags::VIDEO),
             "{format:?}"
         );
     }

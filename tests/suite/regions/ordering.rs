@@ -199,18 +199,21 @@ fn reset_ends_arrays_textures_and_pools() -> Outcome {
     let old = stream()?;
     let mut array = Array::new(
         old.context(),
-        flagged(
-            [128, 128],
-            Format::U32,
-            ArrayFlags::SPARSE | ArrayFlags::SURFACE,
-        ),
+        flagged([128, 128], Format::U32, ArrayFlags::SPARSE),
     )?;
     let (pool, mut image) = (
         TilePool::new(old.context(), 1)?,
         old.context().alloc_pitched::<u32>([8, 8])?,
     );
     old.map_array(&mut array, ArrayPart::Whole, &pool)?;
-    let (texture, surface) = (Texture::new(&array, &INTEGERS)?, Surface::new(&mut array)?);
+    let mut writable = Array::new(
+        old.context(),
+        flagged([8, 8], Format::U32, ArrayFlags::SURFACE),
+    )?;
+    let (texture, surface) = (
+        Texture::new(&array, &INTEGERS)?,
+        Surface::new(&mut writable)?,
+    );
     let released = calls(Export::cu_mem_release);
     old.device().reset()?;
     assert_eq!(calls(Export::cu_mem_release), released + 1);
@@ -227,7 +230,7 @@ fn reset_ends_arrays_textures_and_pools() -> Outcome {
     );
     assert_err!(texture.sampler(), Error::DeviceReset);
     assert_err!(Texture::new(&array, &INTEGERS), Error::DeviceReset);
-    drop((array, pool, image, texture, surface));
+    drop((array, writable, pool, image, texture, surface));
     assert_eq!(calls(Export::cu_mem_release), released + 1);
 
     let mut array = new_array(new.context(), [8, 8], Format::U32)?;

@@ -2,9 +2,8 @@
 
 use bytemuck::Pod;
 use cuda_sys::{
-    CU_TRSF_NORMALIZED_COORDINATES, CU_TRSF_READ_AS_INTEGER, CUDA_ARRAY3D_SURFACE_LDST,
-    CUDA_RESOURCE_DESC, CUDA_RESOURCE_VIEW_DESC, CUDA_TEXTURE_DESC, CUarray, CUarray_format,
-    CUdeviceptr, CUfilter_mode, CUresourcetype, CUsurfObject, CUtexObject,
+    CUDA_ARRAY3D_SURFACE_LDST, CUDA_RESOURCE_DESC, CUDA_RESOURCE_VIEW_DESC, CUDA_TEXTURE_DESC,
+    CUarray, CUdeviceptr, CUresourcetype, CUsurfObject, CUtexObject,
 };
 
 use super::create::Mipmap;
@@ -54,11 +53,7 @@ fn handle(object: u64) -> *mut () {
 }
 
 impl State {
-    /// With the format of its texels.
-    unsafe fn bind(
-        &mut self,
-        resource: *const CUDA_RESOURCE_DESC,
-    ) -> Answer<(Binding, CUarray_format)> {
+    unsafe fn bind(&mut self, resource: *const CUDA_RESOURCE_DESC) -> Answer<Binding> {
         // SAFETY: the API's contract, by which the type says which field holds the value.
         let (resource, levels) = unsafe {
             let resource = *resource.as_ref().ok_or(INVALID_VALUE)?;
@@ -70,10 +65,7 @@ impl State {
                     .clone(),
                 CUresourcetype::CU_RESOURCE_TYPE_LINEAR => {
                     let row = resource.res.linear;
-                    return Ok((
-                        self.bind_rows(resource, row.devPtr, 0, [row.sizeInBytes, 1, 1])?,
-                        row.format,
-                    ));
+                    return self.bind_rows(resource, row.devPtr, 0, [row.sizeInBytes, 1, 1]);
                 }
                 _ => {
                     let rows = resource.res.pitch2D;
@@ -83,10 +75,7 @@ impl State {
                         return Err(INVALID_VALUE);
                     };
                     let size = [rows.width * bytes, rows.height, 1];
-                    return Ok((
-                        self.bind_rows(resource, rows.devPtr, rows.pitchInBytes, size)?,
-                        rows.format,
-                    ));
+                    return self.bind_rows(resource, rows.devPtr, rows.pitchInBytes, size);
                 }
             };
             (resource, levels)
@@ -99,14 +88,11 @@ impl State {
             ));
         }
         format::geometry(&first.descriptor)?;
-        Ok((
-            Binding {
-                context,
-                resource,
-                memory: Memory::Levels(levels),
-            },
-            first.descriptor.Format,
-        ))
+        Ok(Binding {
+            context,
+            resource,
+            memory: Memory::Levels(levels),
+        })
     }
 
     fn bind_rows(
@@ -139,25 +125,18 @@ impl Call {
         view: *const CUDA_RESOURCE_VIEW_DESC,
     ) -> Answer {
         // SAFETY: the API's contract.
-        let ((binding, format), sampler, view) = unsafe {
+        let (binding, sampler, view) = unsafe {
             (
                 self.bind(resource)?,
                 *sampler.as_ref().ok_or(INVALID_VALUE)?,
                 view.as_ref().copied(),
             )
         };
-        let is_integer = view.is_none() && format.0 < CUarray_format::CU_AD_FORMAT_HALF.0;
-        let filters = sampler.filterMode == CUfilter_mode::CU_TR_FILTER_MODE_LINEAR;
-        ensure(
-            !(is_integer && filters && sampler.flags & CU_TRSF_READ_AS_INTEGER != 0),
-            INVALID_VALUE,
-        )?;
-        let is_mipmapped =
-            binding.resource.resType == CUresourcetype::CU_RESOURCE_TYPE_MIPMAPPED_ARRAY;
-        ensure(
-            !is_mipmapped || sampler.flags & CU_TRSF_NORMALIZED_COORDINATES != 0,
-            INVALID_VALUE,
-        )?;
+        // The driver uses the colour, and does not give it back.
+        let sampler = CUDA_TEXTURE_DESC {
+            borderColor: [0.0; 4],
+            ..sampler
+        };
         let made: *mut () = self.objects.insert(
             Some(binding.context),
             Texture {
@@ -219,7 +198,7 @@ impl Call {
         resource: *const CUDA_RESOURCE_DESC,
     ) -> Answer {
         // SAFETY: the API's contract.
-        let (binding, _) = unsafe { self.bind(resource) }?;
+        let binding = unsafe { self.bind(resource) }?;
         let (CUresourcetype::CU_RESOURCE_TYPE_ARRAY, Memory::Levels(levels)) =
             (binding.resource.resType, &binding.memory)
         else {

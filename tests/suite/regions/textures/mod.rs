@@ -372,6 +372,11 @@ fn unsuitable_memory_and_samplers_are_refused() -> Outcome {
         Error::InvalidArgument { .. }
     );
     assert_err!(Surface::new(&mut array), Error::InvalidArgument { .. });
+    let mipmap = MipmappedArray::new(stream.context(), array.descriptor(), 2)?;
+    assert_err!(
+        Texture::new(&mipmap, &Sampler::new()),
+        Error::InvalidArgument { .. }
+    );
     assert_err!(
         Texture::new(&array, &INTEGERS.with_filter(Filter::Linear)),
         Error::InvalidArgument { .. }
