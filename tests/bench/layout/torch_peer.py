@@ -7,7 +7,12 @@ import time
 
 import torch
 
-DTYPES = {"u8": torch.uint8, "f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
+DTYPES = {
+    "u8": torch.uint8,
+    "f16": torch.float16,
+    "bf16": torch.bfloat16,
+    "f32": torch.float32,
+}
 
 
 def main() -> None:
@@ -17,7 +22,8 @@ def main() -> None:
     print(torch.__version__, flush=True)
     for line in sys.stdin:
         case = json.loads(line)
-        src = data.view(DTYPES[case["from"]])[: math.prod(case["shape"])].view(case["shape"])
+        shape = case["shape"]
+        src = data.view(DTYPES[case["from"]])[: math.prod(shape)].view(shape)
         src = src[(slice(1, -1),) * src.dim()] if case["cropped"] else src
         src = src.permute(case["axes"])
         dst = output.view(DTYPES[case["to"]])[: src.numel()].view(src.shape)
