@@ -13,7 +13,8 @@ use crate::{BufferRef, Device, Result};
 pub struct RangeInfo {
     /// Whether it has [`Advice::ReadMostly`](super::Advice::ReadMostly).
     pub read_mostly: bool,
-    /// `None` if a page has no preferred location, or the pages differ.
+    /// `None` if a page has no preferred location, or the pages differ. A driver may also give
+    /// `None` for a NUMA node.
     pub preferred_location: Option<Location>,
     /// Those named by [`Advice::AccessedBy`](super::Advice::AccessedBy), in no fixed order.
     pub accessed_by: Vec<Location>,
@@ -104,7 +105,11 @@ impl<T> BufferRef<T> {
         };
         if ordinal < 0
             && available(Export::cu_mem_advise_v2)
-            && read(kind)? == CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST_NUMA.0
+            && matches!(
+                CUmemLocationType(read(kind)?),
+                CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST_NUMA
+                    | CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT
+            )
         {
             return Ok(Some(Location::HostNode(read(id)?)));
         }

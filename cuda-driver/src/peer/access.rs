@@ -19,12 +19,12 @@ impl Context {
     /// memory of your own has a `grant_access` instead.
     ///
     /// # Errors
-    /// [`Error::Unsupported`] unless [`Device::can_access_peer`]; [`Error::InvalidArgument`] if the
-    /// two are one context.
+    /// [`Error::Unsupported`] unless [`Device::can_access_peer`], so also for two contexts of one
+    /// device.
     #[doc(alias("cuCtxEnablePeerAccess", "cuMemPoolSetAccess"))]
     pub fn enable_peer_access(&self, peer: &Self) -> Result<()> {
-        if self == peer {
-            return Err(Error::invalid("a context is not its own peer"));
+        if self.device() == peer.device() {
+            return Err(Error::unsupported("peer access within one device"));
         }
         let _hold = peer.anchor.hold()?;
         let (_active, _relaxed) = (self.enter()?, Relaxed::new());
@@ -53,7 +53,7 @@ impl Context {
     /// No graph, concurrent call or other library relies on the access any longer.
     #[doc(alias = "cuCtxDisablePeerAccess")]
     pub unsafe fn disable_peer_access(&self, peer: &Self) -> Result<()> {
-        if self == peer {
+        if self.device() == peer.device() {
             return Ok(());
         }
         let _hold = peer.anchor.hold()?;
@@ -111,14 +111,14 @@ impl Context {
         let _active = self.enter()?;
         match self.allocator_pool()? {
             // SAFETY: the pool lives as long as the context, and there is one descriptor.
-            Some(pool) if device != self.device() => unsafe {
+            Some(pool) => unsafe {
                 call!(cu_mem_pool_set_access(
                     pool,
                     &protection.for_device(device),
                     1
                 ))
             },
-            _ => Ok(()),
+            None => Ok(()),
         }
     }
 }

@@ -137,10 +137,14 @@ fn advice_names_a_numa_node() -> Outcome {
     require_version(12, 2).and_then(|()| require_concurrent())?;
     let values = context()?.alloc_managed::<u8>(2 * MIB)?;
     values.advise(Advice::PreferredLocation(Location::HostNode(0)))?;
-    assert_eq!(
-        values.range_info()?.preferred_location,
-        Some(Location::HostNode(0))
+    // Not every driver reports the node, but each checks it.
+    let preferred = values.range_info()?.preferred_location;
+    assert!(
+        matches!(preferred, None | Some(Location::HostNode(0))),
+        "{preferred:?}"
     );
+    let absent = Advice::PreferredLocation(Location::HostNode(1000));
+    assert_err!(values.advise(absent), Error::Driver { .. });
     assert_invalid(
         values.advise(Advice::AccessedBy(Location::HostNode(0))),
         "NUMA node",

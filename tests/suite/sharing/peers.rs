@@ -58,14 +58,10 @@ fn nothing_is_its_own_peer() -> Outcome {
     let stream = stream()?;
     assert!(!stream.device().can_access_peer(stream.device())?);
     assert_invalid(stream.device().peer_link(stream.device()), "itself");
-    assert_invalid(
-        stream.context().enable_peer_access(stream.context()),
-        "own peer",
-    );
     Ok(())
 }
 
-fn two_contexts_of_one_device_become_peers() -> Outcome {
+fn two_contexts_of_one_device_copy_but_are_no_peers() -> Outcome {
     let (owner, data) = (stream()?, random::<u32>(1000, 7));
     let user = Stream::new(&owner.device().create_context()?)?;
     let mut buffer = owner.alloc_with::<u32>(1000, &AllocOptions::exportable())?;
@@ -81,11 +77,10 @@ fn two_contexts_of_one_device_become_peers() -> Outcome {
         &mut GrowableBuffer::new(owner.context(), 8)?.grow(8)?,
     )?;
 
-    user.context().enable_peer_access(owner.context())?;
-    assert_reachable(&user, &owner, &mut buffer)?;
-    // SAFETY: nothing relies on it any longer.
-    unsafe { user.context().disable_peer_access(owner.context()) }?;
-    assert_err!(user.fill(&mut buffer, 0), Error::Unreachable { .. });
+    assert_err!(
+        user.context().enable_peer_access(owner.context()),
+        Error::Unsupported { .. }
+    );
     Ok(())
 }
 
@@ -245,7 +240,7 @@ tests![
     a_bus_id_leads_back_to_its_device,
     bus_ids_parse_in_each_form,
     nothing_is_its_own_peer,
-    two_contexts_of_one_device_become_peers,
+    two_contexts_of_one_device_copy_but_are_no_peers,
     emulated peer_access_works_one_way_until_it_is_disabled,
     emulated peer_access_covers_a_device_without_pools,
     emulated one_context_leaving_does_not_shut_out_another,

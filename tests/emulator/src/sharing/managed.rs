@@ -63,6 +63,10 @@ impl Work for Move {
     }
 }
 
+fn is_node((kind, _): Place) -> bool {
+    kind != Type::CU_MEM_LOCATION_TYPE_DEVICE && kind != Type::CU_MEM_LOCATION_TYPE_HOST
+}
+
 fn ordinal(place: Option<Place>) -> CUdevice {
     match place {
         Some((Type::CU_MEM_LOCATION_TYPE_DEVICE, device)) => device,
@@ -123,7 +127,7 @@ impl State {
                 Err(INVALID_VALUE)
             }
             Type::CU_MEM_LOCATION_TYPE_HOST_NUMA | Type::CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT => {
-                Ok((Type::CU_MEM_LOCATION_TYPE_HOST_NUMA, 0))
+                Ok((location.type_, 0))
             }
             _ => {
                 let device = self.device_at(&location)?;
@@ -190,17 +194,16 @@ impl Call {
     ) -> Answer {
         let place = self.place(location);
         let accessor = place.and_then(|place| {
-            ensure(
-                place.0 != Type::CU_MEM_LOCATION_TYPE_HOST_NUMA,
-                INVALID_VALUE,
-            )
-            .map(|()| ordinal(Some(place)))
+            ensure(!is_node(place), INVALID_VALUE).map(|()| ordinal(Some(place)))
         });
         for page in self.managed_pages(address, bytes)? {
             match advice {
                 Advice::CU_MEM_ADVISE_SET_READ_MOSTLY => page.read_mostly = true,
                 Advice::CU_MEM_ADVISE_UNSET_READ_MOSTLY => page.read_mostly = false,
-                Advice::CU_MEM_ADVISE_SET_PREFERRED_LOCATION => page.preferred = Some(place?),
+                // An H100 takes a NUMA node, and reports none.
+                Advice::CU_MEM_ADVISE_SET_PREFERRED_LOCATION => {
+                    page.preferred = Some(place?).filter(|&place| !is_node(place))
+                }
                 Advice::CU_MEM_ADVISE_UNSET_PREFERRED_LOCATION => page.preferred = None,
                 Advice::CU_MEM_ADVISE_SET_ACCESSED_BY => _ = page.accessors.insert(accessor?),
                 Advice::CU_MEM_ADVISE_UNSET_ACCESSED_BY => _ = page.accessors.remove(&accessor?),

@@ -138,7 +138,7 @@ impl Call {
         ensure(from != to, CUresult::CUDA_ERROR_INVALID_CONTEXT)?;
         let devices = (self.device_of(from), self.device_of(to));
         ensure(
-            self.is_linked(devices.0, devices.1),
+            devices.0 != devices.1 && self.is_linked(devices.0, devices.1),
             CUresult::CUDA_ERROR_PEER_ACCESS_UNSUPPORTED,
         )?;
         ensure(
