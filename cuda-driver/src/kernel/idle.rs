@@ -17,7 +17,6 @@ struct OwnStreams(Mutex<HashSet<Handle<CUstream>>>);
 
 impl Context {
     /// Notes a stream that we have made, or that it is about to be destroyed or given away.
-    #[allow(dead_code, reason = "for streams")]
     pub(crate) fn note_own_stream(&self, stream: CUstream, is_ours: bool) {
         if !process::is_forked()
             && let Ok(streams) = self.extension(|| Ok(OwnStreams::default()))

@@ -95,6 +95,7 @@ impl Stream {
         match Arc::get_mut(&mut self.0).and_then(|open| Arc::get_mut(&mut open.timeline)) {
             Some(timeline) => {
                 timeline.role = Role::Borrowed;
+                timeline.context.note_own_stream(raw, false);
                 std::mem::forget(timeline.parent.take());
                 Ok(raw)
             }

@@ -45,6 +45,9 @@ fn next_id() -> u64 {
 
 impl Timeline {
     pub(crate) fn new(context: Arc<Context>, raw: CUstream, role: Role) -> Self {
+        if role == Role::Owned {
+            context.note_own_stream(raw, true);
+        }
         Self {
             context,
             raw: Handle::new(raw),
@@ -150,6 +153,7 @@ impl Drop for Timeline {
     fn drop(&mut self) {
         if self.role != Role::Borrowed {
             let raw = self.raw;
+            self.context.note_own_stream(raw.get(), false);
             // SAFETY: nothing else refers to the stream, and the driver lets queued work finish.
             self.context.dispose("a stream", move || unsafe {
                 call!(cu_stream_destroy(raw.get()))

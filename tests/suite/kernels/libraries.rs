@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use cuda_driver::{
     CacheConfig, Context, Device, Error, JitOptions, KernelSetting, LaunchConfig, Library,
-    LibraryKernel, Status, Version,
+    LibraryKernel, Module, Status, Version,
 };
 use cuda_sys::{CUlibrary, CUresult, Export};
 use cuda_tests::kernels::{self, PTX};
 use cuda_tests::{
-    Outcome, assert_err, calls, context, emulator, require_gpu, require_no_sanitizer,
+    Outcome, Stall, assert_err, calls, context, emulator, require_gpu, require_no_sanitizer,
     require_version, skip, stream, tests,
 };
 
@@ -88,6 +88,20 @@ fn drop_unloads_and_into_raw_does_not() -> Outcome {
     let before = calls(Export::cu_library_unload);
     drop(library);
     assert_eq!(calls(Export::cu_library_unload), before + 1);
+    Ok(())
+}
+
+fn dropping_code_never_waits_for_other_work() -> Outcome {
+    let (stream, library) = (stream()?, library()?);
+    let module = Module::from_ptx(stream.context(), PTX)?;
+    let unloads = unloads(context()?)?;
+    let read = || calls(Export::cu_library_unload) + calls(Export::cu_module_unload);
+    let (stall, before) = (Stall::new(&stream)?, read());
+    drop((library, module));
+    assert_eq!(read(), before);
+    assert!(!stream.is_complete()?);
+    drop(stall);
+    assert_eq!(unloads()?, [1, 1]);
     Ok(())
 }
 
@@ -318,6 +332,7 @@ tests![
     a_module_keeps_its_library_and_is_not_unloaded_twice,
     drop_unloads_and_into_raw_does_not,
     a_unified_function_has_the_address_that_kernels_see,
+    dropping_code_never_waits_for_other_work,
     kernels_are_counted_and_listed,
     emulated the_first_driver_with_libraries_lists_kernels,
     emulated a_driver_without_libraries_says_so,

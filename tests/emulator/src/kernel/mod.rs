@@ -12,6 +12,5 @@ mod running;
 mod stream_callback;
 
 pub(crate) use host_call::in_host_callback;
-#[allow(unused_imports, reason = "for kernel nodes")]
 pub(crate) use launch::{KernelWork, Shape};
 pub use running::{Fault, Launch};
