@@ -12,5 +12,5 @@ mod running;
 mod stream_callback;
 
 pub(crate) use host_call::in_host_callback;
-pub(crate) use launch::{KernelWork, Shape};
+pub(crate) use launch::KernelWork;
 pub use running::{Fault, Launch};
