@@ -115,11 +115,11 @@ bitflags::bitflags! {
         const DEPTH_TEXTURE = sys::CUDA_ARRAY3D_DEPTH_TEXTURE;
         /// A graphics API may render into it.
         const COLOR_ATTACHMENT = sys::CUDA_ARRAY3D_COLOR_ATTACHMENT;
-        /// It starts without memory, and gets that tile by tile.
+        /// It starts without memory, and gets that tile by tile. It cannot have a surface.
         const SPARSE = sys::CUDA_ARRAY3D_SPARSE;
         /// It starts without memory, and gets all of that at once.
         const DEFERRED_MAPPING = sys::CUDA_ARRAY3D_DEFERRED_MAPPING;
-        /// The video encoder and decoder may use it.
+        /// The video encoder and decoder may use it. Planar formats need it.
         const VIDEO = sys::CUDA_ARRAY3D_VIDEO_ENCODE_DECODE;
     }
 }
@@ -158,6 +158,10 @@ impl ArrayDescriptor {
     pub const fn with_flags(mut self, flags: ArrayFlags) -> Self {
         self.flags = flags;
         self
+    }
+
+    pub(super) fn lacks_video_flag(self) -> bool {
+        self.format.is_planar() && !self.flags.contains(ArrayFlags::VIDEO)
     }
 
     /// In elements, which are blocks for a compressed format.

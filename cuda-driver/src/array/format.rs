@@ -8,7 +8,8 @@ use cuda_sys::CUarray_format;
 ///
 /// A region of an array takes any element type of the right size: `[u8; 4]` or `u32` for
 /// [`U8X4`](Self::U8X4). An element of a block-compressed format is a block of 4×4 texels. A planar
-/// format has no elements of its own, only [planes](super::Array::plane).
+/// format has no elements of its own, only [planes](super::Array::plane), and its arrays need
+/// [`ArrayFlags::VIDEO`](super::ArrayFlags::VIDEO).
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Format {
     raw: CUarray_format,
@@ -134,6 +135,11 @@ impl Format {
     /// Whether an element is a block of 4×4 texels.
     pub fn is_block_compressed(self) -> bool {
         matches!(self.known(), Some((.., Packing::Block(_))))
+    }
+
+    /// Whether it has planes in place of elements.
+    pub fn is_planar(self) -> bool {
+        matches!(self.known(), Some((.., Packing::Planar)))
     }
 
     /// The size of a channel, if it holds an integer.

@@ -47,6 +47,9 @@ impl Storage {
         let bytes = if is_mapped_later { 0 } else { bytes };
         let handle = context.retry_after_trim(bytes, create).map_err(|error| {
             match error.status() {
+                Some(Status::InvalidValue) if descriptor.lacks_video_flag() => Error::invalid(format!(
+                    "an array of {:?} needs ArrayFlags::VIDEO", descriptor.format
+                )),
                 Some(Status::InvalidValue) => Error::invalid(format!(
                     "{descriptor:?} is beyond the device's limits, or its shape, format and flags do not go together"
                 )),

@@ -1,5 +1,7 @@
 //! Copies between two regions: what is checked, and how they are submitted.
 
+use std::sync::Arc;
+
 use bytemuck::Pod;
 
 use super::{Area, Extent, Offset, Place, Region, RegionMut};
@@ -36,8 +38,13 @@ impl<'a> RegionCopy<'a> {
         self.dst.is_empty()
     }
 
-    /// For a copy that is made after the call has returned, and so cannot borrow a slice.
+    /// For a copy that the driver makes in one step after the call has returned.
     pub(crate) fn usages(&self) -> Result<[Usage<'a>; 2]> {
+        if self.needs_detour() {
+            return Err(Error::invalid(
+                "only `copy_region` can copy between two layers of one array",
+            ));
+        }
         let reason = "a copy that runs later cannot use a slice; use a pinned buffer";
         match (self.dst.usage(Access::Write), self.src.usage(Access::Read)) {
             (Some(dst), Some(src)) => Ok([dst, src]),
@@ -71,17 +78,18 @@ impl<'a> RegionCopy<'a> {
         self.ensure_local(context)
     }
 
-    /// Between two arrays, the driver misplaces layers.
+    /// Within one layered array the driver reads from the destination's layer, whichever is asked
+    /// for. Such a copy goes through a temporary buffer.
     fn needs_detour(&self) -> bool {
-        let (Place::Array { shape: to, .. }, Place::Array { shape: from, .. }) =
-            (self.dst.place, self.src.place)
-        else {
-            return false;
+        let layer = |area: &Area<'a>| match area.place {
+            Place::Array { shape, origin, .. } if !shape.is_volume() => {
+                Some((area.allocation?, origin.z))
+            }
+            _ => None,
         };
+        let layers = layer(&self.dst).zip(layer(&self.src));
         !self.is_empty()
-            && [to, from]
-                .iter()
-                .any(|shape| !shape.is_flat() && !shape.is_volume())
+            && layers.is_some_and(|(to, from)| Arc::ptr_eq(to.0, from.0) && to.1 != from.1)
     }
 
     pub(super) fn submit(&self, stream: &Stream) -> Result<()> {

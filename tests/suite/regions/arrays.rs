@@ -2,6 +2,7 @@
 
 use cuda_driver::Error;
 use cuda_driver::array::{Array, ArrayDescriptor, ArrayFlags, Format, MipmappedArray, Shape};
+use cuda_driver::region::CopyBatch;
 use cuda_sys::Export;
 use cuda_tests::{Outcome, assert_err, assert_same, context, require_version, stream, tests};
 
@@ -168,6 +169,14 @@ fn planes_hold_luma_and_chroma() -> Outcome {
     )?;
     assert_err!(frame.region::<u8>(), Error::InvalidArgument { .. });
     assert_err!(frame.plane(2), Error::InvalidArgument { .. });
+    let error = assert_err!(
+        new_array(stream.context(), [64, 32], Format::NV12),
+        Error::InvalidArgument { .. }
+    );
+    assert_eq!(
+        error.to_string(),
+        "an array of NV12 needs ArrayFlags::VIDEO"
+    );
     let (mut luma, mut chroma) = (
         calling(Export::cu_array_get_descriptor, || frame.plane(0))?,
         frame.plane(1)?,
@@ -267,6 +276,56 @@ fn two_handles_to_one_level_cannot_overlap() -> Outcome {
     Ok(())
 }
 
+fn layers_are_copied_within_one_array() -> Outcome {
+    let stream = stream()?;
+    for shape in [SHAPES[3], SHAPES[4], SHAPES[5]] {
+        let mipmap = MipmappedArray::new(
+            stream.context(),
+            ArrayDescriptor::new(shape, Format::U32),
+            2,
+        )?;
+        let (mut large, mut small) = (mipmap.level(0)?, mipmap.level(1)?);
+        let (texels, whole) = (
+            randomize::<u32>(&stream, &mut large, 7)?,
+            shape.extent().to_array(),
+        );
+        let (extent, third) = ([3, small.extent().height, 1], [0, 0, 2]);
+        let expected = cropped(&texels, whole, third, extent);
+        stream.copy_region_within(large.region_mut::<u32>()?, [1, 0, 0], third, extent)?;
+        assert_same(
+            &stream.region_to_vec(large.region()?.crop([1, 0, 0], extent)?)?,
+            &expected,
+        );
+
+        let src = large.region::<u32>()?.crop(third, extent)?;
+        let mut dst = small.region_mut()?.crop([0, 0, 1], extent)?;
+        assert_err!(
+            CopyBatch::new().push_region(dst.reborrow(), src),
+            Error::InvalidArgument { .. }
+        );
+        stream.copy_region(dst.reborrow(), src)?;
+        assert_same(&stream.region_to_vec(dst.as_region())?, &expected);
+    }
+    Ok(())
+}
+
+fn layers_of_one_row_keep_the_slices_of_a_volume_apart() -> Outcome {
+    let (stream, extent) = (stream()?, SHAPES[3].extent());
+    let mut array = new_array(stream.context(), SHAPES[3], Format::U32)?;
+    let texels = randomize::<u32>(&stream, &mut array, 8)?;
+    let mut volume = stream.alloc_zeroed::<u32>(11 * 2 * 3)?;
+    stream.copy_region(
+        volume.region_mut([11, 2, 3])?.crop([0, 1], extent)?,
+        array.region()?,
+    )?;
+    let expected: Vec<_> = texels
+        .chunks(11)
+        .flat_map(|row| [&[0; 11], row].concat())
+        .collect();
+    assert_same(&stream.to_vec(&volume)?, &expected);
+    Ok(())
+}
+
 fn impossible_arrays_are_explained() -> Outcome {
     let context = context()?;
     assert_err!(
@@ -352,6 +411,8 @@ tests![
     newer_video_formats_have_planes,
     levels_halve_and_hold_their_own_texels,
     two_handles_to_one_level_cannot_overlap,
+    layers_are_copied_within_one_array,
+    layers_of_one_row_keep_the_slices_of_a_volume_apart,
     impossible_arrays_are_explained,
     arrays_are_counted_and_destroyed,
     raw_handles_keep_their_texels,

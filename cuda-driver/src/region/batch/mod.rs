@@ -93,7 +93,8 @@ impl CopyBatch {
     /// Adds a copy between two regions.
     ///
     /// # Errors
-    /// [`Error::ShapeMismatch`]; [`Error::InvalidArgument`] for a region of a slice, or an overlap.
+    /// [`Error::ShapeMismatch`]; [`Error::InvalidArgument`] for a region of a slice, an overlap,
+    /// or two layers of one array.
     pub fn push_region<T: Pod>(&mut self, dst: RegionMut<'_, T>, src: Region<'_, T>) -> Result<()> {
         let copy = RegionCopy::new(dst, src)?;
         let [to, from] = copy.usages()?.map(|usage| usage.allocation);

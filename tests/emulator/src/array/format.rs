@@ -1,8 +1,9 @@
 //! The sizes that follow from an array's descriptor.
 
 use cuda_sys::{
-    CUDA_ARRAY3D_CUBEMAP, CUDA_ARRAY3D_DESCRIPTOR, CUDA_ARRAY3D_LAYERED,
-    CUDA_ARRAY3D_TEXTURE_GATHER, CUarray_format as Format,
+    CUDA_ARRAY3D_CUBEMAP, CUDA_ARRAY3D_DEFERRED_MAPPING, CUDA_ARRAY3D_DESCRIPTOR,
+    CUDA_ARRAY3D_LAYERED, CUDA_ARRAY3D_SPARSE, CUDA_ARRAY3D_SURFACE_LDST,
+    CUDA_ARRAY3D_TEXTURE_GATHER, CUDA_ARRAY3D_VIDEO_ENCODE_DECODE, CUarray_format as Format,
 };
 
 use crate::state::{Answer, INVALID_VALUE, NOT_SUPPORTED, ensure};
@@ -64,7 +65,17 @@ pub(super) fn check(descriptor: &CUDA_ARRAY3D_DESCRIPTOR) -> Answer {
         _ => width <= 131_072 && height <= 65536,
     };
     let can_gather = !has(CUDA_ARRAY3D_TEXTURE_GATHER) || height != 0 && depth == 0;
-    ensure(width != 0 && fits && can_gather, INVALID_VALUE)
+    let is_planar = matches!(
+        packing(descriptor.Format, descriptor.NumChannels)?,
+        Packing::Planar { .. }
+    );
+    let flags_agree = (!is_planar || has(CUDA_ARRAY3D_VIDEO_ENCODE_DECODE))
+        && !(has(CUDA_ARRAY3D_SPARSE)
+            && has(CUDA_ARRAY3D_SURFACE_LDST | CUDA_ARRAY3D_DEFERRED_MAPPING));
+    ensure(
+        width != 0 && fits && can_gather && flags_agree,
+        INVALID_VALUE,
+    )
 }
 
 pub(super) fn level_of(descriptor: CUDA_ARRAY3D_DESCRIPTOR, level: u32) -> CUDA_ARRAY3D_DESCRIPTOR {

@@ -229,6 +229,30 @@ impl Call {
         Ok(!is_known)
     }
 
+    /// Reports the copies of layers that the driver accepts, and then gets wrong.
+    fn check_layers(&mut self, sides: [Operand; 2], depth: usize) -> Answer {
+        for (side, other) in [(sides[0], sides[1]), (sides[1], sides[0])] {
+            if !side.is_array() {
+                continue;
+            }
+            let descriptor = self.array(side.array)?.descriptor;
+            let problem = if descriptor.Height == 0 {
+                let is_device = other.kind == CUmemorytype::CU_MEMORYTYPE_DEVICE;
+                (is_device && depth > 1 && other.slice_rows != 1)
+                    .then_some("steps through the layers of a 1D array by the pitch alone")
+            } else {
+                let changes_layer =
+                    !format::is_volume(&descriptor) && side.origin[2] != other.origin[2];
+                (other.is_array() && other.array == side.array && changes_layer)
+                    .then_some("reads the destination's layer in a copy within one array")
+            };
+            if let Some(problem) = problem {
+                return Err(self.violation(ViolationKind::Misuse, format!("the driver {problem}")));
+            }
+        }
+        Ok(())
+    }
+
     /// # Safety
     /// A side in pageable memory is valid, and the caller waits for a copy into one.
     unsafe fn check_copy(
@@ -237,6 +261,7 @@ impl Call {
         extent: [usize; 3],
     ) -> Answer<RegionCopy> {
         let extent = if extent.contains(&0) { [0; 3] } else { extent };
+        self.check_layers([dst, src], extent[2])?;
         let to_pageable = extent[0] != 0 && self.is_pageable(&dst, extent)?;
         let staged = (extent[0] != 0 && self.is_pageable(&src, extent)?).then(|| {
             // SAFETY: the caller's promise.
