@@ -183,7 +183,7 @@ impl Graph {
                 "a graph with conditions cannot {WHAT}"
             )));
         }
-        let _holds = self.footprint.hold_contexts()?;
+        let _holds = self.footprint.hold()?;
         let mut opened = self.source.open()?;
         // SAFETY: the graph is open, and all that it refers to is alive.
         let raw = unsafe { query!(cu_graph_clone(_, opened.raw)) }?;

@@ -60,7 +60,7 @@ impl Graph {
     /// As [`instantiate`](Self::instantiate), with options.
     #[doc(alias("cuGraphInstantiateWithFlags", "cuGraphExecDestroy"))]
     pub fn instantiate_with_flags(&self, flags: InstantiateFlags) -> Result<GraphExec> {
-        let _holds = self.footprint.hold_contexts()?;
+        let _holds = self.footprint.hold()?;
         let mut opened = self.source.open()?;
         let order = self.check(&mut opened)?;
         let flags = (flags & InstantiateFlags::all()).bits().into();
@@ -110,7 +110,7 @@ impl Stream {
     #[doc(alias = "cuGraphUpload")]
     pub fn upload_graph(&self, graph: &GraphExec) -> Result<()> {
         self.admit_graph(graph, "uploading a graph")?;
-        let _holds = graph.footprint.hold_contexts()?;
+        let _holds = graph.footprint.hold()?;
         let _locked = lock(&graph.accesses);
         // SAFETY: the graph is locked, and all that it refers to is alive.
         self.submit(&mut [], |stream| unsafe {

@@ -8,7 +8,8 @@ use super::memory::Lifetime;
 use crate::Result;
 use crate::context::Hold;
 use crate::memory::Allocation;
-use crate::order::{Access, AccessList, Usage};
+use crate::order::{Access, AccessList, Claim, Usage};
+use crate::sync::lock;
 
 /// The address of an [`Allocation`] on the host, which is also the order of locking.
 pub(super) type Key = usize;
@@ -17,14 +18,28 @@ pub(super) fn key(allocation: &Arc<Allocation>) -> Key {
     Arc::as_ptr(allocation).addr()
 }
 
-/// Fails if a reset has taken any of the allocations, and keeps later resets from doing so.
-fn hold_contexts<'a>(allocations: impl Iterator<Item = &'a Arc<Allocation>>) -> Result<Vec<Hold>> {
-    let mut contexts: Vec<_> = allocations.map(|allocation| &allocation.context).collect();
-    contexts.dedup();
-    contexts
-        .into_iter()
-        .map(|context| context.anchor.hold())
-        .collect()
+/// Keeps resets, and the ends of scopes, from taking what the driver is about to look at.
+pub(super) struct Holds {
+    _contexts: Vec<Hold>,
+    _scopes: Vec<Claim>,
+}
+
+impl Holds {
+    /// Fails if any of the allocations has been taken already. No record may be locked.
+    fn new<'a>(allocations: impl Iterator<Item = &'a Arc<Allocation>> + Clone) -> Result<Self> {
+        let mut contexts: Vec<_> = allocations
+            .clone()
+            .map(|allocation| &allocation.context)
+            .collect();
+        contexts.dedup();
+        let holds = contexts.into_iter().map(|context| context.anchor.hold());
+        let _contexts = holds.collect::<Result<_>>()?;
+        let scoped = allocations.filter(|allocation| lock(&allocation.record).scoped);
+        let _scopes = scoped
+            .map(|allocation| allocation.open_scope(Access::Read))
+            .collect::<Result<_>>()?;
+        Ok(Self { _contexts, _scopes })
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -138,17 +153,17 @@ impl Footprint {
         )
     }
 
-    /// Checks that a node of this graph may have the usages, and keeps resets from taking them.
-    pub(super) fn admit(&self, usages: &[Usage<'_>]) -> Result<Vec<Hold>> {
+    /// Checks that a node of this graph may have the usages, and holds them.
+    pub(super) fn admit(&self, usages: &[Usage<'_>]) -> Result<Holds> {
         let allocations = usages.iter().map(|usage| usage.allocation);
-        let holds = hold_contexts(allocations.clone())?;
+        let holds = Holds::new(allocations.clone())?;
         let mut outside =
             allocations.filter(|allocation| !self.lifetimes.contains_key(&key(allocation)));
         outside.try_for_each(|allocation| allocation.ensure_open_to_streams())?;
         Ok(holds)
     }
 
-    pub(super) fn hold_contexts(&self) -> Result<Vec<Hold>> {
-        hold_contexts(self.entries().map(|entry| &entry.allocation))
+    pub(super) fn hold(&self) -> Result<Holds> {
+        Holds::new(self.entries.values().map(|entry| &entry.allocation))
     }
 }

@@ -247,7 +247,7 @@ impl Graph {
         "cuGraphBatchMemOpNodeGetParams"
     ))]
     pub fn parameters(&self, node: Node) -> Result<Option<NodeParameters>> {
-        let _holds = self.footprint.hold_contexts()?;
+        let _holds = self.footprint.hold()?;
         let opened = self.source.open()?;
         // SAFETY: the graph is open, and the node is in it.
         unsafe { NodeParameters::of(opened.nodes.raw(node)?) }
@@ -262,7 +262,7 @@ impl Graph {
         let path = path.as_ref();
         let name = CString::new(path.as_os_str().as_encoded_bytes());
         let name = name.map_err(|_| Error::invalid("the path contains a NUL"))?;
-        let _holds = self.footprint.hold_contexts()?;
+        let _holds = self.footprint.hold()?;
         let opened = self.source.open()?;
         // The driver would not say why it cannot write there.
         File::create(path).map_err(|error| Error::Io {

@@ -66,7 +66,7 @@ impl GraphExec {
                 "allocation nodes can be updated only from their own graph, in its first shape",
             ));
         }
-        let _holds = graph.footprint.hold_contexts()?;
+        let _holds = graph.footprint.hold()?;
         let mut opened = graph.source.open()?;
         graph.check(&mut opened)?;
         super::raw::surrender_unless(self.owned, &graph.footprint.usages())?;

@@ -79,6 +79,7 @@ fn dropping_a_graph_and_then_its_buffers_leaves_no_error_behind() -> Outcome {
 }
 
 fn everything_may_be_dropped_while_a_launch_is_queued() -> Outcome {
+    cuda_tests::require_no_sanitizer("the driver then waits for the stalled stream")?;
     let (stream, other) = (stream()?, stream()?);
     let (input, mut output) = (other.alloc_from_host(&[5u32; 4])?, other.alloc::<u32>(4)?);
     let (event, witness) = (Event::new(stream.context())?, Arc::new(()));
