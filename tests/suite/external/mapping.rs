@@ -111,6 +111,18 @@ fn nothing_that_leaves_the_scope_can_be_used() -> Outcome {
     Ok(())
 }
 
+fn a_graph_that_names_a_mapped_array_never_reaches_the_driver_again() -> Outcome {
+    let Scene { image, stream, .. } = &mut scene()?;
+    let mut texels = stream.alloc::<u32>(LEN)?;
+    let (graph, ()) = stream.with_mapped(image, |mapped| {
+        let array = mapped.array(0, 0)?;
+        stream.capture(|stream| stream.copy_region(texels.region_mut([10, 10])?, array.region()?))
+    })??;
+    assert_err!(graph.instantiate(), Error::InvalidArgument { .. });
+    assert_err!(graph.try_clone(), Error::InvalidArgument { .. });
+    Ok(())
+}
+
 fn a_panic_unmaps() -> Outcome {
     let Scene { buffer, stream, .. } = &mut scene()?;
     let unwound = catch_unwind(AssertUnwindSafe(|| {
@@ -227,6 +239,7 @@ fn a_raw_resource_goes_out_and_comes_back() -> Outcome {
 tests![
     several_resources_are_mapped_at_once_for_any_stream,
     nothing_that_leaves_the_scope_can_be_used,
+    a_graph_that_names_a_mapped_array_never_reaches_the_driver_again,
     a_panic_unmaps,
     the_wrong_kind_of_access_is_named,
     emulated captures_resets_and_other_contexts_are_refused,
