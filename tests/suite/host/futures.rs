@@ -98,6 +98,7 @@ fn other_work_does_not_delay_a_future() -> Outcome {
 }
 
 fn a_future_may_be_dropped_or_outlive_its_stream() -> Outcome {
+    require_no_sanitizer("it waits for a stream that is destroyed")?;
     let stream = stream()?;
     let stall = Stall::new(&stream)?;
     let (mut dropped, mut kept) = (stream.completion(), stream.completion());
