@@ -1,6 +1,8 @@
 //! Locking that cannot panic. No invariant of this crate spans code that may unwind under a lock.
 
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+pub(crate) use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Condvar, PoisonError};
+pub(crate) use std::sync::{Mutex, MutexGuard};
 
 #[inline]
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

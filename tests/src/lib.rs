@@ -23,7 +23,11 @@ pub mod harness;
 pub mod kernels;
 
 mod calls;
+#[cfg(doctest)]
+mod compile_fail;
 mod fixtures;
+#[cfg(doctest)]
+mod manual;
 mod stall;
 
 pub use calls::{calls, total_calls};

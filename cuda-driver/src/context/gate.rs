@@ -1,9 +1,9 @@
 //! Counts what is using a context, so that it ends only when nothing is.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::atomic::Ordering;
 
-use crate::sync::lock;
+// Not from `std`, so that the loom test can compile this file against its own.
+use crate::sync::{AtomicBool, AtomicUsize, Mutex, MutexGuard, lock};
 use crate::{Error, Result};
 
 /// Set in the count while a reset is being decided, and for ever once the context has ended.

@@ -1,0 +1,1 @@
+//! The manual, so that its code is compiled and run as doctests.
