@@ -93,9 +93,12 @@ pub(crate) fn run(bench: &mut Bench) -> Result<()> {
         })
     };
     let calls_alone = |launch: Launch<'_>| {
-        let seconds =
-            (0..LAUNCHES).map(|_| stream.synchronize().map(|()| timed(|| launch(replay)))?);
-        seconds.sum::<Result<f64>>()
+        let call = |_| {
+            let seconds = timed(|| launch(replay))?;
+            stream.synchronize()?;
+            Ok(seconds)
+        };
+        (0..LAUNCHES).map(call).sum::<Result<f64>>()
     };
     let [step, bare_step, call, bare_call] = interleave(
         ROUNDS,
