@@ -2,6 +2,7 @@
 //! The peer is the driver's own call: one 2D copy, or one copy for each page.
 
 use anyhow::Result;
+use cuda_driver::BufferRef;
 use cuda_driver::region::{CopyBatch, Region, RegionMut};
 use cuda_sys::{CUDA_MEMCPY2D, CUmemorytype};
 use cuda_tests::{assert_same, random};
@@ -17,7 +18,13 @@ const PAGE: usize = 16 << 10;
 pub(crate) fn run(bench: &mut Bench) -> Result<()> {
     if bench.wants("regions") {
         frame(bench)?;
-        pages(bench)?;
+        let (stream, data) = (cuda_tests::stream()?, random::<u8>(PAGES * PAGE, 2));
+        let (on_device, pinned) = (
+            stream.alloc_from_host(&data)?,
+            stream.context().alloc_pinned_from_host(&data)?,
+        );
+        pages(bench, "regions/batch_on_device", &on_device, &data)?;
+        pages(bench, "regions/batch_up", &pinned, &data)?;
     }
     Ok(())
 }
@@ -84,9 +91,10 @@ fn frame(bench: &mut Bench) -> Result<()> {
     Ok(())
 }
 
-fn pages(bench: &mut Bench) -> Result<()> {
-    let (stream, data) = (cuda_tests::stream()?, random::<u8>(PAGES * PAGE, 2));
-    let src = stream.alloc_from_host(&data)?;
+/// Reverses the pages of `src`, which holds `data`.
+fn pages(bench: &mut Bench, job: &str, src: &BufferRef<u8>, data: &[u8]) -> Result<()> {
+    let stream = cuda_tests::stream()?;
+    stream.context().synchronize()?;
     let (mut dst, raw_dst) = (stream.alloc(data.len())?, stream.alloc::<u8>(data.len())?);
     let moves = || (0..PAGES).map(|page| (page * PAGE, (PAGES - 1 - page) * PAGE));
     let mut batched = || {
@@ -99,11 +107,11 @@ fn pages(bench: &mut Bench) -> Result<()> {
         }
         Ok(stream.copy_batch(&batch).and(stream.synchronize())?)
     };
-    // SAFETY: the pages lie in the buffers, and the stream is the one that allocated them.
+    // SAFETY: the pages lie in the buffers, and all earlier work on them is done or on this stream.
     let one_by_one = || unsafe {
         for (to, from) in moves() {
             let (to, from) = (raw_dst.as_raw() + to as u64, src.as_raw() + from as u64);
-            raw!(cu_memcpy_dtod_async(to, from, PAGE, stream.as_raw()))?;
+            raw!(cu_memcpy_async(to, from, PAGE, stream.as_raw()))?;
         }
         raw!(cu_stream_synchronize(stream.as_raw()))
     };
@@ -115,6 +123,6 @@ fn pages(bench: &mut Bench) -> Result<()> {
         &stream.to_vec(&dst)?,
         &data.rchunks(PAGE).collect::<Vec<_>>().concat(),
     );
-    bench.report(Row::new("regions/batch", Unit::Nanoseconds(PAGES), ours).peer(driver));
+    bench.report(Row::new(job, Unit::Nanoseconds(PAGES), ours).peer(driver));
     Ok(())
 }

@@ -99,7 +99,7 @@ impl Stream {
     /// Queues a copy between any two kinds of memory, on one device or two.
     ///
     /// It returns at once, except between two pinned buffers, which the driver copies on the host.
-    /// For rows and slices see [`copy_region`](Self::copy_region), and for many small copies
+    /// For rows and slices see [`copy_region`](Self::copy_region), and for many copies
     /// [`copy_batch`](Self::copy_batch).
     ///
     /// # Errors

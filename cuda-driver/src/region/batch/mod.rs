@@ -1,4 +1,4 @@
-//! Many copies for the price of one submission.
+//! Many copies in one submission.
 
 mod params;
 
