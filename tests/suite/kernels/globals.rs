@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cuda_driver::{Error, LaunchConfig, Library, MemoryKind, Status, attribute};
 use cuda_tests::kernels::Kernels;
-use cuda_tests::{Outcome, assert_err, require_no_sanitizer, require_version, skip, stream, tests};
+use cuda_tests::{Outcome, assert_err, require_version, skip, stream, tests};
 
 use super::features::{self, step};
 use super::{assert_refused, assert_status};
@@ -175,7 +175,6 @@ fn a_librarys_global_is_its_modules() -> Outcome {
 }
 
 fn an_unknown_global_is_not_found() -> Outcome {
-    require_no_sanitizer("the driver refuses a call on purpose")?;
     let module = features::module(stream()?.context())?;
     let error = assert_status(module.global("nothing"), Status::NotFound);
     assert!(error.to_string().contains("global `nothing`"), "{error}");

@@ -11,8 +11,8 @@ use cuda_driver::{
 use cuda_sys::{CUlibrary, CUresult, Export};
 use cuda_tests::kernels::{self, PTX};
 use cuda_tests::{
-    Outcome, Stall, assert_err, calls, context, emulator, require_gpu, require_no_sanitizer,
-    require_version, skip, stream, tests,
+    Outcome, Stall, assert_err, calls, context, emulator, require_gpu, require_version, skip,
+    stream, tests,
 };
 
 use super::modules::BROKEN;
@@ -242,7 +242,6 @@ fn a_raw_kernel_is_checked_against_its_library() -> Outcome {
 }
 
 fn unknown_and_malformed_names_are_errors() -> Outcome {
-    require_no_sanitizer("the driver refuses a call on purpose")?;
     let library = library()?;
     type Lookup<'a> = &'a dyn Fn(&str) -> cuda_driver::Result<()>;
     let lookups: [Lookup; 4] = [
@@ -297,7 +296,6 @@ fn a_null_handle_from_the_driver_is_an_error() -> Outcome {
 
 fn broken_ptx_fails_at_once_with_the_log() -> Outcome {
     require_version(12, 0)?;
-    require_no_sanitizer("the driver refuses a call on purpose")?;
     let context = context()?;
     let (unloads, loads) = (
         unloads(context.clone())?,

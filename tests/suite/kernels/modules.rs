@@ -9,8 +9,8 @@ use cuda_driver::{
 use cuda_sys::Export;
 use cuda_tests::kernels::PTX;
 use cuda_tests::{
-    Outcome, assert_err, calls, context, emulator, on_gpu, require_gpu, require_no_sanitizer,
-    require_version, skip, stream, tests,
+    Outcome, assert_err, calls, context, emulator, on_gpu, require_gpu, require_version, skip,
+    stream, tests,
 };
 
 use super::{assert_refused, assert_status, features};
@@ -19,7 +19,6 @@ pub(super) const BROKEN: &str =
     ".version 7.4\n.target sm_50\n.address_size 64\n.entry broken() { nonsense";
 
 fn broken_ptx_fails_with_the_compilers_log() -> Outcome {
-    require_no_sanitizer("the driver refuses a call on purpose")?;
     let context = context()?;
     let broken = Module::from_ptx(&context, BROKEN);
     let error = assert_err!(broken, Error::Compile { log, .. } if log.contains("syntax error"));
@@ -32,7 +31,6 @@ fn broken_ptx_fails_with_the_compilers_log() -> Outcome {
 }
 
 fn ptx_newer_than_the_driver_names_both_versions() -> Outcome {
-    require_no_sanitizer("the driver refuses a call on purpose")?;
     let future = PTX.replacen(".version 7.4", ".version 99.1", 1);
     let error = assert_status(
         Module::from_ptx(&context()?, &future),
@@ -60,7 +58,6 @@ fn safe_loading_takes_only_text() -> Outcome {
 }
 
 fn an_unknown_kernel_is_not_found() -> Outcome {
-    require_no_sanitizer("the driver refuses a call on purpose")?;
     let module = Module::from_ptx(&context()?, PTX)?;
     let error = assert_status(module.function("nothing"), Status::NotFound);
     assert!(error.to_string().contains("kernel `nothing`"), "{error}");

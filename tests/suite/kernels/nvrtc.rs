@@ -4,9 +4,7 @@ use std::{env, fs};
 
 use cuda_driver::nvrtc::{self, Program};
 use cuda_driver::{Error, LaunchConfig, Module};
-use cuda_tests::{
-    Outcome, assert_err, context, kernels, require_gpu, require_no_sanitizer, skip, stream, tests,
-};
+use cuda_tests::{Outcome, assert_err, context, kernels, require_gpu, skip, stream, tests};
 
 use super::assert_refused;
 use super::images::{assert_every_truncation_is_refused, assert_increments};
@@ -52,7 +50,6 @@ fn the_default_architecture_is_the_devices() -> Outcome {
 
 fn code_for_another_architecture_loads_from_its_ptx() -> Outcome {
     require_compiler()?;
-    require_no_sanitizer("the driver refuses a call on purpose")?;
     let context = context()?;
     if context.device().compute_capability()? < (8, 0) {
         skip!("the device is not newer than the architecture");

@@ -5,7 +5,7 @@ use cuda_driver::{
 };
 use cuda_sys::Export;
 use cuda_tests::kernels::Kernels;
-use cuda_tests::{Outcome, assert_err, calls, emulator, require_no_sanitizer, skip, stream, tests};
+use cuda_tests::{Outcome, assert_err, calls, emulator, skip, stream, tests};
 
 use super::{assert_refused, assert_status, features};
 
@@ -112,7 +112,6 @@ fn more_shared_memory_needs_the_setting() -> Outcome {
 }
 
 fn a_cooperative_launch_runs_all_blocks_at_once() -> Outcome {
-    require_no_sanitizer("the driver refuses a launch on purpose")?;
     let stream = stream()?;
     let meet = features::module(stream.context())?.function("features_meet")?;
     let processors = stream.device().attribute(attribute::MULTIPROCESSOR_COUNT)?;
