@@ -87,12 +87,20 @@ pub(crate) fn is_forked() -> bool {
 /// Runs user code on a thread of the driver, where CUDA calls and unwinding are forbidden.
 pub(crate) fn run_callback(callback: impl FnOnce()) {
     let outer = IN_CALLBACK.replace(true);
-    if let Err(payload) = catch_unwind(AssertUnwindSafe(callback)) {
-        // Dropping the payload could panic again.
-        mem::forget(payload);
-        log::error!("a host callback panicked");
-    }
+    contain_panic("a host callback", callback);
     IN_CALLBACK.set(outer);
+}
+
+/// Runs code that may reach the user's, from a call that has nothing to do with it. Unwinding
+/// through a queue of releases would drop the others without waiting for their work.
+pub(crate) fn contain_panic<R>(what: &str, body: impl FnOnce() -> R) -> Option<R> {
+    catch_unwind(AssertUnwindSafe(body))
+        .map_err(|payload| {
+            // Dropping the payload could panic again.
+            mem::forget(payload);
+            log::error!("{what} panicked");
+        })
+        .ok()
 }
 
 /// Runs the body of a `Drop`: now, later if this is a host callback, never in a forked child.
@@ -111,6 +119,8 @@ pub(crate) fn run_drop(body: impl FnOnce() + Send + 'static) {
 pub(crate) fn run_postponed_drops() {
     if ANY_POSTPONED.load(Ordering::Relaxed) && ANY_POSTPONED.swap(false, Ordering::Acquire) {
         let bodies = mem::take(&mut *lock(&POSTPONED));
-        bodies.into_iter().for_each(|body| body());
+        for body in bodies {
+            contain_panic("a drop that a host callback left behind", body);
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::{Range, RangeFrom, RangeFull, RangeInclusive, RangeTo, RangeToInclusive};
 
 use super::Layout;
-use crate::{Result, invalid};
+use crate::{Error, Result, invalid};
 
 /// What [`slice`](crate::TensorRef::slice) takes from one axis. [`s!`](crate::s) makes a list.
 ///
@@ -186,8 +186,16 @@ impl Layout {
             return Err(invalid("an axis cannot be cut into 0 chunks"));
         }
         let count = count.min(len.max(1));
-        let lens = (0..count).map(|index| len / count + usize::from(index < len % count));
-        self.split(axis, &lens.collect::<Vec<_>>())
+        // A broadcast or empty tensor can have more positions than the host has room for views.
+        let (mut parts, requested) = (Vec::new(), count.saturating_mul(size_of::<Self>()));
+        parts
+            .try_reserve_exact(count)
+            .map_err(|_| Error::OutOfHostMemory { requested })?;
+        let start = |index: usize| index * (len / count) + index.min(len % count);
+        for index in 0..count {
+            parts.push(self.slice_axis(axis, start(index)..start(index + 1))?);
+        }
+        Ok(parts)
     }
 
     /// Where one element lies in the storage.
