@@ -35,6 +35,8 @@ struct Slots {
     open: Vec<OpenSlot>,
     /// Oldest event first.
     marked: VecDeque<Slot>,
+    /// The latest is reused first, because it is still in the processor's cache.
+    idle: Vec<Slot>,
 }
 
 /// Its methods need its context active.
@@ -64,16 +66,17 @@ impl Slots {
             return Ok(Some(self.open.swap_remove(index)));
         }
         if !self.created {
-            self.marked = Slot::create_many(&stream.context, SLOTS, SLOT_BYTES)?.into();
+            self.idle = Slot::create_many(&stream.context, SLOTS, SLOT_BYTES)?;
             self.created = true;
         }
         // So that slots with little room left, or of streams gone quiet, come round again.
         if self.open.len() >= SLOTS / 2 {
             self.mark_where(|_| true);
         }
-        let is_idle = self.marked.front_mut().map_or(Ok(false), Slot::is_idle)?;
-        let slot = self.marked.pop_front_if(|_| is_idle);
-        Ok(slot.map(|slot| OpenSlot {
+        if self.idle.is_empty() {
+            self.collect_idle()?;
+        }
+        Ok(self.idle.pop().map(|slot| OpenSlot {
             slot,
             used: 0,
             stream: Arc::downgrade(stream),
@@ -82,14 +85,21 @@ impl Slots {
 
     fn put_back(&mut self, open: OpenSlot, keep_open: bool) {
         if open.used == 0 {
-            self.marked.push_front(open.slot);
+            self.idle.push(open.slot);
         } else if keep_open {
             self.open.push(open);
         } else {
-            self.mark(open);
             // Asked now, while the device is busy, and not on the way to the next copy.
-            let _ = self.marked.front_mut().map(Slot::is_idle);
+            let _ = self.collect_idle();
+            self.mark(open);
         }
+    }
+
+    fn collect_idle(&mut self) -> Result<()> {
+        while self.marked.front_mut().map_or(Ok(false), Slot::is_idle)? {
+            self.idle.extend(self.marked.pop_front());
+        }
+        Ok(())
     }
 
     /// A slot that cannot be marked is never used again, since its copies may be pending.
