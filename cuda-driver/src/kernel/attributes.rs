@@ -39,7 +39,7 @@ pub struct KernelAttributes {
     pub ptx_architecture: (u32, u32),
     /// The compute capability of its machine code, as (major, minor).
     pub binary_architecture: (u32, u32),
-    /// Whether it was compiled to cache loads from global memory in L1.
+    /// Whether it was compiled to cache loads from global memory in L1. An H100 always says no.
     pub caches_loads_in_l1: bool,
     /// See [`KernelSetting::SharedMemoryCarveout`].
     pub shared_memory_carveout: Option<u8>,
