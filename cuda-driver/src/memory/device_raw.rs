@@ -99,8 +99,8 @@ impl<T: Pod> DeviceBuffer<T> {
     fn disown(&mut self) -> Result<()> {
         let allocation = self.0.idle_allocation()?;
         allocation.home = None;
-        allocation.context.allocator.disown(allocation.address);
         match mem::take(&mut allocation.backing) {
+            Backing::Pool => allocation.context.allocator.disown(allocation.address),
             Backing::OtherPool(remnant) => drop(remnant.withdraw()),
             // Dropping a cleanup only ends its accounting, unless it holds the memory's owner.
             backing if matches!(allocation.origin, Origin::Plain | Origin::Exportable) => {
