@@ -21,10 +21,11 @@ use crate::{Error, Event, Result, Stream, process};
 pub struct ExportedMemory(Option<Loan>);
 
 struct Loan {
+    // Before the allocation, whose drop may end the context and would then wait for this hold.
+    hold: Hold,
     allocation: Arc<Allocation>,
     access: Access,
     is_for_legacy_stream: bool,
-    _hold: Hold,
 }
 
 impl<T> BufferRef<T> {
@@ -47,7 +48,7 @@ impl<T> BufferRef<T> {
 
     fn export_for(&self, consumer: Option<&Stream>, access: Access) -> Result<ExportedMemory> {
         let allocation = self.span.allocation();
-        let _hold = allocation.context.anchor.hold()?;
+        let hold = allocation.context.anchor.hold()?;
         if lock(&allocation.record).scoped {
             return Err(Error::invalid(
                 "memory that is registered or mapped for a scope cannot be exported",
@@ -64,7 +65,7 @@ impl<T> BufferRef<T> {
             allocation: allocation.clone(),
             access,
             is_for_legacy_stream: consumer.is_some_and(|s| s.timeline().raw() == CU_STREAM_LEGACY),
-            _hold,
+            hold,
         })))
     }
 }
@@ -76,6 +77,7 @@ impl Loan {
         }
         // The driver is older than 12.5, or a capture is open: wait for a call that may synchronize.
         let (context, allocation) = (self.allocation.context.clone(), self.allocation);
+        let _hold = self.hold;
         let _active = match context.enter() {
             Ok(active) => active,
             Err(error) => return log_drop_failure("exported memory", leak(allocation, error)),
@@ -94,10 +96,8 @@ impl Loan {
         let (_active, _relaxed) = (context.enter()?, Relaxed::new());
         let stream = if self.is_for_legacy_stream {
             Stream::legacy(context)
-        } else if context.is_capturing() {
-            let what = "waiting for a whole context";
-            return Err(Error::Capturing { what });
         } else {
+            let _no_capture = context.ensure_no_capture()?;
             let (event, stream) = (Event::new(context)?, Stream::new(context)?);
             // SAFETY: the context is active, and the event is one of its own.
             unsafe { call!(cu_ctx_record_event(context.as_raw(), event.as_raw())) }?;

@@ -39,8 +39,9 @@ impl<T: Element> Tensor<T> {
         owner: impl Send + 'static,
     ) -> Result<Self> {
         let layout = Layout::row_major(shape.as_ref(), size_of::<T>())?;
+        let (shape, strides) = (layout.shape(), layout.strides());
         // SAFETY: the caller's promise.
-        unsafe { Self::from_foreign_strided(address, shape, layout.strides(), stream, owner) }
+        unsafe { Self::from_foreign_strided(address, shape, strides, stream, owner) }
     }
 
     /// As [`from_foreign`](Self::from_foreign), with strides that count elements. `address` is that

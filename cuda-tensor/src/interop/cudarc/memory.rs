@@ -96,9 +96,11 @@ impl<T: Element> Tensor<T> {
         let (address, _) = slice.device_ptr_mut(&stream);
         let slice = Arc::new(slice);
         let adopt = || {
-            Layout::filling(shape.as_ref(), size_of::<T>(), slice.len())?;
+            // Asked once, since `as_ref` could give another shape the second time.
+            let shape = shape.as_ref();
+            Layout::filling(shape, size_of::<T>(), slice.len())?;
             // SAFETY: the slice owns these elements, and its stream has waited for all their uses.
-            unsafe { Self::from_foreign(address, &shape, &borrow_stream(&stream)?, slice.clone()) }
+            unsafe { Self::from_foreign(address, shape, &borrow_stream(&stream)?, slice.clone()) }
         };
         adopt().map_err(|error| {
             let slice = Arc::into_inner(slice).expect("a failed adoption drops its owner at once");

@@ -203,11 +203,12 @@ unsafe fn extent_of(tensor: &DLTensor, dtype: DType) -> Result<Extent> {
     let shape: Vec<usize> = converted(shape, "shape")?;
     let strides = match values(tensor.strides) {
         Some(strides) => {
-            // CuPy divides a negative byte stride as an unsigned number. Wrapping undoes that.
+            // CuPy divides a negative byte stride as an unsigned number, which this undoes.
             let size = dtype.size() as i64;
-            let signed = strides
-                .iter()
-                .map(|stride| stride.wrapping_mul(size) / size);
+            let signed = strides.iter().map(|&stride| {
+                let bytes = stride.cast_unsigned().checked_mul(size as u64);
+                bytes.map_or(stride, |bytes| bytes.cast_signed() / size)
+            });
             converted(&signed.collect::<Vec<_>>(), "strides")?
         }
         None => Layout::row_major(&shape, dtype.size())?.strides().to_vec(),
