@@ -34,8 +34,9 @@ impl Cleanup {
         Self { cost, action }
     }
 
+    /// It may drop a value of the user's, whose panic is only logged.
     pub(crate) fn run(self) -> Result<()> {
-        (self.action)()
+        process::contain_panic("the drop of a resource's owner", self.action).unwrap_or(Ok(()))
     }
 }
 

@@ -121,10 +121,7 @@ impl<T, O> RegisteredBuffer<T, O> {
             Err(Error::DeviceReset) => self.buffer.sole_allocation()?,
             active => {
                 let _active = active?;
-                if context.is_capturing() {
-                    let reason = "a graph capture is in progress in this context";
-                    return Err(Error::Busy { reason });
-                }
+                let _no_capture = context.ensure_no_capture()?;
                 let allocation = self.buffer.idle_allocation()?;
                 // SAFETY: the memory is idle and ours alone, and the cleanup is dropped below.
                 unsafe { self.registration.end() }?;
