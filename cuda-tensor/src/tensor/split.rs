@@ -57,7 +57,7 @@ impl<T: Element> TensorRef<T> {
 
     /// As [`chunk`](Self::chunk), for writing.
     pub fn chunk_mut(&mut self, axis: usize, count: usize) -> Result<Vec<TensorViewMut<'_, T>>> {
-        self.view_mut().into_chunks(axis, count)
+        self.view_mut().into_chunk(axis, count)
     }
 }
 
@@ -98,7 +98,7 @@ impl<T: Element> TensorViewMut<'_, T> {
     }
 
     /// As [`TensorRef::chunk_mut`], by value.
-    pub fn into_chunks(self, axis: usize, count: usize) -> Result<Vec<Self>> {
+    pub fn into_chunk(self, axis: usize, count: usize) -> Result<Vec<Self>> {
         let parts = self.layout().chunk(axis, count)?;
         Ok(self.into_disjoint(parts))
     }
