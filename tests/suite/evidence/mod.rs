@@ -1,6 +1,7 @@
 //! Tests of the safety claims as a whole: random programs, injected failures and long runs.
 
 mod failures;
+mod memory_review;
 mod model;
 mod stress;
 
