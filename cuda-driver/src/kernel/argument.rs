@@ -106,7 +106,7 @@ impl<'a> Argument<'a> {
 
     #[inline]
     pub(super) fn uses(&self) -> impl Iterator<Item = (&'a Arc<Allocation>, Access)> {
-        self.uses.into_iter().flatten()
+        self.uses.iter().map_while(|used| *used)
     }
 
     /// Where the driver finds the value, and its size.

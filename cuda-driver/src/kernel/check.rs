@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::{array, iter, ptr};
 
-use super::{Argument, Function, LaunchConfig};
+use super::{Argument, Function, LaunchConfig, Parameter};
 use crate::order::{Access, Usage};
 use crate::{Context, Error, Result};
 
@@ -22,50 +22,57 @@ impl Function {
             return Err(self.wrong_context(context));
         }
         self.check_config(config)?;
-        self.check_sizes(arguments)?;
-        let code = &self.module().code;
-        let (mut passed, mut used) = (0, 1 + code.exposed_globals().count());
+        let (code, expected) = (&self.module().code, self.parameters());
+        let (mut passed, mut used, mut sizes_match) = (0, 1 + code.exposed_globals().count(), true);
         for argument in arguments {
-            passed += usize::from(argument.passed().is_some());
+            if let Some((_, size)) = argument.passed() {
+                let parameter = expected.and_then(|expected| expected.get(passed));
+                sizes_match &= parameter.is_some_and(|parameter| parameter.size == size);
+                passed += 1;
+            }
             for (allocation, _) in argument.uses() {
                 allocation.ensure_reachable(context)?;
                 used += 1;
             }
         }
+        if let Some(expected) = expected
+            && !(sizes_match && passed == expected.len())
+        {
+            return Err(self.wrong_sizes(arguments, expected));
+        }
         let module = || Usage::new(&code.allocation, Access::Read);
         with_array(passed, ptr::null_mut, |parameters| {
-            let values = arguments.iter().filter_map(Argument::passed);
-            iter::zip(&mut *parameters, values).for_each(|(slot, (value, _))| *slot = value);
             with_array(used, module, |usages| {
-                let mut slots = usages.iter_mut().skip(1);
-                let globals = code.exposed_globals().map(|global| (global, Access::Write));
-                let uses = arguments.iter().flat_map(Argument::uses).chain(globals);
-                uses.for_each(|(allocation, access)| {
-                    if let Some(slot) = slots.next() {
+                let (mut parameter_slots, mut usage_slots) =
+                    (parameters.iter_mut(), usages[1..].iter_mut());
+                let mut add_usage = |allocation, access| {
+                    if let Some(slot) = usage_slots.next() {
                         (slot.allocation, slot.access) = (allocation, access);
                     }
-                });
+                };
+                for argument in arguments {
+                    if let Some((value, _)) = argument.passed()
+                        && let Some(slot) = parameter_slots.next()
+                    {
+                        *slot = value;
+                    }
+                    for (allocation, access) in argument.uses() {
+                        add_usage(allocation, access);
+                    }
+                }
+                for global in code.exposed_globals() {
+                    add_usage(global, Access::Write);
+                }
                 f(parameters, usages)
             })
         })
     }
 
-    #[inline]
-    fn check_sizes(&self, arguments: &[Argument<'_>]) -> Result<()> {
-        let Some(parameters) = self.parameters() else {
-            return Ok(());
-        };
-        let sizes = arguments.iter().filter_map(Argument::passed);
-        let sizes = sizes.map(|(_, size)| size);
-        let expected = parameters.iter().map(|parameter| parameter.size);
-        if sizes.clone().eq(expected.clone()) {
-            return Ok(());
-        }
-        Err(self.wrong_sizes(sizes.collect(), expected.collect()))
-    }
-
     #[cold]
-    fn wrong_sizes(&self, given: Vec<usize>, expected: Vec<usize>) -> Error {
+    fn wrong_sizes(&self, arguments: &[Argument<'_>], expected: &[Parameter]) -> Error {
+        let given = arguments.iter().filter_map(Argument::passed);
+        let given: Vec<_> = given.map(|(_, size)| size).collect();
+        let expected: Vec<_> = expected.iter().map(|parameter| parameter.size).collect();
         let difference =
             iter::zip(&given, &expected).position(|(given, expected)| given != expected);
         match difference.filter(|_| given.len() == expected.len()) {
@@ -100,23 +107,28 @@ pub(super) fn with_array<T, R>(
     blank: impl Fn() -> T,
     f: impl FnOnce(&mut [T]) -> R,
 ) -> R {
-    let (mut few, mut some, mut many, mut rest): ([T; 6], [T; 20], [T; 80], Vec<T>);
-    f(match len {
-        0..=6 => {
-            few = array::from_fn(|_| blank());
-            &mut few[..len]
-        }
-        7..=20 => {
-            some = array::from_fn(|_| blank());
-            &mut some[..len]
-        }
-        21..=80 => {
-            many = array::from_fn(|_| blank());
-            &mut many[..len]
-        }
-        _ => {
-            rest = iter::repeat_with(blank).take(len).collect();
-            &mut rest
-        }
-    })
+    // Out of line, to keep a usual launch's code and stack small: the driver empties the caches.
+    #[inline(never)]
+    fn with_many<T, R>(len: usize, blank: impl Fn() -> T, f: impl FnOnce(&mut [T]) -> R) -> R {
+        let (mut some, mut many, mut rest): ([T; 20], [T; 80], Vec<T>);
+        f(match len {
+            0..=20 => {
+                some = array::from_fn(|_| blank());
+                &mut some[..len]
+            }
+            21..=80 => {
+                many = array::from_fn(|_| blank());
+                &mut many[..len]
+            }
+            _ => {
+                rest = iter::repeat_with(blank).take(len).collect();
+                &mut rest
+            }
+        })
+    }
+    if len > 6 {
+        return with_many(len, blank, f);
+    }
+    let mut few = [blank(), blank(), blank(), blank(), blank(), blank()];
+    f(&mut few[..len])
 }

@@ -140,7 +140,7 @@ impl Code {
         stream.submit(&mut usages[usize::from(is_noted)..], enqueue)?;
         if is_noted && is_marked() {
             // Another thread's mark may have come before the launch.
-            return stream.submit(&mut usages[..1], |_| Ok(()));
+            return note_again(stream, &mut usages[..1]);
         }
         if is_lazy && !is_noted {
             reader.store(timeline.id, Ordering::Release);
@@ -209,4 +209,9 @@ impl Code {
             .global
             .clone())
     }
+}
+
+#[cold]
+fn note_again(stream: &Stream, usages: &mut [Usage<'_>]) -> Result<()> {
+    stream.submit(usages, |_| Ok(()))
 }

@@ -102,6 +102,7 @@ impl Stream {
 
     /// # Safety
     /// As [`launch_with`](Self::launch_with), for a checked launch, with the context current.
+    #[inline(never)]
     unsafe fn enqueue_extended(
         &self,
         function: &Function,

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use cuda_driver::{DeviceBuffer, Function, LaunchConfig, Stream};
 use cuda_tests::kernels::Kernels;
 
-use crate::measure::{interleave, timed};
+use crate::measure::{interleave, timed, timed_loop};
 use crate::{Bench, Row, Unit};
 use rivals::{Bare, Peer};
 
@@ -79,6 +79,16 @@ impl Ours {
         Ok(self.stream.synchronize()?)
     }
 
+    /// An empty grid takes the whole way of a launch, but for `cuLaunchKernel`.
+    fn checks(&self, sum: &mut DeviceBuffer<f32>) -> Result<()> {
+        let (config, terms) = (LaunchConfig::for_elements(0), &self.terms);
+        // SAFETY: no thread runs.
+        Ok(unsafe {
+            self.stream
+                .launch(&self.add, config, (sum, &terms[0], &terms[1], LEN))
+        }?)
+    }
+
     fn decode(&self) -> Result<DeviceBuffer<f32>> {
         let mut state = self.stream.alloc(LEN)?;
         self.add(&mut state, &self.terms[0], &self.terms[1])?;
@@ -118,6 +128,13 @@ fn launch(bench: &mut Bench) -> Result<()> {
             .ceiling(bare_time)
             .reaches(1.0 / 1.05),
     );
+    let mut checks = || timed_loop(LAUNCHES, || ours.checks(&mut our_sum));
+    let [checks_time] = interleave(ROUNDS, [&mut checks])?;
+    bench.report(Row::new(
+        "launch/without_the_driver",
+        Unit::Nanoseconds(LAUNCHES),
+        checks_time,
+    ));
     Ok(())
 }
 
