@@ -118,7 +118,7 @@ impl<T> BufferRef<T> {
         &mut self,
         mid: usize,
     ) -> Result<(BufferViewMut<'_, T>, BufferViewMut<'_, T>)> {
-        self.view_mut().into_split(mid)
+        self.view_mut().into_split_at(mid)
     }
 
     pub(super) fn checked_range(&self, range: impl RangeBounds<usize>) -> Result<Range<usize>> {

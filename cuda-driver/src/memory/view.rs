@@ -47,7 +47,7 @@ macro_rules! view {
             ///
             /// # Errors
             /// [`Error::OutOfBounds`](crate::Error::OutOfBounds).
-            pub fn into_split(self, mid: usize) -> Result<(Self, Self)> {
+            pub fn into_split_at(self, mid: usize) -> Result<(Self, Self)> {
                 let (head, tail) = (self.checked_range(..mid)?, mid..self.len());
                 // SAFETY: the ranges are in bounds and disjoint, and take over the borrow.
                 Ok(unsafe {

@@ -67,7 +67,7 @@ fn load_run(loader: &mut Loader<'_>, run: &[Wanted<'_>], tensors: &mut [DynTenso
     let mut rest = together.view();
     for tensor in tensors {
         let own;
-        (own, rest) = rest.into_split(tensor.bytes())?;
+        (own, rest) = rest.into_split_at(tensor.bytes())?;
         loader.stream.copy(tensor.storage_mut(), &own)?;
     }
     Ok(())
