@@ -1,1 +1,30 @@
-//! The manual, so that its code is compiled and run as doctests.
+//! The manual, so that its code is compiled as doctests. A snippet with a `main` is also run.
+
+macro_rules! pages {
+    ($($name:ident),* $(,)?) => {$(
+        #[doc = include_str!(concat!("../../docs/", stringify!($name), ".md"))]
+        mod $name {}
+    )*};
+}
+
+pages!(
+    architecture,
+    bindings,
+    files,
+    graphs,
+    interop,
+    kernels,
+    memory,
+    migrating,
+    odla,
+    platform,
+    regions,
+    safety,
+    sharing,
+    tensors,
+    testing,
+);
+
+// Its snippets pass file descriptors.
+#[cfg(unix)]
+pages!(graphics);
