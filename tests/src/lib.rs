@@ -22,6 +22,7 @@
 pub mod harness;
 pub mod kernels;
 
+mod auto_traits;
 mod calls;
 #[cfg(doctest)]
 mod compile_fail;
