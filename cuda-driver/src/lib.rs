@@ -17,12 +17,59 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! For shapes, strides and files, use `cuda-tensor`, which re-exports this crate. [`sys`] is the
+//! layer below. To test without a GPU, install `cuda-emulator` as the driver.
+//!
+//! # Where to start
+//!
+//! Operations are methods of [`Stream`], with the destination first. Searching for a C name, such
+//! as `cuMemcpy2D`, finds its wrapper.
+//!
+//! | For | See |
+//! |---|---|
+//! | Devices and queues | [`Device`], [`Context`], [`Stream`], [`Event`], [`Completion`] |
+//! | Memory | [`DeviceBuffer`], [`PinnedBuffer`] and [`RegisteredBuffer`], which all dereference to [`BufferRef`] |
+//! | Other kinds of memory | [`managed`], [`pool`], [`virtual_memory`] |
+//! | Images and volumes | [`region`], [`array`](mod@array), [`texture`] |
+//! | Kernels | [`Module`], [`Library`], [`Stream::launch`], [`graph`] |
+//! | Other devices, processes and APIs | [`peer`], [`multicast`], [`ipc`], [`external`], [`graphics`], [`BufferRef::with_ptr`] |
+//!
+//! # Errors
+//!
+//! A function's own `Errors` section lists what is particular to it. Any that reaches the driver
+//! may also return these:
+//!
+//! | Error | When |
+//! |---|---|
+//! | [`Error::NoDriver`], [`Error::StubDriver`], [`Error::NoDevice`] | The machine cannot run CUDA |
+//! | [`Error::DriverTooOld`] | The driver lacks the call |
+//! | [`Error::DeviceReset`] | The handle is older than a [reset](Device::reset) |
+//! | [`Error::Fault`] | Earlier work faulted on the device |
+//! | [`Error::Forked`], [`Error::InCallback`] | The caller is a forked child, or a host callback |
+//! | [`Error::Driver`] | The driver refused for another reason |
+//!
+//! An error in `Drop` goes to the `log` crate.
+//!
+//! # Features
+//!
+//! None is on by default, and none adds a dependency.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `nvrtc` | The module `nvrtc`, which compiles CUDA C++ at run time |
+//! | `opengl`, `egl`, `vdpau`, `d3d` | Those APIs' modules in [`graphics`] |
+//! | `nvsci` | NvSciBuf and NvSciSync in [`external`] |
+//!
 //! # Environment
 //!
 //! | Variable | Effect |
 //! |---|---|
 //! | `CUDA_DRIVER_LIBRARY` | The path of the driver's library, in place of the system's |
 //! | `CUDA_DRIVER_NO_CACHE=1` | Exact allocation sizes and no free lists, for compute-sanitizer |
+//! | `CUDA_NVRTC_LIBRARY` | The path of the run-time compiler's library |
+//! | `CUDA_HOME`, `CUDA_PATH` | Toolkits in which to look for that compiler, after the search path |
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 #[macro_use]
 mod call;

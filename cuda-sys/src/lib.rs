@@ -18,6 +18,24 @@
 //! assert!(version >= 11040);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! Searching for a C name, such as `cuMemAlloc`, finds its accessor.
+//!
+//! # Features
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `nvrtc` | The module `nvrtc`: bindings to the run-time compiler, also loaded at run time |
+//!
+//! # Environment
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | `CUDA_DRIVER_LIBRARY` | The path of the driver's library, in place of the system's |
+//! | `CUDA_NVRTC_LIBRARY` | The path of the run-time compiler's library |
+//! | `CUDA_HOME`, `CUDA_PATH` | Toolkits in which to look for that compiler, after the search path |
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 #[cfg(not(target_pointer_width = "64"))]
 compile_error!("the CUDA driver has a 64-bit interface only");

@@ -16,7 +16,42 @@
 //! ```
 //!
 //! Operations run on the thread's [current stream](with_stream) for the tensor's device, and work
-//! on different streams is ordered for you. [`driver`] is the layer below.
+//! on different streams is ordered for you. [`driver`] is the layer below, for streams, kernels
+//! and graphs. To test without a GPU, install `cuda-emulator` as the driver.
+//!
+//! # Where to start
+//!
+//! | For | See |
+//! |---|---|
+//! | Making and freeing tensors | [`Tensor`]; [`DynTensor`] if the element type is known only at run time |
+//! | Copies, fills, casts and views | [`TensorRef`], which tensors and views dereference to; [`s!`] |
+//! | Devices and streams | [`set_device`], [`with_stream`], [`capture`], [`memory_status`] |
+//! | PyTorch, CuPy and C libraries | [`dlpack`], [`TensorRef::with_ptr`] |
+//!
+//! Any function that reaches the driver may also return [its common errors](driver#errors).
+//!
+//! # Features
+//!
+//! None is on by default.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `safetensors` | The module `safetensors`, which loads and saves checkpoints |
+//! | `npy` | The module `npy`, for NumPy's files |
+//! | `ndarray` | Copies from and to `ndarray`'s arrays |
+//! | `cudarc` | The module `cudarc`, which shares streams and memory with that crate and its cuBLAS and NCCL |
+//! | `fp8` | The element types `F8E4M3` and `F8E5M2` |
+//!
+//! To turn on a [feature of the layer below](driver#features), depend on `cuda-driver` too.
+//!
+//! # Environment
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | `CUDA_DRIVER_LIBRARY` | The path of the driver's library, in place of the system's |
+//! | `CUDA_DRIVER_NO_CACHE=1` | Exact allocation sizes and no free lists, for compute-sanitizer |
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod current;
 mod display;

@@ -3,6 +3,8 @@
 //! The first call that needs the driver starts it. All memory is on device 0, in its primary
 //! context, and copies are ordered with the legacy default stream as `cudaMemcpy` is.
 //! Rust programs use `cuda-driver` instead.
+//!
+//! `CUDA_DRIVER_LIBRARY` names the driver's library, in place of the system's.
 
 #![allow(non_snake_case, reason = "the names are ODLA's")]
 

@@ -23,7 +23,8 @@ impl Stream {
     /// the driver.
     ///
     /// # Errors
-    /// [`Error::OutOfMemory`] or [`Error::SizeOverflow`].
+    /// [`Error::OutOfMemory`](crate::Error::OutOfMemory) or
+    /// [`Error::SizeOverflow`](crate::Error::SizeOverflow).
     #[doc(alias("cuMemAlloc", "cuMemAllocFromPoolAsync"))]
     #[inline]
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {

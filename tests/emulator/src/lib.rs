@@ -1,5 +1,7 @@
 //! A CUDA driver that runs on the CPU and checks its caller, for testing without a GPU.
 //!
+//! Pick it as a dev-dependency, to test code that uses `cuda-driver` or `cuda-tensor`.
+//!
 //! It implements the driver's C entry points on host memory, so the code above it is the code that
 //! runs on a GPU. It is a test instrument and never a fallback: only [`install`], or naming its
 //! shared library in `CUDA_DRIVER_LIBRARY`, selects it.
@@ -18,6 +20,8 @@
 //! assert_eq!(emulator.leaks(), []);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! # Environment
 //!
 //! | Variable | Default | Meaning |
 //! |---|---|---|
