@@ -4,6 +4,7 @@ use std::ptr;
 
 use bytemuck::Pod;
 
+use super::streaming::copy_for_device;
 use super::transfer_threads;
 use crate::call::Handle;
 use crate::memory::{Endpoint, Span, ensure_same_len};
@@ -41,14 +42,18 @@ impl Stream {
         } else {
             bytemuck::cast_slice(src)
         };
-        let produce = |offset: usize, chunk: &mut [u8]| {
-            chunk.copy_from_slice(&src[offset..][..chunk.len()]);
+        let stage = |slot: &mut [u8]| {
+            copy_for_device(slot, src);
             Ok(())
         };
-        if self.upload_small(dst, |slot| produce(0, slot))?.is_some() {
+        if self.upload_small(dst, stage)?.is_some() {
             return Ok(());
         }
         if is_worth_threads(dst) {
+            let produce = |offset: usize, chunk: &mut [u8]| {
+                chunk.copy_from_slice(&src[offset..][..chunk.len()]);
+                Ok(())
+            };
             return self.upload_large(dst, &produce);
         }
         self.submit_and_wait(UPLOAD, &mut [dst.usage(Access::Write)], |stream| {

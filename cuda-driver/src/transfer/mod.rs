@@ -10,6 +10,7 @@ mod host;
 mod lanes;
 mod slot;
 mod small;
+mod streaming;
 mod workers;
 
 pub(crate) use host::is_worth_threads;

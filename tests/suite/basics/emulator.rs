@@ -122,7 +122,8 @@ fn new_memory_is_poisoned_and_work_runs_late() -> Outcome {
     let mut pinned = context()?.alloc_pinned::<u8>(1)?;
     stream.fill(&mut pinned, 7)?;
     // SAFETY: pinned memory has one address on both sides, and no emulated work is running.
-    assert_eq!(unsafe { (pinned.as_raw() as *const u8).read_volatile() }, 0);
+    let early = unsafe { (pinned.as_raw() as *const u8).read_volatile() };
+    assert_eq!(early, 0);
     assert_eq!(*pinned.read()?, [7]);
     Ok(())
 }
@@ -131,10 +132,8 @@ fn what_is_not_modelled_is_not_supported() -> Outcome {
     context()?;
     let mut reference = std::ptr::null_mut();
     // SAFETY: the only pointer is the output.
-    assert_eq!(
-        unsafe { raw_status!(cu_tex_ref_create(&mut reference)) },
-        CUresult::CUDA_ERROR_NOT_SUPPORTED
-    );
+    let status = unsafe { raw_status!(cu_tex_ref_create(&mut reference)) };
+    assert_eq!(status, CUresult::CUDA_ERROR_NOT_SUPPORTED);
     Ok(())
 }
 

@@ -8,8 +8,10 @@ use cuda_tensor::{Tensor, safetensors, with_stream};
 use cuda_tests::kernels::Kernels;
 use cuda_tests::*;
 
-/// Each checks its own results if it gets that far.
-const WORKFLOWS: [(&str, fn() -> Result<()>); 8] = [
+/// It checks its own results if it gets that far.
+type Workflow = fn() -> Result<()>;
+
+const WORKFLOWS: [(&str, Workflow); 8] = [
     ("tensors", tensors),
     ("large", large_transfers),
     ("streams", two_streams),

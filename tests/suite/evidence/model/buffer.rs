@@ -79,7 +79,7 @@ impl Buffer {
         rng: &mut Rng,
     ) -> Result<Effect> {
         let range = self.range(usize::MAX, rng);
-        kernels.increment(stream, &mut *self.real.slice_mut(range.clone())?)?;
+        kernels.increment(stream, &mut self.real.slice_mut(range.clone())?)?;
         Ok(Effect::Increment(self.model.clone(), range))
     }
 
