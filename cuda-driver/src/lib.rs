@@ -74,6 +74,19 @@
 #[macro_use]
 mod call;
 
+// A type's page lists its methods in the order of the modules, so the basic ones come first.
+mod device;
+mod stream;
+
+mod memory;
+mod transfer;
+
+mod allocator;
+mod context;
+mod event;
+mod host;
+mod kernel;
+
 pub mod array;
 pub mod diagnostics;
 pub mod external;
@@ -94,20 +107,11 @@ pub mod tensor_map;
 pub mod texture;
 pub mod virtual_memory;
 
-mod allocator;
-mod context;
-mod device;
 mod error;
-mod event;
-mod host;
-mod kernel;
-mod memory;
 mod order;
 mod process;
 mod status;
-mod stream;
 mod sync;
-mod transfer;
 
 pub use bytemuck::Pod;
 pub use cuda_sys as sys;

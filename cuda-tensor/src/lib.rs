@@ -28,7 +28,8 @@
 //! | Devices and streams | [`set_device`], [`with_stream`], [`capture`], [`memory_status`] |
 //! | PyTorch, CuPy and C libraries | [`dlpack`], [`TensorRef::with_ptr`] |
 //!
-//! Any function that reaches the driver may also return [its common errors](driver#errors).
+//! Any function that reaches the driver may also return the errors that the front page of
+//! `cuda-driver` lists, such as [`Error::NoDriver`] and [`Error::DeviceReset`].
 //!
 //! # Features
 //!
@@ -41,8 +42,9 @@
 //! | `ndarray` | Copies from and to `ndarray`'s arrays |
 //! | `cudarc` | The module `cudarc`, which shares streams and memory with that crate and its cuBLAS and NCCL |
 //! | `fp8` | The element types `F8E4M3` and `F8E5M2` |
+//! | `nvrtc` | The module `driver::nvrtc`, which compiles CUDA C++ at run time |
 //!
-//! To turn on a [feature of the layer below](driver#features), depend on `cuda-driver` too.
+//! For the features that add graphics APIs, depend on `cuda-driver` too.
 //!
 //! # Environment
 //!
@@ -50,8 +52,14 @@
 //! |---|---|
 //! | `CUDA_DRIVER_LIBRARY` | The path of the driver's library, in place of the system's |
 //! | `CUDA_DRIVER_NO_CACHE=1` | Exact allocation sizes and no free lists, for compute-sanitizer |
+//! | `CUDA_NVRTC_LIBRARY` | The path of the run-time compiler's library |
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
+
+// A type's page lists its methods in the order of the modules, so the basic ones come first.
+mod tensor;
+
+mod memory;
 
 mod current;
 mod display;
@@ -61,8 +69,6 @@ mod file;
 mod interop;
 mod kernels;
 mod layout;
-mod memory;
-mod tensor;
 mod tensor_map;
 
 pub use cuda_driver as driver;
