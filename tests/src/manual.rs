@@ -7,6 +7,9 @@ macro_rules! pages {
     )*};
 }
 
+#[doc = include_str!("../../README.md")]
+mod readme {}
+
 pages!(
     architecture,
     bindings,
