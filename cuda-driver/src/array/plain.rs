@@ -120,12 +120,8 @@ impl Array {
     }
 
     fn area<T>(&self) -> Result<Area<'_>> {
-        let ArrayDescriptor {
-            shape,
-            format,
-            flags,
-        } = self.descriptor;
-        self.storage.ensure_mapped(flags)?;
+        let ArrayDescriptor { shape, format, .. } = self.descriptor;
+        self.storage.ensure_mapped()?;
         let element_size = format.element_size().ok_or_else(|| {
             Error::invalid(format!(
                 "{format:?} has no elements of a known size; use the array's planes"

@@ -16,15 +16,17 @@ pub(crate) struct Storage {
     pub(crate) allocation: Arc<Allocation>,
     /// For an array that we made without memory.
     pub(super) residency: Option<Arc<Mutex<Residency>>>,
+    /// Its memory comes all at once. The flags of a level or a plane need not say so.
+    is_deferred: bool,
 }
 
 impl Storage {
     /// Memory that `allocation` keeps valid.
     pub(super) fn over(allocation: Arc<Allocation>) -> Self {
-        let residency = None;
         Self {
             allocation,
-            residency,
+            residency: None,
+            is_deferred: false,
         }
     }
 
@@ -59,6 +61,7 @@ impl Storage {
         let accounted = context.allocator.account(bytes);
         let mut storage = Self::unowned(context.clone());
         storage.residency = is_mapped_later.then(Arc::default);
+        storage.is_deferred = descriptor.flags.contains(ArrayFlags::DEFERRED_MAPPING);
         let residency = storage.residency.clone();
         storage.end_with(move || {
             destroy(handle)?;
@@ -116,11 +119,9 @@ impl Storage {
     }
 
     /// Work on an array whose mapping is still deferred would fault.
-    pub(crate) fn ensure_mapped(&self, flags: ArrayFlags) -> Result<()> {
+    pub(crate) fn ensure_mapped(&self) -> Result<()> {
         let is_bare = |tiles: &Arc<Mutex<Residency>>| lock(tiles).is_empty();
-        if flags.contains(ArrayFlags::DEFERRED_MAPPING)
-            && self.residency.as_ref().is_some_and(is_bare)
-        {
+        if self.is_deferred && self.residency.as_ref().is_some_and(is_bare) {
             return Err(Error::invalid("the array has no memory yet; map it first"));
         }
         Ok(())

@@ -14,6 +14,8 @@ use crate::{Argument, AsArgument, BufferRef, Context, DeviceBuffer, Error, Resul
 
 /// The widest access that a kernel can make, so that the pitch suits every kernel.
 const WIDEST_ACCESS: u32 = 16;
+/// No device pads its rows to a larger multiple.
+const MOST_PADDING: usize = 4096;
 
 /// An image or a volume in device memory, from [`Context::alloc_pitched`]. Each row starts at an
 /// address that suits coalesced access and textures.
@@ -55,7 +57,15 @@ impl Context {
                 Allocation::new(self.clone(), 0, 0, Backing::Unowned),
                 packed.pitch,
             ),
-            _ => self.allocate_rows(packed.pitch, extent.height * extent.depth)?,
+            _ => {
+                // The driver does not promise to notice that the padded size overflows.
+                let padded = packed.pitch.next_multiple_of(MOST_PADDING);
+                let rows = extent.height * extent.depth;
+                if padded.checked_mul(rows).is_none() {
+                    return Err(extent.overflow(size_of::<T>()));
+                }
+                self.allocate_rows(packed.pitch, rows)?
+            }
         };
         let len = allocation.bytes;
         Ok(PitchedBuffer {

@@ -117,9 +117,8 @@ impl<'a> TextureSource<'a> {
     }
 
     pub(super) fn ensure_mapped(&self) -> Result<()> {
-        self.array.map_or(Ok(()), |(storage, descriptor, _)| {
-            storage.ensure_mapped(descriptor.flags)
-        })
+        self.array
+            .map_or(Ok(()), |(storage, ..)| storage.ensure_mapped())
     }
 
     fn linear<T>(

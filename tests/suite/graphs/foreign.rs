@@ -2,6 +2,7 @@
 
 use std::ptr;
 
+use cuda_driver::array::{Array, ArrayDescriptor, ArrayFlags, ArrayPart, Format, TilePool};
 use cuda_driver::graph::Graph;
 use cuda_driver::{Error, Event, Result, Stream};
 use cuda_sys::CUstreamCaptureMode;
@@ -110,8 +111,28 @@ fn calls_that_would_break_another_capture_are_refused() -> Outcome {
     Ok(())
 }
 
+fn an_array_that_another_capture_used_stays_mapped() -> Outcome {
+    allow_leaks();
+    let stream = stream()?;
+    let descriptor =
+        ArrayDescriptor::new([64, 64], Format::U32).with_flags(ArrayFlags::DEFERRED_MAPPING);
+    let mut array = Array::new(stream.context(), descriptor)?;
+    let pool = TilePool::new(stream.context(), 2 << 20)?;
+    stream.map_array(&mut array, ArrayPart::Whole, &pool)?;
+    let mut output = stream.alloc::<u32>(64 * 64)?;
+    let _graph = capture_as_another_library(&stream, || {
+        stream.copy_region(output.region_mut([64, 64])?, array.region()?)
+    })?;
+    assert_err!(
+        stream.unmap_array(&mut array, ArrayPart::Whole),
+        Error::Busy { .. }
+    );
+    Ok(())
+}
+
 tests![
     isolated memory_that_another_capture_used_is_never_reused,
     isolated a_stream_that_is_drawn_into_another_capture_notices,
     calls_that_would_break_another_capture_are_refused,
+    emulated an_array_that_another_capture_used_stays_mapped,
 ];

@@ -181,6 +181,14 @@ fn regions_cross_devices() -> Outcome {
     Ok(())
 }
 
+fn a_size_that_only_the_padding_overflows_is_refused() -> Outcome {
+    assert_err!(
+        context()?.alloc_pitched::<u8>([1, (1 << 55) + 1]),
+        Error::SizeOverflow { .. }
+    );
+    Ok(())
+}
+
 tests![
     a_layout_must_fit_its_memory,
     rows_and_slices_of_a_layout_cannot_overlap,
@@ -190,4 +198,5 @@ tests![
     empty_regions_work_everywhere,
     pitched_rows_are_aligned_and_counted,
     emulated regions_cross_devices,
+    a_size_that_only_the_padding_overflows_is_refused,
 ];

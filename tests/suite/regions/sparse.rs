@@ -287,6 +287,17 @@ fn deferred_mipmaps_share_a_pool() -> Outcome {
     Ok(())
 }
 
+fn a_level_of_a_deferred_array_is_usable_only_while_mapped() -> Outcome {
+    let (stream, _pool) = start(ArrayFlags::DEFERRED_MAPPING)?;
+    let descriptor = flagged([128, 128], Format::U32, ArrayFlags::DEFERRED_MAPPING);
+    let array = MipmappedArray::new(stream.context(), descriptor, 4)?;
+    let region = array
+        .level(1)
+        .and_then(|level| level.region::<u32>().map(drop));
+    assert!(region.is_err(), "a level without memory has a region");
+    Ok(())
+}
+
 tests![
     only_mapped_tiles_take_memory,
     isolated unmapped_tiles_read_as_zero_and_ignore_writes,
@@ -301,4 +312,5 @@ tests![
     a_dropped_array_gives_its_tiles_back,
     a_deferred_array_is_usable_only_while_mapped,
     deferred_mipmaps_share_a_pool,
+    a_level_of_a_deferred_array_is_usable_only_while_mapped,
 ];

@@ -232,7 +232,9 @@ impl Stream {
         let mapping = Mapping::new(self, array.into())?;
         let units = mapping.units(part, true)?;
         // Unlike a sparse array, it would fault when they use it.
-        if units == [Unit::Whole] && Arc::strong_count(&mapping.storage.allocation) > 1 {
+        let memory = &mapping.storage.allocation;
+        if units == [Unit::Whole] && (Arc::strong_count(memory) > 1 || lock(&memory.record).leaked)
+        {
             let reason = "a level, plane, texture, batch or graph still uses this array";
             return Err(Error::Busy { reason });
         }
