@@ -51,6 +51,9 @@ pub(crate) struct Record {
     pub(crate) leaked: bool,
     /// The memory is lent for a scope, so it cannot be leaked.
     pub(crate) scoped: bool,
+    /// A capture allocated it and only captured work has used it, so it holds nothing that a
+    /// replay does not write again.
+    pub(crate) is_scratch: bool,
 }
 
 impl Record {

@@ -98,6 +98,7 @@ impl<'a, 'u> Locked<'a, 'u> {
             }
             let record = usage.record.insert(lock(&allocation.record));
             record.watchers.wake_unless_on(self.timeline);
+            record.is_scratch = false;
             if !record.claims.admit(usage.access)? {
                 return Ok(Some(index));
             }

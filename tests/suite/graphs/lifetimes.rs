@@ -243,6 +243,24 @@ fn graphs_leave_no_handle_behind() -> Outcome {
     Ok(())
 }
 
+fn a_block_that_another_stream_filled_is_not_scratch() -> Outcome {
+    let stream = cuda_tests::stream()?;
+    let mut output = stream.alloc::<u32>(4)?;
+    let (graph, ()) = stream.capture(|private| {
+        let mut constants = private.alloc::<u32>(4)?;
+        stream.copy_from_host(&mut constants, &[1, 2, 3, 4])?;
+        private.copy(&mut output, &constants)?;
+        drop(constants);
+        private.fill(&mut private.alloc::<u32>(4)?, 9)
+    })?;
+    let replay = graph.instantiate()?;
+    for _ in 0..2 {
+        stream.launch_graph(&replay)?;
+        assert_eq!(stream.to_vec(&output)?, [1, 2, 3, 4]);
+    }
+    Ok(())
+}
+
 tests![
     a_replay_is_right_after_inputs_temporaries_and_code_are_dropped,
     isolated memory_is_steady_over_many_replays_and_comes_back,
@@ -255,4 +273,5 @@ tests![
     isolated graphs_from_before_a_reset_give_errors,
     emulated a_reset_of_another_device_stops_graphs_that_use_its_memory,
     emulated graphs_leave_no_handle_behind,
+    a_block_that_another_stream_filled_is_not_scratch,
 ];

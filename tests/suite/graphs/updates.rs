@@ -178,6 +178,23 @@ fn a_node_can_be_switched_off_and_on() -> Outcome {
     Ok(())
 }
 
+fn a_node_can_be_updated_after_its_first_module_is_unloaded() -> Outcome {
+    let (stream, first) = setup()?;
+    let mut data = stream.alloc_zeroed::<u32>(1)?;
+    let mut graph = Graph::new(stream.context())?;
+    let node = graph.add(&[], increment(&first, &mut data))?;
+    let mut replay = graph.instantiate()?;
+    drop((graph, first));
+    for count in 1..=3 {
+        let (_, next) = setup()?;
+        replay.set(node, increment(&next, &mut data))?;
+        stream.launch_graph(&replay)?;
+        stream.context().synchronize()?;
+        assert_eq!(stream.to_vec(&data)?, [count]);
+    }
+    Ok(())
+}
+
 tests![
     a_second_capture_updates_the_first,
     a_queued_launch_keeps_what_an_update_replaces,
@@ -185,4 +202,5 @@ tests![
     no_update_can_make_two_nodes_race,
     nodes_can_be_updated_after_a_whole_update,
     a_node_can_be_switched_off_and_on,
+    isolated a_node_can_be_updated_after_its_first_module_is_unloaded,
 ];

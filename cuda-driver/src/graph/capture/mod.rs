@@ -42,7 +42,8 @@ impl Stream {
     /// None of that work runs now. The closure's result comes back beside the graph.
     ///
     /// - Memory that is allocated inside stays with the graph, so a buffer that the closure returns
-    ///   holds the result of each replay. The place of one that it drops is used again.
+    ///   holds the result of each replay. The place of one that it drops is used again, unless a
+    ///   stream outside the capture has used it.
     /// - [`fork`](Self::fork) gives parallel branches, which are ordered by the memory that they use.
     /// - Other streams, this one included, work as usual meanwhile, and are not captured.
     /// - After an error or a panic, everything stays usable. A private stream that outlives the

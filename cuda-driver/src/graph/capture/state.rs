@@ -240,6 +240,7 @@ impl State {
     }
 
     pub(super) fn add_block(&mut self, block: &Arc<Allocation>) {
+        lock(&block.record).is_scratch = true;
         self.footprint.add(User::Graph, block, Access::Read);
         self.blocks.entry(block.bytes).or_default().push(key(block));
     }
@@ -252,10 +253,14 @@ impl State {
             let uses = shadow.map_or(&[][..], |shadow| shadow.conflicts(Access::Write));
             uses.iter().all(|point| self.tracks[lane].is_after(point))
         };
+        let is_scratch = |block: &Allocation| {
+            let record = lock(&block.record);
+            record.is_scratch && !record.leaked
+        };
         let keys = self.blocks.get(&class)?.iter().rev();
         keys.filter_map(|&key| Some(&self.footprint.get(key)?.allocation))
             .filter(|block| Arc::strong_count(block) == 1)
-            .find(|block| is_behind(key(block)) && !lock(&block.record).leaked)
+            .find(|block| is_behind(key(block)) && is_scratch(block))
             .cloned()
     }
 }
