@@ -136,14 +136,16 @@ impl Code {
         let reader = &self.readers[timeline.id as usize % REMEMBERED_STREAMS];
         let is_marked = || self.readers_marked.load(Ordering::SeqCst);
         let is_lazy = timeline.is_owned() && !timeline.exposed.load(Ordering::Relaxed);
-        let is_noted = is_lazy && reader.load(Ordering::Acquire) == timeline.id && !is_marked();
+        let is_noted = is_lazy && !is_marked();
+        if is_noted && reader.load(Ordering::Acquire) != timeline.id {
+            // By itself, or it would share the mark that host-visible memory gets at once.
+            note_alone(stream, &mut usages[..1])?;
+            reader.store(timeline.id, Ordering::Release);
+        }
         stream.submit(&mut usages[usize::from(is_noted)..], enqueue)?;
         if is_noted && is_marked() {
             // Another thread's mark may have come before the launch.
-            return note_again(stream, &mut usages[..1]);
-        }
-        if is_lazy && !is_noted {
-            reader.store(timeline.id, Ordering::Release);
+            return note_alone(stream, &mut usages[..1]);
         }
         Ok(())
     }
@@ -212,6 +214,6 @@ impl Code {
 }
 
 #[cold]
-fn note_again(stream: &Stream, usages: &mut [Usage<'_>]) -> Result<()> {
+fn note_alone(stream: &Stream, usages: &mut [Usage<'_>]) -> Result<()> {
     stream.submit(usages, |_| Ok(()))
 }

@@ -182,6 +182,25 @@ fn an_unknown_global_is_not_found() -> Outcome {
     Ok(())
 }
 
+fn a_first_lookup_follows_launches_after_one_on_pinned_memory() -> Outcome {
+    let (first, second) = (stream()?, stream()?);
+    let (kernels, module) = (
+        Kernels::load(first.context())?,
+        features::module(first.context())?,
+    );
+    let (table, count) = (
+        module.function("features_table")?,
+        module.function("features_count")?,
+    );
+    let mut pinned = first.context().alloc_pinned::<f32>(4)?;
+    // SAFETY: it writes four elements.
+    unsafe { first.launch(&table, LaunchConfig::new(1, 4), (&mut pinned,)) }?;
+    kernels.spin(&first, LATE)?;
+    step(&first, &count)?;
+    assert_eq!(module.global("counter")?.load::<u32>(&second)?, 6);
+    Ok(())
+}
+
 tests![
     a_global_has_an_address_a_size_and_a_value,
     a_global_is_a_buffer,
@@ -192,4 +211,5 @@ tests![
     a_modules_managed_variable_is_managed_too,
     a_librarys_global_is_its_modules,
     an_unknown_global_is_not_found,
+    a_first_lookup_follows_launches_after_one_on_pinned_memory,
 ];
