@@ -2,6 +2,7 @@
 
 mod allocation;
 mod on_device;
+mod scale;
 mod sweep;
 mod transfer;
 
@@ -35,7 +36,7 @@ impl Rivals {
 
 pub(crate) fn run(bench: &mut Bench) -> Result<()> {
     type Job = fn(&mut Bench, &Rivals) -> Result<()>;
-    let jobs: [(&str, Job); 10] = [
+    let jobs: [(&str, Job); 11] = [
         ("upload", transfer::upload),
         ("download", transfer::download),
         ("download_new", transfer::download_new),
@@ -44,6 +45,7 @@ pub(crate) fn run(bench: &mut Bench) -> Result<()> {
         ("step", allocation::step),
         ("fill", on_device::fill),
         ("copy", on_device::copy),
+        ("scale", scale::scale),
         ("sweep", sweep::on_all_cores),
         ("sweep_2_cores", sweep::on_two_cores),
     ];

@@ -150,6 +150,14 @@ fn an_unknown_status_is_an_ordinary_error_with_its_number() -> Outcome {
     Ok(stream.synchronize()?)
 }
 
+fn an_unknown_enum_value_is_an_ordinary_error_with_its_number() -> Outcome {
+    let mode = cuda_driver::attribute::COMPUTE_MODE;
+    emulator().set_attribute(mode.as_raw(), 77);
+    let error = assert_err!(Device::new(0)?.attribute(mode), Error::Unsupported { .. });
+    assert!(error.to_string().contains("77"), "{error}");
+    Ok(())
+}
+
 tests![
     child prints_the_driver,
     bare a_driver_off_the_search_path_loads_by_its_path,
@@ -162,4 +170,5 @@ tests![
     emulated a_missing_export_fails_only_the_call_that_needs_it,
     emulated a_driver_before_11_4_is_refused,
     emulated an_unknown_status_is_an_ordinary_error_with_its_number,
+    emulated an_unknown_enum_value_is_an_ordinary_error_with_its_number,
 ];

@@ -1,7 +1,6 @@
 //! Reads from cuda-driver's source which public items wrap which functions.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::fs;
 
 use anyhow::{Context, Result};
 use quote::ToTokens;
@@ -18,28 +17,56 @@ pub(super) struct Source {
 }
 
 impl Source {
+    /// With its macros expanded, since some wrappers come from them.
     pub(super) fn read() -> Result<Self> {
-        let mut source = Self::default();
-        for path in shell::files_under(&shell::workspace_root().join("cuda-driver/src")) {
-            if path.extension() == Some("rs".as_ref()) {
-                source
-                    .add(&fs::read_to_string(&path)?)
-                    .with_context(|| format!("{path:?}"))?;
-            }
-        }
-        Ok(source)
+        let mut expand = shell::cargo();
+        expand.args([
+            "rustc",
+            "--quiet",
+            "--package",
+            "cuda-driver",
+            "--lib",
+            "--all-features",
+        ]);
+        expand
+            .args(["--profile", "check", "--target-dir"])
+            .arg(shell::scratch_dir().join("expanded"));
+        expand
+            .args(["--", "-Zunpretty=expanded"])
+            .env("RUSTC_BOOTSTRAP", "cuda_driver");
+        Self::parse(&shell::output(&mut expand)?)
     }
 
-    fn add(&mut self, code: &str) -> Result<()> {
+    fn parse(code: &str) -> Result<Self> {
+        let mut source = Self::default();
         let words = code.split(|c: char| !c.is_alphanumeric() && c != '_');
-        self.words.extend(
+        source.words.extend(
             words
                 .filter(|word| word.starts_with("cu_"))
                 .map(str::to_owned),
         );
-        for item in syn::parse_file(code)?.items {
+        source.add("", syn::parse_file(code)?.items)?;
+        Ok(source)
+    }
+
+    /// `module` is the innermost public one, with its `::`.
+    fn add(&mut self, module: &str, items: Vec<Item>) -> Result<()> {
+        for item in items {
             match item {
-                Item::Fn(item) => self.note(&item.vis, &item.attrs, item.sig.ident.to_string()),
+                Item::Mod(inner) => {
+                    let is_public = matches!(inner.vis, Visibility::Public(_));
+                    let name = if is_public {
+                        &format!("{}::", inner.ident)
+                    } else {
+                        module
+                    };
+                    self.add(name, inner.content.unwrap_or_default().1)?;
+                }
+                Item::Fn(item) => self.note(
+                    &item.vis,
+                    &item.attrs,
+                    format!("{module}{}", item.sig.ident),
+                ),
                 Item::Struct(item) => self.note(&item.vis, &item.attrs, item.ident.to_string()),
                 Item::Enum(item) => self.note(&item.vis, &item.attrs, item.ident.to_string()),
                 Item::Impl(block) => {
@@ -111,12 +138,11 @@ mod tests {
 
     #[test]
     fn a_wrapper_is_public_has_the_alias_and_makes_the_call() {
-        let mut source = Source::default();
         let code = r#"impl<T> Thing<T> {
             #[doc(alias("cuA", "cuB"))] pub fn shown() { call!(cu_a()) }
             #[doc(alias = "cuC")] pub(crate) fn hidden() { call!(cu_c()) }
         }"#;
-        source.add(code).unwrap();
+        let source = Source::parse(code).unwrap();
         assert_eq!(source.wrappers("cu_a", "cuA_v2"), ["Thing::shown"]);
         for (accessor, export) in [("cu_a_v3", "cuA_v3"), ("cu_b", "cuB"), ("cu_c", "cuC")] {
             assert_eq!(source.wrappers(accessor, export), [""; 0]);
