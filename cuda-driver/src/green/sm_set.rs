@@ -9,7 +9,7 @@ use super::GreenContext;
 use crate::{Context, Error, Result, Status};
 
 bitflags::bitflags! {
-    /// How [`SmSet::split_with`] chooses the SMs of a group.
+    /// How [`SmSet::split_with_flags`] chooses the SMs of a group.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
     pub struct SplitFlags: u32 {
         /// Allows smaller groups, which may be unable to run large clusters.
@@ -113,12 +113,17 @@ impl SmSet {
     /// [`Error::InvalidArgument`] if that many do not fit, or if this set is itself from a split:
     /// make a green context of it, and split [its SMs](GreenContext::sms).
     pub fn split(&self, groups: usize, min_sms: u32) -> Result<SmSplit> {
-        self.split_with(groups, min_sms, SplitFlags::empty())
+        self.split_with_flags(groups, min_sms, SplitFlags::empty())
     }
 
     /// As [`split`](Self::split), with flags.
     #[doc(alias = "cuDevSmResourceSplitByCount")]
-    pub fn split_with(&self, groups: usize, min_sms: u32, flags: SplitFlags) -> Result<SmSplit> {
+    pub fn split_with_flags(
+        &self,
+        groups: usize,
+        min_sms: u32,
+        flags: SplitFlags,
+    ) -> Result<SmSplit> {
         let _active = self.context().enter()?;
         if self.part.is_some() {
             return Err(Error::invalid(

@@ -76,7 +76,7 @@ impl Function {
 
     /// As [`max_active_blocks`](Self::max_active_blocks), with flags.
     #[doc(alias = "cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags")]
-    pub fn max_active_blocks_with(
+    pub fn max_active_blocks_with_flags(
         &self,
         threads: u32,
         shared_memory: usize,

@@ -70,7 +70,7 @@ where
         consumer.with_frame(&receiver, SECOND, |frame| {
             let seen = frame.format();
             assert_eq!(
-                ([seen.width, seen.height], seen.color, frame.planes()),
+                ([seen.width, seen.height], seen.color, frame.plane_count()),
                 (SIZE, color, planes)
             );
             assert_same(&receiver.region_to_vec(frame.region(0)?)?, &first);
@@ -133,8 +133,8 @@ fn a_pitched_plane_is_bytes_and_no_array() -> Outcome {
     Ok(producer.present(&stream, |frame| {
         assert_err!(frame.array(0), Error::InvalidArgument { .. });
         assert_err!(frame.region::<u16>(1), Error::TypeMismatch { .. });
-        assert_eq!(frame.bytes(0)?.1, 512);
-        let (bytes, pitch) = frame.bytes_mut(2)?;
+        assert_eq!(frame.as_bytes(0)?.1, 512);
+        let (bytes, pitch) = frame.as_bytes_mut(2)?;
         assert_eq!((bytes.len(), pitch), (19 * 256 + 48, 256));
         stream.fill(bytes, 8)?;
         assert_eq!(stream.region_to_vec(frame.region::<u8>(2)?)?, [8; 48 * 20]);

@@ -87,7 +87,10 @@ fn everything_may_be_dropped_while_a_launch_is_queued() -> Outcome {
     let copy = graph.add(&[], Operation::copy(&mut output, &input))?;
     graph.add(&[copy], Operation::record(&event))?;
     let owned = witness.clone();
-    graph.add(&[copy], Operation::host(move || drop(owned.clone())))?;
+    graph.add(
+        &[copy],
+        Operation::launch_host_fn(move || drop(owned.clone())),
+    )?;
 
     let replay = graph.instantiate()?;
     let stall = Stall::new(&stream)?;

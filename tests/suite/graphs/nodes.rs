@@ -300,12 +300,17 @@ fn host_nodes() -> Outcome {
                 .unwrap()
         }
     };
-    three_ways!(stream, Host, |round| Operation::host(report(round)), {
-        assert_eq!(
-            receiver.recv_timeout(Duration::from_secs(5))?,
-            (round, true)
-        );
-    });
+    three_ways!(
+        stream,
+        Host,
+        |round| Operation::launch_host_fn(report(round)),
+        {
+            assert_eq!(
+                receiver.recv_timeout(Duration::from_secs(5))?,
+                (round, true)
+            );
+        }
+    );
     Ok(stream.synchronize()?)
 }
 
@@ -318,7 +323,7 @@ fn a_host_node_that_panics_runs_again() -> Outcome {
         sender.send(runs).unwrap();
         std::panic::resume_unwind(Box::new("on purpose"));
     };
-    graph.add(&[], Operation::host(callback))?;
+    graph.add(&[], Operation::launch_host_fn(callback))?;
     run(&stream, &graph)
         .and(run(&stream, &graph))
         .and(stream.synchronize())?;

@@ -18,7 +18,10 @@ fn threads_and_shared_memory_limit_the_active_blocks() -> Outcome {
         memory / ((40 << 10) + reserved)
     );
     let flags = OccupancyFlags::DISABLE_CACHING_OVERRIDE;
-    assert_eq!(add.max_active_blocks_with(256, 0, flags)?, threads / 256);
+    assert_eq!(
+        add.max_active_blocks_with_flags(256, 0, flags)?,
+        threads / 256
+    );
     assert_eq!(add.max_active_blocks(32, usize::MAX)?, 0);
     for threads in [0, u32::MAX] {
         assert_refused(add.max_active_blocks(threads, 0), "number of threads");

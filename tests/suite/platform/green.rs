@@ -141,7 +141,7 @@ fn groups_are_rounded_up_less_without_coscheduling() -> Outcome {
     let sms = context()?.sms()?;
     let plain = sms.split(1, 1)?.groups[0].count();
     let fine = sms
-        .split_with(1, 1, SplitFlags::IGNORE_COSCHEDULING)?
+        .split_with_flags(1, 1, SplitFlags::IGNORE_COSCHEDULING)?
         .groups[0]
         .count();
     assert!(1 <= fine && fine < plain, "{fine} and {plain}");

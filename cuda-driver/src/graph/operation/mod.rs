@@ -152,7 +152,7 @@ impl<'a> Operation<'a> {
         "cuGraphHostNodeSetParams",
         "cuGraphExecHostNodeSetParams"
     ))]
-    pub fn host(callback: impl FnMut() + Send + 'static) -> Self {
+    pub fn launch_host_fn(callback: impl FnMut() + Send + 'static) -> Self {
         Self::new(move |context, sink| {
             let callback = Callback::new(context, callback);
             let raw = CUDA_HOST_NODE_PARAMS {

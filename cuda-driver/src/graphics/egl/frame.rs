@@ -85,7 +85,7 @@ impl<'a> Frame<'a> {
     }
 
     /// The number of its planes.
-    pub fn planes(&self) -> usize {
+    pub fn plane_count(&self) -> usize {
         self.planes.len()
     }
 
@@ -128,15 +128,15 @@ impl<'a> Frame<'a> {
     ///
     /// # Errors
     /// [`Error::OutOfBounds`]; [`Error::InvalidArgument`] unless the frame is pitched.
-    pub fn bytes(&self, plane: usize) -> Result<(&BufferRef<u8>, usize)> {
+    pub fn as_bytes(&self, plane: usize) -> Result<(&BufferRef<u8>, usize)> {
         match &self.planes[self.checked(plane)?] {
             Plane::Pitched(bytes, shape) => Ok((BufferRef::from_span(bytes.span()), shape.pitch)),
             Plane::Array(_) => Err(not_pitched()),
         }
     }
 
-    /// As [`bytes`](Self::bytes), for writing.
-    pub fn bytes_mut(&mut self, plane: usize) -> Result<(&mut BufferRef<u8>, usize)> {
+    /// As [`as_bytes`](Self::as_bytes), for writing.
+    pub fn as_bytes_mut(&mut self, plane: usize) -> Result<(&mut BufferRef<u8>, usize)> {
         match self.plane_mut(plane)? {
             Plane::Pitched(bytes, shape) => {
                 Ok((BufferRef::from_span_mut(bytes.span_mut()), shape.pitch))
@@ -151,7 +151,7 @@ impl<'a> Frame<'a> {
     }
 
     fn checked(&self, plane: usize) -> Result<usize> {
-        let (range, len) = (plane..plane.saturating_add(1), self.planes());
+        let (range, len) = (plane..plane.saturating_add(1), self.plane_count());
         (plane < len)
             .then_some(plane)
             .ok_or(Error::OutOfBounds { range, len })
