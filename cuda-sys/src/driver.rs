@@ -35,8 +35,13 @@ impl Driver {
     pub fn global() -> Result<&'static Self, LoaderError> {
         match GLOBAL.get() {
             Some(driver) => Ok(driver),
-            None => Self::load().map(|driver| GLOBAL.get_or_init(|| driver)),
+            None => Self::load_global(),
         }
+    }
+
+    #[cold]
+    fn load_global() -> Result<&'static Self, LoaderError> {
+        Self::load().map(|driver| GLOBAL.get_or_init(|| driver))
     }
 
     /// Makes this the [process's driver](Self::global).

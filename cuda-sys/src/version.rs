@@ -6,8 +6,12 @@ pub struct Version(u32);
 
 impl Version {
     /// The version `major.minor`.
-    pub const fn new(major: u16, minor: u8) -> Self {
-        Self(major as u32 * 1000 + minor as u32 * 10)
+    pub const fn new(major: u32, minor: u32) -> Self {
+        Self(
+            major
+                .saturating_mul(1000)
+                .saturating_add(minor.saturating_mul(10)),
+        )
     }
 
     /// From the driver's encoding, in which 12.4 is 12040.

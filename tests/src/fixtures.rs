@@ -48,7 +48,7 @@ pub fn assert_same<T: Pod + std::fmt::Debug>(found: &[T], expected: &[T]) {
 }
 
 /// Skips the test on a driver older than `major.minor`: `require_version(12, 4)?`.
-pub fn require_version(major: u16, minor: u8) -> crate::Outcome {
+pub fn require_version(major: u32, minor: u32) -> crate::Outcome {
     let (needed, found) = (Version::new(major, minor), cuda_driver::driver_version()?);
     if found < needed {
         crate::skip!("needs CUDA {needed}, and the driver is {found}");

@@ -132,16 +132,20 @@ impl Stream {
         })
     }
 
-    /// Queues a change of who is expected to use the whole managed allocation behind `buffer`.
-    /// It is a hint, ordered as a write: any stream may still use the memory.
+    /// Queues a change of who may use the whole managed allocation behind `buffer`.
+    /// It is ordered as a write.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] for other memory, or for attaching to the legacy stream;
     /// [`Error::Capturing`] during a capture. [`Error::Unsupported`] for anything but
-    /// [`Attachment::Global`] where a device lacks concurrent access: there an attachment is a
-    /// promise, and the host's guards make it for you.
+    /// [`Attachment::Global`] where a device lacks concurrent access: there the host's guards
+    /// attach the memory themselves.
+    ///
+    /// # Safety
+    /// Until it is attached again, no kernel uses the allocation: after [`Attachment::Stream`] on
+    /// any other stream, and after [`Attachment::Host`] at all.
     #[doc(alias = "cuStreamAttachMemAsync")]
-    pub fn attach<T>(&self, buffer: &mut BufferRef<T>, to: Attachment) -> Result<()> {
+    pub unsafe fn attach<T>(&self, buffer: &mut BufferRef<T>, to: Attachment) -> Result<()> {
         const WHAT: &str = "attaching memory";
         buffer.ensure_managed(WHAT)?;
         let _active = self.context().enter()?;

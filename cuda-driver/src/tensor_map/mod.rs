@@ -36,6 +36,7 @@ pub use options::{DataType, Fill, Interleave, L2Promotion, Swizzle};
 /// Describes a tensor in a buffer, and how a kernel cuts it into tiles. It keeps the buffer alive.
 ///
 /// As a kernel's argument, `&map` counts as reading the buffer and `&mut map` as writing it.
+/// A kernel may write through it only while nothing else borrows that buffer.
 #[derive(Clone)]
 pub struct TensorMap {
     raw: CUtensorMap,

@@ -87,7 +87,7 @@ impl Nvrtc {
         let (mut major, mut minor) = (0, 0);
         // SAFETY: both pointers are valid for the writes, and then the call cannot fail.
         unsafe { self.nvrtc_version()?(&mut major, &mut minor) };
-        Ok(Version::new(major as u16, minor as u8))
+        Ok(Version::new(major as u32, minor as u32))
     }
 
     unsafe fn open(candidates: Vec<PathBuf>) -> Result<Self, LoaderError> {

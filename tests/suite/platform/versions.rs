@@ -10,7 +10,7 @@ use cuda_tests::{Outcome, assert_err, calls, emulator, stream, tests};
 use super::stream_ops::unpooled;
 
 #[track_caller]
-fn assert_needs<T>(result: Result<T>, major: u16, minor: u8) {
+fn assert_needs<T>(result: Result<T>, major: u32, minor: u32) {
     let error = assert_err!(result, Error::DriverTooOld { .. });
     let (needed, found) = (Version::new(major, minor), cuda_driver::driver_version());
     let found = found.expect("a driver");

@@ -175,18 +175,33 @@ fn a_prefetch_names_a_numa_node() -> Outcome {
     Ok(())
 }
 
-fn attached_memory_stays_usable_on_every_stream() -> Outcome {
+fn attach<T: cuda_driver::Pod>(
+    stream: &Stream,
+    buffer: &mut cuda_driver::BufferRef<T>,
+    to: Attachment,
+) -> cuda_driver::Result<()> {
+    // SAFETY: these tests launch kernels only where the attachment allows them.
+    unsafe { stream.attach(buffer, to) }
+}
+
+fn attached_memory_goes_from_a_stream_to_the_host_to_every_stream() -> Outcome {
     require_concurrent()?;
     let (first, second) = (stream()?, stream()?);
     let kernels = Kernels::load(first.context())?;
     let mut values = first.context().alloc_managed::<u32>(100)?;
-    for to in [Attachment::Stream, Attachment::Host, Attachment::Global] {
-        first.attach(&mut values.slice_mut(10..20)?, to)?;
-        kernels.increment(&second, &mut values)?;
-    }
+    attach(&first, &mut *values.slice_mut(10..20)?, Attachment::Stream)?;
+    kernels.increment(&first, &mut values)?;
+    attach(&first, &mut values, Attachment::Host)?;
+    values.write()?.iter_mut().for_each(|value| *value += 1);
+    attach(&first, &mut values, Attachment::Global)?;
+    kernels.increment(&second, &mut values)?;
     assert_same(&values.read()?, &[3; 100]);
     assert_invalid(
-        Stream::legacy(first.context()).attach(&mut values, Attachment::Stream),
+        attach(
+            &Stream::legacy(first.context()),
+            &mut values,
+            Attachment::Stream,
+        ),
         "legacy",
     );
     Ok(())
@@ -199,7 +214,7 @@ fn hints_for_other_memory_are_refused() -> Outcome {
     assert_invalid(device.range_info(), "managed memory");
     assert_invalid(stream.prefetch(&device, Location::Host), "managed memory");
     assert_invalid(
-        stream.attach(&mut device, Attachment::Global),
+        attach(&stream, &mut device, Attachment::Global),
         "managed memory",
     );
     Ok(())
@@ -211,7 +226,7 @@ fn empty_and_overflowing_sizes() -> Outcome {
     let mut empty = stream.context().alloc_managed::<u64>(0)?;
     empty.advise(Advice::ReadMostly)?;
     stream.prefetch(&empty, Location::Host)?;
-    stream.attach(&mut empty, Attachment::Host)?;
+    attach(&stream, &mut empty, Attachment::Host)?;
     assert_eq!(
         (empty.read()?.len(), empty.range_info()?),
         (0, RangeInfo::default())
@@ -232,7 +247,7 @@ fn a_capture_refuses_hints_and_goes_on() -> Outcome {
             Error::Capturing { .. }
         );
         assert_err!(
-            stream.attach(&mut values, Attachment::Global),
+            attach(stream, &mut values, Attachment::Global),
             Error::Capturing { .. }
         );
         stream.fill(&mut values, 9)?;
@@ -269,7 +284,7 @@ fn without_concurrent_access_a_guard_takes_the_memory_from_the_devices() -> Outc
         Error::Unsupported { .. }
     );
     assert_err!(
-        stream.attach(&mut values, Attachment::Stream),
+        attach(&stream, &mut values, Attachment::Stream),
         Error::Unsupported { .. }
     );
     assert_err!(
@@ -308,7 +323,7 @@ tests![
     prefetching_moves_it_and_keeps_its_contents,
     advice_names_a_numa_node,
     a_prefetch_names_a_numa_node,
-    attached_memory_stays_usable_on_every_stream,
+    attached_memory_goes_from_a_stream_to_the_host_to_every_stream,
     hints_for_other_memory_are_refused,
     empty_and_overflowing_sizes,
     a_capture_refuses_hints_and_goes_on,
