@@ -66,7 +66,8 @@ fn check(
     let (None, Some(context)) = (&block, stream.map(Stream::context)) else {
         return Ok(block);
     };
-    let kind = context.pointer_info(start as u64)?.map(|info| info.kind);
+    // SAFETY: the C caller passes memory that is alive.
+    let kind = unsafe { context.pointer_info(start as u64) }?.map(|info| info.kind);
     match (side, kind) {
         (Side::Host, None) => return Ok(None),
         (Side::Host, Some(MemoryKind::Device)) | (Side::Device, None) => {

@@ -165,6 +165,8 @@ impl ExternalMemory {
     /// # Safety
     /// Every other access to these bytes, by the other API or through another mapping, is ordered
     /// with our work on the buffer, as by an [`ExternalSemaphore`](super::ExternalSemaphore).
+    /// Mappings that overlap are accessed only with volatile operations: map a range once, and
+    /// slice it instead.
     #[doc(alias("cuExternalMemoryGetMappedBuffer", "cuMemFree"))]
     pub unsafe fn map_buffer<T: Pod>(&self, offset: usize, len: usize) -> Result<DeviceBuffer<T>> {
         let bytes = byte_len::<T>(len)?;

@@ -33,7 +33,8 @@ impl NvSciFence {
     ///
     /// # Safety
     /// The fence is alive, and nothing else accesses it, whenever this value is used in a call or
-    /// a graph that holds it is launched.
+    /// a graph that holds it is launched. If its object has timestamps, at most one of that
+    /// object's fences is outstanding at a time.
     pub unsafe fn borrow_raw(raw: *mut c_void) -> Result<Self> {
         Ok(Self {
             raw: Handle::non_null(raw, "fence")?,

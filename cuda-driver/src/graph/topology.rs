@@ -41,7 +41,16 @@ fn or_with_edge_data(
     match plain {
         Err(error) if error.status() == Some(Status::LossyQuery) => {
             *len = capacity;
-            query(vec![CUgraphEdgeData::default(); capacity].as_mut_ptr(), len)
+            // A call that only counts takes no array.
+            let mut data = vec![CUgraphEdgeData::default(); capacity];
+            query(
+                if capacity == 0 {
+                    null_mut()
+                } else {
+                    data.as_mut_ptr()
+                },
+                len,
+            )
         }
         other => other,
     }

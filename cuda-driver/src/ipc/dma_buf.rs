@@ -38,7 +38,7 @@ impl<T> BufferRef<T> {
         };
         if !was_cleared {
             return Err(Error::invalid(
-                "a dma-buf needs memory from `AllocOptions::exportable()`, or physical memory made for RDMA",
+                "a dma-buf needs memory from `AllocOptions::exportable()`, or physical memory of one device and kind, made for RDMA",
             ));
         }
         if bytes == 0 || !start.is_multiple_of(page as u64) {

@@ -68,6 +68,8 @@ impl Multicast {
             }
         }
         let view = range.view::<u8>(part.clone())?;
+        // The rule is about the address, and the range's start may be less aligned.
+        let part = view.as_raw() as usize..view.as_raw() as usize + part.len();
         // SAFETY: the object is alive, the addresses are mapped, and both ranges are checked.
         self.bind_by(offset, view.span.allocation(), &part, || unsafe {
             call!(cu_multicast_bind_addr(

@@ -39,7 +39,7 @@ impl Multicast {
         let mut reservation = Reservation::new(context, self.bytes, alignment, 0)?;
         // SAFETY: the object is alive and this long, and aliases are the caller's promise.
         unsafe {
-            reservation.map_raw(0, self.as_raw(), self.bytes, None, false)?;
+            reservation.map_raw(0, self.as_raw(), self.bytes, None, None)?;
             reservation.owner.set_len(len);
         }
         let backing = &mut reservation.owner.sole_allocation()?.backing;

@@ -7,9 +7,10 @@
 //! let context = Device::new(0)?.primary_context()?;
 //! let buffer = context.shared_stream()?.alloc::<u8>(100)?;
 //!
-//! let info = context.pointer_info(buffer.as_raw() + 10)?.expect("device memory");
+//! // SAFETY: neither address is that of freed memory.
+//! let info = unsafe { context.pointer_info(buffer.as_raw() + 10) }?.expect("device memory");
 //! assert_eq!((info.kind, info.device), (MemoryKind::Device, Some(context.device())));
-//! assert_eq!(context.pointer_info(vec![0u8; 8].as_ptr() as u64)?, None);
+//! assert_eq!(unsafe { context.pointer_info(vec![0u8; 8].as_ptr() as u64) }?, None);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
@@ -63,9 +64,12 @@ const QUERIED: [Attribute; 12] = [
 ];
 
 impl Context {
-    /// What lies at `address`, or `None` if the driver knows nothing there. Any address may be asked.
+    /// What lies at `address`, or `None` if the driver knows nothing there.
+    ///
+    /// # Safety
+    /// `address` does not lie in pool memory that has been freed, which a dropped buffer's may be.
     #[doc(alias = "cuPointerGetAttributes")]
-    pub fn pointer_info(&self, address: CUdeviceptr) -> Result<Option<PointerInfo>> {
+    pub unsafe fn pointer_info(&self, address: CUdeviceptr) -> Result<Option<PointerInfo>> {
         let (_active, _relaxed) = (self.enter()?, Relaxed::new());
         // The values have from one to eight bytes, and every platform with CUDA is little-endian.
         let (mut attributes, mut values) = (QUERIED, [0u64; QUERIED.len()]);
@@ -117,8 +121,11 @@ impl Context {
     }
 
     /// What this context's device may do at `address`.
+    ///
+    /// # Safety
+    /// As [`pointer_info`](Self::pointer_info).
     #[doc(alias = "cuPointerGetAttribute")]
-    pub fn pointer_protection(&self, address: CUdeviceptr) -> Result<Protection> {
+    pub unsafe fn pointer_protection(&self, address: CUdeviceptr) -> Result<Protection> {
         let (_active, _relaxed) = (self.enter()?, Relaxed::new());
         let (attribute, mut flags) = (Attribute::CU_POINTER_ATTRIBUTE_ACCESS_FLAGS, 0u64);
         // SAFETY: the value fits the output, and the address is not followed.

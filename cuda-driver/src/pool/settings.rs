@@ -98,7 +98,7 @@ impl MemoryPool {
         })
     }
 
-    /// Gives idle memory back to the device, until at most `keep` bytes are reserved. A dropped
+    /// Gives idle memory back to the device, but keeps at least `keep` bytes reserved. A dropped
     /// buffer counts as idle once the host has synchronized with its last stream.
     #[doc(alias = "cuMemPoolTrimTo")]
     pub fn trim_to(&self, keep: usize) -> Result<()> {

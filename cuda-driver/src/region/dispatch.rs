@@ -108,7 +108,9 @@ impl RegionCopy<'_> {
                     _ => return None,
                 },
                 (None, Some((from, x))) => match (dst.start()?, dst.residence(), legacy) {
-                    (to, Device, true) => call!(cu_memcpy_atod(to.address, from, x, bytes)),
+                    (to, Device, true) if to.address.is_multiple_of(src.element_size as u64) => {
+                        call!(cu_memcpy_atod(to.address, from, x, bytes))
+                    }
                     (to, Slice, true) => call!(cu_memcpy_atoh(to.on_host(), from, x, bytes)),
                     (to, Slice | Pinned, _) => {
                         call!(cu_memcpy_atoh_async(to.on_host(), from, x, bytes, stream))

@@ -29,7 +29,7 @@ struct Table {
 pub(super) struct Piece {
     pub(super) bytes: usize,
     #[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "for dma-bufs"))]
-    pub(super) is_for_rdma: bool,
+    pub(super) rdma: Option<(crate::Device, super::PhysicalOptions)>,
     pub(super) _accounted: Option<Arc<Accounted>>,
 }
 
@@ -61,9 +61,13 @@ impl Mappings {
 
     #[cfg(target_os = "linux")]
     pub(crate) fn is_for_rdma(&self, range: Range<usize>) -> bool {
-        lock(&self.table)
+        // One dma-buf cannot span devices, or memory with different properties.
+        let table = lock(&self.table);
+        let kinds: Vec<_> = table
             .touching(&range)
-            .all(|(_, piece)| piece.is_for_rdma)
+            .map(|(_, piece)| piece.rdma)
+            .collect();
+        kinds.iter().all(|kind| kind.is_some() && *kind == kinds[0])
     }
 
     pub(super) fn ensure_mapped(&self, range: &Range<usize>) -> Result<()> {

@@ -76,7 +76,7 @@ impl PhysicalMemory {
         let mut scratch = Reservation::<u8>::new(self.context(), self.bytes, 0, 0)?;
         // SAFETY: nothing else has the new memory, and the span is what was just mapped.
         unsafe {
-            scratch.map_raw(0, self.raw, self.bytes, None, false)?;
+            scratch.map_raw(0, self.raw, self.bytes, None, None)?;
             scratch.owner.set_len(self.bytes);
         }
         let stream = Stream::new(self.context())?;

@@ -85,7 +85,8 @@ impl<T> Reservation<T> {
             self.context()
                 .device()
                 .ensure_can_access(memory.context().device())?;
-            let (accounted, rdma) = (Some(memory.accounted.clone()), memory.options().rdma);
+            let (accounted, options) = (Some(memory.accounted.clone()), memory.options());
+            let rdma = options.rdma.then_some((memory.context().device(), options));
             // SAFETY: the hold keeps the handle alive, and owning the memory rules out other mappings.
             unsafe { self.map_raw(offset, memory.as_raw(), memory.bytes(), accounted, rdma) }
         });
@@ -104,7 +105,7 @@ impl<T> Reservation<T> {
         handle: CUmemGenericAllocationHandle,
         bytes: usize,
         _accounted: Option<Arc<Accounted>>,
-        is_for_rdma: bool,
+        rdma: Option<(crate::Device, super::PhysicalOptions)>,
     ) -> Result<()> {
         let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
         ensure_multiple("an offset", offset, self.granularity)?;
@@ -115,7 +116,7 @@ impl<T> Reservation<T> {
                 handle,
                 Piece {
                     bytes,
-                    is_for_rdma,
+                    rdma,
                     _accounted,
                 },
             )

@@ -61,3 +61,19 @@ fn mapped(memory: PhysicalMemory) -> Result<AddressRange> {
     range.map(0, memory)?;
     Ok(range)
 }
+
+fn info_at(
+    context: &cuda_driver::Context,
+    address: u64,
+) -> cuda_driver::Result<Option<cuda_driver::pointer::PointerInfo>> {
+    // SAFETY: no test asks about pool memory that it has dropped.
+    unsafe { context.pointer_info(address) }
+}
+
+fn protection_at(
+    context: &cuda_driver::Context,
+    address: u64,
+) -> cuda_driver::Result<cuda_driver::virtual_memory::Protection> {
+    // SAFETY: as above.
+    unsafe { context.pointer_protection(address) }
+}

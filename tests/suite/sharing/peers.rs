@@ -130,11 +130,11 @@ fn peer_access_works_one_way_until_it_is_disabled() -> Outcome {
     }
     assert_err!(near.fill(&mut earlier, 0), Error::Unreachable { .. });
     assert_eq!(
-        far.context().pointer_protection(earlier.as_raw())?,
+        super::protection_at(far.context(), earlier.as_raw())?,
         Protection::ReadWrite
     );
     assert_eq!(
-        near.context().pointer_protection(earlier.as_raw())?,
+        super::protection_at(near.context(), earlier.as_raw())?,
         Protection::None
     );
     assert_eq!(far.to_vec(&earlier)?, [3; 8]);

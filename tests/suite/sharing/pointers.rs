@@ -9,10 +9,7 @@ use cuda_tests::{Outcome, assert_err, context, stream, tests};
 use super::{MIB, one_page, page};
 
 fn info<T>(buffer: &BufferRef<T>) -> anyhow::Result<PointerInfo> {
-    buffer
-        .context()
-        .pointer_info(buffer.as_raw())?
-        .context("the driver knows nothing there")
+    super::info_at(buffer.context(), buffer.as_raw())?.context("the driver knows nothing there")
 }
 
 fn an_inner_address_leads_to_its_allocation() -> Outcome {
@@ -37,7 +34,7 @@ fn an_inner_address_leads_to_its_allocation() -> Outcome {
     );
     assert_eq!(stream.context().address_range(inner.as_raw())?, Some(whole));
     assert_eq!(
-        stream.context().pointer_protection(inner.as_raw())?,
+        super::protection_at(stream.context(), inner.as_raw())?,
         Protection::ReadWrite
     );
     Ok(())
@@ -73,10 +70,10 @@ fn pinned_and_managed_memory_have_host_addresses() -> Outcome {
 fn an_unknown_address_is_no_error() -> Outcome {
     let (context, pageable) = (context()?, vec![0u8; 64]);
     for address in [0, 1, pageable.as_ptr() as u64, u64::MAX] {
-        assert_eq!(context.pointer_info(address)?, None, "at {address:#x}");
+        assert_eq!(super::info_at(&context, address)?, None, "at {address:#x}");
         assert_eq!(context.address_range(address)?, None, "at {address:#x}");
     }
-    assert_eq!(context.pointer_protection(1)?, Protection::None);
+    assert_eq!(super::protection_at(&context, 1)?, Protection::None);
     Ok(())
 }
 
@@ -88,10 +85,10 @@ fn a_mapping_lies_within_its_reservation() -> Outcome {
     let at = |pages: usize| range.as_raw() + (pages * page) as u64;
     assert_eq!(context.address_range(at(1) + 5)?, Some(at(1)..at(2)));
     assert_eq!(
-        context.pointer_info(at(1))?.map(|info| info.range),
+        super::info_at(&context, at(1))?.map(|info| info.range),
         Some(at(0)..at(4))
     );
-    assert_eq!(context.pointer_info(at(3))?, None);
+    assert_eq!(super::info_at(&context, at(3))?, None);
     Ok(())
 }
 

@@ -171,7 +171,7 @@ fn protection_is_set_and_read_back() -> Outcome {
     unsafe { range.set_access(..page, device, Protection::Read) }?;
     assert_eq!(range.access(5, device)?, Protection::Read);
     assert_eq!(
-        context.pointer_protection(range.as_raw())?,
+        super::protection_at(context, range.as_raw())?,
         Protection::Read
     );
     assert_eq!(stream.to_vec(&range.view::<u8>(..2)?)?, [2; 2]);

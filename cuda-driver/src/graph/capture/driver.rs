@@ -14,45 +14,49 @@ use crate::{Context, Error, Event, Result};
 pub(super) struct Progress {
     pub(super) status: CUstreamCaptureStatus,
     pub(super) id: u64,
-    /// The nodes that the stream's next one will depend on.
-    pub(super) frontier: Vec<CUgraphNode>,
 }
 
-pub(super) unsafe fn progress(stream: CUstream) -> Result<Progress> {
-    let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
-    let (mut id, mut nodes, mut len) = (0, ptr::null(), 0);
-    // SAFETY: the pointers are valid for the writes, and the list until the stream's next call.
-    let frontier = unsafe {
+/// With null for `nodes` and `len`, the list that another thread could invalidate is not asked for.
+unsafe fn query(
+    stream: CUstream,
+    nodes: *mut *const CUgraphNode,
+    len: *mut usize,
+) -> Result<Progress> {
+    let (mut status, mut id) = (CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE, 0);
+    // SAFETY: the caller's promise, and the other pointers are valid for the writes.
+    unsafe {
         call!(cu_stream_get_capture_info(
             stream,
             &mut status,
             &mut id,
             ptr::null_mut(),
-            &mut nodes,
-            &mut len
-        ))?;
-        if nodes.is_null() {
-            Vec::new()
-        } else {
-            slice::from_raw_parts(nodes, len).to_vec()
-        }
-    };
-    Ok(Progress {
-        status,
-        id,
-        frontier,
-    })
+            nodes,
+            len
+        ))
+    }?;
+    Ok(Progress { status, id })
 }
 
-pub(super) unsafe fn frontier(stream: CUstream) -> Result<Vec<CUgraphNode>> {
+pub(super) unsafe fn progress(stream: CUstream) -> Result<Progress> {
     // SAFETY: the caller's promise.
-    let progress = unsafe { progress(stream) }?;
+    unsafe { query(stream, ptr::null_mut(), ptr::null_mut()) }
+}
+
+/// The nodes that the stream's next one will depend on. The capture must be ours, and locked.
+pub(super) unsafe fn frontier(stream: CUstream) -> Result<Vec<CUgraphNode>> {
+    let (mut nodes, mut len) = (ptr::null(), 0);
+    // SAFETY: the caller's promise.
+    let progress = unsafe { query(stream, &mut nodes, &mut len) }?;
     if progress.status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE {
         return Err(Error::invalid(
             "the driver has invalidated this capture, because of a call that it cannot capture",
         ));
     }
-    Ok(progress.frontier)
+    if nodes.is_null() {
+        return Ok(Vec::new());
+    }
+    // SAFETY: the list is valid until the stream's next call, which the lock keeps away.
+    Ok(unsafe { slice::from_raw_parts(nodes, len) }.to_vec())
 }
 
 /// The nodes must be of the stream's capture.

@@ -10,7 +10,7 @@ use super::format::PlaneShape;
 use super::{Frame, FrameFormat, FrameStorage, timeout_or};
 use crate::array::{Array, ArrayDescriptor, ArrayFlags};
 use crate::call::Handle;
-use crate::context::{Cleanup, Cost, Relaxed};
+use crate::context::{Cleanup, Cost, Hold, Relaxed};
 use crate::graphics::explain;
 use crate::graphics::lease::{Lease, ensure_same_context};
 use crate::memory::Allocation;
@@ -20,7 +20,10 @@ use crate::{Context, Error, Result, Stream};
 /// Puts frames into an `EGLStreamKHR`. Dropping it disconnects.
 ///
 /// It owns the frames' memory, which the driver needs for as long as the connection lasts.
+/// So a reset answers [`Error::Busy`] meanwhile.
 pub struct Producer {
+    /// First, because the context cannot end while it is held.
+    _hold: Hold,
     context: Arc<Context>,
     raw: Handle<CUeglStreamConnection>,
     format: FrameFormat,
@@ -64,6 +67,7 @@ impl Producer {
             return Err(Error::invalid("a producer needs at least one frame"));
         }
         let (_active, _relaxed) = (context.enter()?, Relaxed::new());
+        let _hold = context.anchor.hold()?;
         let slots = (0..frames).map(|_| Slot::new(context, format, pitch as usize));
         let slots = slots.collect::<Result<_>>()?;
         let (width, height) = (width.cast_signed(), height.cast_signed());
@@ -71,6 +75,7 @@ impl Producer {
         let raw = unsafe { query!(cu_egl_stream_producer_connect(_, egl_stream, width, height)) }
             .map_err(explain)?;
         Ok(Self {
+            _hold,
             context: context.clone(),
             raw: Handle::new(raw),
             format,
