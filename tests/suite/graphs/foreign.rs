@@ -112,6 +112,7 @@ fn calls_that_would_break_another_capture_are_refused() -> Outcome {
 }
 
 fn an_array_that_another_capture_used_stays_mapped() -> Outcome {
+    cuda_tests::require_version(11, 6)?;
     allow_leaks();
     let stream = stream()?;
     let descriptor =

@@ -259,6 +259,7 @@ fn unknown_and_malformed_names_are_errors() -> Outcome {
 }
 
 fn a_null_handle_from_the_driver_is_an_error() -> Outcome {
+    require_version(12, 4)?;
     let (library, context) = (library()?, context()?);
     let lookups: [(Export, &dyn Fn() -> cuda_driver::Result<()>); 8] = [
         (Export::cu_library_load_data, &|| {

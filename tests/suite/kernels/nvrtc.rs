@@ -14,8 +14,10 @@ const INCREMENT: &str = r#"extern "C" __global__ void test_increment(unsigned* d
 }"#;
 
 fn require_compiler() -> Outcome {
-    if let Err(error) = nvrtc::version() {
-        skip!("{error}");
+    match nvrtc::version() {
+        // A driver refuses the PTX of a newer compiler.
+        Ok(compiler) => cuda_tests::require_version(compiler.major(), compiler.minor())?,
+        Err(error) => skip!("{error}"),
     }
     kernels::register();
     Ok(())
