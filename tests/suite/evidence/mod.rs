@@ -1,7 +1,8 @@
 //! Tests of the safety claims as a whole: random programs, injected failures and long runs.
 
 mod failures;
-mod memory_review;
+mod fuzz;
+mod misuse;
 mod model;
 mod stress;
 

@@ -67,7 +67,7 @@ fn a_postponed_drop_that_panics_does_not_free_another_early() -> Outcome {
 fn an_export_may_be_the_last_handle_of_its_context() -> Outcome {
     require_version(12, 5)?;
     let context = Device::new(0)?.create_context()?;
-    let export = Stream::new(&context)?.alloc::<u8>(8)?.export(None)?;
+    let export = Stream::new(&context)?.alloc::<u8>(8)?.export_ptr(None)?;
     let (weak, (dropped, wait)) = (Arc::downgrade(&context), mpsc::channel());
     drop(context);
     thread::spawn(move || {

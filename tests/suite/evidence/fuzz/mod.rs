@@ -1,9 +1,8 @@
-//! Safe code that tries to break the invariants of memory, and seeded fuzzing of what is parsed.
+//! Seeded fuzzing of what is parsed.
 
 mod descriptors;
 mod file_headers;
 mod handles;
-mod hostile;
 
 use fastrand::Rng;
 
