@@ -12,7 +12,7 @@ use crate::order::{Access, Usage};
 use crate::sync::lock;
 use crate::{Error, Event, Result, Stream, process};
 
-/// Keeps memory alive for another library, from [`BufferRef::export`]. While it lives, a
+/// Keeps memory alive for another library, from [`BufferRef::export_ptr`]. While it lives, a
 /// [reset](crate::Device::reset) answers [`Error::Busy`].
 ///
 /// Dropping it does not wait. The memory is reused only after what the other library has queued by
@@ -37,12 +37,12 @@ impl<T> BufferRef<T> {
     /// # Errors
     /// As [`with_ptr`](Self::with_ptr); [`Error::InvalidArgument`] for memory that is only lent for
     /// a scope.
-    pub fn export(&self, consumer: Option<&Stream>) -> Result<ExportedMemory> {
+    pub fn export_ptr(&self, consumer: Option<&Stream>) -> Result<ExportedMemory> {
         self.export_for(consumer, Access::Read)
     }
 
-    /// As [`export`](Self::export), for a library that also writes.
-    pub fn export_mut(&mut self, consumer: Option<&Stream>) -> Result<ExportedMemory> {
+    /// As [`export_ptr`](Self::export_ptr), for a library that also writes.
+    pub fn export_ptr_mut(&mut self, consumer: Option<&Stream>) -> Result<ExportedMemory> {
         self.export_for(consumer, Access::Write)
     }
 

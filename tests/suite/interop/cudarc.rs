@@ -33,6 +33,13 @@ fn a_lent_stream_lives_as_long_as_cudarc_uses_it() -> Outcome {
     Ok(())
 }
 
+fn a_capture_is_not_lent() -> Outcome {
+    let context = cudarc_context()?;
+    let (_graph, lent) = stream()?.capture(|private| Ok(lend_stream(private, &context)))?;
+    assert_err!(lent, Error::Capturing { .. });
+    Ok(())
+}
+
 fn a_borrowed_stream_lives_as_long_as_either_side_uses_it() -> Outcome {
     let theirs = cudarc_context()?.new_stream()?;
     let tensor = with_stream(&borrow_stream(&theirs)?, || Tensor::full([2], 1u8))?;
@@ -123,6 +130,7 @@ fn a_reset_and_a_context_that_is_not_primary_are_refused() -> Outcome {
 }
 
 tests![
+    a_capture_is_not_lent,
     a_lent_stream_lives_as_long_as_cudarc_uses_it,
     a_borrowed_stream_lives_as_long_as_either_side_uses_it,
     cudarc_reads_and_writes_our_tensors_in_order,

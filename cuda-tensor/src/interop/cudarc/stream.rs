@@ -8,7 +8,7 @@ use ::cudarc::driver::{CudaContext, CudaStream};
 use cuda_driver::{Context, Device, Stream};
 
 use super::cudarc_error;
-use crate::{Result, invalid};
+use crate::{Error, Result, invalid};
 
 /// cudarc's handle cannot own our stream, so this list does until it finds that handle gone.
 static LENT: Mutex<Vec<(Weak<CudaStream>, Stream)>> = Mutex::new(Vec::new());
@@ -25,12 +25,18 @@ fn lent() -> MutexGuard<'static, Vec<(Weak<CudaStream>, Stream)>> {
 /// synchronizes the context once for that.
 ///
 /// # Errors
-/// [`Error::InvalidArgument`](crate::Error::InvalidArgument) unless both belong to the same
-/// primary context.
+/// [`Error::InvalidArgument`] unless both belong to the same
+/// primary context. [`Error::Capturing`] during a capture, whose graph could outlive cudarc's
+/// slices. To capture cuBLAS on our tensors, give it [`Stream::as_raw`] inside
+/// [`with_ptr`](crate::TensorRef::with_ptr).
 pub fn lend_stream(stream: &Stream, context: &Arc<CudaContext>) -> Result<Arc<CudaStream>> {
     let ours = our_context(context)?;
     if ours != *stream.context() {
         return Err(invalid("the stream does not belong to cudarc's context"));
+    }
+    if stream.is_capturing()? {
+        let what = "lending a stream to cudarc";
+        return Err(Error::Capturing { what });
     }
     ours.with_current(|| count_one_more_stream(context, &ours))??;
     // SAFETY: the stream is this context's, and the list keeps it alive. cudarc orders its slices
@@ -58,7 +64,7 @@ fn count_one_more_stream(theirs: &Arc<CudaContext>, ours: &Arc<Context>) -> Resu
 /// [`lend_stream`] gives the original.
 ///
 /// # Errors
-/// [`Error::InvalidArgument`](crate::Error::InvalidArgument) unless its context is a primary one.
+/// [`Error::InvalidArgument`] unless its context is a primary one.
 pub fn borrow_stream(stream: &Arc<CudaStream>) -> Result<Stream> {
     let context = our_context(stream.context())?;
     let is_it = |(theirs, _): &&(Weak<_>, _)| theirs.as_ptr() == Arc::as_ptr(stream);

@@ -136,7 +136,7 @@ macro_rules! shares {
         /// [`Error::Unreachable`](crate::Error::Unreachable) for a stream of another context.
         pub fn to_dlpack(&self, consumer: impl Into<ConsumerStream>) -> Result<Export> {
             let stream = consumer.into().resolve(self.context());
-            let memory = self.storage().export(stream.as_ref())?;
+            let memory = self.storage().export_ptr(stream.as_ref())?;
             Ok(Export::new(&self.untyped()?, memory, true))
         }
 
@@ -144,7 +144,7 @@ macro_rules! shares {
         /// for queued reads too.
         pub fn to_dlpack_mut(&mut self, consumer: impl Into<ConsumerStream>) -> Result<Export> {
             let stream = consumer.into().resolve(self.context());
-            let memory = self.$storage_mut().export_mut(stream.as_ref())?;
+            let memory = self.$storage_mut().export_ptr_mut(stream.as_ref())?;
             Ok(Export::new(&self.untyped()?, memory, false))
         }
     };
