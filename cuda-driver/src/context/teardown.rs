@@ -8,7 +8,7 @@ use super::remains::Remains;
 use super::{Anchor, Context, Ownership, Scope};
 use crate::error::log_drop_failure;
 use crate::order::Visits;
-use crate::sync::unlocked;
+use crate::sync::{into_inner, unlocked};
 use crate::{Result, process};
 
 struct Teardown {
@@ -51,9 +51,7 @@ impl Teardown {
         };
         closed.end();
         if let Ownership::Owned(destroy) = self.ownership {
-            let destroy = destroy
-                .into_inner()
-                .unwrap_or_else(|poison| poison.into_inner());
+            let destroy = into_inner(destroy);
             log_drop_failure("a context", destroy());
         }
     }

@@ -10,9 +10,9 @@ use cuda_sys::{
 use super::footprint::{User, key};
 use super::topology::list_pointer;
 use super::{Graph, Node};
-use crate::memory::{Allocation, Backing, Owner, byte_len, owns_buffer};
+use crate::memory::{Allocation, Backing, Owner, block_len, owns_buffer};
 use crate::order::Access;
-use crate::{Device, Error, Result, allocator, process};
+use crate::{Device, Error, Result, process};
 
 /// Device memory that exists only during a run of its graph, from [`Graph::add_alloc`] to
 /// [`Graph::add_free`]. It dereferences to [`BufferRef`](crate::BufferRef).
@@ -56,12 +56,7 @@ impl Graph {
         after: &[Node],
         len: usize,
     ) -> Result<(Node, GraphBuffer<T>)> {
-        if align_of::<T>() > allocator::ALIGNMENT {
-            return Err(Error::invalid(
-                "elements cannot need an alignment above 256 bytes",
-            ));
-        }
-        let (context, bytes) = (self.context().clone(), byte_len::<T>(len)?.max(1));
+        let (context, bytes) = (self.context().clone(), block_len::<T>(len)?.max(1));
         let mut raw = CUDA_MEM_ALLOC_NODE_PARAMS {
             bytesize: bytes,
             ..Default::default()

@@ -10,7 +10,7 @@ use crate::context::{Cleanup, Relaxed, Remnant};
 use crate::error::log_drop_failure;
 use crate::order::{Access, Record};
 use crate::pool::MemoryPool;
-use crate::sync::unlocked;
+use crate::sync::{into_inner, unlocked};
 use crate::virtual_memory::Mappings;
 use crate::{Context, Result, allocator, process};
 
@@ -190,10 +190,7 @@ impl Unreleased {
         }
         let after = self.record.markers(Access::Write)?;
         if let Backing::Cleanup(cleanup) = mem::ManuallyDrop::into_inner(backing) {
-            let cleanup = cleanup
-                .into_inner()
-                .unwrap_or_else(|poison| poison.into_inner());
-            self.context.clean_up_after(after, cleanup);
+            self.context.clean_up_after(after, into_inner(cleanup));
         }
         Ok(())
     }

@@ -21,7 +21,7 @@ pub(crate) use buffer_ref::owns_buffer;
 pub(crate) use copy::{Endpoint, Residence, ensure_same_len};
 pub(crate) use fill::Memset;
 pub(crate) use pinned::{device_address, pin};
-pub(crate) use span::{Owner, Span, block_len, byte_len};
+pub(crate) use span::{Owner, Span, block_len, byte_len, ensure_block_aligns};
 
 pub use allocation::MemoryKind;
 pub use buffer_ref::BufferRef;

@@ -8,10 +8,10 @@ use cuda_sys::{
     CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CU_MEMHOSTALLOC_WRITECOMBINED, CUdeviceptr,
 };
 
-use super::{Allocation, Backing, MemoryKind, Owner, byte_len, owns_buffer};
+use super::{Allocation, Backing, MemoryKind, Owner, block_len, owns_buffer};
 use crate::call::Handle;
 use crate::context::{Cleanup, Cost, Relaxed};
-use crate::{Context, Error, Result, Status, allocator};
+use crate::{Context, Error, Result, Status};
 
 bitflags::bitflags! {
     /// The kind of a [`PinnedBuffer`]. The default is portable, mapped and cacheable.
@@ -77,12 +77,7 @@ impl Context {
         len: usize,
         mut flags: PinnedFlags,
     ) -> Result<PinnedBuffer<T>> {
-        if align_of::<T>() > allocator::ALIGNMENT {
-            return Err(Error::invalid(
-                "elements cannot need an alignment above 256 bytes",
-            ));
-        }
-        let bytes = byte_len::<T>(len)?;
+        let bytes = block_len::<T>(len)?;
         let _active = self.enter()?;
         self.collect(Cost::Synchronizing);
         let mut allocation = Allocation::new(self.clone(), 0, bytes, Backing::Unowned);

@@ -29,12 +29,18 @@ pub(crate) fn byte_len<T>(len: usize) -> Result<usize> {
 /// As [`byte_len`], for a new block, whose alignment is the driver's.
 #[inline]
 pub(crate) fn block_len<T>(len: usize) -> Result<usize> {
+    ensure_block_aligns::<T>()?;
+    byte_len::<T>(len)
+}
+
+#[inline]
+pub(crate) fn ensure_block_aligns<T>() -> Result<()> {
     if align_of::<T>() > allocator::ALIGNMENT {
         return Err(Error::invalid(
             "elements cannot need an alignment above 256 bytes",
         ));
     }
-    byte_len::<T>(len)
+    Ok(())
 }
 
 /// Lies within its allocation, at an address that is aligned for `T`.

@@ -8,6 +8,7 @@ use bytemuck::Pod;
 use super::{Multicast, ensure_primary};
 use crate::context::{Cleanup, Cost};
 use crate::memory::{Backing, Owner, block_len, owns_buffer};
+use crate::sync::into_inner;
 use crate::virtual_memory::Reservation;
 use crate::{Context, Error, Result};
 
@@ -44,12 +45,7 @@ impl Multicast {
         }
         let backing = &mut reservation.owner.sole_allocation()?.backing;
         if let Backing::Cleanup(unmap) = mem::take(backing) {
-            let (unmap, shared) = (
-                unmap
-                    .into_inner()
-                    .unwrap_or_else(|poison| poison.into_inner()),
-                self.shared.clone(),
-            );
+            let (unmap, shared) = (into_inner(unmap), self.shared.clone());
             // The memory stays bound until the work on the mapping is done.
             *backing = Cleanup::new(Cost::Synchronizing, move || {
                 unmap.run().map(|()| drop(shared))

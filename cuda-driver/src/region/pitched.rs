@@ -10,7 +10,7 @@ use cuda_sys::CUdeviceptr;
 use super::{Area, Extent, Layout, Place, Region, RegionMut};
 use crate::context::{Cleanup, Cost, Relaxed};
 use crate::memory::{Allocation, Backing, Origin, Owner};
-use crate::{Argument, AsArgument, BufferRef, Context, DeviceBuffer, Error, Result, allocator};
+use crate::{Argument, AsArgument, BufferRef, Context, DeviceBuffer, Result};
 
 /// The widest access that a kernel can make, so that the pitch suits every kernel.
 const WIDEST_ACCESS: u32 = 16;
@@ -43,11 +43,7 @@ impl Context {
         self: &Arc<Self>,
         extent: impl Into<Extent>,
     ) -> Result<PitchedBuffer<T>> {
-        if align_of::<T>() > allocator::ALIGNMENT {
-            return Err(Error::invalid(
-                "elements cannot need an alignment above 256 bytes",
-            ));
-        }
+        crate::memory::ensure_block_aligns::<T>()?;
         let extent = extent.into();
         let packed = Layout::new(extent).spacing(size_of::<T>())?;
         let _active = self.enter()?;

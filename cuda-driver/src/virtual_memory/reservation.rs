@@ -11,6 +11,7 @@ use super::{Mappings, PhysicalMemory, PhysicalOptions, ensure_multiple};
 use crate::allocator::Accounted;
 use crate::context::{Cleanup, Cost, Relaxed, Scope};
 use crate::memory::{Allocation, Backing, Origin, Owner, byte_len};
+use crate::sync::into_inner;
 use crate::{Context, Device, Error, Recoverable, Result, Status};
 
 pub(crate) struct Reservation<T> {
@@ -153,10 +154,7 @@ impl<T> Reservation<T> {
         let context = self.context().clone();
         let (_active, _relaxed) = (context.enter()?, Relaxed::new());
         match mem::take(&mut self.owner.idle_allocation()?.backing) {
-            Backing::Cleanup(cleanup) => cleanup
-                .into_inner()
-                .unwrap_or_else(|poison| poison.into_inner())
-                .run(),
+            Backing::Cleanup(cleanup) => into_inner(cleanup).run(),
             _ => Ok(()),
         }
     }
