@@ -160,7 +160,17 @@ fn impossible_frames_are_refused() -> Outcome {
     Ok(())
 }
 
+fn a_producer_holds_off_a_reset() -> Outcome {
+    let stream = stream()?;
+    let (consumer, producer) = connect(&stream, RGBA, 1)?;
+    drop(consumer);
+    assert_err!(stream.device().reset(), Error::Busy { .. });
+    drop(producer);
+    Ok(stream.device().reset()?)
+}
+
 tests![
+    emulated a_producer_holds_off_a_reset,
     packed_frames_arrive_as_arrays,
     packed_frames_arrive_pitched,
     frames_of_two_planes_arrive_as_arrays,

@@ -98,6 +98,32 @@ fn a_launch_takes_hints() -> Outcome {
     Ok(())
 }
 
+/// The driver describes such an edge only to the queries that take edge data.
+fn a_graph_keeps_a_programmatic_edge() -> Outcome {
+    require_version(12, 5)?;
+    let stream = stream()?;
+    let cluster = features::cluster(stream.context())?;
+    let config = LaunchConfig::new(8, 32).with_cluster(2);
+    let mut sizes = [stream.alloc_zeroed::<u32>(1)?, stream.alloc_zeroed(1)?];
+    stream.synchronize()?;
+    let (graph, ()) = stream.capture(|private| {
+        let overlap = [LaunchAttribute::ProgrammaticSerialization];
+        // SAFETY: each kernel writes one element, of a buffer of its own.
+        let launch = |size| unsafe { private.launch_with(&cluster, config, &overlap, (size,)) };
+        sizes.iter_mut().try_for_each(launch)
+    })?;
+    let [(first, second)] = graph.edges()?[..] else {
+        panic!("two launches should have one edge");
+    };
+    assert_eq!(graph.dependencies(second)?, [first]);
+    assert_eq!(graph.dependents(first)?, [second]);
+    stream.launch_graph(&graph.instantiate()?)?;
+    for size in &sizes {
+        assert_eq!(stream.to_vec(size)?, [2]);
+    }
+    Ok(())
+}
+
 fn a_launch_may_prefer_a_larger_cluster() -> Outcome {
     require_version(12, 8)?;
     let size = launch_with(&stream()?, &[LaunchAttribute::PreferredCluster(4.into())])?;
@@ -147,6 +173,7 @@ tests![
     settings_are_read_back,
     cluster_settings_are_read_back,
     a_launch_takes_hints,
+    a_graph_keeps_a_programmatic_edge,
     a_launch_may_prefer_a_larger_cluster,
     a_launch_records_its_events,
     a_captured_launch_cannot_record_an_event,

@@ -169,6 +169,20 @@ fn arrays_of_one_row_have_their_own_calls_on_the_legacy_stream() -> Outcome {
     Ok(())
 }
 
+fn an_array_copies_to_an_address_that_is_not_aligned_to_its_texels() -> Outcome {
+    let stream = Stream::legacy(&context()?);
+    let mut array = new_array(stream.context(), [16], Format::U32)?;
+    let texels = randomize::<[u8; 4]>(&stream, &mut array, 10)?;
+    let mut bytes = stream.alloc_zeroed::<u8>(65)?;
+    let before = cuda_tests::calls(Export::cu_memcpy_atod);
+    let mut shifted = bytes.slice_mut(1..)?;
+    let mut shifted = shifted.reinterpret_mut::<[u8; 4]>()?;
+    stream.copy_region(shifted.region_mut([16])?, array.region()?)?;
+    assert_eq!(cuda_tests::calls(Export::cu_memcpy_atod), before);
+    assert_same(&stream.to_vec(&shifted)?, &texels);
+    Ok(())
+}
+
 fn arrays_of_one_row_are_queued_to_and_from_pinned_memory() -> Outcome {
     let stream = stream()?;
     let mut array = new_array(stream.context(), [64], Format::U16X2)?;
@@ -298,6 +312,7 @@ tests![
     boxes_follow_the_stream_and_the_pitch,
     arrays_of_one_row_have_their_own_calls_on_the_legacy_stream,
     arrays_of_one_row_are_queued_to_and_from_pinned_memory,
+    an_array_copies_to_an_address_that_is_not_aligned_to_its_texels,
     fills_of_8_bits,
     fills_of_16_bits,
     fills_of_32_bits,

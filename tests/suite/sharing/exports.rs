@@ -145,9 +145,10 @@ mod dma_buf {
     use std::fs::File;
     use std::io::{Seek, SeekFrom};
 
-    use cuda_driver::virtual_memory::{PhysicalMemory, PhysicalOptions};
+    use cuda_driver::ipc::HandleType;
+    use cuda_driver::virtual_memory::{AddressRange, PhysicalMemory, PhysicalOptions};
     use cuda_driver::{AllocOptions, BufferRef, attribute};
-    use cuda_tests::{Outcome, stream, tests};
+    use cuda_tests::{Outcome, context, stream, tests};
 
     use crate::sharing::{MIB, assert_invalid, mapped, one_page, require};
 
@@ -189,7 +190,21 @@ mod dma_buf {
         Ok(())
     }
 
+    fn it_does_not_span_two_kinds_of_memory() -> Outcome {
+        let (context, rdma) = (context()?, PhysicalOptions::new().rdma());
+        let kinds = [rdma, rdma, rdma.shareable(HandleType::FileDescriptor)];
+        let mut range = AddressRange::reserve(&context, 6 * MIB)?;
+        for (offset, kind) in (0..).step_by(2 * MIB).zip(kinds) {
+            range.map(offset, PhysicalMemory::new(&context, 2 * MIB, kind)?)?;
+        }
+        assert_eq!(exported_size(&range.view(..4 * MIB)?)?, 4 * MIB);
+        let mixed = range.view::<u8>(2 * MIB..)?;
+        assert_invalid(mixed.export_dma_buf(), "one device and kind");
+        Ok(())
+    }
+
     tests![
+        emulated it_does_not_span_two_kinds_of_memory,
         it_covers_whole_pages_of_exportable_memory,
         it_covers_virtual_memory_made_for_rdma
     ];
