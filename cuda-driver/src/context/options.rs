@@ -23,7 +23,7 @@ bitflags::bitflags! {
         const CORE_DUMP = CUctx_flags::CU_CTX_COREDUMP_ENABLE.0;
         /// A write to the trigger pipe writes a core dump too. Needs CUDA 12.1.
         const USER_CORE_DUMP = CUctx_flags::CU_CTX_USER_COREDUMP_ENABLE.0;
-        /// The driver's blocking copies always wait, as GPUDirect needs. Needs CUDA 12.1.
+        /// As [`set_sync_memops`](crate::BufferRef::set_sync_memops) on all memory. Needs CUDA 12.1.
         const SYNC_MEMORY_OPERATIONS = CUctx_flags::CU_CTX_SYNC_MEMOPS.0;
     }
 }

@@ -22,7 +22,7 @@ impl Device {
     /// # Errors
     /// [`Error::Busy`], with nothing changed, during another call, a capture, a host guard, a
     /// pointer scope or an export, while a [green context](crate::green) lives, and if another
-    /// library is using the context.
+    /// library is using the context. A pending future makes calls from a thread of its own.
     /// [`Error::Fault`] after a fault, which only a new process recovers from.
     #[doc(alias = "cuDevicePrimaryCtxRelease")]
     pub fn reset(self) -> Result<()> {

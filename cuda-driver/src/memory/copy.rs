@@ -46,8 +46,8 @@ impl Residence {
         )
     }
 
-    /// Whether the call without `Async` does the same as the one with it. Those calls use the
-    /// legacy stream, and wait unless both sides are on devices.
+    /// Whether the call without `Async` waits on the host no more than the one with it. Those calls
+    /// use the legacy stream, and wait unless both sides are on devices.
     pub(crate) fn takes_legacy_form(self, other: Self, stream: CUstream) -> bool {
         let on_devices = (self, other) == (Self::Device, Self::Device);
         stream == CU_STREAM_LEGACY && (on_devices || self.waits_with(other))

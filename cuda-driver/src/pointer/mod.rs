@@ -172,7 +172,8 @@ fn is_known(query: Result<()>) -> Result<bool> {
 
 impl<T> BufferRef<T> {
     /// Has the driver finish each blocking copy and fill of the allocation before it returns, as
-    /// GPUDirect RDMA requires.
+    /// GPUDirect RDMA requires. Those on the [legacy stream](crate::Stream::legacy) then wait for
+    /// the device, and other threads that use the same buffers wait with them.
     ///
     /// # Errors
     /// [`Error::Unsupported`] for memory that has no such setting. Memory from
@@ -180,6 +181,7 @@ impl<T> BufferRef<T> {
     #[doc(alias = "cuPointerSetAttribute")]
     pub fn set_sync_memops(&self, enabled: bool) -> Result<()> {
         let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        self.span.allocation().ensure_open_to_streams()?;
         if self.bytes() == 0 {
             return Ok(());
         }

@@ -16,6 +16,7 @@ impl Stream {
     /// The legacy default stream, on which PyTorch runs unless told otherwise.
     ///
     /// Like every borrowed stream it records an event after each operation, and has no free list.
+    /// The driver orders a copy between two contexts on it with all other work in both.
     pub fn legacy(context: &Arc<Context>) -> Self {
         Self::assemble(context.clone(), CU_STREAM_LEGACY, Role::Borrowed)
     }

@@ -160,7 +160,10 @@ impl<T: Pod> GrowableBuffer<T> {
 
     /// Sets the length, and fills any new elements with `value`. On an error it stays as it is.
     pub fn resize(&mut self, stream: &Stream, len: usize, value: T) -> Result<()> {
-        self.truncate(len);
+        if len <= self.len() {
+            self.truncate(len);
+            return Ok(());
+        }
         self.append(len - self.len(), |tail| stream.fill(tail, value))
     }
 

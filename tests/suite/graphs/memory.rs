@@ -55,6 +55,7 @@ fn its_memory_cannot_be_used_outside_its_life() -> Outcome {
 
     assert_refused(stream.fill(&mut scratch, 1), "only the nodes");
     assert_refused(stream.to_vec(&scratch), "only the nodes");
+    assert_refused(scratch.set_sync_memops(true), "only the nodes");
     assert_refused(scratch.with_ptr(&stream, drop), "only the nodes");
     assert_refused(
         stream.capture(|stream| stream.fill(&mut scratch, 1)),

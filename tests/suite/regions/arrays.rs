@@ -160,6 +160,31 @@ fn compressed_formats_are_copied_in_blocks() -> Outcome {
     round_trips::<[u32; 4]>(&wide, [4, 3, 1])
 }
 
+fn compressed_layers_and_levels_are_copied_in_blocks() -> Outcome {
+    require_version(11, 5)?;
+    let stream = stream()?;
+    let shape = Shape::Layered2D {
+        width: 16,
+        height: 12,
+        layers: 3,
+    };
+    let mut layers = new_array(stream.context(), shape, Format::BC1_UNORM)?;
+    let blocks = randomize::<u64>(&stream, &mut layers, 3)?;
+    let (offset, part) = ([1, 1, 1], [3, 2, 2]);
+    let found = stream.region_to_vec(layers.region()?.crop(offset, part)?)?;
+    assert_same(&found, &cropped(&blocks, [4, 3, 3], offset, part));
+
+    let descriptor = ArrayDescriptor::new([16, 16], Format::BC1_UNORM);
+    let mipmapped = MipmappedArray::new(stream.context(), descriptor, 5)?;
+    for (index, count) in (0..).zip([16, 4, 1, 1, 1]) {
+        let mut level = mipmapped.level(index)?;
+        let blocks = randomize::<u64>(&stream, &mut level, index.into())?;
+        assert_eq!(blocks.len(), count);
+        assert_same(&stream.region_to_vec(level.region()?)?, &blocks);
+    }
+    Ok(())
+}
+
 fn planes_hold_luma_and_chroma() -> Outcome {
     let stream = stream()?;
     require_version(12, 8)?;
@@ -407,6 +432,7 @@ tests![
     plain_formats_have_their_sizes,
     normalized_formats_have_their_sizes,
     compressed_formats_are_copied_in_blocks,
+    compressed_layers_and_levels_are_copied_in_blocks,
     planes_hold_luma_and_chroma,
     newer_video_formats_have_planes,
     levels_halve_and_hold_their_own_texels,

@@ -39,6 +39,10 @@ fn a_reset_frees_what_outlives_a_context() -> Outcome {
         "{before} bytes were free, and now {after} are"
     );
     assert_err!(pool.usage(), Error::DeviceReset);
+    assert_err!(growing.resize(&stream, bytes + 1, 1), Error::DeviceReset);
+    assert_eq!(growing.len(), bytes);
+    growing.resize(&stream, 1, 1)?;
+    assert_eq!(growing.len(), 1);
     assert_err!(
         cuda_tests::stream()?.fill(&mut pooled, 0),
         Error::DeviceReset
