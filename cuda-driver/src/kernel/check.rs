@@ -23,47 +23,41 @@ impl Function {
         }
         self.check_config(config)?;
         let (code, expected) = (&self.module().code, self.parameters());
-        let (mut passed, mut used, mut sizes_match) = (0, 1 + code.exposed_globals().count(), true);
-        for argument in arguments {
-            if let Some((_, size)) = argument.passed() {
-                let parameter = expected.and_then(|expected| expected.get(passed));
-                sizes_match &= parameter.is_some_and(|parameter| parameter.size == size);
-                passed += 1;
+        with_array(arguments.len(), ptr::null_mut, |parameters| {
+            let (mut passed, mut sizes_match) = (0, true);
+            let mut used = 1 + code.exposed_globals().count();
+            for argument in arguments {
+                if let Some((value, size)) = argument.passed() {
+                    let parameter = expected.and_then(|expected| expected.get(passed));
+                    sizes_match &= parameter.is_some_and(|parameter| parameter.size == size);
+                    parameters[passed] = value;
+                    passed += 1;
+                }
+                used += argument.use_count();
             }
-            for (allocation, _) in argument.uses() {
-                allocation.ensure_reachable(context)?;
-                used += 1;
+            if let Some(expected) = expected
+                && !(sizes_match && passed == expected.len())
+            {
+                return Err(self.wrong_sizes(arguments, expected));
             }
-        }
-        if let Some(expected) = expected
-            && !(sizes_match && passed == expected.len())
-        {
-            return Err(self.wrong_sizes(arguments, expected));
-        }
-        let module = || Usage::new(&code.allocation, Access::Read);
-        with_array(passed, ptr::null_mut, |parameters| {
+            let module = || Usage::new(&code.allocation, Access::Read);
             with_array(used, module, |usages| {
-                let (mut parameter_slots, mut usage_slots) =
-                    (parameters.iter_mut(), usages[1..].iter_mut());
-                let mut add_usage = |allocation, access| {
-                    if let Some(slot) = usage_slots.next() {
+                let mut slots = usages[1..].iter_mut();
+                let mut add = |allocation, access| {
+                    if let Some(slot) = slots.next() {
                         (slot.allocation, slot.access) = (allocation, access);
                     }
                 };
                 for argument in arguments {
-                    if let Some((value, _)) = argument.passed()
-                        && let Some(slot) = parameter_slots.next()
-                    {
-                        *slot = value;
-                    }
                     for (allocation, access) in argument.uses() {
-                        add_usage(allocation, access);
+                        allocation.ensure_reachable(context)?;
+                        add(allocation, access);
                     }
                 }
                 for global in code.exposed_globals() {
-                    add_usage(global, Access::Write);
+                    add(global, Access::Write);
                 }
-                f(parameters, usages)
+                f(&mut parameters[..passed], usages)
             })
         })
     }

@@ -88,6 +88,28 @@ impl Record {
         Ok(())
     }
 
+    /// Whether the access has nothing to wait for, and noting it unmarked would change nothing.
+    #[inline]
+    pub(super) fn is_settled(&self, timeline: &Arc<Timeline>, access: Access) -> bool {
+        let covering = match access {
+            Access::Write if !self.reads.is_empty() => None,
+            Access::Write => self.write.as_ref(),
+            Access::Read => {
+                let own_read = self.reads.iter().find(|read| read.is_on(timeline));
+                own_read.or(self.write.as_ref())
+            }
+        };
+        covering.is_some_and(|earlier| earlier.is_on(timeline) && earlier.marker.is_none())
+    }
+
+    /// Comes before a stream uses it. False if the access must first wait for a transfer.
+    #[inline]
+    pub(super) fn admit(&mut self, timeline: &Timeline, access: Access) -> Result<bool> {
+        self.watchers.wake_unless_on(timeline);
+        self.is_scratch = false;
+        self.claims.admit(access)
+    }
+
     /// The points that the host must wait for before this access.
     pub(crate) fn markers(&mut self, access: Access) -> Result<Vec<Marker>> {
         self.watchers.wake();

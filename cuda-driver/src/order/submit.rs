@@ -22,8 +22,18 @@ impl Stream {
         usages: &mut [Usage<'_>],
         enqueue: impl FnOnce(CUstream) -> Result<R>,
     ) -> Result<R> {
+        let _active = self.context().enter()?;
+        self.submit_while_active(usages, enqueue)
+    }
+
+    /// As [`submit`](Self::submit), for a caller that has entered the stream's context.
+    #[inline]
+    pub(crate) fn submit_while_active<R>(
+        &self,
+        usages: &mut [Usage<'_>],
+        enqueue: impl FnOnce(CUstream) -> Result<R>,
+    ) -> Result<R> {
         let timeline = self.timeline();
-        let _active = timeline.context.enter()?;
         if let Some(lane) = &timeline.lane {
             return lane.submit(usages, enqueue);
         }
@@ -32,8 +42,13 @@ impl Stream {
             locked.surrender_to_capture()?;
             return enqueue(timeline.raw());
         }
-        locked.wait()?;
+        if !locked.is_settled {
+            locked.wait()?;
+        }
         let result = enqueue(timeline.raw());
+        if locked.is_settled {
+            return result;
+        }
         let noted = locked.note(true);
         result.and_then(|value| noted.map(|()| value))
     }
@@ -68,20 +83,53 @@ impl Stream {
 pub(super) struct Locked<'a, 'u> {
     timeline: &'a Arc<Timeline>,
     usages: &'a mut [Usage<'u>],
+    /// There is nothing to wait for or to note, as is usual for work that stays on one stream.
+    is_settled: bool,
 }
 
 impl<'a, 'u> Locked<'a, 'u> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(timeline: &'a Arc<Timeline>, usages: &'a mut [Usage<'u>]) -> Result<Self> {
-        // Address order rules out deadlock. Of an allocation's usages, the strongest comes first.
-        usages.sort_unstable_by_key(|usage| (Arc::as_ptr(usage.allocation), Reverse(usage.access)));
-        let mut locked = Self { timeline, usages };
-        while let Some(blocked) = locked.lock_all()? {
-            locked.unlock();
-            let usage = &locked.usages[blocked];
-            drop(usage.allocation.admit(usage.access)?);
+        let mut locked = Self {
+            timeline,
+            usages,
+            is_settled: false,
+        };
+        locked.is_settled = locked.try_lock_settled();
+        if !locked.is_settled {
+            locked.lock_in_order()?;
         }
         Ok(locked)
+    }
+
+    /// It waits for no record, so any order will do. Stops at the first that is not settled.
+    #[inline]
+    fn try_lock_settled(&mut self) -> bool {
+        let timeline = self.timeline;
+        self.usages.iter_mut().all(|usage| {
+            if usage.allocation.context != timeline.context || usage.needs_mark(timeline) {
+                return false;
+            }
+            usage.record = usage.allocation.record.try_lock().ok();
+            usage.record.as_mut().is_some_and(|record| {
+                record.is_settled(timeline, usage.access)
+                    && matches!(record.admit(timeline, usage.access), Ok(true))
+            })
+        })
+    }
+
+    #[inline(never)]
+    fn lock_in_order(&mut self) -> Result<()> {
+        self.unlock();
+        // Address order rules out deadlock. Of an allocation's usages, the strongest comes first.
+        self.usages
+            .sort_unstable_by_key(|usage| (Arc::as_ptr(usage.allocation), Reverse(usage.access)));
+        while let Some(blocked) = self.lock_all()? {
+            self.unlock();
+            let usage = &self.usages[blocked];
+            drop(usage.allocation.admit(usage.access)?);
+        }
+        Ok(())
     }
 
     /// Stops at a usage that must wait for a transfer, and returns its index.
@@ -97,9 +145,7 @@ impl<'a, 'u> Locked<'a, 'u> {
                 usage.pass = Some(allocation.context.anchor.gate.pass()?);
             }
             let record = usage.record.insert(lock(&allocation.record));
-            record.watchers.wake_unless_on(self.timeline);
-            record.is_scratch = false;
-            if !record.claims.admit(usage.access)? {
+            if !record.admit(self.timeline, usage.access)? {
                 return Ok(Some(index));
             }
         }
@@ -124,7 +170,6 @@ impl<'a, 'u> Locked<'a, 'u> {
         Ok(())
     }
 
-    #[inline]
     pub(super) fn wait(&mut self) -> Result<()> {
         let (stream, flags) = (
             self.timeline.raw(),
@@ -164,7 +209,6 @@ impl<'a, 'u> Locked<'a, 'u> {
 
     /// With `shares_mark`, a mark that one usage needs goes to all. A late one would lie behind the
     /// stream's later copies, which would stop a ring of buffers from overlapping.
-    #[inline]
     pub(super) fn note(&mut self, shares_mark: bool) -> Result<()> {
         let timeline = self.timeline;
         if !self.usages.iter().any(|usage| usage.needs_mark(timeline)) {

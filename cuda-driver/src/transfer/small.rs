@@ -134,7 +134,7 @@ impl Context {
 }
 
 impl Stream {
-    /// Runs `copy` with a slot that has room for `bytes`, or gives `None` if there is none.
+    /// Runs `copy` in the context, with a slot that has room for `bytes`, or else gives `None`.
     fn with_slot(
         &self,
         what: &'static str,
@@ -169,7 +169,7 @@ impl Stream {
             produce(staged)?;
             let from = staged.as_ptr().cast();
             open.used += bytes.next_multiple_of(PACKING);
-            self.submit(&mut [dst.usage(Access::Write)], |stream| {
+            self.submit_while_active(&mut [dst.usage(Access::Write)], |stream| {
                 // SAFETY: both sides are this long, and the staged bytes now count as used.
                 unsafe { call!(cu_memcpy_htod_async(dst.address(), from, bytes, stream)) }
             })
