@@ -56,6 +56,12 @@ impl Bench {
     pub(crate) fn skip(&self, job: &str, reason: impl std::fmt::Display) {
         println!("{job:<28} skipped: {reason}");
     }
+
+    fn to_json(&self) -> String {
+        let line = |row: &Row| row.to_json().to_string();
+        let lines: Vec<_> = self.rows.iter().map(line).collect();
+        format!("[\n{}\n]\n", lines.join(",\n"))
+    }
 }
 
 fn main() -> Result<()> {
@@ -96,14 +102,10 @@ fn main() -> Result<()> {
             eprintln!("error: {error:?}");
             failures += 1;
         }
-    }
-    if let Some(path) = json {
-        let rows: Vec<_> = bench
-            .rows
-            .iter()
-            .map(|row| row.to_json().to_string())
-            .collect();
-        std::fs::write(path, format!("[\n{}\n]\n", rows.join(",\n")))?;
+        // After each area, so that a run that is cut short keeps what it has measured.
+        if let Some(path) = &json {
+            std::fs::write(path, bench.to_json())?;
+        }
     }
     ensure!(failures == 0, "{failures} areas failed");
     if let Some(job) = bench
