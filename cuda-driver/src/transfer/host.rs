@@ -1,10 +1,8 @@
 //! Copies to and from slices and vectors.
 
-use std::ptr;
-
 use bytemuck::Pod;
 
-use super::streaming::copy_for_device;
+use super::streaming::{copy_chunk, copy_for_device};
 use super::transfer_threads;
 use crate::call::Handle;
 use crate::memory::{Endpoint, Span, ensure_same_len};
@@ -16,6 +14,9 @@ pub(super) const DOWNLOAD: &str = "a copy to a slice or file";
 
 /// Below this, waking threads costs more than they save.
 const THREADED_FROM: usize = 8 << 20;
+/// How many pages a thread reads side by side.
+const UPLOAD_PAGES: usize = 8;
+const DOWNLOAD_PAGES: usize = 4;
 
 fn may_use_lanes<T>(span: &Span<T>) -> bool {
     span.allocation().kind != MemoryKind::Pinned && transfer_threads() > 1
@@ -51,7 +52,9 @@ impl Stream {
         }
         if is_worth_threads(dst) {
             let produce = |offset: usize, chunk: &mut [u8]| {
-                chunk.copy_from_slice(&src[offset..][..chunk.len()]);
+                let part = &src[offset..][..chunk.len()];
+                // SAFETY: the chunk is that long, and borrowed exclusively.
+                unsafe { copy_chunk::<UPLOAD_PAGES>(chunk.as_mut_ptr(), part, bytes) };
                 Ok(())
             };
             return self.upload_large(dst, &produce);
@@ -104,9 +107,7 @@ impl Stream {
         let (shared_dst, bytes) = (Handle::new(dst), src.bytes());
         let consume = move |offset: usize, chunk: &[u8]| {
             // SAFETY: chunks lie within the copy and are disjoint, so threads do not collide.
-            unsafe {
-                ptr::copy_nonoverlapping(chunk.as_ptr(), shared_dst.get().add(offset), chunk.len())
-            };
+            unsafe { copy_chunk::<DOWNLOAD_PAGES>(shared_dst.get().add(offset), chunk, bytes) };
             Ok(())
         };
         if self.download_small(src, |slot| consume(0, slot))?.is_some() {

@@ -25,7 +25,9 @@ pub(crate) type Producer<'a> = &'a (dyn Fn(usize, &mut [u8]) -> Result<()> + Syn
 pub(crate) type Consumer<'a> = &'a (dyn Fn(usize, &[u8]) -> Result<()> + Sync);
 
 struct Lane {
-    stream: Handle<CUstream>,
+    uploads: Handle<CUstream>,
+    /// The same for all lanes, which makes downloads faster. Uploads gain nothing from that.
+    downloads: Handle<CUstream>,
     slots: Vec<Slot>,
 }
 
@@ -33,6 +35,7 @@ struct Lane {
 struct Stock {
     idle: Vec<Lane>,
     created: usize,
+    downloads: Option<Handle<CUstream>>,
 }
 
 #[derive(Default)]
@@ -54,11 +57,19 @@ impl Lanes {
         if let Some(lane) = stock.idle.pop() {
             return Ok(Some(lane));
         }
+        let downloads = match stock.downloads {
+            Some(stream) => stream,
+            None => *stock.downloads.insert(context.internal_stream()?),
+        };
         stock.created += 1;
         drop(stock);
-        let lane = context.internal_stream().and_then(|stream| {
+        let lane = context.internal_stream().and_then(|uploads| {
             let slots = Slot::create_many(context, 2, LARGEST_CHUNK)?;
-            Ok(Some(Lane { stream, slots }))
+            Ok(Some(Lane {
+                uploads,
+                downloads,
+                slots,
+            }))
         });
         lane.inspect_err(|_| self.update(|stock| stock.created -= 1))
     }
@@ -80,7 +91,7 @@ impl Lane {
             let slot = &mut self.slots[0];
             produce(range.start, slot.bytes(range.len())?)?;
             // SAFETY: the chunk lies in the caller's range, fits a slot and is this thread's alone.
-            unsafe { slot.upload(dst + range.start as u64, range.len(), self.stream.get()) }?;
+            unsafe { slot.upload(dst + range.start as u64, range.len(), self.uploads.get()) }?;
             self.slots.swap(0, 1);
         }
         Ok(())
@@ -99,7 +110,9 @@ impl Lane {
                 let slot = &mut self.slots[0];
                 slot.wait()?;
                 // SAFETY: the chunk lies in the caller's range, and fits the idle slot.
-                unsafe { slot.download(src + range.start as u64, range.len(), self.stream.get()) }?;
+                unsafe {
+                    slot.download(src + range.start as u64, range.len(), self.downloads.get())
+                }?;
             }
             if let Some(range) = arriving {
                 consume(range.start, self.slots[1].bytes(range.len())?)?;
@@ -114,8 +127,12 @@ impl Lane {
 
     fn finish(&mut self) -> Result<()> {
         let waited = self.slots.iter_mut().try_for_each(Slot::wait);
-        // SAFETY: the stream lives as long as the context, which is active.
-        waited.inspect_err(|_| drop(unsafe { drain(self.stream.get()) }))
+        waited.inspect_err(|_| {
+            for stream in [self.uploads, self.downloads] {
+                // SAFETY: the stream lives as long as the context, which is active.
+                drop(unsafe { drain(stream.get()) });
+            }
+        })
     }
 }
 

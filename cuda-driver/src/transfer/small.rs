@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use super::host::{DOWNLOAD, UPLOAD};
 use super::slot::Slot;
+use super::streaming::prepare_for_copy;
 use crate::memory::Span;
 use crate::order::Access;
 use crate::stream::Timeline;
@@ -172,7 +173,11 @@ impl Stream {
             self.submit_while_active(&mut [dst.usage(Access::Write)], |stream| {
                 // SAFETY: both sides are this long, and the staged bytes now count as used.
                 unsafe { call!(cu_memcpy_htod_async(dst.address(), from, bytes, stream)) }
-            })
+            })?;
+            if open.has_room(bytes) {
+                prepare_for_copy(open.unused(bytes));
+            }
+            Ok(())
         })
     }
 

@@ -1,31 +1,159 @@
-//! Copying into a slot that the device reads at once.
+//! Copies on the host that steer the processor's cache. Only x86-64 has more than a plain copy.
 
-/// Writes past the cache where that pays: the device is slow to fetch lines that a core holds.
-#[cfg(target_arch = "x86_64")]
+use std::ptr;
+
+/// From here on a copy into a slot writes past the cache: the device is slow to fetch lines that a
+/// core holds.
+const LONG_FOR_DEVICE: usize = 32 << 10;
+/// From here on a transfer would not stay in the cache anyway.
+const LONG_TRANSFER: usize = 32 << 20;
+const LINE: usize = 64;
+const PAGE: usize = 4096;
+
+/// Copies into a slot that the device reads at once.
 pub(super) fn copy_for_device(dst: &mut [u8], src: &[u8]) {
-    use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
-    const WORTHWHILE_FROM: usize = 32 << 10;
-
-    if src.len() < WORTHWHILE_FROM || !dst.as_ptr().cast::<__m128i>().is_aligned() {
+    if src.len() < LONG_FOR_DEVICE || !dst.as_ptr().addr().is_multiple_of(LINE) {
         return dst.copy_from_slice(src);
     }
-    let ((dst_words, dst_tail), (src_words, src_tail)) =
-        (dst.as_chunks_mut::<16>(), src.as_chunks::<16>());
+    let ((dst_lines, dst_tail), (src_lines, src_tail)) =
+        (dst.as_chunks_mut::<LINE>(), src.as_chunks::<LINE>());
     dst_tail.copy_from_slice(src_tail);
-    // SAFETY: every x86-64 has SSE2, each word is 16 bytes and the destination's are aligned.
-    // The fence orders the streaming stores before any other access.
-    unsafe {
-        for (to, from) in dst_words.iter_mut().zip(src_words) {
-            _mm_stream_si128(
-                to.as_mut_ptr().cast(),
-                _mm_loadu_si128(from.as_ptr().cast()),
-            );
+    for (to, from) in dst_lines.iter_mut().zip(src_lines) {
+        // SAFETY: both are a line long, the destination is aligned, and the fence follows.
+        unsafe { cache::stream_line(to.as_mut_ptr(), from.as_ptr()) };
+    }
+    cache::fence();
+}
+
+/// Takes the cache misses of a later [`copy_for_device`] now, while the device is busy.
+pub(super) fn prepare_for_copy(dst: &[u8]) {
+    if dst.len() < LONG_FOR_DEVICE {
+        for line in dst.chunks(LINE) {
+            cache::prefetch_near(line.as_ptr());
         }
-        _mm_sfence();
+    }
+}
+
+/// Copies one chunk of a transfer of `total` bytes.
+///
+/// The C library sees only a chunk, and so copies through the cache, at half the rate. A core's own
+/// prefetching stops at the end of a page, so this reads `PAGES` side by side and asks for the next.
+///
+/// # Safety
+/// `dst` is valid for writing `src.len()` bytes, none of which is in `src`.
+pub(super) unsafe fn copy_chunk<const PAGES: usize>(dst: *mut u8, src: &[u8], total: usize) {
+    let (len, src, block) = (src.len(), src.as_ptr(), PAGES * PAGE);
+    let (start, end) = if cache::CAN_STREAM && total >= LONG_TRANSFER {
+        let start = (dst.addr().wrapping_neg() % LINE).min(len);
+        (start, len - (len - start) % block)
+    } else {
+        (len, len)
+    };
+    // SAFETY: the caller's promise. The blocks lie in `start..end`, where the destination's lines
+    // are aligned, and the fence comes before any other access to them.
+    unsafe {
+        ptr::copy_nonoverlapping(src, dst, start);
+        for first in (start..end).step_by(block) {
+            for line in (0..PAGE).step_by(LINE) {
+                for page in 0..PAGES {
+                    let at = first + page * PAGE + line;
+                    cache::prefetch_far(src.wrapping_add(at + block));
+                    cache::stream_line(dst.add(at), src.add(at));
+                }
+            }
+        }
+        if start != end {
+            cache::fence();
+        }
+        ptr::copy_nonoverlapping(src.add(end), dst.add(end), len - end);
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+mod cache {
+    use std::arch::x86_64::{
+        __m128i, _MM_HINT_T0, _MM_HINT_T1, _mm_prefetch, _mm_sfence, _mm_stream_si128,
+    };
+
+    pub(super) const CAN_STREAM: bool = true;
+
+    /// # Safety
+    /// Both hold a line, `dst` is aligned to one, and [`fence`] comes before its next access.
+    #[inline(always)]
+    pub(super) unsafe fn stream_line(dst: *mut u8, src: *const u8) {
+        // SAFETY: the caller's promise, and every x86-64 has SSE2.
+        unsafe {
+            let words = src.cast::<[__m128i; 4]>().read_unaligned();
+            for (index, word) in words.into_iter().enumerate() {
+                _mm_stream_si128(dst.cast::<__m128i>().add(index), word);
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn fence() {
+        // SAFETY: every x86-64 has SSE.
+        unsafe { _mm_sfence() }
+    }
+
+    #[inline(always)]
+    pub(super) fn prefetch_near(address: *const u8) {
+        // SAFETY: every x86-64 has SSE, and a prefetch faults at no address.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+    }
+
+    #[inline(always)]
+    pub(super) fn prefetch_far(address: *const u8) {
+        // SAFETY: as above.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
     }
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-pub(super) fn copy_for_device(dst: &mut [u8], src: &[u8]) {
-    dst.copy_from_slice(src);
+mod cache {
+    pub(super) const CAN_STREAM: bool = false;
+
+    /// # Safety
+    /// Both hold a line.
+    pub(super) unsafe fn stream_line(dst: *mut u8, src: *const u8) {
+        // SAFETY: the caller's promise.
+        unsafe { dst.copy_from_nonoverlapping(src, super::LINE) }
+    }
+
+    pub(super) fn fence() {}
+
+    pub(super) fn prefetch_near(_: *const u8) {}
+
+    pub(super) fn prefetch_far(_: *const u8) {}
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Checks `copy` at every alignment of the destination, with untouched bytes on both sides.
+    fn assert_copies(copy: impl Fn(&mut [u8], &[u8])) {
+        let data: Vec<u8> = (0..20 * PAGE).map(|index| (index % 251) as u8).collect();
+        for len in [0, 1, LINE - 1, 4 * PAGE, 8 * PAGE + LINE - 1, 19 * PAGE + 5] {
+            for shift in 0..=LINE {
+                let (src, mut found) = (&data[shift / 2..][..len], vec![255; len + 2 * LINE]);
+                let mut expected = found.clone();
+                expected[shift..][..len].copy_from_slice(src);
+                copy(&mut found[shift..][..len], src);
+                assert!(found == expected, "{len} bytes at {shift}");
+            }
+        }
+    }
+
+    #[test]
+    fn every_copy_writes_exactly_its_bytes() {
+        assert_copies(copy_for_device);
+        for total in [0, LONG_TRANSFER] {
+            // SAFETY: the two slices are distinct, and equally long.
+            unsafe {
+                assert_copies(|dst, src| copy_chunk::<4>(dst.as_mut_ptr(), src, total));
+                assert_copies(|dst, src| copy_chunk::<8>(dst.as_mut_ptr(), src, total));
+            }
+        }
+    }
 }
