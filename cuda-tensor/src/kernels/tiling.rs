@@ -9,13 +9,33 @@ use super::problem::Problem;
 use super::walk::{Axis, THREADS, Walk, parameter};
 use crate::{MAX_RANK, Result};
 
-/// A block sets itself up once for all its tiles, so there are few, but enough to even the load.
-const BLOCKS_PER_MULTIPROCESSOR: usize = 24;
-
-/// What a run's two ends cost, as bytes that could have moved instead. Writing part of a sector
-/// costs far more than reading it.
+/// What the two ends of a run of reads cost, as bytes that could have moved instead.
 const READ_OVERHEAD: f64 = 24.0;
-const WRITE_OVERHEAD: f64 = 96.0;
+
+/// What suits the kernel for one size of word.
+struct Tuning {
+    /// The tiles that a block moves at once, as in `tiles.cu`.
+    group: usize,
+    /// A block sets itself up once for all its tiles, so there are few. Two fit a multiprocessor.
+    blocks_per_multiprocessor: usize,
+    /// As [`READ_OVERHEAD`]. Writing part of a sector costs far more than reading it.
+    write_overhead: f64,
+}
+
+impl Tuning {
+    fn of(piece: &Problem) -> Self {
+        let (group, blocks_per_multiprocessor, write_overhead) = match piece.dst_size {
+            1 => (3, 2, 96.0),
+            2 => (2, 2, 256.0),
+            _ => (1, 24, 96.0),
+        };
+        Self {
+            group,
+            blocks_per_multiprocessor,
+            write_overhead,
+        }
+    }
+}
 
 parameter! {
     /// As in `tiles.cu`.
@@ -44,7 +64,9 @@ pub(super) fn launch(queue: &Queue<'_>, piece: &Problem) -> Result<()> {
         .tiling(&reading);
 
     let multiprocessors = queue.stream.device().attribute(MULTIPROCESSOR_COUNT)? as usize;
-    let blocks = (tiling.tiles.count as usize).min(multiprocessors * BLOCKS_PER_MULTIPROCESSOR);
+    let tuning = Tuning::of(piece);
+    let groups = (tiling.tiles.count as usize).div_ceil(tuning.group);
+    let blocks = groups.min(multiprocessors * tuning.blocks_per_multiprocessor);
     let kernel = Kernel::new(TILES, format_args!("tiles_{}", piece.dst_size));
     // SAFETY: every tile lies within the piece, and within the kernel's capacity.
     unsafe { queue.launch(&kernel, blocks, (piece.dst, piece.src, tiling)) }
@@ -100,7 +122,22 @@ impl<'a> Tile<'a> {
         let slots = tiles.product::<usize>() * self.capacity();
         self.piece.count() as f64 / slots as f64
             * run_share(reading, READ_OVERHEAD)
-            * run_share(writing, WRITE_OVERHEAD)
+            * run_share(writing, Tuning::of(self.piece).write_overhead)
+    }
+
+    /// The axes that have several tiles, in the order in which those are visited.
+    fn cut_axes(&self, reading: &[usize]) -> Vec<usize> {
+        let dims = &self.piece.dims;
+        let is_cut = |&axis: &usize| self.extents[axis] < dims[axis].len;
+        let mut axes: Vec<_> = (0..dims.len()).filter(is_cut).collect();
+        // Short runs share sectors with their neighbours on both sides, so those must follow while
+        // the cache still has them: first the destination's, then the source's.
+        if let [_, rest @ ..] = &mut axes[..]
+            && self.piece.dst_size <= 2
+        {
+            rest.sort_by_key(|axis| reading.iter().position(|other| other == axis));
+        }
+        axes
     }
 
     fn tiling(&self, reading: &[usize]) -> Tiling {
@@ -115,7 +152,8 @@ impl<'a> Tile<'a> {
             |axis: usize| Axis::new(self.extents[axis], dims[axis].dst / size, position[axis]);
 
         let (mut extent, mut last_start, mut tiles) = ([0; MAX_RANK], [0; MAX_RANK], Vec::new());
-        for (dim, part) in iter::zip(dims, self.extents).filter(|(dim, part)| *part < dim.len) {
+        for axis in self.cut_axes(reading) {
+            let (dim, part) = (dims[axis], self.extents[axis]);
             extent[tiles.len()] = part as u32;
             last_start[tiles.len()] = (dim.len - part) as u32;
             tiles.push(Axis::new(

@@ -121,7 +121,12 @@ pub(super) fn tiles(launch: &mut Launch<'_, '_>, word: usize) -> Result<(), Faul
     let capacity = THREADS * if word == 8 { 8 } else { 16 };
     let fits = count(&loads) == count(&stores) && count(&loads) <= capacity;
     launch.require(fits, "a tile that fits shared memory")?;
-    launch.require_blocks(count(&tiles).min(launch.grid()[0] as usize))?;
+    let groups = count(&tiles).div_ceil(match word {
+        1 => 3,
+        2 => 2,
+        _ => 1,
+    });
+    launch.require_blocks(groups.min(launch.grid()[0] as usize))?;
 
     let mut origins = vec![(0, 0)];
     let mut corners = Vec::new();
