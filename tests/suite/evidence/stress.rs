@@ -42,12 +42,14 @@ fn resident_bytes() -> anyhow::Result<usize> {
     Ok(line.trim().trim_end_matches(" kB").parse::<usize>()? << 10)
 }
 
+/// A thread's data, and the room that it comes back into.
+type Vectors = [Vec<u32>; 2];
+
 /// Each thread has a new stream and allocates, fills, transposes and copies both ways.
-fn work_on_sixteen_threads(duration: Duration, seed: u64) -> Outcome {
+fn work_on_threads(vectors: &mut [Vectors], duration: Duration, seed: u64) -> Outcome {
     let end = Instant::now() + duration;
-    let work = |seed| -> Outcome {
-        let (mut rng, data) = (Rng::with_seed(seed), random::<u32>(3 * MIB, seed));
-        let mut out = vec![0; data.len()];
+    let work = |[data, out]: &mut Vectors, seed| -> Outcome {
+        let mut rng = Rng::with_seed(seed);
         with_stream(&stream()?, || {
             while Instant::now() < end {
                 let side = 1 + rng.usize(..1700) / (1 << rng.usize(..8));
@@ -62,8 +64,9 @@ fn work_on_sixteen_threads(duration: Duration, seed: u64) -> Outcome {
         })
     };
     thread::scope(|scope| {
-        let threads: Vec<_> = (0..16)
-            .map(|index| scope.spawn(move || work(seed * 16 + index)))
+        let threads: Vec<_> = (seed * 16..)
+            .zip(vectors)
+            .map(|(seed, own)| scope.spawn(move || work(own, seed)))
             .collect();
         threads
             .into_iter()
@@ -78,9 +81,12 @@ fn sixteen_threads_leave_host_and_device_memory_flat() -> Outcome {
         skip!("reads the resident memory from /proc");
     }
     let phase = Duration::from_secs(setting("CUDA_TEST_SECONDS", 2)?) / 4;
+    // Made once: the C library would keep those of each phase, and they would count as growth.
+    let pair = |index| [index, index + 16].map(|seed| random(3 * MIB, seed));
+    let mut vectors: Vec<Vectors> = (0..16).map(pair).collect();
     let mut after_phase = Vec::new();
     for seed in 0..4 {
-        work_on_sixteen_threads(phase, seed)?;
+        work_on_threads(&mut vectors, phase, seed)?;
         trim()?;
         #[cfg(all(target_os = "linux", target_env = "gnu"))]
         // SAFETY: only gives the C library's free memory back, so that it does not count.
