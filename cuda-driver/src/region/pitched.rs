@@ -37,7 +37,8 @@ impl Context {
     /// [`Stream::alloc`](crate::Stream::alloc).
     ///
     /// # Errors
-    /// [`Error::OutOfMemory`] or [`Error::SizeOverflow`].
+    /// [`Error::OutOfMemory`](crate::Error::OutOfMemory) or
+    /// [`Error::SizeOverflow`](crate::Error::SizeOverflow).
     #[doc(alias = "cuMemAllocPitch")]
     pub fn alloc_pitched<T: Pod>(
         self: &Arc<Self>,
