@@ -191,6 +191,7 @@ mod dma_buf {
     }
 
     fn it_does_not_span_two_kinds_of_memory() -> Outcome {
+        require(attribute::DMA_BUF_SUPPORTED, "dma-bufs")?;
         let (context, rdma) = (context()?, PhysicalOptions::new().rdma());
         let kinds = [rdma, rdma, rdma.shareable(HandleType::FileDescriptor)];
         let mut range = AddressRange::reserve(&context, 6 * MIB)?;
