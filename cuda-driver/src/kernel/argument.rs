@@ -109,11 +109,6 @@ impl<'a> Argument<'a> {
         self.uses.iter().map_while(|used| *used)
     }
 
-    #[inline]
-    pub(super) fn use_count(&self) -> usize {
-        self.uses.iter().flatten().count()
-    }
-
     /// Where the driver finds the value, and its size.
     #[inline]
     pub(super) fn passed(&self) -> Option<(*mut c_void, usize)> {

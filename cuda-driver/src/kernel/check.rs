@@ -33,7 +33,7 @@ impl Function {
                     parameters[passed] = value;
                     passed += 1;
                 }
-                used += argument.use_count();
+                used += argument.uses().count();
             }
             if let Some(expected) = expected
                 && !(sizes_match && passed == expected.len())

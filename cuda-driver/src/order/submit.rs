@@ -42,13 +42,11 @@ impl Stream {
             locked.surrender_to_capture()?;
             return enqueue(timeline.raw());
         }
-        if !locked.is_settled {
-            locked.wait()?;
-        }
-        let result = enqueue(timeline.raw());
         if locked.is_settled {
-            return result;
+            return enqueue(timeline.raw());
         }
+        locked.wait()?;
+        let result = enqueue(timeline.raw());
         let noted = locked.note(true);
         result.and_then(|value| noted.map(|()| value))
     }
