@@ -89,7 +89,7 @@ fn reset_races_with_work_on_other_threads() -> Outcome {
         Ok(())
     };
     thread::scope(|scope| {
-        for seed in 0..3 {
+        let workers = [0, 1, 2].map(|seed| {
             let (done, round) = (&done, &round);
             scope.spawn(move || {
                 while !done.load(Ordering::Relaxed) {
@@ -99,8 +99,8 @@ fn reset_races_with_work_on_other_threads() -> Outcome {
                         "{outcome:?}"
                     );
                 }
-            });
-        }
+            })
+        });
         let resets = std::iter::repeat_with(|| {
             thread::sleep(std::time::Duration::from_millis(5));
             device.reset()
@@ -110,6 +110,10 @@ fn reset_races_with_work_on_other_threads() -> Outcome {
             .take(if on_gpu() { 2 } else { 30 })
             .collect::<Result<(), _>>();
         done.store(true, Ordering::Relaxed);
+        // Unlike the scope, a join also waits until the thread has freed its cached blocks.
+        for worker in workers {
+            worker.join().unwrap();
+        }
         Ok(outcome?)
     })
 }
