@@ -154,8 +154,8 @@ pub(crate) fn cast_into(stream: &Stream, dst: Target<'_>, src: &Source<'_>) -> R
         return receive(src);
     }
     let home = current::on_context(src.bytes.context(), |stream| Ok(stream.clone()))?;
-    if home != *stream && stream.is_capturing()? {
-        // The gather would run once, now, and every replay would copy its stale result.
+    if home != *stream && (stream.is_capturing()? || home.is_capturing()?) {
+        // Of the gather and the copy, one would run now and the other at each replay.
         let what = "a copy from a strided view on another device";
         return Err(Error::Capturing { what });
     }

@@ -74,6 +74,11 @@ fn any_views_copy_across_devices() -> Outcome {
         capture(|| far.flip(0)?.to_device(0)),
         Error::Capturing { .. }
     );
+    let near = far.to_device(0)?;
+    assert_err!(
+        capture(|| near.flip(0)?.to_device(1)),
+        Error::Capturing { .. }
+    );
     Ok(())
 }
 
