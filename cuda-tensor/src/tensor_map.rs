@@ -18,7 +18,7 @@ impl<T: Element> TensorRef<T> {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn tensor_map(&self) -> TensorMapBuilder<'_> {
-        TensorMap::builder(self.storage(), data_type(T::DTYPE), self.shape())
+        TensorMap::builder(self.whole_storage(), data_type(T::DTYPE), self.shape())
             .byte_offset(self.offset() * size_of::<T>())
             .strides(self.strides())
     }

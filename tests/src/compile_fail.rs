@@ -38,6 +38,11 @@ program!(
     "let (first, second) = (buffer.slice_mut(..2)?, buffer.slice_mut(1..)?); drop((first, second));"
 );
 program!(
+    AViewCannotReachItsSiblingsElements,
+    "compile_fail,E0599",
+    "let (_head, tail) = tensor.split_at_mut(0, 1)?; tail.storage();"
+);
+program!(
     AViewCannotBeSwappedWithAnOwner,
     "compile_fail,E0277",
     "std::mem::swap(&mut *buffer, &mut *pinned.view_mut());"

@@ -71,7 +71,7 @@ impl<T: Element> AnyTensor for TensorRef<T> {
     fn untyped(&self) -> Result<Untyped<'_>> {
         Ok(Untyped {
             dtype: T::DTYPE,
-            storage: self.storage().reinterpret()?,
+            storage: self.whole_storage().reinterpret()?,
             layout: *self.layout(),
         })
     }

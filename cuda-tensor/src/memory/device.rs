@@ -99,7 +99,7 @@ impl<T: Element> TensorRef<T> {
 
     fn source(&self) -> Result<Source<'_>> {
         Ok(Operand {
-            bytes: self.storage().reinterpret()?,
+            bytes: self.whole_storage().reinterpret()?,
             layout: *self.layout(),
             dtype: T::DTYPE,
         })

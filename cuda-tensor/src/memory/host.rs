@@ -79,7 +79,10 @@ impl<T: Element> TensorRef<T> {
     /// [`Error::InvalidArgument`] unless there is an index within each axis.
     pub fn get(&self, index: impl AsRef<[usize]>) -> Result<T> {
         let position = self.layout().position_of(index.as_ref())?;
-        let (element, mut out) = (self.storage().slice(position..=position)?, [T::zeroed()]);
+        let (element, mut out) = (
+            self.whole_storage().slice(position..=position)?,
+            [T::zeroed()],
+        );
         current::on_context(self.context(), |stream| {
             stream.copy_to_host(&mut out, &element)
         })?;

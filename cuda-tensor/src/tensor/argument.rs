@@ -12,7 +12,7 @@ impl<T: Element> TensorRef<T> {
     /// A contiguous tensor is an argument as it is: by `&` to read and by `&mut` to write. Any other
     /// is refused there, since a kernel that knows no strides would use the wrong elements.
     pub fn strided_argument(&self) -> Argument<'_> {
-        Argument::buffer(self.storage()).with_byte_offset(self.offset() * size_of::<T>())
+        Argument::buffer(self.whole_storage()).with_byte_offset(self.offset() * size_of::<T>())
     }
 
     /// As [`strided_argument`](Self::strided_argument), for a kernel that also writes.

@@ -46,12 +46,18 @@ impl<T: Element> Tensor<T> {
         }
     }
 
-    /// Its whole [storage](TensorRef::storage), for writing.
+    /// The whole buffer that its elements lie in, with any that its strides skip.
+    #[inline]
+    pub fn storage(&self) -> &BufferRef<T> {
+        self.whole_storage()
+    }
+
+    /// As [`storage`](Self::storage), for writing.
     pub fn storage_mut(&mut self) -> &mut BufferRef<T> {
         self.whole_storage_mut()
     }
 
-    /// Gives up the shape, and returns the whole [storage](TensorRef::storage).
+    /// Gives up the shape, and returns the whole [storage](Self::storage).
     #[inline]
     pub fn into_buffer(self) -> DeviceBuffer<T> {
         self.parts.storage.into_owned()
@@ -107,19 +113,19 @@ fn layout_in<T>(
 }
 
 impl<T: Element> TensorRef<T> {
-    /// The whole buffer that its elements lie in, with those that a view skips.
+    /// Private, because the elements that a view skips may be another view's.
     #[inline]
-    pub fn storage(&self) -> &BufferRef<T> {
+    pub(crate) fn whole_storage(&self) -> &BufferRef<T> {
         self.parts.storage.get()
     }
 
-    /// Private, because the elements that a view skips may be another view's.
     #[inline]
     pub(crate) fn whole_storage_mut(&mut self) -> &mut BufferRef<T> {
         self.parts.storage.get_mut()
     }
 
-    /// Where in the [storage](Self::storage) the element with all indices zero is, in elements.
+    /// Where the element with all indices zero is, in elements from the start of the
+    /// [storage](Tensor::storage), or of the buffer that a view was made from.
     pub fn offset(&self) -> usize {
         self.layout().offset()
     }
@@ -127,7 +133,9 @@ impl<T: Element> TensorRef<T> {
     /// Exactly its elements as a buffer, if it is [contiguous](Self::is_contiguous).
     #[inline]
     pub fn as_buffer(&self) -> Option<BufferView<'_, T>> {
-        self.storage().slice(self.layout().contiguous_range()?).ok()
+        self.whole_storage()
+            .slice(self.layout().contiguous_range()?)
+            .ok()
     }
 
     /// As [`as_buffer`](Self::as_buffer), for writing.
@@ -145,14 +153,14 @@ impl<T: Element> TensorRef<T> {
     /// The device address of the element with all indices zero. Nothing orders or tracks work that
     /// uses it: for that, see [`with_ptr`](Self::with_ptr).
     pub fn as_raw(&self) -> CUdeviceptr {
-        self.storage().as_raw() + (self.offset() * size_of::<T>()) as u64
+        self.whole_storage().as_raw() + (self.offset() * size_of::<T>()) as u64
     }
 
     /// Lends the [address](Self::as_raw) to code that queues reads on `stream`, such as a cuBLAS
     /// call. That code must follow the strides. Ordering and errors are those of
     /// [`BufferRef::with_ptr`].
     pub fn with_ptr<R>(&self, stream: &Stream, f: impl FnOnce(CUdeviceptr) -> R) -> Result<R> {
-        self.storage().with_ptr(stream, |_| f(self.as_raw()))
+        self.whole_storage().with_ptr(stream, |_| f(self.as_raw()))
     }
 
     /// As [`with_ptr`](Self::with_ptr), for code that also writes.

@@ -104,11 +104,11 @@ impl<T: Element> TensorRef<T> {
 
     /// The number of its device.
     pub fn device(&self) -> usize {
-        self.storage().device().ordinal()
+        self.whole_storage().device().ordinal()
     }
 
     /// The context that owns its memory.
     pub fn context(&self) -> &Arc<Context> {
-        self.storage().context()
+        self.whole_storage().context()
     }
 }

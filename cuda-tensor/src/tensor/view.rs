@@ -44,7 +44,7 @@ impl<'a, T: Element> TensorViewMut<'a, T> {
 impl<T: Element> TensorRef<T> {
     /// A view of all of it.
     pub fn view(&self) -> TensorView<'_, T> {
-        TensorView::assemble(self.storage().view(), self.parts.layout)
+        TensorView::assemble(self.whole_storage().view(), self.parts.layout)
     }
 
     /// A mutable view of all of it.
@@ -58,7 +58,7 @@ impl<T: Element> TensorView<'_, T> {
     /// The same memory under `layout`, which must select from the view's.
     pub(super) fn part(&self, layout: Layout) -> Self {
         // SAFETY: a shared borrow may be copied, and the result has its lifetime.
-        let storage = unsafe { Storage::shared(self.storage().view()) };
+        let storage = unsafe { Storage::shared(self.whole_storage().view()) };
         let (parts, borrow) = (Parts { storage, layout }, PhantomData);
         Self { parts, borrow }
     }

@@ -128,7 +128,7 @@ unsafe extern "C" fn delete<Managed>(managed: *mut Managed) {
 }
 
 macro_rules! shares {
-    ($storage_mut:ident) => {
+    ($storage:ident, $storage_mut:ident) => {
         /// Shares the elements with another library, marked as read-only. The consumer's stream
         /// waits for the writes that are queued now; nothing orders later ones with its work.
         ///
@@ -136,7 +136,7 @@ macro_rules! shares {
         /// [`Error::Unreachable`](crate::Error::Unreachable) for a stream of another context.
         pub fn to_dlpack(&self, consumer: impl Into<ConsumerStream>) -> Result<Export> {
             let stream = consumer.into().resolve(self.context());
-            let memory = self.storage().export_ptr(stream.as_ref())?;
+            let memory = self.$storage().export_ptr(stream.as_ref())?;
             Ok(Export::new(&self.untyped()?, memory, true))
         }
 
@@ -167,7 +167,7 @@ macro_rules! gives {
 }
 
 impl<T: Element> TensorRef<T> {
-    shares!(whole_storage_mut);
+    shares!(whole_storage, whole_storage_mut);
 }
 
 impl<T: Element> Tensor<T> {
@@ -175,6 +175,6 @@ impl<T: Element> Tensor<T> {
 }
 
 impl DynTensor {
-    shares!(storage_mut);
+    shares!(storage, storage_mut);
     gives!();
 }
