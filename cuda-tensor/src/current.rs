@@ -137,6 +137,8 @@ pub fn trim() -> Result<()> {
 /// # Errors
 /// As [`Device::reset`]: [`Error::Busy`](crate::Error::Busy) while the device is in use.
 pub fn reset_device() -> Result<()> {
+    #[cfg(feature = "cudarc")]
+    crate::cudarc::release_unused_streams();
     Device::new(current_device())?.reset()
 }
 

@@ -30,6 +30,7 @@ fn a_lent_stream_lives_as_long_as_cudarc_uses_it() -> Outcome {
     drop(ours);
     assert_eq!(calls(Export::cu_stream_destroy), before);
     assert_eq!(theirs.clone_dtoh(&theirs.clone_htod(&[1u8, 2])?)?, [1, 2]);
+    assert!(Arc::into_inner(theirs).is_none(), "it could outlive ours");
     Ok(())
 }
 

@@ -18,6 +18,7 @@ mod memory;
 mod stream;
 
 pub use memory::{with_view, with_view_mut};
+pub(crate) use stream::release_unused_streams;
 pub use stream::{borrow_stream, lend_stream};
 
 fn cudarc_error(error: ::cudarc::driver::DriverError) -> crate::Error {

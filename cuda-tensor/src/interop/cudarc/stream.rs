@@ -2,7 +2,7 @@
 
 use std::mem::ManuallyDrop;
 use std::ptr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use ::cudarc::driver::{CudaContext, CudaStream};
 use cuda_driver::{Context, Device, Stream};
@@ -10,16 +10,23 @@ use cuda_driver::{Context, Device, Stream};
 use super::cudarc_error;
 use crate::{Error, Result, invalid};
 
-/// cudarc's handle cannot own our stream, so this list does until it finds that handle gone.
-static LENT: Mutex<Vec<(Weak<CudaStream>, Stream)>> = Mutex::new(Vec::new());
+/// cudarc's handle cannot own our stream, so this list does until it alone has that handle.
+/// A weak reference would not do: `Arc::into_inner` lets a handle outlive its `Arc`.
+static LENT: Mutex<Vec<(Arc<CudaStream>, Stream)>> = Mutex::new(Vec::new());
 
-fn lent() -> MutexGuard<'static, Vec<(Weak<CudaStream>, Stream)>> {
+fn lent() -> MutexGuard<'static, Vec<(Arc<CudaStream>, Stream)>> {
     let mut lent = LENT.lock().unwrap_or_else(PoisonError::into_inner);
-    lent.retain(|(theirs, _)| theirs.strong_count() != 0);
+    lent.retain_mut(|(theirs, _)| Arc::get_mut(theirs).is_none());
     lent
 }
 
-/// Our stream as one of cudarc's. It stays alive for as long as cudarc uses it.
+/// Lets go of the streams that cudarc no longer uses, and so of their hold on its context.
+pub(crate) fn release_unused_streams() {
+    drop(lent());
+}
+
+/// Our stream as one of cudarc's. It stays alive, and so does `context`, for as long as cudarc uses
+/// it, and until the next `lend_stream`, [`borrow_stream`] or [`reset_device`](crate::reset_device).
 ///
 /// As when it makes a stream itself, cudarc starts to order its own slices between streams, and
 /// synchronizes the context once for that.
@@ -42,7 +49,7 @@ pub fn lend_stream(stream: &Stream, context: &Arc<CudaContext>) -> Result<Arc<Cu
     // SAFETY: the stream is this context's, and the list keeps it alive. cudarc orders its slices
     // now that it counts the stream, and ours are lent only through `with_cudarc`.
     let theirs = unsafe { context.wrap_borrowed_stream(stream.as_raw().cast()) };
-    lent().push((Arc::downgrade(&theirs), stream.clone()));
+    lent().push((theirs.clone(), stream.clone()));
     Ok(theirs)
 }
 
@@ -67,7 +74,7 @@ fn count_one_more_stream(theirs: &Arc<CudaContext>, ours: &Arc<Context>) -> Resu
 /// [`Error::InvalidArgument`] unless its context is a primary one.
 pub fn borrow_stream(stream: &Arc<CudaStream>) -> Result<Stream> {
     let context = our_context(stream.context())?;
-    let is_it = |(theirs, _): &&(Weak<_>, _)| theirs.as_ptr() == Arc::as_ptr(stream);
+    let is_it = |(theirs, _): &&(Arc<_>, _)| Arc::ptr_eq(theirs, stream);
     if let Some((_, original)) = lent().iter().find(is_it) {
         return Ok(original.clone());
     }
