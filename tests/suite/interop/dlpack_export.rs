@@ -4,7 +4,7 @@ use std::ptr::NonNull;
 use std::time::Duration;
 use std::{slice, thread};
 
-use cuda_driver::{DeviceBuffer, Stream};
+use cuda_driver::{DeviceBuffer, PinnedFlags, Stream};
 use cuda_sys::Export as Call;
 use cuda_tensor::dlpack::ffi::DLManagedTensorVersioned;
 use cuda_tensor::dlpack::{ConsumerStream, Export, Import, stream_number};
@@ -64,6 +64,19 @@ fn an_export_describes_a_view() -> Outcome {
     let axes = [tensor.shape, tensor.strides]
         .map(|values| unsafe { slice::from_raw_parts(values, tensor.ndim as usize) });
     assert_eq!(axes, [[2, 3], [-6, 2]]);
+    Ok(())
+}
+
+fn pinned_memory_is_exported_at_the_hosts_address() -> Outcome {
+    let buffer = context()?.alloc_pinned_with_flags::<u32>(4, PinnedFlags::WRITE_COMBINED)?;
+    let view = TensorView::from_strided_buffer(&buffer, [3], [1], 1)?;
+    let consumer = Consumer::new(view.to_dlpack(ConsumerStream::LEGACY)?);
+    let tensor = consumer.managed().dl_tensor;
+    let second = buffer.as_host_ptr().map(|first| first.addr() + 4);
+    assert_eq!(
+        (tensor.device.device_type, Some(tensor.data.addr())),
+        (3, second)
+    );
     Ok(())
 }
 
@@ -201,6 +214,7 @@ fn a_stream_of_another_device_hands_the_tensor_back() -> Outcome {
 
 tests![
     an_export_describes_a_view,
+    pinned_memory_is_exported_at_the_hosts_address,
     every_type_comes_back_in_both_forms_without_a_copy,
     each_stream_number_makes_its_stream_wait,
     minus_one_orders_nothing_and_zero_is_refused,

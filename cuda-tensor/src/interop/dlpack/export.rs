@@ -43,6 +43,9 @@ impl Export {
             MemoryKind::Managed => (DLDevice::CUDA_MANAGED, 0),
             _ => (DLDevice::CUDA, storage.device().ordinal() as i32),
         };
+        // A device may see pinned memory at another address than the host does.
+        let on_host = storage.as_host_ptr().map(|start| start.addr());
+        let start = on_host.map_or(storage.as_raw(), |start| start as u64);
         let (mut shape, mut strides) = ([0; MAX_RANK], [0; MAX_RANK]);
         for axis in 0..layout.rank() {
             shape[axis] = layout.shape()[axis] as i64;
@@ -51,7 +54,7 @@ impl Export {
         Self {
             first: match layout.len() {
                 0 => 0,
-                _ => storage.as_raw() + (layout.offset() * tensor.dtype.size()) as u64,
+                _ => start + (layout.offset() * tensor.dtype.size()) as u64,
             },
             device: DLDevice {
                 device_type,
