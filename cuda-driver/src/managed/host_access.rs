@@ -23,7 +23,7 @@ pub(crate) struct HostClaim {
 struct AttachStream(Handle<CUstream>);
 
 /// Whether the host may touch managed memory while kernels run. Any device may be running them.
-pub(super) fn is_always_accessible() -> Result<bool> {
+pub(crate) fn is_always_accessible() -> Result<bool> {
     static ANSWER: OnceLock<bool> = OnceLock::new();
     if let Some(&answer) = ANSWER.get() {
         return Ok(answer);

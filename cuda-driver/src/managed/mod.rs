@@ -42,7 +42,7 @@ use crate::context::{Cleanup, Cost, Relaxed};
 use crate::memory::{Allocation, Backing, Origin, block_len};
 use crate::{BufferRef, Context, DeviceBuffer, Error, MemoryKind, Result, Status, attribute};
 
-pub(crate) use host_access::HostClaim;
+pub(crate) use host_access::{HostClaim, is_always_accessible};
 
 pub use advice::{Advice, Attachment};
 pub use location::Location;

@@ -8,6 +8,7 @@ use cuda_sys::{
 };
 
 use super::{Area, Offset, Place, RegionCopy};
+use crate::managed::is_always_accessible;
 use crate::memory::Residence;
 
 /// The fields that the structures have for each side.
@@ -47,10 +48,11 @@ impl Side {
             (Some(start), Residence::Slice | Residence::Pinned) => {
                 (side.kind, side.host) = (CUmemorytype::CU_MEMORYTYPE_HOST, start.on_host());
             }
-            (Some(start), Residence::Managed) => {
+            // A graph's copy may call it unified only where all devices have concurrent access.
+            (Some(start), Residence::Managed) if is_always_accessible().unwrap_or(false) => {
                 (side.kind, side.device) = (CUmemorytype::CU_MEMORYTYPE_UNIFIED, start.address);
             }
-            (Some(start), Residence::Device) => {
+            (Some(start), Residence::Device | Residence::Managed) => {
                 (side.kind, side.device) = (CUmemorytype::CU_MEMORYTYPE_DEVICE, start.address);
             }
         }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use cuda_driver::graph::{Graph, Operation};
 use cuda_driver::managed::{Advice, Attachment, Location, RangeInfo};
 use cuda_driver::{AllocOptions, Error, MemoryKind, Stream, Version, attribute};
 use cuda_sys::{CUdevice_attribute, Export};
@@ -18,6 +19,13 @@ fn require_concurrent() -> Outcome {
         attribute::CONCURRENT_MANAGED_ACCESS,
         "concurrent managed access",
     )
+}
+
+fn end_concurrent_access() {
+    emulator().set_attribute(
+        CUdevice_attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS,
+        0,
+    );
 }
 
 fn host_and_kernels_see_each_others_writes() -> Outcome {
@@ -260,10 +268,7 @@ fn a_capture_refuses_hints_and_goes_on() -> Outcome {
 }
 
 fn without_concurrent_access_a_guard_takes_the_memory_from_the_devices() -> Outcome {
-    emulator().set_attribute(
-        CUdevice_attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS,
-        0,
-    );
+    end_concurrent_access();
     let stream = stream()?;
     let (mut values, mut copy) = (stream.context().alloc_managed::<u32>(4)?, stream.alloc(4)?);
     stream.fill(&mut values, 1)?;
@@ -292,6 +297,21 @@ fn without_concurrent_access_a_guard_takes_the_memory_from_the_devices() -> Outc
         Error::Unsupported { .. }
     );
     Ok(())
+}
+
+fn a_graph_copies_it() -> Outcome {
+    let stream = stream()?;
+    let (context, data) = (stream.context(), stream.alloc_from_host(&[1u32, 2, 3])?);
+    let (mut values, mut graph) = (context.alloc_managed(3)?, Graph::new(context)?);
+    graph.add(&[], Operation::copy(&mut values, &data))?;
+    stream.launch_graph(&graph.instantiate()?)?;
+    assert_eq!(*values.read()?, [1, 2, 3]);
+    Ok(())
+}
+
+fn without_concurrent_access_a_graph_copies_it() -> Outcome {
+    end_concurrent_access();
+    a_graph_copies_it()
 }
 
 fn an_old_driver_takes_hints_but_no_numa_node() -> Outcome {
@@ -328,6 +348,8 @@ tests![
     empty_and_overflowing_sizes,
     a_capture_refuses_hints_and_goes_on,
     emulated without_concurrent_access_a_guard_takes_the_memory_from_the_devices,
+    a_graph_copies_it,
+    emulated without_concurrent_access_a_graph_copies_it,
     emulated an_old_driver_takes_hints_but_no_numa_node,
     emulated a_device_without_it_says_so,
 ];

@@ -79,6 +79,13 @@ impl Call {
             copy.WidthInBytes != 0 && copy.Height != 0 && copy.Depth != 0,
             INVALID_VALUE,
         )?;
+        for (kind, address) in [
+            (copy.dstMemoryType, copy.dstDevice),
+            (copy.srcMemoryType, copy.srcDevice),
+        ] {
+            let is_unified = kind == CUmemorytype::CU_MEMORYTYPE_UNIFIED;
+            ensure(!is_unified || self.may_be_unified(address), INVALID_VALUE)?;
+        }
         let action =
             self.intercept(|call, stream| unsafe { call.cu_memcpy_3d_async(raw, stream) })?;
         Ok(Content::new(Kind::CU_GRAPH_NODE_TYPE_MEMCPY, action).described(Parameters::Copy(copy)))

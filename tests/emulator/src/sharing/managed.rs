@@ -142,6 +142,11 @@ impl State {
 }
 
 impl Call {
+    /// Whether a graph's copy may give the memory at `address` the unified type.
+    pub(crate) fn may_be_unified(&mut self, address: CUdeviceptr) -> bool {
+        self.is_concurrent(0) || self.managed_pages(address, 1).is_err()
+    }
+
     fn managed_pages(&mut self, address: CUdeviceptr, bytes: usize) -> Answer<&mut [Page]> {
         self.current()?;
         ensure(bytes != 0, INVALID_VALUE)?;
