@@ -92,7 +92,7 @@ impl<'a> RegionCopy<'a> {
             && layers.is_some_and(|(to, from)| Arc::ptr_eq(to.0, from.0) && to.1 != from.1)
     }
 
-    pub(super) fn submit(&self, stream: &Stream) -> Result<()> {
+    pub(crate) fn submit(&self, stream: &Stream) -> Result<()> {
         self.ensure_possible(stream.context())?;
         if self.needs_detour() {
             let detour = stream.alloc::<u8>(self.dst.bytes())?;

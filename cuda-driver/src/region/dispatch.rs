@@ -45,6 +45,12 @@ impl RegionCopy<'_> {
         spacings.any(|(pitch, _)| test(pitch))
     }
 
+    /// Whether its rows are too far apart for one call.
+    pub(crate) fn goes_row_by_row(&self) -> bool {
+        let is_packed = self.dst.as_packed().and(self.src.as_packed()).is_some();
+        !is_packed && self.any_pitch(|pitch| pitch > MAX_PITCH)
+    }
+
     /// # Safety
     /// The submission that gave `raw` orders both sides, and is `submit_and_wait` if the copy
     /// [waits](Self::waits). The copy [is possible](Self::ensure_possible) on `stream`.
@@ -59,7 +65,7 @@ impl RegionCopy<'_> {
             if let (Some(to), Some(from)) = (dst.as_packed(), src.as_packed()) {
                 return stream.enqueue_copy(to, from, dst.bytes(), raw);
             }
-            if self.any_pitch(|pitch| pitch > MAX_PITCH) {
+            if self.goes_row_by_row() {
                 let mut rows = dst.rows().zip(src.rows());
                 return rows.try_for_each(|(dst, src)| Self { dst, src }.enqueue(stream, raw));
             }

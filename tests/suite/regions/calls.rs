@@ -1,6 +1,7 @@
 //! Each of the driver's copies and fills is chosen where it fits, and gives the right bytes.
 
 use cuda_driver::array::Format;
+use cuda_driver::graph::{Graph, Operation};
 use cuda_driver::region::{Layout, Region, RegionMut};
 use cuda_driver::{Pod, Stream};
 use cuda_sys::Export;
@@ -302,7 +303,16 @@ fn pitches_beyond_the_drivers_limit_work() -> Outcome {
     assert_same(&stream.to_vec(&buffer.slice(pitch..)?)?, &data[8..]);
     stream.fill_region(buffer.region_mut(layout)?, 7)?;
     assert_same(&stream.region_to_vec(buffer.region(layout)?)?, &[7; 16]);
-    drop(buffer);
+
+    let (packed, mut graph) = (
+        stream.alloc_from_host(&data)?,
+        Graph::new(stream.context())?,
+    );
+    let copy = Operation::copy_region(buffer.region_mut(layout)?, packed.region([8, 2])?);
+    graph.add(&[], copy)?;
+    stream.launch_graph(&graph.instantiate()?)?;
+    assert_same(&stream.region_to_vec(buffer.region(layout)?)?, &data);
+    drop((graph, buffer));
     Ok(stream.context().trim()?)
 }
 

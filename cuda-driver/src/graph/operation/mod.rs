@@ -84,7 +84,7 @@ impl<'a> Operation<'a> {
     }
 
     /// A copy between two regions, which cannot be slices. In an instantiated graph, the driver
-    /// updates only copies of one row.
+    /// updates only copies of one row. One whose rows are 2 GiB apart becomes a child node.
     #[doc(alias(
         "cuGraphAddMemcpyNode",
         "cuGraphMemcpyNodeSetParams",
@@ -97,6 +97,9 @@ impl<'a> Operation<'a> {
             let usages = copy.usages()?;
             if copy.is_empty() {
                 return sink(RawOperation::Empty, &[]);
+            }
+            if copy.goes_row_by_row() {
+                return as_child(context, sink, |stream| copy.submit(stream));
             }
             sink(RawOperation::Copy(&copy.to_3d()), &usages)
         })
@@ -129,9 +132,7 @@ impl<'a> Operation<'a> {
                 return sink(RawOperation::Empty, &[]);
             }
             let Some(memset) = area.memset(bytemuck::bytes_of(&value)) else {
-                let (steps, ()) =
-                    Stream::new(context)?.capture(|stream| stream.fill_region(dst, value))?;
-                return Operation::child(&steps).0(context, sink);
+                return as_child(context, sink, |stream| stream.fill_region(dst, value));
             };
             let raw = CUDA_MEMSET_NODE_PARAMS {
                 dst: memset.start,
@@ -264,6 +265,16 @@ impl<'a> Operation<'a> {
             sink(raw.unless(batch.is_empty()), &batch.usages())
         })
     }
+}
+
+/// For work that takes the driver several steps.
+fn as_child(
+    context: &Arc<Context>,
+    sink: Sink<'_>,
+    work: impl FnOnce(&Stream) -> Result<()>,
+) -> Result<()> {
+    let (steps, ()) = Stream::new(context)?.capture(work)?;
+    Operation::child(&steps).0(context, sink)
 }
 
 impl fmt::Debug for Operation<'_> {
