@@ -28,8 +28,8 @@ pub(crate) fn is_worth_threads<T>(span: &Span<T>) -> bool {
 
 impl Stream {
     /// Copies a slice into a buffer. On return the slice may be changed or freed, and later work
-    /// on any stream sees the data. Up to 256 KiB is queued while the staging memory
-    /// lasts; anything else waits for the stream.
+    /// on any stream sees the data. Up to 256 KiB for device or managed memory is queued while the
+    /// staging memory lasts; anything else waits for the stream.
     ///
     /// # Errors
     /// [`Error::LengthMismatch`], with nothing written; [`Error::Capturing`] during a capture.

@@ -14,7 +14,7 @@ use crate::memory::Span;
 use crate::order::Access;
 use crate::stream::Timeline;
 use crate::sync::lock;
-use crate::{Context, Result, Stream};
+use crate::{Context, MemoryKind, Result, Stream};
 
 const SLOT_BYTES: usize = 256 << 10;
 const SLOTS: usize = 16;
@@ -164,6 +164,10 @@ impl Stream {
         dst: &Span<T>,
         produce: impl FnOnce(&mut [u8]) -> Result<()>,
     ) -> Result<Option<()>> {
+        // The driver waits in a copy from host to host, which a submission must not.
+        if dst.allocation().kind == MemoryKind::Pinned {
+            return Ok(None);
+        }
         let bytes = dst.bytes();
         self.with_slot(UPLOAD, bytes, |open| {
             let staged = open.unused(bytes);

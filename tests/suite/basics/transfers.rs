@@ -82,6 +82,16 @@ fn a_small_upload_does_not_wait_for_the_stream() -> Outcome {
     Ok(())
 }
 
+fn a_small_upload_into_pinned_memory_is_complete_on_return() -> Outcome {
+    let stream = stream()?;
+    let mut buffer = stream.context().alloc_pinned::<u32>(8)?;
+    let _stall = Stall::at_most(&stream, Duration::from_millis(30))?;
+    stream.copy_from_host(&mut buffer, &[5; 8])?;
+    assert!(stream.is_complete()?);
+    assert_eq!(*buffer.read()?, [5; 8]);
+    Ok(())
+}
+
 fn more_small_uploads_than_slots_all_arrive() -> Outcome {
     let stream = stream()?;
     let data = random::<u8>(500 * 20_000, 8);
@@ -262,6 +272,7 @@ tests![
     a_copy_into_a_view_leaves_its_neighbours,
     the_source_may_change_once_an_upload_returns,
     a_small_upload_does_not_wait_for_the_stream,
+    a_small_upload_into_pinned_memory_is_complete_on_return,
     more_small_uploads_than_slots_all_arrive,
     uploads_of_many_streams_keep_their_slots_until_they_have_run,
     a_wrong_length_names_both_and_writes_nothing,
