@@ -73,7 +73,7 @@ impl<T: Pod> Scope<T> {
     /// The elements are borrowed until the scope is closed or dropped.
     unsafe fn open(context: &Arc<Context>, elements: NonNull<[T]>, flags: u32) -> Result<Self> {
         let _hold = context.anchor.hold()?;
-        // The graph would be useless, and the end of the scope would invalidate the capture.
+        // A graph that used the slice could never run.
         if context.is_capturing() {
             let reason = "a graph capture is in progress in this context";
             return Err(Error::Busy { reason });

@@ -2,9 +2,11 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc;
 use std::thread;
 
 use cuda_driver::graph::{NodeKind, NodeParameters};
+use cuda_driver::virtual_memory::GrowableBuffer;
 use cuda_driver::{Error, Event, EventFlags, Stream};
 use cuda_sys::CUresult;
 use cuda_tests::{Outcome, assert_err, emulator, require_cache, stream, tests};
@@ -115,6 +117,34 @@ fn other_streams_and_threads_work_during_a_capture() -> Outcome {
     })?;
     run(&stream, &graph)?;
     assert_eq!(stream.to_vec(&data)?, [2, 2]);
+    Ok(())
+}
+
+fn unmapping_and_unregistering_leave_a_capture_valid() -> Outcome {
+    let (stream, host) = (stream()?, vec![0u8; 4096]);
+    let (context, mut data) = (stream.context(), stream.alloc::<u8>(1)?);
+    let mut growable = GrowableBuffer::<u8>::new(context, 1)?;
+    growable.reserve(1)?;
+    let (begun, has_begun) = mpsc::channel();
+    let (released, is_released) = mpsc::channel::<()>();
+    let record = move |private: &Stream| {
+        begun.send(()).unwrap();
+        assert!(is_released.recv().is_err());
+        private.fill(&mut data, 7).map(|()| data)
+    };
+    let (graph, data) = thread::scope(|scope| {
+        let capturing = context.with_registered(&host, |_| {
+            let capturing = scope.spawn(|| stream.capture(record));
+            has_begun.recv().unwrap();
+            capturing
+        });
+        let shrunk = growable.shrink_to_fit();
+        drop(released);
+        shrunk.and(capturing?.join().unwrap())
+    })?;
+    assert_eq!(growable.capacity(), 0);
+    run(&stream, &graph)?;
+    assert_eq!(stream.to_vec(&data)?, [7]);
     Ok(())
 }
 
@@ -324,6 +354,7 @@ tests![
     a_dropped_temporary_makes_room_for_the_next,
     calls_that_wait_or_borrow_are_refused_and_the_capture_goes_on,
     other_streams_and_threads_work_during_a_capture,
+    unmapping_and_unregistering_leave_a_capture_valid,
     a_wait_for_the_context_never_invalidates_a_capture,
     an_error_or_a_panic_leaves_everything_usable,
     a_private_stream_that_escapes_gives_errors,

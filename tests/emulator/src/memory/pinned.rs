@@ -66,7 +66,12 @@ impl Call {
         self.current()?;
         self.block_to_free(host as u64)?;
         match self.pinned(host) {
-            Some((start, Origin::Allocated { .. })) => self.unpin(start),
+            Some((start, Origin::Allocated { .. })) => {
+                let context = self.current()?;
+                self.synchronize_context(context)?;
+                self.unpin(start);
+                Ok(())
+            }
             _ => Err(self.violation(
                 ViolationKind::Misuse,
                 "cuMemFreeHost of memory from another call",
@@ -104,20 +109,20 @@ impl Call {
     }
 
     pub(crate) fn cu_mem_host_unregister(&mut self, host: *mut c_void) -> Answer {
-        self.current()?;
+        let context = self.current()?;
         ensure(
             self.pinned(host) == Some((host as u64, Origin::Registered)),
             CUresult::CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED,
         )?;
-        self.unpin(host as u64)
+        // This wait leaves the context's captures valid.
+        self.wait_for_all(Some(context))?;
+        self.unpin(host as u64);
+        Ok(())
     }
 
-    fn unpin(&mut self, start: CUdeviceptr) -> Answer {
-        let context = self.current()?;
-        self.synchronize_context(context)?;
+    fn unpin(&mut self, start: CUdeviceptr) {
         self.space.remove(start);
         self.area::<Origins>().0.remove(&start);
-        Ok(())
     }
 
     pub(crate) unsafe fn cu_mem_host_get_device_pointer(
