@@ -4,12 +4,12 @@
 //! buffer, which costs little: the device's memory is many times faster than the bus.
 
 use std::ops::Range;
-use std::ptr;
+use std::slice;
 
 use super::{Area, RegionCopy};
 use crate::call::Handle;
 use crate::memory::Residence;
-use crate::transfer::is_worth_threads;
+use crate::transfer::{copy_part, is_worth_threads};
 use crate::{Error, Result, Stream};
 
 /// Below this, the two steps cost more than the threads save.
@@ -87,11 +87,13 @@ impl RegionCopy<'_> {
             Err(error) => return Err(error),
         };
         let (span, packed) = (&staging.span, host.packed_over(&staging.span));
+        let total = span.bytes();
         if uploads {
             stream.upload_large(span, &|offset, chunk| {
                 // SAFETY: the run lies in the borrowed slice, and the chunk is other memory.
                 rows.for_each_run(offset, chunk.len(), |from, run| unsafe {
-                    ptr::copy_nonoverlapping(from, chunk.as_mut_ptr().add(run.start), run.len());
+                    let part = slice::from_raw_parts(from, run.len());
+                    copy_part(chunk[run].as_mut_ptr(), part, total);
                 });
                 Ok(())
             })?;
@@ -101,7 +103,7 @@ impl RegionCopy<'_> {
             stream.download_large(span, rows.start.get().addr(), &|offset, chunk| {
                 // SAFETY: the run lies in the exclusively borrowed slice, and chunks are disjoint.
                 rows.for_each_run(offset, chunk.len(), |to, run| unsafe {
-                    ptr::copy_nonoverlapping(chunk.as_ptr().add(run.start), to, run.len());
+                    copy_part(to, &chunk[run], total);
                 });
                 Ok(())
             })?;

@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 
-use super::streaming::{copy_chunk, copy_for_device};
+use super::streaming::{copy_for_device, copy_part};
 use super::transfer_threads;
 use crate::call::Handle;
 use crate::memory::{Endpoint, Span, ensure_same_len};
@@ -13,10 +13,7 @@ pub(super) const UPLOAD: &str = "a copy from a slice or file";
 pub(super) const DOWNLOAD: &str = "a copy to a slice or file";
 
 /// Below this, waking threads costs more than they save.
-const THREADED_FROM: usize = 8 << 20;
-/// How many pages a thread reads side by side.
-const UPLOAD_PAGES: usize = 8;
-const DOWNLOAD_PAGES: usize = 4;
+const THREADED_FROM: usize = 4 << 20;
 
 fn may_use_lanes<T>(span: &Span<T>) -> bool {
     span.allocation().kind != MemoryKind::Pinned && transfer_threads() > 1
@@ -54,7 +51,7 @@ impl Stream {
             let produce = |offset: usize, chunk: &mut [u8]| {
                 let part = &src[offset..][..chunk.len()];
                 // SAFETY: the chunk is that long, and borrowed exclusively.
-                unsafe { copy_chunk::<UPLOAD_PAGES>(chunk.as_mut_ptr(), part, bytes) };
+                unsafe { copy_part(chunk.as_mut_ptr(), part, bytes) };
                 Ok(())
             };
             return self.upload_large(dst, &produce);
@@ -107,7 +104,7 @@ impl Stream {
         let (shared_dst, bytes) = (Handle::new(dst), src.bytes());
         let consume = move |offset: usize, chunk: &[u8]| {
             // SAFETY: chunks lie within the copy and are disjoint, so threads do not collide.
-            unsafe { copy_chunk::<DOWNLOAD_PAGES>(shared_dst.get().add(offset), chunk, bytes) };
+            unsafe { copy_part(shared_dst.get().add(offset), chunk, bytes) };
             Ok(())
         };
         if self.download_small(src, |slot| consume(0, slot))?.is_some() {

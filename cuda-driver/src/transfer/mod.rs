@@ -14,6 +14,7 @@ mod streaming;
 mod workers;
 
 pub(crate) use host::is_worth_threads;
+pub(crate) use streaming::copy_part;
 pub use workers::{set_transfer_threads, transfer_threads};
 
 /// A context's pinned staging memory, which is made on first need and never exceeds 64 MiB.

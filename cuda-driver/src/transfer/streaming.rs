@@ -3,18 +3,21 @@
 use std::ptr;
 
 /// From here on a copy into a slot writes past the cache: the device is slow to fetch lines that a
-/// core holds.
+/// core holds. Below it, that is much slower, as if the driver read the slot itself.
 const LONG_FOR_DEVICE: usize = 32 << 10;
-/// From here on a transfer would not stay in the cache anyway.
-const LONG_TRANSFER: usize = 32 << 20;
+/// From here on a transfer outgrows a core's cache, and its threads take lines from each other.
+const LONG_TRANSFER: usize = 2 << 20;
 const LINE: usize = 64;
 const PAGE: usize = 4096;
+/// How many pages a copy reads side by side.
+const PAGES: usize = 4;
 
 /// Copies into a slot that the device reads at once.
 pub(super) fn copy_for_device(dst: &mut [u8], src: &[u8]) {
     if src.len() < LONG_FOR_DEVICE || !dst.as_ptr().addr().is_multiple_of(LINE) {
         return dst.copy_from_slice(src);
     }
+    // So short a source is likely in the cache, and `copy_past_cache`'s prefetching would slow it.
     let ((dst_lines, dst_tail), (src_lines, src_tail)) =
         (dst.as_chunks_mut::<LINE>(), src.as_chunks::<LINE>());
     dst_tail.copy_from_slice(src_tail);
@@ -34,37 +37,47 @@ pub(super) fn prepare_for_copy(dst: &[u8]) {
     }
 }
 
-/// Copies one chunk of a transfer of `total` bytes.
-///
-/// The C library sees only a chunk, and so copies through the cache, at half the rate. A core's own
-/// prefetching stops at the end of a page, so this reads `PAGES` side by side and asks for the next.
+/// Copies one part of a transfer of `total` bytes. The C library would see only the part, and so
+/// copy through the cache, at half the rate.
 ///
 /// # Safety
 /// `dst` is valid for writing `src.len()` bytes, none of which is in `src`.
-pub(super) unsafe fn copy_chunk<const PAGES: usize>(dst: *mut u8, src: &[u8], total: usize) {
-    let (len, src, block) = (src.len(), src.as_ptr(), PAGES * PAGE);
-    let (start, end) = if cache::CAN_STREAM && total >= LONG_TRANSFER {
-        let start = (dst.addr().wrapping_neg() % LINE).min(len);
-        (start, len - (len - start) % block)
-    } else {
-        (len, len)
-    };
-    // SAFETY: the caller's promise. The blocks lie in `start..end`, where the destination's lines
-    // are aligned, and the fence comes before any other access to them.
+pub(crate) unsafe fn copy_part(dst: *mut u8, src: &[u8], total: usize) {
+    // SAFETY: the caller's promise.
     unsafe {
+        if cache::CAN_STREAM && total >= LONG_TRANSFER && src.len() >= PAGE {
+            copy_past_cache(dst, src);
+        } else {
+            ptr::copy_nonoverlapping(src.as_ptr(), dst, src.len());
+        }
+    }
+}
+
+/// A core's own prefetching stops at the end of a page, so this reads several side by side and asks
+/// for the next.
+///
+/// # Safety
+/// As [`copy_part`].
+unsafe fn copy_past_cache(dst: *mut u8, src: &[u8]) {
+    const BLOCK: usize = PAGES * PAGE;
+    let (len, src) = (src.len(), src.as_ptr());
+    let start = (dst.addr().wrapping_neg() % LINE).min(len);
+    let [blocks_end, end] = [BLOCK, LINE].map(|unit| len - (len - start) % unit);
+    // SAFETY: the caller's promise. The destination's lines in `start..end` are aligned, and the
+    // fence comes before any other access to them.
+    unsafe {
+        let copy_line = |at: usize| {
+            cache::prefetch_far(src.wrapping_add(at + BLOCK));
+            cache::stream_line(dst.add(at), src.add(at));
+        };
         ptr::copy_nonoverlapping(src, dst, start);
-        for first in (start..end).step_by(block) {
+        for block in (start..blocks_end).step_by(BLOCK) {
             for line in (0..PAGE).step_by(LINE) {
-                for page in 0..PAGES {
-                    let at = first + page * PAGE + line;
-                    cache::prefetch_far(src.wrapping_add(at + block));
-                    cache::stream_line(dst.add(at), src.add(at));
-                }
+                (0..PAGES).for_each(|page| copy_line(block + page * PAGE + line));
             }
         }
-        if start != end {
-            cache::fence();
-        }
+        (blocks_end..end).step_by(LINE).for_each(copy_line);
+        cache::fence();
         ptr::copy_nonoverlapping(src.add(end), dst.add(end), len - end);
     }
 }
@@ -150,10 +163,7 @@ mod tests {
         assert_copies(copy_for_device);
         for total in [0, LONG_TRANSFER] {
             // SAFETY: the two slices are distinct, and equally long.
-            unsafe {
-                assert_copies(|dst, src| copy_chunk::<4>(dst.as_mut_ptr(), src, total));
-                assert_copies(|dst, src| copy_chunk::<8>(dst.as_mut_ptr(), src, total));
-            }
+            assert_copies(|dst, src| unsafe { copy_part(dst.as_mut_ptr(), src, total) });
         }
     }
 }

@@ -36,10 +36,12 @@ pub(super) fn on_all_cores(bench: &mut Bench, rivals: &Rivals) -> Result<()> {
     let mut out = vec![1; data.len()];
     let mut points = Vec::new();
     // Every doubling where the engine changes its path, and every second one elsewhere.
-    for bytes in (2..=32)
-        .filter(|bit| bit % 2 == 0 || (13..24).contains(bit))
-        .map(|bit| 1 << bit)
-    {
+    let bits = (2..=32).filter(|bit| bit % 2 == 0 || (13..24).contains(bit));
+    let mut sizes: Vec<usize> = bits.map(|bit| 1 << bit).collect();
+    // The longest uploads that are staged through the cache are the weakest.
+    sizes.push(31 << 10);
+    sizes.sort_unstable();
+    for bytes in sizes {
         points.extend(both_ways(rivals, &data[..bytes], &mut out[..bytes])?);
     }
     report(bench, "sweep", points)

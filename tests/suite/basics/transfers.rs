@@ -11,17 +11,18 @@ use cuda_tests::*;
 use super::MIB;
 
 /// Both sides of each change of path, and lengths that no chunk divides.
-const SIZES: [usize; 12] = [
+const SIZES: [usize; 13] = [
     0,
     1,
     4096,
-    MIB / 8,
-    MIB / 8 + 1,
+    MIB / 32 - 1,
+    MIB / 32 + 1,
     MIB / 4 + 1,
     MIB / 4,
     MIB + 1,
-    8 * MIB - 1,
-    8 * MIB,
+    2 * MIB + 1,
+    4 * MIB - 1,
+    4 * MIB,
     9 * MIB + 3,
     70 * MIB + 5,
 ];
