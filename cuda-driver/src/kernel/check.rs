@@ -10,7 +10,9 @@ use crate::{Context, Error, Result};
 impl Function {
     /// Checks a launch in `context`, and calls `f` with its `kernelParams` and all that it uses:
     /// first the module, then the rest. The shared memory fits a `u32`. The grid may be empty.
-    #[inline]
+    ///
+    /// It reads the arguments before it calls anything, so that for a tuple the loops fold away.
+    #[inline(always)]
     pub(crate) fn prepare<'a, R>(
         &'a self,
         context: &Context,
@@ -18,47 +20,65 @@ impl Function {
         arguments: &[Argument<'a>],
         f: impl FnOnce(&mut [*mut c_void], &mut [Usage<'a>]) -> Result<R>,
     ) -> Result<R> {
+        let (code, expected) = (&self.module().code, self.parameters());
+        let module = || Usage::new(&code.allocation, Access::Read);
+        let uses = arguments.iter().map(|argument| argument.uses().count());
+        with_array(1 + uses.sum::<usize>(), module, move |usages| {
+            with_array(arguments.len(), ptr::null_mut, move |parameters| {
+                let (mut passed, mut used, mut sizes_match) = (0, 1, true);
+                for argument in arguments {
+                    if let Some((value, size)) = argument.passed() {
+                        let parameter = expected.and_then(|expected| expected.get(passed));
+                        sizes_match &= parameter.is_some_and(|parameter| parameter.size == size);
+                        parameters[passed] = value;
+                        passed += 1;
+                    }
+                    for (allocation, access) in argument.uses() {
+                        (usages[used].allocation, usages[used].access) = (allocation, access);
+                        used += 1;
+                    }
+                }
+                if let Some(expected) = expected
+                    && !(sizes_match && passed == expected.len())
+                {
+                    return Err(self.wrong_sizes(arguments, expected));
+                }
+                self.check(context, config, &usages[1..])?;
+                let parameters = &mut parameters[..passed];
+                if code.exposed_globals().next().is_none() {
+                    return f(parameters, usages);
+                }
+                self.with_globals(usages, |usages| f(parameters, usages))
+            })
+        })
+    }
+
+    fn check(&self, context: &Context, config: &LaunchConfig, usages: &[Usage<'_>]) -> Result<()> {
         if **self.context() != *context {
             return Err(self.wrong_context(context));
         }
         self.check_config(config)?;
-        let (code, expected) = (&self.module().code, self.parameters());
-        with_array(arguments.len(), ptr::null_mut, |parameters| {
-            let (mut passed, mut sizes_match) = (0, true);
-            let mut used = 1 + code.exposed_globals().count();
-            for argument in arguments {
-                if let Some((value, size)) = argument.passed() {
-                    let parameter = expected.and_then(|expected| expected.get(passed));
-                    sizes_match &= parameter.is_some_and(|parameter| parameter.size == size);
-                    parameters[passed] = value;
-                    passed += 1;
-                }
-                used += argument.uses().count();
+        let mut allocations = usages.iter().map(|usage| usage.allocation);
+        allocations.try_for_each(|allocation| allocation.ensure_reachable(context))
+    }
+
+    /// Calls `f` with `usages`, and after them the globals that every launch counts as writing.
+    #[inline(never)]
+    fn with_globals<'a, R>(
+        &'a self,
+        usages: &[Usage<'a>],
+        f: impl FnOnce(&mut [Usage<'a>]) -> R,
+    ) -> R {
+        let code = &self.module().code;
+        let module = || Usage::new(&code.allocation, Access::Read);
+        let len = usages.len() + code.exposed_globals().count();
+        with_array(len, module, |all| {
+            let given = usages.iter().map(|usage| (usage.allocation, usage.access));
+            let globals = code.exposed_globals().map(|global| (global, Access::Write));
+            for (slot, used) in iter::zip(&mut *all, given.chain(globals)) {
+                (slot.allocation, slot.access) = used;
             }
-            if let Some(expected) = expected
-                && !(sizes_match && passed == expected.len())
-            {
-                return Err(self.wrong_sizes(arguments, expected));
-            }
-            let module = || Usage::new(&code.allocation, Access::Read);
-            with_array(used, module, |usages| {
-                let mut slots = usages[1..].iter_mut();
-                let mut add = |allocation, access| {
-                    if let Some(slot) = slots.next() {
-                        (slot.allocation, slot.access) = (allocation, access);
-                    }
-                };
-                for argument in arguments {
-                    for (allocation, access) in argument.uses() {
-                        allocation.ensure_reachable(context)?;
-                        add(allocation, access);
-                    }
-                }
-                for global in code.exposed_globals() {
-                    add(global, Access::Write);
-                }
-                f(&mut parameters[..passed], usages)
-            })
+            f(all)
         })
     }
 
@@ -95,7 +115,7 @@ impl Function {
 }
 
 /// Calls `f` with `len` blank elements, which lie on the stack unless they are very many.
-#[inline]
+#[inline(always)]
 pub(super) fn with_array<T, R>(
     len: usize,
     blank: impl Fn() -> T,

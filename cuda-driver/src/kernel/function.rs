@@ -151,8 +151,8 @@ impl Function {
     #[inline]
     pub(super) fn check_config(&self, config: &LaunchConfig) -> Result<()> {
         self.0.device.check(config)?;
-        let (block, most) = (config.block(), self.0.max_threads);
-        if !(1..=most.into()).contains(&block.volume()) {
+        if !(1..=self.0.max_threads.into()).contains(&config.block().volume()) {
+            let (block, most) = (config.block(), self.0.max_threads);
             return Err(self.refuse(format_args!(
                 "runs in blocks of 1 to {most} threads, not of {block}"
             )));

@@ -6,7 +6,8 @@ use std::{iter, ptr};
 use cuda_sys::{CUlaunchAttribute, CUstream};
 
 use super::check::with_array;
-use super::{Argument, Arguments, Function, LaunchAttribute, LaunchConfig, explained};
+use super::{Arguments, Function, LaunchAttribute, LaunchConfig, explained};
+use crate::order::Usage;
 use crate::{Error, Result, Stream};
 
 impl Stream {
@@ -74,31 +75,38 @@ impl Stream {
         attributes: &[LaunchAttribute<'_>],
         arguments: impl Arguments,
     ) -> Result<()> {
-        // SAFETY: the caller's promise.
-        arguments.with_list(|list| unsafe { self.launch_list(function, &config, attributes, list) })
+        let config = &config;
+        arguments.with_list(move |list| {
+            function.prepare(self.context(), config, list, move |parameters, usages| {
+                let parameters = parameters.as_mut_ptr();
+                // SAFETY: the launch was checked, and the rest is the caller's promise.
+                unsafe { self.launch_checked(function, config, attributes, parameters, usages) }
+            })
+        })
     }
 
     /// Not generic, so that a program has one copy of it however many signatures it launches.
-    unsafe fn launch_list(
+    ///
+    /// # Safety
+    /// As [`launch_with`](Self::launch_with), for a checked launch.
+    unsafe fn launch_checked(
         &self,
         function: &Function,
         config: &LaunchConfig,
         attributes: &[LaunchAttribute<'_>],
-        arguments: &[Argument<'_>],
+        parameters: *mut *mut c_void,
+        usages: &mut [Usage<'_>],
     ) -> Result<()> {
-        function.prepare(self.context(), config, arguments, |parameters, usages| {
-            let parameters = parameters.as_mut_ptr();
-            // SAFETY: the launch was checked, and the caller vouches for the kernel.
-            let enqueue = |stream| unsafe {
-                if !attributes.is_empty() || config.cluster().is_some() {
-                    self.enqueue_extended(function, config, attributes, parameters)
-                } else {
-                    enqueue_plain(function, config, parameters, stream)
-                }
-            };
-            let launched = function.module().code.submit(self, usages, enqueue);
-            launched.map_err(|error| refused(error, function, config))
-        })
+        // SAFETY: the caller's promise, and a submission makes the context current.
+        let enqueue = |stream| unsafe {
+            if !attributes.is_empty() || config.cluster().is_some() {
+                self.enqueue_extended(function, config, attributes, parameters)
+            } else {
+                enqueue_plain(function, config, parameters, stream)
+            }
+        };
+        let launched = function.module().code.submit(self, usages, enqueue);
+        launched.map_err(|error| refused(error, function, config))
     }
 
     /// # Safety

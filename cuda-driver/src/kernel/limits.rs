@@ -32,18 +32,14 @@ impl DeviceLimits {
 
     #[inline]
     pub(super) fn check(&self, config: &LaunchConfig) -> Result<()> {
-        let (grid, block) = (config.grid(), config.block());
-        if !grid.fits(self.grid) {
-            return Err(too_large("grid", grid, self.grid));
-        }
-        if !block.fits(self.block) {
-            return Err(too_large("block", block, self.block));
+        if !config.grid().fits(self.grid) || !config.block().fits(self.block) {
+            return Err(self.too_large(config));
         }
         if config.is_cooperative() && !self.cooperative {
             return Err(Error::unsupported("a cooperative launch"));
         }
         match config.cluster() {
-            Some(cluster) => self.check_cluster(cluster, grid),
+            Some(cluster) => self.check_cluster(cluster, config.grid()),
             None => Ok(()),
         }
     }
@@ -65,11 +61,16 @@ impl DeviceLimits {
         }
         Ok(())
     }
-}
 
-#[cold]
-fn too_large(what: &str, asked: Dim3, limit: Dim3) -> Error {
-    Error::invalid(format!(
-        "a {what} of {asked} exceeds the device's limit of {limit}"
-    ))
+    #[cold]
+    fn too_large(&self, config: &LaunchConfig) -> Error {
+        let (what, asked, limit) = if config.grid().fits(self.grid) {
+            ("block", config.block(), self.block)
+        } else {
+            ("grid", config.grid(), self.grid)
+        };
+        Error::invalid(format!(
+            "a {what} of {asked} exceeds the device's limit of {limit}"
+        ))
+    }
 }

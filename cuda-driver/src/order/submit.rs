@@ -88,36 +88,21 @@ pub(super) struct Locked<'a, 'u> {
 impl<'a, 'u> Locked<'a, 'u> {
     #[inline(always)]
     pub(super) fn new(timeline: &'a Arc<Timeline>, usages: &'a mut [Usage<'u>]) -> Result<Self> {
-        let mut locked = Self {
+        let is_settled = try_lock_settled(timeline, usages);
+        let locked = Self {
             timeline,
             usages,
-            is_settled: false,
+            is_settled,
         };
-        locked.is_settled = locked.try_lock_settled();
-        if !locked.is_settled {
-            locked.lock_in_order()?;
+        if is_settled {
+            Ok(locked)
+        } else {
+            locked.lock_in_order()
         }
-        Ok(locked)
-    }
-
-    /// It waits for no record, so any order will do. Stops at the first that is not settled.
-    #[inline]
-    fn try_lock_settled(&mut self) -> bool {
-        let timeline = self.timeline;
-        self.usages.iter_mut().all(|usage| {
-            if usage.allocation.context != timeline.context || usage.needs_mark(timeline) {
-                return false;
-            }
-            usage.record = usage.allocation.record.try_lock().ok();
-            usage.record.as_mut().is_some_and(|record| {
-                record.is_settled(timeline, usage.access)
-                    && matches!(record.admit(timeline, usage.access), Ok(true))
-            })
-        })
     }
 
     #[inline(never)]
-    fn lock_in_order(&mut self) -> Result<()> {
+    fn lock_in_order(mut self) -> Result<Self> {
         self.unlock();
         // Address order rules out deadlock. Of an allocation's usages, the strongest comes first.
         self.usages
@@ -127,7 +112,7 @@ impl<'a, 'u> Locked<'a, 'u> {
             let usage = &self.usages[blocked];
             drop(usage.allocation.admit(usage.access)?);
         }
-        Ok(())
+        Ok(self)
     }
 
     /// Stops at a usage that must wait for a transfer, and returns its index.
@@ -274,6 +259,26 @@ impl<'a, 'u> Locked<'a, 'u> {
         }
         Ok(())
     }
+}
+
+/// It waits for no record, so any order will do. Stops at the first that is not settled.
+#[inline(always)]
+fn try_lock_settled(timeline: &Arc<Timeline>, usages: &mut [Usage<'_>]) -> bool {
+    for usage in usages {
+        if usage.allocation.context != timeline.context || usage.needs_mark(timeline) {
+            return false;
+        }
+        let Ok(record) = usage.allocation.record.try_lock() else {
+            return false;
+        };
+        let record = usage.record.insert(record);
+        if !record.is_settled(timeline, usage.access)
+            || !matches!(record.admit(timeline, usage.access), Ok(true))
+        {
+            return false;
+        }
+    }
+    true
 }
 
 impl Drop for Locked<'_, '_> {
