@@ -4,7 +4,7 @@ use std::ptr;
 
 /// From here on a copy into a slot writes past the cache: the device is slow to fetch lines that a
 /// core holds. Below it, that is much slower, as if the driver read the slot itself.
-const LONG_FOR_DEVICE: usize = 32 << 10;
+const LONG_FOR_DEVICE: usize = (24 << 10) + 1;
 /// From here on a transfer outgrows a core's cache, and its threads take lines from each other.
 const LONG_TRANSFER: usize = 2 << 20;
 const LINE: usize = 64;

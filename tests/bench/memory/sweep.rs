@@ -39,7 +39,7 @@ pub(super) fn on_all_cores(bench: &mut Bench, rivals: &Rivals) -> Result<()> {
     let bits = (2..=32).filter(|bit| bit % 2 == 0 || (13..24).contains(bit));
     let mut sizes: Vec<usize> = bits.map(|bit| 1 << bit).collect();
     // The longest uploads that are staged through the cache are the weakest.
-    sizes.push(31 << 10);
+    sizes.push(24 << 10);
     sizes.sort_unstable();
     for bytes in sizes {
         points.extend(both_ways(rivals, &data[..bytes], &mut out[..bytes])?);
