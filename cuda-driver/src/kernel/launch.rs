@@ -48,8 +48,9 @@ impl Stream {
     /// # Safety
     /// The arguments have the types that the kernel expects. The kernel has no data race, and stays
     /// within its module's globals and the memory of its arguments, of which it writes only what
-    /// was passed by `&mut` or declared with [`Argument::writes`]. During the call, no other thread
-    /// looks up for the first time a [global](crate::Module::global) that the kernel uses.
+    /// was passed by `&mut` or declared with [`Argument::writes`](super::Argument::writes). During
+    /// the call, no other thread looks up for the first time a [global](crate::Module::global) that
+    /// the kernel uses.
     #[doc(alias("cuLaunchKernel", "cuLaunchCooperativeKernel"))]
     #[inline]
     pub unsafe fn launch(
