@@ -3,6 +3,7 @@
 mod bad_files;
 mod checkpoints;
 mod npy;
+mod released;
 mod saving;
 mod shards;
 
