@@ -2,9 +2,11 @@
 
 use bytemuck::Pod;
 
-use super::DeviceBuffer;
+use crate::base::error::Result;
+use crate::engine::stream::Stream;
+use crate::ipc;
+use crate::memory::DeviceBuffer;
 use crate::pool::{self, MemoryPool};
-use crate::{Result, Stream, ipc};
 
 /// Where [`Stream::alloc_with`] takes memory from. The default is [`pooled`](Self::pooled).
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

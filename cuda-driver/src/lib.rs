@@ -72,20 +72,16 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 #[macro_use]
-mod call;
+mod base;
 
 // A type's page lists its methods in the order of the modules, so the basic ones come first.
 mod device;
-mod stream;
-
+mod engine;
 mod memory;
-mod transfer;
 
-mod allocator;
-mod context;
-mod event;
-mod host;
+mod alloc_options;
 mod kernel;
+mod shareable;
 
 pub mod array;
 pub mod diagnostics;
@@ -107,25 +103,27 @@ pub mod tensor_map;
 pub mod texture;
 pub mod virtual_memory;
 
-mod error;
-mod order;
-mod process;
-mod status;
-mod sync;
-
 pub use bytemuck::Pod;
 pub use cuda_sys as sys;
 pub use cuda_sys::Version;
 
-pub use allocator::MemoryStatus;
-pub use context::*;
-pub use device::*;
-pub use error::{Error, Recoverable, Result};
-pub use event::{Event, EventFlags};
-pub use host::*;
-pub use kernel::*;
-pub use memory::*;
-pub use process::driver_version;
-pub use status::Status;
-pub use stream::*;
-pub use transfer::{set_transfer_threads, transfer_threads};
+pub use alloc_options::AllocOptions;
+pub use base::error::{Error, Recoverable, Result};
+pub use base::process::driver_version;
+pub use base::status::Status;
+pub use device::{Device, FlushScope, Luid, Uuid, attribute};
+pub use engine::allocator::MemoryStatus;
+pub use engine::context::{CacheConfig, Context, ContextFlags, ContextOptions, Limit};
+pub use engine::event::{Event, EventFlags};
+pub use engine::resource::MemoryKind;
+pub use engine::stream::{Completion, MemoryDomain, Stream, WaitPolicy};
+pub use kernel::{
+    Argument, Arguments, AsArgument, BlockSize, ClusterScheduling, Dim3, Function, Global,
+    JitOptions, KernelAttributes, KernelSetting, LaunchAttribute, LaunchConfig, Library,
+    LibraryGlobal, LibraryKernel, LoadCaching, LoadingMode, Module, OccupancyFlags, Parameter,
+};
+pub use memory::transfer::{set_transfer_threads, transfer_threads};
+pub use memory::{
+    AccessWindow, BufferRef, BufferView, BufferViewMut, DeviceBuffer, ExportedMemory, Persistence,
+    PinnedBuffer, PinnedFlags, ReadGuard, RegisteredBuffer, WriteGuard,
+};

@@ -5,24 +5,28 @@ use loom::cell::UnsafeCell;
 use loom::sync::Arc;
 use loom::thread;
 
-#[path = "../../cuda-driver/src/context/gate.rs"]
+#[path = "../../cuda-driver/src/engine/context/gate.rs"]
 mod gate;
 
 /// What gate.rs takes from its crate, on loom's primitives.
-mod sync {
-    pub(crate) use loom::sync::atomic::{AtomicBool, AtomicUsize};
-    pub(crate) use loom::sync::{Mutex, MutexGuard};
+mod base {
+    pub(crate) mod sync {
+        pub(crate) use loom::sync::atomic::{AtomicBool, AtomicUsize};
+        pub(crate) use loom::sync::{Mutex, MutexGuard};
 
-    pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-        mutex.lock().unwrap()
+        pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+            mutex.lock().unwrap()
+        }
+    }
+
+    pub(crate) mod error {
+        pub(crate) enum Error {
+            DeviceReset,
+        }
+
+        pub(crate) type Result<T> = std::result::Result<T, Error>;
     }
 }
-
-enum Error {
-    DeviceReset,
-}
-
-type Result<T> = std::result::Result<T, Error>;
 
 /// loom fails the test if a read and a write of `is_destroyed` are ever unordered.
 #[derive(Default)]

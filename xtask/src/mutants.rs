@@ -17,23 +17,23 @@ struct Mutant {
 const MUTANTS: [Mutant; 3] = [
     Mutant {
         removes: "the wait between streams",
-        file: "cuda-driver/src/order/record.rs",
+        file: "cuda-driver/src/engine/order/record.rs",
         from: "wait(marker)?;",
         to: "let _ = (&mut wait, marker);",
     },
     Mutant {
         removes: "a graph's hold on its buffers",
-        file: "cuda-driver/src/memory/allocation.rs",
+        file: "cuda-driver/src/engine/resource/mod.rs",
         from: "match allocator::recycle(self).and_then(Arc::into_inner) {",
         to: "if Arc::strong_count(&self) > 1 && matches!(self.backing, Backing::Pool) {
                 let _active = self.context.enter()?;
-                return self.context.free_to_pool(self.address, &mut crate::sync::lock(&self.record));
+                return self.context.free_to_pool(self.address, &mut crate::base::sync::lock(&self.record));
             }
             match allocator::recycle(self).and_then(Arc::into_inner) {",
     },
     Mutant {
         removes: "reset's guard",
-        file: "cuda-driver/src/context/gate.rs",
+        file: "cuda-driver/src/engine/context/gate.rs",
         from: "users.compare_exchange(0, CLOSED, Ordering::Acquire, Ordering::Relaxed)",
         to: "Ok::<_, ()>(users.fetch_or(CLOSED, Ordering::Acquire))",
     },

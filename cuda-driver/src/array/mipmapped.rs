@@ -6,9 +6,11 @@ use std::sync::Arc;
 use cuda_sys::CUmipmappedArray;
 
 use super::{Array, ArrayDescriptor, Storage};
-use crate::call::Handle;
-use crate::memory::Allocation;
-use crate::{Context, Error, Result, Status};
+use crate::base::call::Handle;
+use crate::base::error::{Error, Result};
+use crate::base::status::Status;
+use crate::engine::context::Context;
+use crate::engine::resource::Allocation;
 
 /// A chain of [arrays](Array), each half as large along every axis as the one before. Layers and
 /// faces keep their number.

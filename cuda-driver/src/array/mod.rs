@@ -28,7 +28,8 @@ mod storage;
 
 pub(crate) use storage::Storage;
 
-pub use descriptor::{ArrayDescriptor, ArrayFlags, Shape};
+pub use crate::region::shape::Shape;
+pub use descriptor::{ArrayDescriptor, ArrayFlags};
 pub use format::Format;
 pub use mipmapped::MipmappedArray;
 pub use plain::Array;

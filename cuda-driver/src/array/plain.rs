@@ -8,10 +8,12 @@ use bytemuck::Pod;
 use cuda_sys::{CUDA_ARRAY_DESCRIPTOR, CUDA_ARRAY3D_DESCRIPTOR, CUarray};
 
 use super::{ArrayDescriptor, Storage};
-use crate::call::Handle;
-use crate::memory::Allocation;
+use crate::base::call::Handle;
+use crate::base::error::{Error, Result};
+use crate::base::status::Status;
+use crate::engine::context::Context;
+use crate::engine::resource::Allocation;
 use crate::region::{Area, Extent, Offset, Place, Region, RegionMut};
-use crate::{Context, Error, Result, Status};
 
 /// Texels in device memory: a whole array, a level of a mipmapped one, or a plane.
 ///

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use cuda_sys::{CUarray, CUmipmappedArray};
 
 use super::{Array, MipmappedArray, Storage};
-use crate::order::Access;
-use crate::{Context, Error, Recoverable, Result, Stream};
+use crate::base::error::{Error, Recoverable, Result};
+use crate::engine::context::Context;
+use crate::engine::order::Access;
+use crate::engine::stream::Stream;
 
 macro_rules! raw_handle {
     ($name:ident, $raw:ty, $destroy:ident) => {

@@ -5,11 +5,14 @@ use std::sync::{Arc, Mutex};
 
 use super::sparse::Residency;
 use super::{ArrayDescriptor, ArrayFlags};
-use crate::context::{Cleanup, Cost, Relaxed};
-use crate::memory::{Allocation, Backing, Owner};
-use crate::order::{Access, Claim, Claimant};
-use crate::sync::{lock, unlocked};
-use crate::{BufferRef, Context, Error, Result, Status, Stream};
+use crate::base::error::{Error, Result};
+use crate::base::status::Status;
+use crate::base::sync::{lock, unlocked};
+use crate::engine::context::{Cleanup, Context, Cost, Relaxed};
+use crate::engine::order::{Access, Claim, Claimant};
+use crate::engine::resource::{Allocation, Backing};
+use crate::engine::stream::Stream;
+use crate::memory::{BufferRef, Owner};
 
 #[derive(Clone)]
 pub(crate) struct Storage {

@@ -2,7 +2,8 @@
 
 use cuda_sys::{CUresult, Driver, Export, LoaderError};
 
-use crate::{Error, Result, Status};
+use crate::base::error::{Error, Result};
+use crate::base::status::Status;
 
 /// Calls a driver function by its accessor: `call!(cu_init(0))` gives `Result<()>`.
 ///
@@ -10,8 +11,8 @@ use crate::{Error, Result, Status};
 macro_rules! call {
     ($accessor:ident($($argument:expr),* $(,)?)) => {
         match ::cuda_sys::Driver::global().and_then(::cuda_sys::Driver::$accessor) {
-            Ok(function) => $crate::call::check(::cuda_sys::Export::$accessor, function($($argument),*)),
-            Err(error) => Err($crate::Error::from(error)),
+            Ok(function) => $crate::base::call::check(::cuda_sys::Export::$accessor, function($($argument),*)),
+            Err(error) => Err($crate::base::error::Error::from(error)),
         }
     };
 }
@@ -49,10 +50,10 @@ macro_rules! raw_enum {
             }
 
             /// Fails for a value of a newer driver.
-            pub(crate) fn from_raw(raw: $raw) -> $crate::Result<Self> {
+            pub(crate) fn from_raw(raw: $raw) -> $crate::base::error::Result<Self> {
                 match raw {
                     $($raw::$constant => Ok(Self::$variant),)*
-                    other => Err($crate::Error::unsupported(format!(
+                    other => Err($crate::base::error::Error::unsupported(format!(
                         "the unknown value {} of `{}`",
                         other.0,
                         stringify!($name)

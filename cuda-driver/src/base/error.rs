@@ -3,9 +3,9 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::{fmt, io};
 
-use cuda_sys::{Export, LoaderError};
+use cuda_sys::{Export, LoaderError, Version};
 
-use crate::{Status, Version};
+use crate::base::status::Status;
 
 /// The result of this crate's calls, and of the layers above it.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -165,7 +165,7 @@ impl Error {
 
     #[cold]
     pub(crate) fn from_call(export: Export, status: Status) -> Self {
-        let (call, detail) = (export.name(), crate::diagnostics::explain(export, status));
+        let (call, detail) = (export.name(), super::explanation::explain(export, status));
         match status {
             Status::StubLibrary => Self::StubDriver,
             Status::NoDevice => Self::NoDevice,
@@ -193,14 +193,14 @@ impl Error {
 
     /// For a flag or attribute that is newer than the function that takes it.
     pub(crate) fn require_driver(what: &'static str, needed: Version) -> Result<()> {
-        if crate::driver_version()? < needed {
+        if crate::base::process::driver_version()? < needed {
             return Err(Self::too_old(what, needed));
         }
         Ok(())
     }
 
     pub(crate) fn too_old(what: &'static str, needed: Version) -> Self {
-        let found = crate::driver_version().ok();
+        let found = crate::base::process::driver_version().ok();
         Self::DriverTooOld {
             what,
             needed,

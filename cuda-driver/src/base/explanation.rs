@@ -3,12 +3,19 @@
 //! The log is read only after the failure, so a call that succeeds pays nothing. Its lines look like
 //! `[time][thread][CUDA][E] message`, and those of a call end with `Returning 1 (NAME) from cuXxx`.
 
+use std::ffi::c_char;
 use std::ptr;
 
 use cuda_sys::{CUresult, Driver, Export};
 
-use super::driver_log::dump;
-use crate::{Status, process};
+use crate::base::process;
+use crate::base::status::Status;
+
+/// More than the whole log, which has at most 25,600 bytes.
+const DECLARED_BYTES: usize = 32 << 10;
+
+/// The driver writes past the size that it is told, so it gets far more room than that.
+const ALLOCATED_BYTES: usize = 3 * DECLARED_BYTES;
 
 /// `None` if the driver has no log, or said nothing but the status.
 pub(crate) fn explain(export: Export, status: Status) -> Option<Box<str>> {
@@ -28,6 +35,19 @@ pub(crate) fn explain(export: Export, status: Status) -> Option<Box<str>> {
         },
     );
     find(&log.ok()?, thread_id(), export.name(), status)
+}
+
+/// The text that `call` has the driver write, given a buffer and its size.
+pub(crate) fn dump<E>(
+    call: impl FnOnce(*mut c_char, *mut usize) -> Result<(), E>,
+) -> Result<String, E> {
+    let (mut buffer, mut size) = (vec![0u8; ALLOCATED_BYTES], DECLARED_BYTES);
+    call(buffer.as_mut_ptr().cast(), &mut size)?;
+    Ok(text(&buffer[..size.min(ALLOCATED_BYTES)]).into_owned())
+}
+
+pub(crate) fn text(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
+    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default())
 }
 
 fn find(log: &str, thread: u64, call: &str, status: Status) -> Option<Box<str>> {

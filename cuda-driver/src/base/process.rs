@@ -6,10 +6,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use cuda_sys::Driver;
+use cuda_sys::{Driver, Version};
 
-use crate::sync::lock;
-use crate::{Error, Result, Version};
+use crate::base::error::{Error, Result};
+use crate::base::sync::lock;
 
 const OLDEST_DRIVER: Version = Version::new(11, 4);
 
@@ -35,7 +35,7 @@ pub fn driver_version() -> Result<Version> {
     let mut version = 0;
     // SAFETY: the pointer is valid for the write.
     let status = unsafe { function(&mut version) };
-    crate::call::check(cuda_sys::Export::cu_driver_get_version, status)?;
+    crate::base::call::check(cuda_sys::Export::cu_driver_get_version, status)?;
     Ok(Version::from_raw(version.unsigned_abs()))
 }
 

@@ -1,4 +1,7 @@
-use crate::{Device, Error, Result, Status, process};
+use crate::base::error::{Error, Result};
+use crate::base::process;
+use crate::base::status::Status;
+use crate::device::Device;
 
 /// How Windows names an adapter, for matching a device with Direct3D 12 or Vulkan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -1,6 +1,7 @@
 //! Devices and what they can do.
 
 pub mod attribute;
+mod flush_scope;
 mod luid;
 mod uuid;
 
@@ -9,8 +10,10 @@ use std::fmt;
 
 use cuda_sys::CUdevice;
 
-use crate::{Error, Result, process};
+use crate::base::error::{Error, Result};
+use crate::base::process;
 use attribute::Attribute;
+pub use flush_scope::FlushScope;
 pub use luid::Luid;
 pub use uuid::Uuid;
 
@@ -131,5 +134,25 @@ impl fmt::Display for Device {
 impl fmt::Debug for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
+    }
+}
+
+impl Device {
+    pub(crate) fn location(self) -> cuda_sys::CUmemLocation {
+        let mut location = cuda_sys::CUmemLocation {
+            type_: cuda_sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE,
+            ..Default::default()
+        };
+        location.__bindgen_anon_1.id = self.as_raw();
+        location
+    }
+
+    /// Refuses `what` unless the device has the capability.
+    pub(crate) fn require(self, capability: Attribute<bool>, what: &'static str) -> Result<()> {
+        if self.attribute(capability)? {
+            Ok(())
+        } else {
+            Err(Error::unsupported(what))
+        }
     }
 }

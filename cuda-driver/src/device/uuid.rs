@@ -1,6 +1,8 @@
 use std::fmt;
 
-use crate::{Device, Result, process};
+use crate::base::error::Result;
+use crate::base::process;
+use crate::device::Device;
 
 /// Identifies a device across processes and APIs. It prints as `nvidia-smi -L` shows it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]

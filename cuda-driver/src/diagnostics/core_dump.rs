@@ -4,10 +4,12 @@ use std::ffi::{CStr, c_void};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use cuda_sys::{CUCoredumpGenerationFlags as Flags, CUcoredumpSettings as Setting};
+use cuda_sys::{CUCoredumpGenerationFlags as Flags, CUcoredumpSettings as Setting, Version};
 
 use super::c_path;
-use crate::{Context, Error, Result, Version, process};
+use crate::base::error::{Error, Result};
+use crate::base::process;
+use crate::engine::context::Context;
 
 /// The longest path that the driver keeps, with its NUL.
 const PATH_BYTES: usize = 1024;

@@ -7,15 +7,10 @@ use std::{fmt, ptr, slice};
 use cuda_sys::{CUlogIterator, CUlogLevel, CUlogsCallbackHandle};
 
 use super::c_path;
-use crate::call::Handle;
-use crate::error::log_drop_failure;
-use crate::{Error, Result, process};
-
-/// More than the whole log, which has at most 25,600 bytes.
-const DECLARED_BYTES: usize = 32 << 10;
-
-/// The driver writes past the size that it is told, so it gets far more room than that.
-const ALLOCATED_BYTES: usize = 3 * DECLARED_BYTES;
+use crate::base::call::Handle;
+use crate::base::error::{Error, Result, log_drop_failure};
+use crate::base::explanation::{dump, text};
+use crate::base::process;
 
 /// A position in the driver's log, which explains the last hundred or so failures of all threads
 /// and libraries. It needs CUDA 12.9. [`Error::Driver`] already has the lines about its own call.
@@ -79,19 +74,6 @@ impl DriverLog {
         // SAFETY: the path ends in NUL, and the other pointer is valid.
         unsafe { call!(cu_logs_dump_to_file(&mut self.0, name.as_ptr(), 0)) }
     }
-}
-
-/// The text that `call` has the driver write, given a buffer and its size.
-pub(super) fn dump<E>(
-    call: impl FnOnce(*mut c_char, *mut usize) -> Result<(), E>,
-) -> Result<String, E> {
-    let (mut buffer, mut size) = (vec![0u8; ALLOCATED_BYTES], DECLARED_BYTES);
-    call(buffer.as_mut_ptr().cast(), &mut size)?;
-    Ok(text(&buffer[..size.min(ALLOCATED_BYTES)]).into_owned())
-}
-
-fn text(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
-    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default())
 }
 
 /// While it lives, the driver's messages go to the `log` crate as errors and warnings, with the

@@ -3,19 +3,16 @@
 
 mod core_dump;
 mod driver_log;
-mod explanation;
 mod profiler;
 
 pub use core_dump::{CoreDump, CoreDumpFlags};
 pub use driver_log::{DriverLog, LogForwarder};
 pub use profiler::ProfilerRange;
 
-pub(crate) use explanation::explain;
-
 use std::ffi::CString;
 use std::path::Path;
 
-use crate::{Error, Result};
+use crate::base::error::{Error, Result};
 
 fn c_path(path: &Path) -> Result<CString> {
     CString::new(path.as_os_str().as_encoded_bytes())

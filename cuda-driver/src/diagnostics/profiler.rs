@@ -3,8 +3,9 @@
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use crate::sync::lock;
-use crate::{Context, Result};
+use crate::base::error::Result;
+use crate::base::sync::lock;
+use crate::engine::context::Context;
 
 /// How many ranges of a context are open.
 #[derive(Default)]

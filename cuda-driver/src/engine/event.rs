@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use cuda_sys::{CUevent, CUevent_flags};
 
-use crate::call::{Handle, is_ready};
-use crate::context::{Cleanup, Cost};
-use crate::memory::{Allocation, Backing};
-use crate::{Context, Error, Recoverable, Result, Stream};
+use crate::base::call::{Handle, is_ready};
+use crate::base::error::{Error, Recoverable, Result};
+use crate::engine::context::{Cleanup, Context, Cost};
+use crate::engine::resource::{Allocation, Backing};
+use crate::engine::stream::Stream;
 
 bitflags::bitflags! {
     /// What an [`Event`] can do besides being waited for.
@@ -195,9 +196,11 @@ impl Event {
         // SAFETY: both events are alive, and the only pointer is the output.
         match unsafe { query!(cu_event_elapsed_time(_, start.as_raw(), self.as_raw())) } {
             Ok(ms) => Ok(Duration::try_from_secs_f64(f64::from(ms) / 1e3).unwrap_or_default()),
-            Err(error) if error.status() == Some(crate::Status::InvalidHandle) => Err(
-                Error::invalid("timing needs two recorded events with `EventFlags::TIMING`"),
-            ),
+            Err(error) if error.status() == Some(crate::base::status::Status::InvalidHandle) => {
+                Err(Error::invalid(
+                    "timing needs two recorded events with `EventFlags::TIMING`",
+                ))
+            }
             Err(error) => Err(error),
         }
     }

@@ -6,10 +6,10 @@ use cuda_sys::CUDA_EXTERNAL_MEMORY_MIPMAPPED_ARRAY_DESC;
 
 use super::ExternalMemory;
 use crate::array::{ArrayDescriptor, MipmappedArray};
-use crate::call::Handle;
-use crate::context::Relaxed;
-use crate::memory::Allocation;
-use crate::{Error, Result};
+use crate::base::call::Handle;
+use crate::base::error::{Error, Result};
+use crate::engine::context::Relaxed;
+use crate::engine::resource::Allocation;
 
 impl ExternalMemory {
     /// Maps the image that starts `offset` bytes into the allocation. The descriptor is that of

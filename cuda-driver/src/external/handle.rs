@@ -9,8 +9,8 @@ use cuda_sys::{
     CUexternalMemoryHandleType as MemoryType, CUexternalSemaphoreHandleType as SemaphoreType,
 };
 
-use crate::call::Handle;
-use crate::{Error, Result};
+use crate::base::call::Handle;
+use crate::base::error::{Error, Result};
 
 /// A shared object of Windows.
 #[derive(Clone, Copy, Debug)]

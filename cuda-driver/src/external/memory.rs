@@ -10,10 +10,11 @@ use cuda_sys::{
 };
 
 use super::MemoryHandle;
-use crate::call::Handle;
-use crate::context::{Cleanup, Cost, Relaxed};
-use crate::memory::{Allocation, Backing, Owner, byte_len};
-use crate::{Context, DeviceBuffer, Error, Recoverable, Result};
+use crate::base::call::Handle;
+use crate::base::error::{Error, Recoverable, Result};
+use crate::engine::context::{Cleanup, Context, Cost, Relaxed};
+use crate::engine::resource::{Allocation, Backing};
+use crate::memory::{DeviceBuffer, Owner, byte_len};
 
 bitflags::bitflags! {
     /// How the other API allocated [`ExternalMemory`].

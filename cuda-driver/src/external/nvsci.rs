@@ -4,8 +4,10 @@ use std::ffi::c_void;
 
 use cuda_sys::{CUDA_NVSCISYNC_ATTR_SIGNAL, CUDA_NVSCISYNC_ATTR_WAIT};
 
-use crate::call::Handle;
-use crate::{Device, Error, Result, process};
+use crate::base::call::Handle;
+use crate::base::error::{Error, Result};
+use crate::base::process;
+use crate::device::Device;
 
 bitflags::bitflags! {
     /// What a device will do with an NvSciSync object.

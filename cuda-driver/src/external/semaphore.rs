@@ -7,12 +7,13 @@ use cuda_sys::CUexternalSemaphore;
 
 use super::handle::{Family, SemaphoreHandle};
 use super::{Batch, SemaphoreValue};
-use crate::call::Handle;
-use crate::context::{Cleanup, Cost};
-use crate::memory::{Allocation, Backing};
-use crate::order::{Access, Claimant};
-use crate::sync::unlocked;
-use crate::{Context, Error, Recoverable, Result, Stream};
+use crate::base::call::Handle;
+use crate::base::error::{Error, Recoverable, Result};
+use crate::base::sync::unlocked;
+use crate::engine::context::{Cleanup, Context, Cost};
+use crate::engine::order::{Access, Claimant};
+use crate::engine::resource::{Allocation, Backing};
+use crate::engine::stream::Stream;
 
 /// A Vulkan semaphore, Direct3D fence or keyed mutex, or NvSciSync object, with which streams and
 /// that API take turns on [`ExternalMemory`](super::ExternalMemory).

@@ -8,8 +8,8 @@ use cuda_sys::{
 
 use super::ExternalSemaphore;
 use super::handle::Family;
-use crate::order::{Access, Usage};
-use crate::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::engine::order::{Access, Usage};
 
 /// What an [`ExternalSemaphore`] is signalled with, or waited for. Each kind takes one variant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,34 +1,19 @@
 //! Capture: a closure's work on private streams becomes a graph.
 
-mod driver;
-mod exclusion;
-mod info;
-mod lane;
-mod state;
-
 use std::sync::{Arc, Mutex};
 
 use cuda_sys::{CUgraph, CUstreamCaptureMode};
 
 use super::Graph;
-use super::footprint::User;
-use crate::context::Hold;
-use crate::memory::Allocation;
-use crate::order::Access;
-use crate::sync::lock;
-use crate::{Error, Result, Stream, process};
-pub(crate) use exclusion::{Captures, NoCapture};
-pub use info::CaptureInfo;
-pub(crate) use lane::Lane;
-use state::State;
-
-/// What the private streams of one capture share.
-struct Capture {
-    /// An ordinary stream, on which memory is allocated.
-    origin: Stream,
-    /// `None` once the capture has ended.
-    state: Mutex<Option<State>>,
-}
+use crate::base::error::{Error, Result};
+use crate::base::process;
+use crate::base::sync::lock;
+use crate::engine::capture::footprint::User;
+use crate::engine::capture::{Capture, Lane, State, driver, lane};
+use crate::engine::context::Hold;
+use crate::engine::order::Access;
+use crate::engine::resource::Allocation;
+use crate::engine::stream::Stream;
 
 /// Ends the capture, also if the closure fails or panics.
 struct Session {

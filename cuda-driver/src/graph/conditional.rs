@@ -4,12 +4,13 @@ use std::{ptr, slice};
 
 use cuda_sys::{
     CU_GRAPH_COND_ASSIGN_DEFAULT, CUDA_CONDITIONAL_NODE_PARAMS, CUgraphConditionalHandle,
-    CUgraphConditionalNodeType as Form, CUgraphNodeParams, CUgraphNodeType,
+    CUgraphConditionalNodeType as Form, CUgraphNodeParams, CUgraphNodeType, Version,
 };
 
-use super::topology::list_pointer;
 use super::{Graph, Node};
-use crate::{Argument, AsArgument, Error, Result, Version};
+use crate::base::error::{Error, Result};
+use crate::engine::capture::topology::list_pointer;
+use crate::kernel::{Argument, AsArgument};
 
 /// A 32-bit value that decides one conditional node, from [`Graph::new_condition`].
 ///
@@ -54,7 +55,7 @@ impl<'a> Conditional<'a> {
     fn into_parts(self) -> Result<(Form, Vec<&'a Graph>)> {
         const MORE_FORMS: Version = Version::new(12, 8);
         if matches!(self, Self::IfElse(..) | Self::Switch(_))
-            && crate::driver_version()? < MORE_FORMS
+            && crate::base::process::driver_version()? < MORE_FORMS
         {
             return Err(Error::too_old(
                 "a conditional node with a choice of bodies",

@@ -5,14 +5,15 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use cuda_sys::{CUgraph, CUuserObject};
 
-use super::footprint::Footprint;
-use super::node::{NodeTable, unique_number};
 use super::precedence::Precedence;
-use super::{Condition, Node, hazards, topology};
-use crate::call::Handle;
-use crate::context::Active;
-use crate::sync::lock;
-use crate::{Context, Error, Result};
+use super::{Condition, Node, hazards};
+use crate::base::call::Handle;
+use crate::base::error::{Error, Result};
+use crate::base::sync::lock;
+use crate::engine::capture::footprint::Footprint;
+use crate::engine::capture::node::{NodeTable, unique_number};
+use crate::engine::capture::topology;
+use crate::engine::context::{Active, Context};
 
 /// Operations and the dependencies between them. It keeps alive all that they use.
 ///

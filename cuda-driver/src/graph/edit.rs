@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use cuda_sys::{CUgraph, CUgraphNode};
 
-use super::footprint::User;
-use super::node::NodeTable;
 use super::{Graph, Node, Operation};
-use crate::order::Usage;
-use crate::{Context, Error, Result};
+use crate::base::error::{Error, Result};
+use crate::engine::capture::footprint::User;
+use crate::engine::capture::node::NodeTable;
+use crate::engine::context::Context;
+use crate::engine::order::Usage;
 
 impl Graph {
     /// Adds a node that runs after those in `after`.

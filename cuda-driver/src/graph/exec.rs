@@ -7,13 +7,14 @@ use cuda_sys::{CUgraphExec, CUgraphInstantiate_flags};
 
 use super::Graph;
 use super::definition::Source;
-use super::footprint::Footprint;
 use super::precedence::Precedence;
-use crate::call::Handle;
-use crate::context::Active;
-use crate::order::AccessList;
-use crate::sync::lock;
-use crate::{Context, Error, Result, Stream};
+use crate::base::call::Handle;
+use crate::base::error::{Error, Result};
+use crate::base::sync::lock;
+use crate::engine::capture::footprint::Footprint;
+use crate::engine::context::{Active, Context};
+use crate::engine::order::AccessList;
+use crate::engine::stream::Stream;
 
 bitflags::bitflags! {
     /// Options of [`Graph::instantiate_with_flags`].

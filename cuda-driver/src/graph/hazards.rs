@@ -4,12 +4,11 @@ use std::iter;
 use std::sync::Arc;
 
 use super::Node;
-use super::footprint::{Entry, Footprint, User, key};
-use super::memory::Lifetime;
 use super::precedence::Precedence;
-use crate::memory::Allocation;
-use crate::order::{Access, Usage};
-use crate::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::engine::capture::footprint::{Entry, Footprint, Lifetime, User, key};
+use crate::engine::order::{Access, Usage};
+use crate::engine::resource::Allocation;
 
 pub(super) fn check_all(footprint: &Footprint, order: &Precedence) -> Result<()> {
     footprint.entries().try_for_each(|entry| {

@@ -10,9 +10,11 @@ use cuda_sys::{
 };
 
 use super::operation::has_current_kernel_calls;
-use super::{Graph, Node, topology};
+use super::{Graph, Node};
+use crate::base::error::{Error, Result};
+use crate::engine::capture::topology;
+use crate::kernel::Dim3;
 use crate::region::Extent;
-use crate::{Dim3, Error, Result};
 
 /// What a node does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -7,12 +7,15 @@ use cuda_sys::{
     CUDA_MEM_ALLOC_NODE_PARAMS, CUgraphMem_attribute as Attribute, CUmemAllocationType,
 };
 
-use super::footprint::{User, key};
-use super::topology::list_pointer;
 use super::{Graph, Node};
-use crate::memory::{Allocation, Backing, Owner, block_len, owns_buffer};
-use crate::order::Access;
-use crate::{Device, Error, Result, process};
+use crate::base::error::{Error, Result};
+use crate::base::process;
+use crate::device::Device;
+use crate::engine::capture::footprint::{Lifetime, User, key};
+use crate::engine::capture::topology::list_pointer;
+use crate::engine::order::Access;
+use crate::engine::resource::{Allocation, Backing};
+use crate::memory::{Owner, block_len, owns_buffer};
 
 /// Device memory that exists only during a run of its graph, from [`Graph::add_alloc`] to
 /// [`Graph::add_free`]. It dereferences to [`BufferRef`](crate::BufferRef).
@@ -23,13 +26,6 @@ pub struct GraphBuffer<T>(Owner<T>);
 
 owns_buffer!(GraphBuffer, 0);
 crate::kernel::buffer_argument!(GraphBuffer<T>);
-
-/// The nodes between which a [`GraphBuffer`] exists.
-#[derive(Clone, Copy)]
-pub(super) struct Lifetime {
-    pub(super) alloc: Node,
-    pub(super) free: Option<Node>,
-}
 
 /// The memory behind all allocation nodes on a device, in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

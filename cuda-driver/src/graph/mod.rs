@@ -28,26 +28,21 @@ mod conditional;
 mod definition;
 mod edit;
 mod exec;
-mod footprint;
 mod hazards;
 mod inspect;
 mod memory;
-mod node;
 mod operation;
 mod precedence;
 mod raw;
-mod topology;
 mod update;
 mod user_object;
 
-pub(crate) use capture::{Captures, Lane, NoCapture};
-
-pub use capture::CaptureInfo;
+pub use crate::engine::capture::CaptureInfo;
+pub use crate::engine::capture::node::Node;
 pub use conditional::{Condition, Conditional};
 pub use definition::Graph;
 pub use exec::{GraphExec, InstantiateFlags};
 pub use inspect::{DotFlags, NodeKind, NodeParameters};
 pub use memory::{GraphBuffer, GraphMemory};
-pub use node::Node;
 pub use operation::Operation;
 pub use user_object::UserObject;

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::Node;
-use crate::{Error, Result};
+use crate::base::error::{Error, Result};
 
 struct Place {
     /// Its position in one order in which the nodes could run.

@@ -5,13 +5,15 @@ use std::sync::{Arc, Mutex};
 
 use cuda_sys::{CUgraph, CUgraphExec, CUgraphNode};
 
-use super::footprint::Footprint;
-use super::node::NodeTable;
 use super::{Graph, GraphExec, Node};
-use crate::call::Handle;
-use crate::order::Usage;
-use crate::sync::lock;
-use crate::{Context, Error, Recoverable, Result, process};
+use crate::base::call::Handle;
+use crate::base::error::{Error, Recoverable, Result};
+use crate::base::process;
+use crate::base::sync::lock;
+use crate::engine::capture::footprint::Footprint;
+use crate::engine::capture::node::NodeTable;
+use crate::engine::context::Context;
+use crate::engine::order::Usage;
 
 /// A graph that is not ours may run at any time, so what it uses is kept for ever.
 pub(super) fn surrender_unless(is_ours: bool, usages: &[Usage<'_>]) -> Result<()> {

@@ -11,11 +11,12 @@ use cuda_sys::{
 
 use super::definition::Opened;
 use super::exec::Origin;
-use super::footprint::Footprint;
 use super::{Graph, GraphExec, Node, Operation, hazards};
-use crate::call::available;
-use crate::sync::{lock, unlocked};
-use crate::{Error, Result, Status};
+use crate::base::call::available;
+use crate::base::error::{Error, Result};
+use crate::base::status::Status;
+use crate::base::sync::{lock, unlocked};
+use crate::engine::capture::footprint::Footprint;
 
 impl GraphExec {
     /// Has later launches do another operation of the same kind at `node`, and lets go of what only

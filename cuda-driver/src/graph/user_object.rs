@@ -7,8 +7,10 @@ use std::{fmt, mem};
 use cuda_sys::{CUuserObject, CUuserObject_flags};
 
 use super::Graph;
-use crate::call::Handle;
-use crate::{Context, Error, Result, process};
+use crate::base::call::Handle;
+use crate::base::error::{Error, Result};
+use crate::base::process;
+use crate::engine::context::Context;
 
 /// A reference to a value that is dropped once no handle, graph, instantiation or running launch
 /// has it. It is for resources that a graph uses without this crate's knowledge.

@@ -2,7 +2,8 @@
 
 use cuda_sys::CUdevice;
 
-use crate::{Device, Error, Result};
+use crate::base::error::{Error, Result};
+use crate::device::Device;
 
 /// Which of a graphics context's devices are meant. They differ only when several GPUs take turns
 /// to render frames.

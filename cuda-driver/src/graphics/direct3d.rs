@@ -9,9 +9,12 @@ macro_rules! direct3d {
         use std::ffi::c_void;
         use std::sync::Arc;
 
-        use crate::call::Handle;
+        use crate::base::call::Handle;
         use crate::graphics::{DeviceList, GraphicsResource, ImageFlags, MapAccess, devices, explain};
-        use crate::{Context, Device, Result, process};
+        use crate::base::error::Result;
+use crate::base::process;
+use crate::device::Device;
+use crate::engine::context::Context;
 
         /// The devices that a Direct3D device runs on. None, if that is another maker's GPU.
         /// Not run on hardware.
@@ -81,8 +84,9 @@ pub mod d3d9 {
     /// Not run on hardware.
     #[doc(alias = "cuD3D9GetDevice")]
     pub fn adapter_device(name: &str) -> Result<Device> {
-        let name = std::ffi::CString::new(name)
-            .map_err(|_| crate::Error::invalid("an adapter's name cannot contain NUL"))?;
+        let name = std::ffi::CString::new(name).map_err(|_| {
+            crate::base::error::Error::invalid("an adapter's name cannot contain NUL")
+        })?;
         process::start()?;
         // SAFETY: the name ends in NUL, and the other pointer is the output.
         Device::from_raw(unsafe { query!(cu_d3d9_get_device(_, name.as_ptr())) }.map_err(explain)?)

@@ -5,12 +5,13 @@ use std::sync::{Arc, Mutex};
 
 use cuda_sys::{CUdeviceptr, CUevent_wait_flags, CUstream};
 
-use crate::context::Hold;
-use crate::error::log_drop_failure;
-use crate::memory::{Allocation, Backing};
-use crate::order::{Access, Marker, Usage};
-use crate::sync::{lock, unlocked};
-use crate::{Context, Error, Result, Stream, process};
+use crate::base::error::{Error, Result, log_drop_failure};
+use crate::base::process;
+use crate::base::sync::{lock, unlocked};
+use crate::engine::context::{Context, Hold};
+use crate::engine::order::{Access, Marker, Usage};
+use crate::engine::resource::{Allocation, Backing};
+use crate::engine::stream::Stream;
 
 /// What has been handed out so far. All of it is revoked when the closure ends.
 pub(super) struct Lease<'a> {

@@ -10,8 +10,11 @@ use cuda_sys::CUgraphicsResource;
 use super::lease::{Lease, ensure_same_context};
 use super::{GraphicsResource, MapAccess, explain};
 use crate::array::{Array, MipmappedArray};
-use crate::memory::{Allocation, Owner};
-use crate::{BufferRef, BufferView, BufferViewMut, Error, Result, Status, Stream};
+use crate::base::error::{Error, Result};
+use crate::base::status::Status;
+use crate::engine::resource::Allocation;
+use crate::engine::stream::Stream;
+use crate::memory::{BufferRef, BufferView, BufferViewMut, Owner};
 
 /// A resource inside [`Stream::with_mapped`]: either a buffer or an image.
 ///

@@ -39,7 +39,8 @@ pub use direct3d::{d3d9, d3d10, d3d11};
 pub use mapped::Mapped;
 pub use resource::{GraphicsResource, ImageFlags, MapAccess};
 
-use crate::{Error, Status};
+use crate::base::error::Error;
+use crate::base::status::Status;
 
 /// Puts the driver's refusals into words that say what to mend.
 fn explain(error: Error) -> Error {

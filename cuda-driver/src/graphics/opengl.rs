@@ -5,7 +5,9 @@ use std::sync::Arc;
 use cuda_sys::{CUGLDeviceList, GLenum};
 
 use super::{DeviceList, GraphicsResource, ImageFlags, MapAccess, devices};
-use crate::{Context, Device, Result};
+use crate::base::error::Result;
+use crate::device::Device;
+use crate::engine::context::Context;
 
 /// The kinds of image that can be registered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use cuda_sys::{CUgraphicsMapResourceFlags, CUgraphicsRegisterFlags, CUgraphicsResource};
 
-use crate::call::Handle;
-use crate::context::Relaxed;
-use crate::{Context, Result};
+use crate::base::call::Handle;
+use crate::base::error::Result;
+use crate::engine::context::{Context, Relaxed};
 
 /// What streams do with a resource while it is mapped. The driver uses it to save copies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -4,7 +4,10 @@ use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 
 use super::{GraphicsResource, MapAccess};
-use crate::{Context, ContextFlags, Device, Result, process};
+use crate::base::error::Result;
+use crate::base::process;
+use crate::device::Device;
+use crate::engine::context::{Context, ContextFlags};
 
 /// `VdpGetProcAddress`.
 pub type GetProcAddress = unsafe extern "C" fn(u32, u32, *mut *mut c_void) -> c_int;

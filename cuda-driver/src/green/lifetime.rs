@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use cuda_sys::CUgreenCtx;
 
 use super::GreenContext;
-use crate::call::Handle;
-use crate::context::{Cleanup, Cost, Hold, Pushed};
-use crate::{Context, Error, Result};
+use crate::base::call::Handle;
+use crate::base::error::{Error, Result};
+use crate::engine::context::{Cleanup, Context, Cost, Hold, Pushed};
 
 /// The green contexts of one primary context, to tell the user why a reset is refused.
 #[derive(Default)]

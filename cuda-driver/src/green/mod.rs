@@ -26,9 +26,11 @@ use std::{fmt, ptr};
 
 use cuda_sys::{CUgreenCtx, CUgreenCtxCreate_flags};
 
-use crate::context::{Cost, Pushed, Relaxed};
-use crate::stream::{NON_BLOCKING, Role};
-use crate::{Context, Error, Event, Result, Status, Stream};
+use crate::base::error::{Error, Result};
+use crate::base::status::Status;
+use crate::engine::context::{Context, Cost, Pushed, Relaxed};
+use crate::engine::event::Event;
+use crate::engine::stream::{NON_BLOCKING, Role, Stream};
 use lifetime::Green;
 pub use sm_set::{SmSet, SmSplit, SplitFlags};
 

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use cuda_sys::{CUdevResource, CUdevResourceType, CUdevSmResourceSplitByCount_flags as Flags};
 
 use super::GreenContext;
-use crate::{Context, Error, Result, Status};
+use crate::base::error::{Error, Result};
+use crate::base::status::Status;
+use crate::engine::context::Context;
 
 bitflags::bitflags! {
     /// How [`SmSet::split_with_flags`] chooses the SMs of a group.

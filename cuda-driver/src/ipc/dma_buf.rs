@@ -5,11 +5,13 @@ use std::os::fd::OwnedFd;
 use cuda_sys::CUmemRangeHandleType;
 
 use super::Exported;
-use super::shareable::new_descriptor;
-use crate::context::Relaxed;
-use crate::memory::Origin;
-use crate::order::{Access, Claimant};
-use crate::{BufferRef, Error, Result, attribute};
+use crate::base::error::{Error, Result};
+use crate::device::attribute;
+use crate::engine::context::Relaxed;
+use crate::engine::order::{Access, Claimant};
+use crate::engine::resource::Origin;
+use crate::memory::BufferRef;
+use crate::shareable::handle::new_descriptor;
 
 impl<T> BufferRef<T> {
     /// Waits for queued writes, and gives a dma-buf of these elements and the rest of their last

@@ -6,8 +6,10 @@ use std::sync::Arc;
 use cuda_sys::CUipcEventHandle;
 
 use super::{Exported, RAW_BYTES, explain_open};
-use crate::context::Relaxed;
-use crate::{Context, Error, Event, Result, Status};
+use crate::base::error::{Error, Result};
+use crate::base::status::Status;
+use crate::engine::context::{Context, Relaxed};
+use crate::engine::event::Event;
 
 /// Names an event to another process, from [`Event::export`].
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -5,7 +5,7 @@ use std::fmt;
 use cuda_sys::CUipcMemHandle;
 
 use super::RAW_BYTES;
-use crate::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// What the driver's handle names. The value is also the first eight bytes of the encoding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

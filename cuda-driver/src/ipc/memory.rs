@@ -5,11 +5,13 @@ use cuda_sys::{CUipcMem_flags, CUmemPoolPtrExportData};
 
 use super::handle::Source;
 use super::{Exported, MemoryHandle, RAW_BYTES, explain_open};
-use crate::context::{Cleanup, Cost, Relaxed};
-use crate::memory::{Allocation, Backing, Origin, Owner, block_len};
-use crate::order::{Access, Claimant};
+use crate::base::error::{Error, Result};
+use crate::engine::context::{Cleanup, Cost, Relaxed};
+use crate::engine::order::{Access, Claimant};
+use crate::engine::resource::{Allocation, Backing, Origin};
+use crate::engine::stream::Stream;
+use crate::memory::{BufferRef, DeviceBuffer, Owner, block_len};
 use crate::pool::MemoryPool;
-use crate::{BufferRef, DeviceBuffer, Error, Result, Stream};
 
 /// The driver packs smaller allocations into blocks of this size, and a handle opens a whole block.
 const BLOCK: usize = 2 << 20;

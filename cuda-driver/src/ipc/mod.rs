@@ -24,22 +24,18 @@
 #[cfg(target_os = "linux")]
 mod dma_buf;
 mod event;
-mod exported;
 mod handle;
 mod memory;
-mod shareable;
 
 pub(crate) use memory::allocate;
 
+pub use crate::shareable::{Exported, HandleType, ShareableHandle};
 pub use event::EventHandle;
-pub use exported::Exported;
 pub use handle::MemoryHandle;
-pub use shareable::{HandleType, ShareableHandle};
 
-use crate::{Error, Result, Status};
-
-/// The size of each of the driver's opaque handles.
-const RAW_BYTES: usize = 64;
+use crate::base::error::{Error, Result};
+use crate::base::status::Status;
+use crate::shareable::RAW_BYTES;
 
 /// The driver's refusals of a handle do not say what is wrong with it.
 fn explain_open<T>(opened: Result<T>) -> Result<T> {

@@ -6,9 +6,12 @@ use std::{fmt, ptr};
 
 use bytemuck::Pod;
 
-use crate::memory::Allocation;
-use crate::order::Access;
-use crate::{BufferRef, BufferView, BufferViewMut, DeviceBuffer, PinnedBuffer, Result};
+use crate::base::error::Result;
+use crate::engine::order::Access;
+use crate::engine::resource::Allocation;
+use crate::memory::{
+    BufferRef, BufferView, BufferViewMut, DeviceBuffer, PinnedBuffer, RegisteredBuffer,
+};
 
 /// What a launch passes for one parameter, and the memory that the kernel reaches through it.
 ///
@@ -173,17 +176,17 @@ impl AsArgument for Argument<'_> {
 /// One implementation for all such types would overlap the one for `Pod`.
 macro_rules! buffer_argument {
     ($type:ty) => {
-        impl<T> $crate::AsArgument for &$type {
+        impl<T> $crate::kernel::AsArgument for &$type {
             #[inline]
-            fn as_argument(&mut self) -> $crate::Result<$crate::Argument<'_>> {
-                Ok($crate::Argument::buffer::<T>(self))
+            fn as_argument(&mut self) -> $crate::base::error::Result<$crate::kernel::Argument<'_>> {
+                Ok($crate::kernel::Argument::buffer::<T>(self))
             }
         }
 
-        impl<T> $crate::AsArgument for &mut $type {
+        impl<T> $crate::kernel::AsArgument for &mut $type {
             #[inline]
-            fn as_argument(&mut self) -> $crate::Result<$crate::Argument<'_>> {
-                Ok($crate::Argument::buffer_mut::<T>(self))
+            fn as_argument(&mut self) -> $crate::base::error::Result<$crate::kernel::Argument<'_>> {
+                Ok($crate::kernel::Argument::buffer_mut::<T>(self))
             }
         }
     };
@@ -214,5 +217,17 @@ impl<T> AsArgument for BufferViewMut<'_, T> {
     #[inline]
     fn as_argument(&mut self) -> Result<Argument<'_>> {
         Ok(Argument::buffer_mut(self))
+    }
+}
+
+impl<T, O> AsArgument for &RegisteredBuffer<T, O> {
+    fn as_argument(&mut self) -> Result<Argument<'_>> {
+        Ok(Argument::buffer::<T>(self))
+    }
+}
+
+impl<T, O> AsArgument for &mut RegisteredBuffer<T, O> {
+    fn as_argument(&mut self) -> Result<Argument<'_>> {
+        Ok(Argument::buffer_mut::<T>(self))
     }
 }

@@ -1,7 +1,7 @@
 //! The argument list of a launch.
 
 use super::{Argument, AsArgument};
-use crate::Result;
+use crate::base::error::Result;
 
 /// All the arguments of a [launch](crate::Stream::launch): a tuple of up to 32 [`AsArgument`]s, or
 /// a slice of [`Argument`]s.

@@ -1,9 +1,10 @@
 //! What a kernel needs of the device, and what can be set for it.
 
-use cuda_sys::{CUclusterSchedulingPolicy, CUfunction_attribute as Raw};
+use cuda_sys::{CUclusterSchedulingPolicy, CUfunction_attribute as Raw, Version};
 
 use super::{Dim3, explained};
-use crate::{Error, Result, Status, Version};
+use crate::base::error::{Error, Result};
+use crate::base::status::Status;
 
 raw_enum! {
     /// Where the blocks of a cluster go.

@@ -4,8 +4,9 @@ use std::ffi::c_void;
 use std::{array, iter, ptr};
 
 use super::{Argument, Function, LaunchConfig, Parameter};
-use crate::order::{Access, Usage};
-use crate::{Context, Error, Result};
+use crate::base::error::{Error, Result};
+use crate::engine::context::Context;
+use crate::engine::order::{Access, Usage};
 
 impl Function {
     /// Checks a launch in `context`, and calls `f` with its `kernelParams` and all that it uses:

@@ -6,13 +6,14 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use cuda_sys::{CUdeviceptr, CUstream};
 
-use super::idle::CollectIfIdle;
 use super::signature::Signatures;
-use crate::context::{Cleanup, Cost, Remnant, Scope};
-use crate::memory::{Allocation, Backing};
-use crate::order::{Access, Claimant, Usage};
-use crate::sync::lock;
-use crate::{Context, Error, MemoryKind, Result, Stream, process};
+use crate::base::error::{Error, Result};
+use crate::base::process;
+use crate::base::sync::lock;
+use crate::engine::context::{Cleanup, Context, Cost, Remnant, Scope};
+use crate::engine::order::{Access, Claimant, Usage};
+use crate::engine::resource::{Allocation, Backing, MemoryKind};
+use crate::engine::stream::{CollectIfIdle, Stream};
 
 const REMEMBERED_STREAMS: usize = 32;
 

@@ -1,6 +1,6 @@
 //! Checks that what a binary image says of its own size is true. The driver takes it on trust.
 
-use crate::{Error, Result};
+use crate::base::error::{Error, Result};
 
 pub(super) const ELF_MAGIC: &[u8] = b"\x7fELF";
 pub(super) const FATBIN_MAGIC: &[u8] = &0xBA55_ED50_u32.to_le_bytes();

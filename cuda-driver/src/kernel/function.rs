@@ -10,9 +10,9 @@ use super::limits::DeviceLimits;
 use super::{
     KernelAttributes, KernelSetting, LaunchConfig, Module, Parameter, driver_name, signature,
 };
-use crate::call::{Handle, available};
-use crate::context::Relaxed;
-use crate::{CacheConfig, Context, Error, Result};
+use crate::base::call::{Handle, available};
+use crate::base::error::{Error, Result};
+use crate::engine::context::{CacheConfig, Context, Relaxed};
 
 /// A kernel in one context, for [`Stream::launch`](crate::Stream::launch).
 ///

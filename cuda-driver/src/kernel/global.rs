@@ -10,9 +10,11 @@ use cuda_sys::{CUdeviceptr, CUpointer_attribute};
 
 use super::code::Code;
 use super::{Argument, AsArgument, Library, c_string, explained};
-use crate::context::Relaxed;
-use crate::memory::Owner;
-use crate::{BufferRef, Error, MemoryKind, Result, Stream};
+use crate::base::error::{Error, Result};
+use crate::engine::context::Relaxed;
+use crate::engine::resource::MemoryKind;
+use crate::engine::stream::Stream;
+use crate::memory::{BufferRef, Owner};
 
 /// A `__device__`, `__constant__` or `__managed__` variable. It keeps its module loaded.
 ///

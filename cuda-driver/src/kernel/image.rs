@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::c_string;
 use super::extents::{ELF_MAGIC, FATBIN_MAGIC, check_cubin, check_fatbin};
-use crate::{Error, Result};
+use crate::base::error::{Error, Result};
 
 pub(super) enum Image {
     Ptx(CString),

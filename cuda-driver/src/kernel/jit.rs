@@ -7,9 +7,10 @@ use cuda_sys::{CUjit_cacheMode, CUjit_option, CUmodule};
 
 use super::image::Image;
 use super::signature::ptx_version;
-use crate::call::Handle;
-use crate::error::log_drop_failure;
-use crate::{Error, Result, Status, driver_version};
+use crate::base::call::Handle;
+use crate::base::error::{Error, Result, log_drop_failure};
+use crate::base::process::driver_version;
+use crate::base::status::Status;
 
 const LOG_BYTES: usize = 64 << 10;
 

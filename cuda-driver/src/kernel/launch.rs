@@ -7,8 +7,9 @@ use cuda_sys::{CUlaunchAttribute, CUstream};
 
 use super::check::with_array;
 use super::{Arguments, Function, LaunchAttribute, LaunchConfig, explained};
-use crate::order::Usage;
-use crate::{Error, Result, Stream};
+use crate::base::error::{Error, Result};
+use crate::engine::order::Usage;
+use crate::engine::stream::Stream;
 
 impl Stream {
     /// Queues a kernel, after the work on other streams that conflicts with its arguments.

@@ -2,11 +2,15 @@
 
 use cuda_sys::{
     CUlaunchAttribute, CUlaunchAttributeID as Id, CUlaunchAttributeValue, CUlaunchConfig, CUstream,
+    Version,
 };
 
 use super::attributes::percentage;
 use super::{ClusterScheduling, Dim3, LaunchConfig};
-use crate::{AccessWindow, Error, Event, MemoryDomain, Result, Stream, Version};
+use crate::base::error::{Error, Result};
+use crate::engine::event::Event;
+use crate::engine::stream::{MemoryDomain, Stream};
+use crate::memory::AccessWindow;
 
 /// A choice for one launch, for [`Stream::launch_with`].
 #[derive(Clone, Copy, Debug)]

@@ -11,9 +11,10 @@ use super::code::Code;
 use super::image::Image;
 use super::signature::Signatures;
 use super::{Global, JitOptions, LibraryGlobal, LibraryKernel, Module, c_string, explained, jit};
-use crate::call::Handle;
-use crate::context::{Cost, Relaxed, Scope};
-use crate::{Context, Error, Result, Status};
+use crate::base::call::Handle;
+use crate::base::error::{Error, Result};
+use crate::base::status::Status;
+use crate::engine::context::{Context, Cost, Relaxed, Scope};
 
 /// Kernels and globals, loaded through the driver's library interface. Needs CUDA 12.0.
 ///

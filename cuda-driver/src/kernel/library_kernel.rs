@@ -7,9 +7,9 @@ use cuda_sys::{CUdevice, CUkernel, Export};
 use super::{
     Function, KernelAttributes, KernelSetting, Library, Parameter, driver_name, signature,
 };
-use crate::call::{Handle, available};
-use crate::context::Relaxed;
-use crate::{CacheConfig, Error, Result};
+use crate::base::call::{Handle, available};
+use crate::base::error::{Error, Result};
+use crate::engine::context::{CacheConfig, Relaxed};
 
 /// A kernel of a [`Library`]. [`function`](Self::function) gives the handle to keep and launch.
 #[derive(Clone)]

@@ -1,7 +1,9 @@
 //! What a device allows a launch.
 
 use super::{Dim3, LaunchConfig};
-use crate::{Context, Error, Result, attribute};
+use crate::base::error::{Error, Result};
+use crate::device::attribute;
+use crate::engine::context::Context;
 
 #[derive(Clone, Copy)]
 pub(super) struct DeviceLimits {

@@ -3,14 +3,12 @@
 mod argument;
 mod arguments;
 mod attributes;
-mod callback;
 mod check;
 mod code;
 mod config;
 mod extents;
 mod function;
 mod global;
-mod idle;
 mod image;
 mod jit;
 mod launch;
@@ -24,7 +22,6 @@ mod signature;
 mod static_module;
 
 pub(crate) use argument::buffer_argument;
-pub(crate) use callback::Callback;
 
 pub use argument::{Argument, AsArgument};
 pub use arguments::Arguments;
@@ -42,7 +39,7 @@ pub use signature::Parameter;
 
 use std::ffi::{CStr, CString, c_char};
 
-use crate::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// Refuses a NUL inside, at which C would cut the text short.
 pub(crate) fn c_string(what: &str, text: &str) -> Result<CString> {

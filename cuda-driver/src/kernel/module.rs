@@ -10,9 +10,10 @@ use super::code::Code;
 use super::image::Image;
 use super::signature::Signatures;
 use super::{Function, Global, JitOptions, c_string, explained, jit};
-use crate::call::{Handle, available};
-use crate::context::{Cost, Relaxed, Scope};
-use crate::{Context, Result, process};
+use crate::base::call::{Handle, available};
+use crate::base::error::Result;
+use crate::base::process;
+use crate::engine::context::{Context, Cost, Relaxed, Scope};
 
 raw_enum! {
     /// When the driver puts a module's kernels on the device. `CUDA_MODULE_LOADING` chooses it.

@@ -7,8 +7,8 @@ use std::ptr;
 use cuda_sys::{CUlaunchConfig, CUoccupancy_flags};
 
 use super::{Function, LaunchConfig};
-use crate::context::Relaxed;
-use crate::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::engine::context::Relaxed;
 
 bitflags::bitflags! {
     /// Changes how occupancy is calculated.

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use cuda_sys::Export;
 
-use crate::{Result, Status, call};
+use crate::base::call;
+use crate::base::error::Result;
+use crate::base::status::Status;
 
 /// Where one parameter lies among a kernel's parameters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

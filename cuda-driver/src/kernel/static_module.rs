@@ -9,10 +9,10 @@ use super::code::Code;
 use super::image::Image;
 use super::signature::Signatures;
 use super::{JitOptions, Module, jit};
-use crate::call::Handle;
-use crate::context::{Relaxed, Scope};
-use crate::sync::lock;
-use crate::{Context, Result};
+use crate::base::call::Handle;
+use crate::base::error::Result;
+use crate::base::sync::lock;
+use crate::engine::context::{Context, Relaxed, Scope};
 
 type Loaded = (Handle<CUmodule>, Signatures);
 

@@ -3,10 +3,11 @@
 use cuda_sys::{CU_STREAM_LEGACY, CUmem_advise, CUmemAttach_flags, Export};
 
 use super::Location;
-use super::host_access::is_always_accessible;
-use crate::context::Relaxed;
-use crate::order::Access;
-use crate::{BufferRef, Error, Result, Stream};
+use crate::base::error::{Error, Result};
+use crate::engine::context::Relaxed;
+use crate::engine::order::Access;
+use crate::engine::stream::Stream;
+use crate::memory::{BufferRef, is_always_accessible};
 
 /// A hint about a range of managed memory. It applies to whole pages, and never changes contents.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

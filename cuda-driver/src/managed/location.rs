@@ -2,8 +2,9 @@
 
 use cuda_sys::{CU_DEVICE_CPU, CUdevice, CUmemLocation, CUmemLocationType, Export};
 
-use crate::call::available;
-use crate::{Device, Error, Result, attribute};
+use crate::base::call::available;
+use crate::base::error::{Error, Result};
+use crate::device::{Device, attribute};
 
 /// A processor and its memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -29,7 +29,6 @@
 //! excludes all other use. That path has run only on the emulator.
 
 mod advice;
-mod host_access;
 mod location;
 mod range;
 
@@ -38,11 +37,12 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use cuda_sys::CUmemAttach_flags;
 
-use crate::context::{Cleanup, Cost, Relaxed};
-use crate::memory::{Allocation, Backing, Origin, block_len};
-use crate::{BufferRef, Context, DeviceBuffer, Error, MemoryKind, Result, Status, attribute};
-
-pub(crate) use host_access::{HostClaim, is_always_accessible};
+use crate::base::error::{Error, Result};
+use crate::base::status::Status;
+use crate::device::attribute;
+use crate::engine::context::{Cleanup, Context, Cost, Relaxed};
+use crate::engine::resource::{Allocation, Backing, MemoryKind, Origin};
+use crate::memory::{BufferRef, DeviceBuffer, block_len};
 
 pub use advice::{Advice, Attachment};
 pub use location::Location;
@@ -84,7 +84,7 @@ impl Context {
             let _claim = buffer
                 .span
                 .allocation()
-                .claim_for_host(crate::order::Access::Write)?;
+                .claim_for_host(crate::engine::order::Access::Write)?;
             // SAFETY: the block is this long, and the claim lets the host write it.
             unsafe { (address as *mut u8).write_bytes(0, bytes) };
         }

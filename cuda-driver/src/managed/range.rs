@@ -3,9 +3,11 @@
 use cuda_sys::{CU_DEVICE_INVALID, CUmem_range_attribute as Attribute, CUmemLocationType, Export};
 
 use super::Location;
-use crate::call::available;
-use crate::context::Relaxed;
-use crate::{BufferRef, Device, Result};
+use crate::base::call::available;
+use crate::base::error::Result;
+use crate::device::Device;
+use crate::engine::context::Relaxed;
+use crate::memory::BufferRef;
 
 /// What holds for every page of a range of managed memory.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

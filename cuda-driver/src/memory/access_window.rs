@@ -3,9 +3,12 @@
 use std::ops::Range;
 use std::ptr;
 
-use cuda_sys::{CUaccessPolicyWindow, CUaccessProperty, CUdeviceptr};
+use cuda_sys::{CUaccessPolicyWindow, CUaccessProperty, CUdeviceptr, CUstreamAttrID as Id};
 
-use crate::{BufferRef, Device, Error, Result, attribute};
+use crate::base::error::{Error, Result};
+use crate::device::{Device, attribute};
+use crate::engine::stream::Stream;
+use crate::memory::BufferRef;
 
 raw_enum! {
     /// How long the L2 cache keeps what an access brought in.
@@ -111,5 +114,42 @@ impl AccessWindow {
             hit: Persistence::from_raw(raw.hitProp)?,
             miss: Persistence::from_raw(raw.missProp)?,
         }))
+    }
+}
+
+impl Stream {
+    /// The cache hint for its kernels.
+    #[doc(alias = "cuStreamGetAttribute")]
+    pub fn access_window(&self) -> Result<Option<AccessWindow>> {
+        let value = self.setting(Id::CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW)?;
+        // SAFETY: the member of that attribute.
+        AccessWindow::from_raw(unsafe { value.accessPolicyWindow })
+    }
+
+    /// Sets or removes the cache hint for its later kernels.
+    ///
+    /// ```
+    /// # cuda_emulator::install()?;
+    /// use cuda_driver::{AccessWindow, Device, Limit, Persistence, Stream};
+    ///
+    /// let context = Device::new(0)?.primary_context()?;
+    /// let stream = Stream::new(&context)?;
+    /// let table = stream.alloc_zeroed::<f32>(1 << 18)?;
+    /// context.set_limit(Limit::PersistingL2CacheSize, table.bytes())?;
+    /// stream.set_access_window(Some(AccessWindow::new(&table, Persistence::Persisting)))?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] for a window that breaks its rules or exceeds
+    /// [`MAX_ACCESS_POLICY_WINDOW_SIZE`](crate::attribute::MAX_ACCESS_POLICY_WINDOW_SIZE);
+    /// [`Error::Unsupported`] before compute capability 8.0.
+    #[doc(alias = "cuStreamSetAttribute")]
+    pub fn set_access_window(&self, window: Option<AccessWindow>) -> Result<()> {
+        let window = window.map(|window| window.to_raw(self.device()));
+        let window = window.transpose()?.unwrap_or_default();
+        self.change_setting(Id::CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW, |value| {
+            value.accessPolicyWindow = window;
+        })
     }
 }

@@ -7,8 +7,11 @@ use std::{fmt, ptr};
 use bytemuck::Pod;
 use cuda_sys::CUdeviceptr;
 
-use super::{BufferView, BufferViewMut, MemoryKind, Span};
-use crate::{Context, Device, Error, Result};
+use super::{BufferView, BufferViewMut, Span};
+use crate::base::error::{Error, Result};
+use crate::device::Device;
+use crate::engine::context::Context;
+use crate::engine::resource::MemoryKind;
 
 /// Consecutive elements in any kind of memory that a device can use.
 ///
@@ -176,18 +179,18 @@ impl<T> fmt::Debug for BufferRef<T> {
 macro_rules! owns_buffer {
     ($name:ident $(<$lifetime:lifetime>)?, $owner:tt) => {
         impl<$($lifetime,)? T> ::std::ops::Deref for $name<$($lifetime,)? T> {
-            type Target = $crate::BufferRef<T>;
+            type Target = $crate::memory::BufferRef<T>;
 
             #[inline]
             fn deref(&self) -> &Self::Target {
-                $crate::BufferRef::from_span(self.$owner.span())
+                $crate::memory::BufferRef::from_span(self.$owner.span())
             }
         }
 
         impl<$($lifetime,)? T> ::std::ops::DerefMut for $name<$($lifetime,)? T> {
             #[inline]
             fn deref_mut(&mut self) -> &mut Self::Target {
-                $crate::BufferRef::from_span_mut(self.$owner.span_mut())
+                $crate::memory::BufferRef::from_span_mut(self.$owner.span_mut())
             }
         }
 

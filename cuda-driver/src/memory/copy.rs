@@ -6,9 +6,11 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use cuda_sys::{CU_STREAM_LEGACY, CUdeviceptr, CUstream};
 
-use super::{Allocation, BufferRef, MemoryKind, Span};
-use crate::order::Access;
-use crate::{Error, Result, Stream};
+use super::{BufferRef, Span};
+use crate::base::error::{Error, Result};
+use crate::engine::order::Access;
+use crate::engine::resource::{Allocation, MemoryKind};
+use crate::engine::stream::Stream;
 
 pub(crate) fn ensure_same_len(dst: usize, src: usize) -> Result<()> {
     if dst == src {

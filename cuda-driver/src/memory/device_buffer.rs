@@ -4,8 +4,11 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::{Allocation, Owner, block_len, owns_buffer};
-use crate::{Recoverable, Result, Stream, allocator};
+use super::{Owner, block_len, owns_buffer};
+use crate::base::error::{Recoverable, Result};
+use crate::engine::allocator;
+use crate::engine::resource::Allocation;
+use crate::engine::stream::Stream;
 
 /// Elements of device or managed memory, from [`Stream::alloc`] or [`Stream::alloc_with`]. It
 /// dereferences to [`BufferRef`](crate::BufferRef).

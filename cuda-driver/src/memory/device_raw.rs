@@ -6,10 +6,12 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use cuda_sys::CUdeviceptr;
 
-use super::{Allocation, Backing, DeviceBuffer, Origin, Owner, byte_len};
-use crate::context::{Cleanup, Cost};
-use crate::order::Access;
-use crate::{Error, Recoverable, Result, Stream};
+use super::{DeviceBuffer, Owner, byte_len};
+use crate::base::error::{Error, Recoverable, Result};
+use crate::engine::context::{Cleanup, Cost};
+use crate::engine::order::Access;
+use crate::engine::resource::{Allocation, Backing, Origin};
+use crate::engine::stream::Stream;
 
 impl<T: Pod> DeviceBuffer<T> {
     /// Takes over an allocation, to free it with `cuMemFree`. On an error it stays the caller's.

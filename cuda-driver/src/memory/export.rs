@@ -5,12 +5,15 @@ use std::{fmt, mem};
 
 use cuda_sys::CU_STREAM_LEGACY;
 
-use super::{Allocation, BufferRef};
-use crate::context::{Cleanup, Cost, Hold, Relaxed};
-use crate::error::log_drop_failure;
-use crate::order::{Access, Usage};
-use crate::sync::lock;
-use crate::{Error, Event, Result, Stream, process};
+use super::BufferRef;
+use crate::base::error::{Error, Result, log_drop_failure};
+use crate::base::process;
+use crate::base::sync::lock;
+use crate::engine::context::{Cleanup, Cost, Hold, Relaxed};
+use crate::engine::event::Event;
+use crate::engine::order::{Access, Usage};
+use crate::engine::resource::Allocation;
+use crate::engine::stream::Stream;
 
 /// Keeps memory alive for another library, from [`BufferRef::export_ptr`]. While it lives, a
 /// [reset](crate::Device::reset) answers [`Error::Busy`].

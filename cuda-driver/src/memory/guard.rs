@@ -7,9 +7,9 @@ use std::{fmt, slice};
 use bytemuck::Pod;
 
 use super::BufferRef;
-use crate::managed::HostClaim;
-use crate::order::Access;
-use crate::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::engine::order::Access;
+use crate::memory::HostClaim;
 
 /// A buffer's elements as a slice. While it lives, work that writes the allocation gets
 /// [`Error::Busy`], and so does a reset.

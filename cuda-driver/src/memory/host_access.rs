@@ -2,15 +2,15 @@
 
 use std::sync::{Arc, OnceLock};
 
-use cuda_sys::{CUdeviceptr, CUstream};
+use cuda_sys::{CUdeviceptr, CUmemAttach_flags as Attach, CUstream};
 
-use super::Attachment;
-use crate::call::Handle;
-use crate::context::Relaxed;
-use crate::error::log_drop_failure;
-use crate::memory::Allocation;
-use crate::order::{Access, Claim, Claimant};
-use crate::{Context, Device, MemoryKind, Result, attribute, process};
+use crate::base::call::Handle;
+use crate::base::error::{Result, log_drop_failure};
+use crate::base::process;
+use crate::device::{Device, attribute};
+use crate::engine::context::{Context, Relaxed};
+use crate::engine::order::{Access, Claim, Claimant};
+use crate::engine::resource::{Allocation, MemoryKind};
 
 /// Lets the host access an allocation, and keeps conflicting work off it.
 pub(crate) struct HostClaim {
@@ -49,7 +49,7 @@ impl Allocation {
         let claim = HostClaim { claim, attached };
         if must_attach {
             // SAFETY: the block is managed, and the claim keeps it alive and all work off it.
-            unsafe { attach(&self.context, self.address, Attachment::Host) }?;
+            unsafe { attach(&self.context, self.address, Attach::CU_MEM_ATTACH_HOST) }?;
         }
         Ok(claim)
     }
@@ -57,7 +57,7 @@ impl Allocation {
 
 /// # Safety
 /// `block` starts a live managed allocation that no work uses.
-unsafe fn attach(context: &Context, block: CUdeviceptr, to: Attachment) -> Result<()> {
+unsafe fn attach(context: &Context, block: CUdeviceptr, to: Attach) -> Result<()> {
     let (_active, _relaxed) = (context.enter()?, Relaxed::new());
     let stream = context
         .extension(|| context.internal_stream().map(AttachStream))?
@@ -65,7 +65,7 @@ unsafe fn attach(context: &Context, block: CUdeviceptr, to: Attachment) -> Resul
         .get();
     // SAFETY: the caller's promise, and the stream lives as long as the context.
     unsafe {
-        call!(cu_stream_attach_mem_async(stream, block, 0, to.to_raw()))?;
+        call!(cu_stream_attach_mem_async(stream, block, 0, to.0))?;
         call!(cu_stream_synchronize(stream))
     }
 }
@@ -76,7 +76,7 @@ impl Drop for HostClaim {
             let claim = self.claim.take();
             process::run_drop(move || {
                 // SAFETY: the claim keeps the block alive and all work off it.
-                let returned = unsafe { attach(&context, block, Attachment::Global) };
+                let returned = unsafe { attach(&context, block, Attach::CU_MEM_ATTACH_GLOBAL) };
                 log_drop_failure("the host's hold on managed memory", returned);
                 drop(claim);
             });

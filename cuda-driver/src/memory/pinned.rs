@@ -8,10 +8,12 @@ use cuda_sys::{
     CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CU_MEMHOSTALLOC_WRITECOMBINED, CUdeviceptr,
 };
 
-use super::{Allocation, Backing, MemoryKind, Owner, block_len, owns_buffer};
-use crate::call::Handle;
-use crate::context::{Cleanup, Cost, Relaxed};
-use crate::{Context, Error, Result, Status};
+use super::{Owner, block_len, owns_buffer};
+use crate::base::call::Handle;
+use crate::base::error::{Error, Result};
+use crate::base::status::Status;
+use crate::engine::context::{Cleanup, Context, Cost, Relaxed};
+use crate::engine::resource::{Allocation, Backing, MemoryKind};
 
 bitflags::bitflags! {
     /// The kind of a [`PinnedBuffer`]. The default is portable, mapped and cacheable.

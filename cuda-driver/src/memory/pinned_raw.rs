@@ -5,10 +5,13 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use super::pinned::freeing;
-use super::{Allocation, Backing, MemoryKind, Owner, PinnedBuffer, byte_len, device_address};
-use crate::order::{Access, Claimant};
-use crate::sync::unlocked;
-use crate::{Context, Error, Recoverable, Result, Status};
+use super::{Owner, PinnedBuffer, byte_len, device_address};
+use crate::base::error::{Error, Recoverable, Result};
+use crate::base::status::Status;
+use crate::base::sync::unlocked;
+use crate::engine::context::Context;
+use crate::engine::order::{Access, Claimant};
+use crate::engine::resource::{Allocation, Backing, MemoryKind};
 
 impl<T: Pod> PinnedBuffer<T> {
     /// Takes over an allocation, to free it with `cuMemFreeHost`. On an error it stays the caller's.

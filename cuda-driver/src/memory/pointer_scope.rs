@@ -3,9 +3,9 @@
 use cuda_sys::CUdeviceptr;
 
 use super::BufferRef;
-use crate::error::log_drop_failure;
-use crate::order::Access;
-use crate::{Result, Stream};
+use crate::base::error::{Result, log_drop_failure};
+use crate::engine::order::Access;
+use crate::engine::stream::Stream;
 
 impl<T> BufferRef<T> {
     /// Lends the address to code that queues reads of it on `stream`, such as a cuBLAS call.

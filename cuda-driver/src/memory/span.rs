@@ -9,10 +9,10 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use cuda_sys::CUdeviceptr;
 
-use super::Allocation;
-use crate::error::log_drop_failure;
-use crate::order::{Access, Usage};
-use crate::{Error, Result, allocator};
+use crate::base::error::{Error, Result, log_drop_failure};
+use crate::engine::allocator;
+use crate::engine::order::{Access, Usage};
+use crate::engine::resource::Allocation;
 
 /// The size of `len` elements, which must fit an address.
 #[inline]

@@ -7,7 +7,7 @@ use std::ops::{Deref, DerefMut, RangeBounds};
 use bytemuck::Pod;
 
 use super::{BufferRef, Span};
-use crate::Result;
+use crate::base::error::Result;
 
 /// A range of a buffer, for reading. It dereferences to [`BufferRef`].
 pub struct BufferView<'a, T> {

@@ -4,11 +4,12 @@ use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
 
 use super::{Multicast, ensure_primary};
-use crate::context::{Relaxed, Remnant, Scope};
-use crate::memory::Allocation;
-use crate::sync::lock;
+use crate::base::error::{Error, Result};
+use crate::base::sync::lock;
+use crate::device::Device;
+use crate::engine::context::{Relaxed, Remnant, Scope};
+use crate::engine::resource::Allocation;
 use crate::virtual_memory::{AddressRange, PhysicalMemory, ensure_multiple};
-use crate::{Device, Error, Result};
 
 pub(super) struct Binding {
     place: Range<usize>,

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use super::{Multicast, ensure_primary};
-use crate::context::{Cleanup, Cost};
-use crate::memory::{Backing, Owner, block_len, owns_buffer};
-use crate::sync::into_inner;
+use crate::base::error::{Error, Result};
+use crate::base::sync::into_inner;
+use crate::engine::context::{Cleanup, Context, Cost};
+use crate::engine::resource::Backing;
+use crate::memory::{Owner, block_len, owns_buffer};
 use crate::virtual_memory::Reservation;
-use crate::{Context, Error, Result};
 
 /// A [`Multicast`] as a kernel's argument. It dereferences to [`BufferRef`](crate::BufferRef).
 pub struct MulticastBuffer<T>(Owner<T>);

@@ -34,11 +34,11 @@ use std::sync::{Arc, Mutex};
 
 use cuda_sys::CUmemGenericAllocationHandle;
 
-use crate::context::{Relaxed, Remnant, Scope};
-use crate::error::log_drop_failure;
-use crate::ipc::{Exported, HandleType, ShareableHandle};
+use crate::base::error::{Error, Result, log_drop_failure};
+use crate::device::Device;
+use crate::engine::context::{Context, Relaxed, Remnant, Scope};
+use crate::shareable::{Exported, HandleType, ShareableHandle};
 use crate::virtual_memory::ensure_multiple;
-use crate::{Context, Device, Error, Result};
 use binding::Binding;
 
 pub use mapping::MulticastBuffer;
@@ -246,7 +246,7 @@ fn ensure_primary(context: &Context) -> Result<()> {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        crate::sync::unlocked(&mut self.bindings).clear();
+        crate::base::sync::unlocked(&mut self.bindings).clear();
         if let Some(remnant) = self.remnant.take() {
             self.context.dispose("a multicast object", move || {
                 let _relaxed = Relaxed::new();

@@ -1,8 +1,11 @@
-use cuda_sys::{CUmulticastGranularity_flags as Which, CUmulticastObjectProp};
+use cuda_sys::{CUmulticastGranularity_flags as Which, CUmulticastObjectProp, Version};
 
-use crate::ipc::HandleType;
+use crate::base::error::{Error, Result};
+use crate::base::process::driver_version;
+use crate::device::{Device, attribute};
+use crate::engine::context::Context;
+use crate::shareable::HandleType;
 use crate::virtual_memory::Granularity;
-use crate::{Context, Device, Error, Result, Version, attribute, driver_version};
 
 /// The team of a [`Multicast`](super::Multicast).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -5,7 +5,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::Program;
-use crate::{Context, Error, Module, Result, Status};
+use crate::base::error::{Error, Result};
+use crate::base::status::Status;
+use crate::engine::context::Context;
+use crate::kernel::Module;
 
 /// A compiled [`Program`], which can be loaded into any number of contexts.
 #[derive(Clone)]

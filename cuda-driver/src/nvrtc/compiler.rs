@@ -3,15 +3,17 @@
 use std::ffi::CStr;
 use std::sync::OnceLock;
 
-use cuda_sys::nvrtc::{Nvrtc, nvrtcResult};
+use cuda_sys::{Version, nvrtc::Nvrtc, nvrtc::nvrtcResult};
 
-use crate::{Device, Error, Result, Version, driver_version};
+use crate::base::error::{Error, Result};
+use crate::base::process::driver_version;
+use crate::device::Device;
 
 /// As `call!`, for a function of NVRTC.
 macro_rules! nvrtc {
     ($accessor:ident($($argument:expr),* $(,)?)) => {
         match $crate::nvrtc::compiler::library()
-            .and_then(|library| library.$accessor().map_err($crate::Error::NoCompiler))
+            .and_then(|library| library.$accessor().map_err($crate::base::error::Error::NoCompiler))
         {
             Ok(function) => $crate::nvrtc::compiler::check(function($($argument),*)),
             Err(error) => Err(error),

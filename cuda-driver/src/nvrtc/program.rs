@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use super::session::Session;
 use super::{Compiled, compiler};
-use crate::{Device, Error, Result};
+use crate::base::error::{Error, Result};
+use crate::device::Device;
 
 /// CUDA C++ with its headers and options. See [the module](super) for an example.
 #[derive(Clone, Debug)]

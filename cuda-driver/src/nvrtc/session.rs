@@ -5,9 +5,8 @@ use std::ptr;
 
 use cuda_sys::nvrtc::nvrtcProgram;
 
-use crate::error::log_drop_failure;
+use crate::base::error::{Error, Result, log_drop_failure};
 use crate::kernel::c_string;
-use crate::{Error, Result};
 
 pub(super) struct Session(nvrtcProgram);
 

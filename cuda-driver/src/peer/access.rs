@@ -2,10 +2,12 @@
 
 use std::sync::{Arc, Mutex};
 
-use crate::context::{Anchor, Relaxed};
-use crate::sync::lock;
+use crate::base::error::{Error, Result};
+use crate::base::status::Status;
+use crate::base::sync::lock;
+use crate::device::Device;
+use crate::engine::context::{Anchor, Context, Relaxed};
 use crate::virtual_memory::Protection;
-use crate::{Context, Device, Error, Result, Status};
 
 /// The contexts that may use a context's memory.
 #[derive(Default)]
@@ -79,7 +81,7 @@ impl Context {
 
     /// Whether [`enable_peer_access`](Self::enable_peer_access) holds from this context to `peer`.
     pub fn has_peer_access(&self, peer: &Self) -> bool {
-        crate::process::ensure_callable().is_ok()
+        crate::base::process::ensure_callable().is_ok()
             && !self.is_reset()
             && !peer.is_reset()
             && peer.is_open_to(self)
@@ -94,7 +96,7 @@ impl Context {
     }
 
     fn guests(&self) -> Result<Arc<Guests>> {
-        crate::process::ensure_callable()?;
+        crate::base::process::ensure_callable()?;
         self.extension(|| Ok(Guests::default()))
     }
 

@@ -4,7 +4,10 @@ use std::ffi::CStr;
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{Device, Error, Result, Status, process};
+use crate::base::error::{Error, Result};
+use crate::base::process;
+use crate::base::status::Status;
+use crate::device::Device;
 
 /// A PCI address, which names a device whatever `CUDA_VISIBLE_DEVICES` says.
 ///

@@ -24,8 +24,9 @@ mod bus_id;
 
 use cuda_sys::CUdevice_P2PAttribute as Raw;
 
-use crate::attribute::Attribute;
-use crate::{Device, Error, Result, process};
+use crate::base::error::{Error, Result};
+use crate::base::process;
+use crate::device::Device;
 
 pub use bus_id::PciBusId;
 
@@ -86,14 +87,5 @@ impl Device {
         Err(Error::unsupported(format!(
             "access from {self} to the memory of {memory}"
         )))
-    }
-
-    /// Refuses `what` unless the device has the capability.
-    pub(crate) fn require(self, capability: Attribute<bool>, what: &'static str) -> Result<()> {
-        if self.attribute(capability)? {
-            Ok(())
-        } else {
-            Err(Error::unsupported(what))
-        }
     }
 }

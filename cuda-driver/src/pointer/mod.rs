@@ -18,9 +18,13 @@ use std::ops::Range;
 
 use cuda_sys::{CUdeviceptr, CUmemorytype, CUpointer_attribute as Attribute};
 
-use crate::context::Relaxed;
+use crate::base::error::{Error, Result};
+use crate::base::status::Status;
+use crate::device::Device;
+use crate::engine::context::{Context, Relaxed};
+use crate::engine::resource::MemoryKind;
+use crate::memory::BufferRef;
 use crate::virtual_memory::Protection;
-use crate::{BufferRef, Context, Device, Error, MemoryKind, Result, Status};
 
 /// The driver's record of the allocation around an address.
 #[derive(Clone, Debug, PartialEq, Eq)]

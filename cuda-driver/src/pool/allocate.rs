@@ -6,11 +6,13 @@ use bytemuck::Pod;
 use cuda_sys::CUdeviceptr;
 
 use super::{MemoryPool, ensure_supported};
-use crate::context::{Relaxed, Scope};
-use crate::memory::{Allocation, Backing, Origin, block_len};
-use crate::order::Access;
-use crate::sync::lock;
-use crate::{Context, DeviceBuffer, Error, Result, Stream};
+use crate::base::error::{Error, Result};
+use crate::base::sync::lock;
+use crate::engine::context::{Context, Relaxed, Scope};
+use crate::engine::order::Access;
+use crate::engine::resource::{Allocation, Backing, Origin};
+use crate::engine::stream::Stream;
+use crate::memory::{DeviceBuffer, block_len};
 
 /// A buffer from `pool`, or else from the device's current pool.
 pub(crate) fn allocate<T: Pod>(

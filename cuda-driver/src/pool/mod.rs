@@ -24,12 +24,15 @@ mod share;
 use std::fmt;
 use std::sync::Arc;
 
-use cuda_sys::{CUmemAllocationType, CUmemPoolProps, CUmemoryPool};
+use cuda_sys::{CUmemAllocationType, CUmemPoolProps, CUmemoryPool, Version};
 
-use crate::call::Handle;
-use crate::context::{Relaxed, Remnant, Scope};
-use crate::ipc::HandleType;
-use crate::{Context, Error, Recoverable, Result, Stream, Version, attribute, driver_version};
+use crate::base::call::Handle;
+use crate::base::error::{Error, Recoverable, Result};
+use crate::base::process::driver_version;
+use crate::device::attribute;
+use crate::engine::context::{Context, Relaxed, Remnant, Scope};
+use crate::engine::stream::Stream;
+use crate::shareable::HandleType;
 
 pub(crate) use allocate::allocate;
 

@@ -3,8 +3,8 @@
 use cuda_sys::CUmemPool_attribute as Attribute;
 
 use super::MemoryPool;
-use crate::Result;
-use crate::context::Relaxed;
+use crate::base::error::Result;
+use crate::engine::context::Relaxed;
 
 bitflags::bitflags! {
     /// When a pool may give one stream the memory that another has freed. A new pool has all three.

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use super::{MemoryPool, Role, ensure_supported};
-use crate::context::Relaxed;
-use crate::ipc::{Exported, ShareableHandle};
+use crate::base::error::{Error, Result};
+use crate::device::Device;
+use crate::engine::context::{Context, Relaxed};
+use crate::shareable::{Exported, ShareableHandle};
 use crate::virtual_memory::Protection;
-use crate::{Context, Device, Error, Result};
 
 impl MemoryPool {
     /// What `device` may do with the pool's memory.

@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use cuda_sys::{CUarray, CUdeviceptr};
 
+use super::shape::Shape;
 use super::{Extent, Layout, Offset};
-use crate::array::Shape;
-use crate::call::Handle;
-use crate::memory::{Allocation, Endpoint, Residence, Span};
-use crate::order::{Access, Usage};
-use crate::{Context, Error, Result};
+use crate::base::call::Handle;
+use crate::base::error::{Error, Result};
+use crate::engine::context::Context;
+use crate::engine::order::{Access, Usage};
+use crate::engine::resource::Allocation;
+use crate::memory::{Endpoint, Residence, Span};
 
 /// Where the first element is, and how the others follow.
 #[derive(Clone, Copy)]

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use super::{Area, Extent, Offset, Place, Region, RegionMut};
+use crate::base::error::{Error, Result};
+use crate::engine::context::Context;
+use crate::engine::order::{Access, Usage};
+use crate::engine::stream::Stream;
 use crate::memory::Residence;
-use crate::order::{Access, Usage};
-use crate::{Context, Error, Result, Stream};
 
 /// Two areas of one extent and element size that do not overlap.
 #[derive(Clone, Copy)]

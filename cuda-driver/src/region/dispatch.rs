@@ -2,10 +2,11 @@
 
 use cuda_sys::{CUarray, CUstream};
 
+use super::shape::Shape;
 use super::{Area, Place, RegionCopy};
-use crate::array::Shape;
+use crate::base::error::Result;
+use crate::engine::stream::Stream;
 use crate::memory::Residence;
-use crate::{Result, Stream};
 
 /// The largest pitch that the driver takes, on every device.
 pub(super) const MAX_PITCH: usize = i32::MAX as usize;

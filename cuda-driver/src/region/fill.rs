@@ -6,9 +6,10 @@ use bytemuck::Pod;
 
 use super::dispatch::MAX_PITCH;
 use super::{Area, RegionCopy, RegionMut};
+use crate::base::error::Result;
+use crate::engine::order::{Access, Usage};
+use crate::engine::stream::Stream;
 use crate::memory::Memset;
-use crate::order::{Access, Usage};
-use crate::{Result, Stream};
 
 /// The most temporary memory of a fill that no memset can do, unless one row is more.
 const STAMP_BYTES: usize = 16 << 20;

@@ -1,6 +1,6 @@
 //! Sizes and positions in three dimensions.
 
-use crate::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// The size of a box, in elements. `[width]` and `[width, height]` convert, with 1 for the rest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

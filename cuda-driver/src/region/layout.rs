@@ -1,7 +1,7 @@
 //! How a box of elements lies in linear memory.
 
 use super::Extent;
-use crate::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// Rows and slices in linear memory. An extent converts to the layout that has no gaps.
 ///

@@ -33,6 +33,7 @@ mod layout;
 mod overlap;
 mod params;
 mod pitched;
+pub(crate) mod shape;
 mod staged;
 mod view;
 

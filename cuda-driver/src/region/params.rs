@@ -8,8 +8,7 @@ use cuda_sys::{
 };
 
 use super::{Area, Offset, Place, RegionCopy};
-use crate::managed::is_always_accessible;
-use crate::memory::Residence;
+use crate::memory::{Residence, is_always_accessible};
 
 /// The fields that the structures have for each side.
 struct Side {

@@ -8,9 +8,11 @@ use bytemuck::Pod;
 use cuda_sys::CUdeviceptr;
 
 use super::{Area, Extent, Layout, Place, Region, RegionMut};
-use crate::context::{Cleanup, Cost, Relaxed};
-use crate::memory::{Allocation, Backing, Origin, Owner};
-use crate::{Argument, AsArgument, BufferRef, Context, DeviceBuffer, Result};
+use crate::base::error::Result;
+use crate::engine::context::{Cleanup, Context, Cost, Relaxed};
+use crate::engine::resource::{Allocation, Backing, Origin};
+use crate::kernel::{Argument, AsArgument};
+use crate::memory::{BufferRef, DeviceBuffer, Owner};
 
 /// The widest access that a kernel can make, so that the pitch suits every kernel.
 const WIDEST_ACCESS: u32 = 16;

@@ -7,10 +7,11 @@ use std::ops::Range;
 use std::slice;
 
 use super::{Area, RegionCopy};
-use crate::call::Handle;
+use crate::base::call::Handle;
+use crate::base::error::{Error, Result};
+use crate::engine::stream::Stream;
 use crate::memory::Residence;
-use crate::transfer::{copy_part, is_worth_threads};
-use crate::{Error, Result, Stream};
+use crate::memory::transfer::{copy_part, is_worth_threads};
 
 /// Below this, the two steps cost more than the threads save.
 const STAGED_FROM: usize = 8 << 20;

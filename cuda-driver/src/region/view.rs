@@ -4,8 +4,8 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use super::{Area, Extent, Layout, Offset};
-use crate::memory::Endpoint;
-use crate::{BufferRef, Result};
+use crate::base::error::Result;
+use crate::memory::{BufferRef, Endpoint};
 
 /// A box of elements in any kind of memory, for reading.
 pub struct Region<'a, T> {

@@ -3,8 +3,8 @@
 use std::any::Any;
 use std::fmt;
 
-use crate::context::Hold;
-use crate::{Context, Result};
+use crate::base::error::Result;
+use crate::engine::context::{Context, Hold};
 
 /// A handle for another process or API, and the resource behind it.
 ///

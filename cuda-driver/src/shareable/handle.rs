@@ -7,7 +7,8 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use cuda_sys::CUmemAllocationHandleType as Raw;
 
 use super::RAW_BYTES;
-use crate::{Device, Error, Result, attribute};
+use crate::base::error::{Error, Result};
+use crate::device::{Device, attribute};
 
 /// How a pool, physical memory or a multicast object is shared. It is chosen at creation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -122,7 +123,7 @@ impl ShareableHandle {
 /// # Safety
 /// If it succeeds, `open` has written a new descriptor to the pointer.
 #[cfg(unix)]
-pub(super) unsafe fn new_descriptor(
+pub(crate) unsafe fn new_descriptor(
     open: impl FnOnce(*mut c_void) -> Result<()>,
 ) -> Result<OwnedFd> {
     let mut raw: std::ffi::c_int = -1;

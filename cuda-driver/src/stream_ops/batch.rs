@@ -8,10 +8,14 @@ use cuda_sys::{
 };
 
 use super::{Condition, Operation, Signal, Word};
-use crate::call::available;
-use crate::memory::Allocation;
-use crate::order::{Access, Usage};
-use crate::{BufferRef, Context, Error, Result, Stream, attribute};
+use crate::base::call::available;
+use crate::base::error::{Error, Result};
+use crate::device::attribute;
+use crate::engine::context::Context;
+use crate::engine::order::{Access, Usage};
+use crate::engine::resource::Allocation;
+use crate::engine::stream::Stream;
+use crate::memory::BufferRef;
 
 /// Who sees the writes before a [barrier](MemOpBatch::barrier) earlier than those after it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

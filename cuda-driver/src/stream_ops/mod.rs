@@ -29,7 +29,9 @@ pub use word::{Condition, Word};
 
 use operation::{Operation, takes_words};
 
-use crate::{BufferRef, Result, Stream};
+use crate::base::error::Result;
+use crate::engine::stream::Stream;
+use crate::memory::BufferRef;
 
 impl Stream {
     /// Queues a write of `value` to `signal`. Whoever sees it also sees the stream's earlier work.

@@ -8,10 +8,12 @@ use cuda_sys::{
 };
 
 use super::{Condition, Signal, Word};
-use crate::call::available;
-use crate::memory::{Allocation, Backing};
-use crate::order::{Access, Usage};
-use crate::{BufferRef, Error, MemoryKind, Result, Stream};
+use crate::base::call::available;
+use crate::base::error::{Error, Result};
+use crate::engine::order::{Access, Usage};
+use crate::engine::resource::{Allocation, Backing, MemoryKind};
+use crate::engine::stream::Stream;
+use crate::memory::BufferRef;
 
 pub(super) struct Operation<'a> {
     pub(super) allocation: &'a Arc<Allocation>,

@@ -8,10 +8,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use cuda_sys::{CU_MEMHOSTREGISTER_DEVICEMAP, CU_MEMHOSTREGISTER_PORTABLE, CUdeviceptr};
 
 use super::Word;
-use crate::context::{Cleanup, Cost, Relaxed};
-use crate::memory::Allocation;
-use crate::order::Access;
-use crate::{Argument, AsArgument, Context, Error, MemoryKind, Result, process};
+use crate::base::error::{Error, Result};
+use crate::base::process;
+use crate::engine::context::{Cleanup, Context, Cost, Relaxed};
+use crate::engine::order::Access;
+use crate::engine::resource::{Allocation, MemoryKind};
+use crate::kernel::{Argument, AsArgument};
 
 /// Registering works on whole pages. A narrow word is the low half of the atomic.
 #[repr(align(4096))]

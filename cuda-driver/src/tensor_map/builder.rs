@@ -8,8 +8,10 @@ use cuda_sys::{CUdeviceptr, CUtensorMap, Export};
 
 use super::layout::{Layout, MAX_RANK, reversed, rule};
 use super::{DataType, Fill, Interleave, L2Promotion, Swizzle, TensorMap};
-use crate::memory::Allocation;
-use crate::{BufferRef, Error, Result, attribute};
+use crate::base::error::{Error, Result};
+use crate::device::attribute;
+use crate::engine::resource::Allocation;
+use crate::memory::BufferRef;
 
 const MAX_TILE_EXTENT: usize = 256;
 const MAX_PIXELS: usize = 1024;

@@ -7,7 +7,7 @@ use std::ptr;
 use cuda_sys::CUdeviceptr;
 
 use super::Interleave;
-use crate::{Error, Result};
+use crate::base::error::{Error, Result};
 
 pub(super) const MAX_RANK: usize = 5;
 const MAX_EXTENT: usize = 1 << 31;

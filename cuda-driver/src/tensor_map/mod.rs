@@ -26,9 +26,12 @@ use std::sync::Arc;
 
 use cuda_sys::CUtensorMap;
 
-use crate::memory::Allocation;
-use crate::order::Access;
-use crate::{Argument, AsArgument, BufferRef, Context, Result};
+use crate::base::error::Result;
+use crate::engine::context::Context;
+use crate::engine::order::Access;
+use crate::engine::resource::Allocation;
+use crate::kernel::{Argument, AsArgument};
+use crate::memory::BufferRef;
 pub use builder::TensorMapBuilder;
 use layout::Footprint;
 pub use options::{DataType, Fill, Interleave, L2Promotion, Swizzle};

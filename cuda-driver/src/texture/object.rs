@@ -5,10 +5,12 @@ use std::sync::Arc;
 use cuda_sys::CUDA_RESOURCE_DESC;
 
 use super::{Resource, TextureSource};
-use crate::context::{Cleanup, Cost, Relaxed};
-use crate::memory::Allocation;
-use crate::order::Access;
-use crate::{Argument, Context, Error, Result, Status};
+use crate::base::error::{Error, Result};
+use crate::base::status::Status;
+use crate::engine::context::{Cleanup, Context, Cost, Relaxed};
+use crate::engine::order::Access;
+use crate::engine::resource::Allocation;
+use crate::kernel::Argument;
 
 /// A handle that kernels use, and the memory that they reach through it.
 pub(super) struct Object {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use cuda_sys::{CUDA_RESOURCE_DESC, CUdeviceptr, CUresourcetype};
 
 use crate::array::{Array, ArrayDescriptor, Format, MipmappedArray};
-use crate::memory::Allocation;
+use crate::base::error::{Error, Result};
+use crate::engine::resource::Allocation;
 use crate::region::Layout;
-use crate::{Error, Result};
 
 /// The memory behind a texture or surface.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

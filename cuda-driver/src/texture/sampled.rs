@@ -7,8 +7,10 @@ use cuda_sys::{CUDA_TEXTURE_DESC, CUtexObject};
 
 use super::object::Object;
 use super::{Resource, Sampler, TextureSource, TextureView};
-use crate::order::Access;
-use crate::{Argument, AsArgument, Context, Result};
+use crate::base::error::Result;
+use crate::engine::context::Context;
+use crate::engine::order::Access;
+use crate::kernel::{Argument, AsArgument};
 
 const RULES: &str =
     "the driver refuses this texture: its memory may be planar, or beyond the device's limits";

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use cuda_sys::{self as sys, CUDA_TEXTURE_DESC, CUaddress_mode, CUfilter_mode};
 
-use crate::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// What a coordinate outside the texture reads.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

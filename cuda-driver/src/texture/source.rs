@@ -9,9 +9,11 @@ use cuda_sys::{CUDA_RESOURCE_DESC, CUDA_RESOURCE_VIEW_DESC, CUresourcetype};
 
 use super::{Filter, Sampler, TextureFlags, TextureView};
 use crate::array::{Array, ArrayDescriptor, Format, MipmappedArray, Storage};
-use crate::memory::Allocation;
+use crate::base::error::{Error, Result};
+use crate::device::attribute;
+use crate::engine::resource::Allocation;
+use crate::memory::BufferRef;
 use crate::region::{Place, Region};
-use crate::{BufferRef, Error, Result, attribute};
 
 /// What a [`Texture`](super::Texture) reads. `&Array` and `&MipmappedArray` convert.
 #[derive(Clone, Copy)]

@@ -8,8 +8,10 @@ use cuda_sys::CUsurfObject;
 use super::object::Object;
 use super::{Resource, TextureSource};
 use crate::array::{Array, ArrayFlags};
-use crate::order::Access;
-use crate::{Argument, AsArgument, Context, Error, Result};
+use crate::base::error::{Error, Result};
+use crate::engine::context::Context;
+use crate::engine::order::Access;
+use crate::kernel::{Argument, AsArgument};
 
 const RULES: &str = "the driver refuses a surface over an array of this format";
 

@@ -6,7 +6,7 @@ use cuda_sys::{CUDA_RESOURCE_VIEW_DESC, CUresourceViewFormat};
 
 use super::sampler::decode;
 use crate::array::{ArrayDescriptor, Format, Shape};
-use crate::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// Another format for an array's bytes, or a part of its levels and layers.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -7,9 +7,11 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use super::{PhysicalMemory, PhysicalOptions, Reservation};
-use crate::context::{Cost, Relaxed};
-use crate::memory::{block_len, byte_len};
-use crate::{BufferRef, BufferViewMut, Context, Device, Error, Result, Stream};
+use crate::base::error::{Error, Result};
+use crate::device::Device;
+use crate::engine::context::{Context, Cost, Relaxed};
+use crate::engine::stream::Stream;
+use crate::memory::{BufferRef, BufferViewMut, block_len, byte_len};
 
 /// Memory is mapped in pieces of at most about this, since shrinking gives back only whole ones.
 const LARGEST_PIECE: usize = 64 << 20;

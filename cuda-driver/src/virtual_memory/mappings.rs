@@ -7,10 +7,10 @@ use std::sync::{Arc, Mutex};
 use cuda_sys::{CUdeviceptr, CUmemGenericAllocationHandle};
 
 use super::Protection;
-use crate::allocator::Accounted;
-use crate::error::log_drop_failure;
-use crate::sync::lock;
-use crate::{Device, Error, Result};
+use crate::base::error::{Error, Result, log_drop_failure};
+use crate::base::sync::lock;
+use crate::device::Device;
+use crate::engine::allocator::Accounted;
 
 /// It refers to no context, so a context's own queues may hold it. Offsets are in bytes, and the
 /// methods that call the driver need an active context.
@@ -29,7 +29,7 @@ struct Table {
 pub(super) struct Piece {
     pub(super) bytes: usize,
     #[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "for dma-bufs"))]
-    pub(super) rdma: Option<(crate::Device, super::PhysicalOptions)>,
+    pub(super) rdma: Option<(crate::device::Device, super::PhysicalOptions)>,
     pub(super) _accounted: Option<Arc<Accounted>>,
 }
 
@@ -56,7 +56,8 @@ impl Mappings {
     }
 
     pub(crate) fn is_open_to(&self, device: Device) -> bool {
-        crate::process::ensure_callable().is_ok() && lock(&self.table).devices.contains(&device)
+        crate::base::process::ensure_callable().is_ok()
+            && lock(&self.table).devices.contains(&device)
     }
 
     #[cfg(target_os = "linux")]
@@ -71,7 +72,7 @@ impl Mappings {
     }
 
     pub(super) fn ensure_mapped(&self, range: &Range<usize>) -> Result<()> {
-        crate::process::ensure_callable()?;
+        crate::base::process::ensure_callable()?;
         let overlap = |span: Range<usize>| span.end.min(range.end) - span.start.max(range.start);
         let mapped: usize = lock(&self.table)
             .touching(range)

@@ -5,8 +5,10 @@ use cuda_sys::{
     CUmemAllocationType,
 };
 
-use crate::ipc::HandleType;
-use crate::{Context, Device, Error, Result, attribute};
+use crate::base::error::{Error, Result};
+use crate::device::{Device, attribute};
+use crate::engine::context::Context;
+use crate::shareable::HandleType;
 
 /// What [`PhysicalMemory`](super::PhysicalMemory) is made for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

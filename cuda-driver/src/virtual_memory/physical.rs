@@ -7,12 +7,14 @@ use cuda_sys::{CUdeviceptr, CUmemGenericAllocationHandle};
 
 use super::reservation::Reservation;
 use super::{PhysicalOptions, ensure_multiple};
-use crate::allocator::Accounted;
-use crate::context::{Cleanup, Cost, Relaxed, Remnant, Scope};
-use crate::ipc::{Exported, ShareableHandle};
-use crate::memory::{Allocation, Backing, Owner, byte_len};
-use crate::sync::lock;
-use crate::{BufferRef, Context, Error, Recoverable, Result, Stream};
+use crate::base::error::{Error, Recoverable, Result};
+use crate::base::sync::lock;
+use crate::engine::allocator::Accounted;
+use crate::engine::context::{Cleanup, Context, Cost, Relaxed, Remnant, Scope};
+use crate::engine::resource::{Allocation, Backing};
+use crate::engine::stream::Stream;
+use crate::memory::{BufferRef, Owner, byte_len};
+use crate::shareable::{Exported, ShareableHandle};
 
 /// Device memory without an address, for an [`AddressRange`](super::AddressRange).
 ///
@@ -140,7 +142,7 @@ impl PhysicalMemory {
         // SAFETY: the address is not followed, and the new reference is ours alone.
         unsafe {
             match query!(cu_mem_retain_allocation_handle(_, address as *mut _)) {
-                Err(error) if error.status() == Some(crate::Status::InvalidValue) => {
+                Err(error) if error.status() == Some(crate::base::status::Status::InvalidValue) => {
                     Err(unmapped())
                 }
                 raw => Self::own(raw?, (range.end - range.start) as usize, context, 0),

@@ -1,6 +1,6 @@
 use cuda_sys::{CUmemAccess_flags, CUmemAccessDesc};
 
-use crate::Device;
+use crate::device::Device;
 
 /// What a device may do with a mapping or a pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -8,8 +8,10 @@ use bytemuck::Pod;
 use cuda_sys::CUdeviceptr;
 
 use super::{PhysicalMemory, Protection, Reservation, ensure_multiple};
-use crate::context::{Cost, Relaxed};
-use crate::{BufferRef, BufferView, BufferViewMut, Context, Device, Error, Recoverable, Result};
+use crate::base::error::{Error, Recoverable, Result};
+use crate::device::Device;
+use crate::engine::context::{Context, Cost, Relaxed};
+use crate::memory::{BufferRef, BufferView, BufferViewMut};
 
 /// Device addresses, with [`PhysicalMemory`] mapped to parts of them. Offsets count bytes.
 ///

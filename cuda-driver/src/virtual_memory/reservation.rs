@@ -8,11 +8,14 @@ use cuda_sys::{CUdeviceptr, CUmemGenericAllocationHandle};
 
 use super::mappings::Piece;
 use super::{Mappings, PhysicalMemory, PhysicalOptions, ensure_multiple};
-use crate::allocator::Accounted;
-use crate::context::{Cleanup, Cost, Relaxed, Scope};
-use crate::memory::{Allocation, Backing, Origin, Owner, byte_len};
-use crate::sync::into_inner;
-use crate::{Context, Device, Error, Recoverable, Result, Status};
+use crate::base::error::{Error, Recoverable, Result};
+use crate::base::status::Status;
+use crate::base::sync::into_inner;
+use crate::device::Device;
+use crate::engine::allocator::Accounted;
+use crate::engine::context::{Cleanup, Context, Cost, Relaxed, Scope};
+use crate::engine::resource::{Allocation, Backing, Origin};
+use crate::memory::{Owner, byte_len};
 
 pub(crate) struct Reservation<T> {
     /// Starts at the range's start. Its length is up to the type around it.
@@ -106,7 +109,7 @@ impl<T> Reservation<T> {
         handle: CUmemGenericAllocationHandle,
         bytes: usize,
         _accounted: Option<Arc<Accounted>>,
-        rdma: Option<(crate::Device, super::PhysicalOptions)>,
+        rdma: Option<(crate::device::Device, super::PhysicalOptions)>,
     ) -> Result<()> {
         let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
         ensure_multiple("an offset", offset, self.granularity)?;

@@ -39,7 +39,11 @@ pub(super) fn render(bindings: &syn::File) -> Result<[GeneratedFile; 2]> {
     );
     Ok([
         sys_file("status_names", &names)?,
-        GeneratedFile::rust("bindgen", "cuda-driver/src/status/generated.rs", &statuses)?,
+        GeneratedFile::rust(
+            "bindgen",
+            "cuda-driver/src/base/status/generated.rs",
+            &statuses,
+        )?,
     ])
 }
 

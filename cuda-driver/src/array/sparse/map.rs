@@ -11,10 +11,11 @@ use super::pool::Lease;
 use super::properties::ensure_made_with;
 use super::{ArrayPart, MemoryRequirements, Residency, TilePool};
 use crate::array::{Array, ArrayFlags, MipmappedArray, Storage};
-use crate::memory::Allocation;
-use crate::order::{Access, Usage};
-use crate::sync::lock;
-use crate::{Error, Result, Stream};
+use crate::base::error::{Error, Result};
+use crate::base::sync::lock;
+use crate::engine::order::{Access, Usage};
+use crate::engine::resource::Allocation;
+use crate::engine::stream::Stream;
 
 /// An array to map: `&mut Array` and `&mut MipmappedArray` convert.
 #[derive(Debug)]

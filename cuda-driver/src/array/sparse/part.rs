@@ -4,8 +4,8 @@ use cuda_sys::{CUarrayMapInfo, CUarraySparseSubresourceType as Subresource};
 
 use super::{SparseProperties, TilePool};
 use crate::array::Shape;
+use crate::base::error::{Error, Result};
 use crate::region::{Extent, Offset};
-use crate::{Error, Result};
 
 /// What [`Stream::map_array`](crate::Stream::map_array) maps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -10,11 +10,10 @@ use cuda_sys::{
     CUmemAllocationType, CUmemGenericAllocationHandle, CUmemLocationType,
 };
 
-use crate::context::{Cost, Relaxed, Remnant, Scope};
-use crate::error::log_drop_failure;
-use crate::memory::Allocation;
-use crate::sync::lock;
-use crate::{Context, Error, Result};
+use crate::base::error::{Error, Result, log_drop_failure};
+use crate::base::sync::lock;
+use crate::engine::context::{Context, Cost, Relaxed, Remnant, Scope};
+use crate::engine::resource::Allocation;
 
 /// Device memory for [`Stream::map_array`](crate::Stream::map_array).
 ///

@@ -3,8 +3,8 @@
 use cuda_sys::{CU_ARRAY_SPARSE_PROPERTIES_SINGLE_MIPTAIL, CUDA_ARRAY_SPARSE_PROPERTIES};
 
 use crate::array::{Array, ArrayFlags, MipmappedArray};
+use crate::base::error::{Error, Result};
 use crate::region::Extent;
-use crate::{Error, Result};
 
 /// How a [sparse](ArrayFlags::SPARSE) array is cut into tiles.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

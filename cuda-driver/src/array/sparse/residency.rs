@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use super::TilePool;
 use super::part::Unit;
 use super::pool::{Lease, PoolMemory};
-use crate::memory::Allocation;
+use crate::engine::resource::Allocation;
 
 #[derive(Default)]
 pub(in crate::array) struct Residency {

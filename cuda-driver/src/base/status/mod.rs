@@ -5,7 +5,8 @@ use std::{fmt, ptr};
 
 use cuda_sys::CUresult;
 
-use crate::{Result, process};
+use crate::base::error::Result;
+use crate::base::process;
 
 /// What a driver call returned. A newer driver may return a code that has no constant here.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -8,7 +8,9 @@ use std::fmt;
 
 use cuda_sys::{CUcomputemode, CUdevice_attribute, CUflushGPUDirectRDMAWritesScope};
 
-use crate::{Error, FlushScope, Result, Status};
+use crate::base::error::{Error, Result};
+use crate::base::status::Status;
+use crate::device::FlushScope;
 
 macro_rules! attributes {
     ($type:ty, $decode:ident: $($name:ident = $raw:ident,)*) => {$(

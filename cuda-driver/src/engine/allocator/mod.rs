@@ -10,12 +10,16 @@ use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use cuda_sys::{CUdeviceptr, Export};
 
-use crate::call::available;
-use crate::context::{Cleanup, Cost, Relaxed};
-use crate::memory::{Allocation, Backing, Origin};
-use crate::order::{Access, Record, Usage};
-use crate::sync::{lock, unlocked};
-use crate::{Context, Error, Result, Status, Stream, attribute, process};
+use crate::base::call::available;
+use crate::base::error::{Error, Result};
+use crate::base::process;
+use crate::base::status::Status;
+use crate::base::sync::{lock, unlocked};
+use crate::device::attribute;
+use crate::engine::context::{Cleanup, Context, Cost, Relaxed};
+use crate::engine::order::{Access, Record, Usage};
+use crate::engine::resource::{Allocation, Backing, Origin};
+use crate::engine::stream::Stream;
 use pool::Pool;
 pub use status::MemoryStatus;
 

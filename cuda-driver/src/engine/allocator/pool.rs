@@ -10,12 +10,12 @@ use cuda_sys::{
 };
 
 use super::{Accounted, Allocator};
-use crate::call::Handle;
-use crate::context::Scope;
-use crate::order::{Access, Record};
-use crate::stream::NON_BLOCKING;
-use crate::sync::lock;
-use crate::{Context, Device, Result};
+use crate::base::call::Handle;
+use crate::base::error::Result;
+use crate::base::sync::lock;
+use crate::engine::context::{Context, Scope};
+use crate::engine::order::{Access, Record};
+use crate::engine::stream::NON_BLOCKING;
 
 /// The release threshold follows the bytes in use in steps of this, to save driver calls.
 const THRESHOLD_STEP: usize = 64 << 20;
@@ -34,17 +34,6 @@ pub(super) struct Pool {
     /// Frees blocks that several streams have used, so that none of them waits for the others.
     janitor: Handle<CUstream>,
     ledger: Arc<Mutex<Ledger>>,
-}
-
-impl Device {
-    pub(crate) fn location(self) -> cuda_sys::CUmemLocation {
-        let mut location = cuda_sys::CUmemLocation {
-            type_: cuda_sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE,
-            ..Default::default()
-        };
-        location.__bindgen_anon_1.id = self.as_raw();
-        location
-    }
 }
 
 impl Pool {

@@ -6,9 +6,9 @@ use std::mem;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
-use crate::memory::Allocation;
-use crate::stream::Timeline;
-use crate::sync::{lock, unlocked};
+use crate::base::sync::{lock, unlocked};
+use crate::engine::resource::Allocation;
+use crate::engine::stream::Timeline;
 
 thread_local! {
     /// By stream id.

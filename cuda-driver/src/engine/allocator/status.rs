@@ -3,8 +3,8 @@
 use std::sync::atomic::Ordering;
 
 use super::Pool;
-use crate::context::{Cost, Relaxed};
-use crate::{Context, Result};
+use crate::base::error::Result;
+use crate::engine::context::{Context, Cost, Relaxed};
 
 /// A device's memory, in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -88,7 +88,7 @@ impl Context {
         // The pool releases only blocks whose frees the host has seen complete.
         match self.synchronize() {
             // A capture is in progress.
-            Err(crate::Error::Busy { .. }) => {}
+            Err(crate::base::error::Error::Busy { .. }) => {}
             waited => waited?,
         }
         self.allocator.pool().map_or(Ok(()), Pool::trim)

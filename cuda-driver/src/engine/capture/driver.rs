@@ -8,12 +8,14 @@ use cuda_sys::{
     CUgraphNode, CUstream, CUstreamCaptureStatus, CUstreamUpdateCaptureDependencies_flags,
 };
 
-use crate::graph::topology::list_pointer;
-use crate::{Context, Error, Event, Result};
+use crate::base::error::{Error, Result};
+use crate::engine::capture::topology::list_pointer;
+use crate::engine::context::Context;
+use crate::engine::event::Event;
 
-pub(super) struct Progress {
-    pub(super) status: CUstreamCaptureStatus,
-    pub(super) id: u64,
+pub(crate) struct Progress {
+    pub(crate) status: CUstreamCaptureStatus,
+    pub(crate) id: u64,
 }
 
 /// With null for `nodes` and `len`, the list that another thread could invalidate is not asked for.
@@ -37,13 +39,13 @@ unsafe fn query(
     Ok(Progress { status, id })
 }
 
-pub(super) unsafe fn progress(stream: CUstream) -> Result<Progress> {
+pub(crate) unsafe fn progress(stream: CUstream) -> Result<Progress> {
     // SAFETY: the caller's promise.
     unsafe { query(stream, ptr::null_mut(), ptr::null_mut()) }
 }
 
 /// The nodes that the stream's next one will depend on. The capture must be ours, and locked.
-pub(super) unsafe fn frontier(stream: CUstream) -> Result<Vec<CUgraphNode>> {
+pub(crate) unsafe fn frontier(stream: CUstream) -> Result<Vec<CUgraphNode>> {
     let (mut nodes, mut len) = (ptr::null(), 0);
     // SAFETY: the caller's promise.
     let progress = unsafe { query(stream, &mut nodes, &mut len) }?;
@@ -60,7 +62,7 @@ pub(super) unsafe fn frontier(stream: CUstream) -> Result<Vec<CUgraphNode>> {
 }
 
 /// The nodes must be of the stream's capture.
-pub(super) unsafe fn set_frontier(stream: CUstream, nodes: Vec<CUgraphNode>) -> Result<()> {
+pub(crate) unsafe fn set_frontier(stream: CUstream, nodes: Vec<CUgraphNode>) -> Result<()> {
     let replace = CUstreamUpdateCaptureDependencies_flags::CU_STREAM_SET_CAPTURE_DEPENDENCIES.0;
     let list = list_pointer(&nodes).cast_mut();
     // SAFETY: the caller's promise, and the list, which the driver only reads, has this length.
@@ -75,7 +77,7 @@ pub(super) unsafe fn set_frontier(stream: CUstream, nodes: Vec<CUgraphNode>) -> 
 }
 
 /// Makes `to` continue after `from`, which is how the driver wants streams to enter and leave.
-pub(super) unsafe fn link(context: &Arc<Context>, from: CUstream, to: CUstream) -> Result<()> {
+pub(crate) unsafe fn link(context: &Arc<Context>, from: CUstream, to: CUstream) -> Result<()> {
     let event = Event::new(context)?;
     // SAFETY: the caller's promise, and the event is ours alone.
     unsafe {

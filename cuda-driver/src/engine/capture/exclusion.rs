@@ -2,7 +2,7 @@
 
 use std::sync::{Condvar, Mutex};
 
-use crate::sync::{lock, wait};
+use crate::base::sync::{lock, wait};
 
 #[derive(Default)]
 struct Counts {
@@ -36,7 +36,7 @@ impl Captures {
     }
 
     /// Refuses later waits at once, so that they cannot hold a capture off for ever.
-    pub(super) fn begin(&self) {
+    pub(crate) fn begin(&self) {
         let mut counts = lock(&self.counts);
         counts.captures += 1;
         while counts.waits != 0 {
@@ -44,7 +44,7 @@ impl Captures {
         }
     }
 
-    pub(super) fn end(&self) {
+    pub(crate) fn end(&self) {
         lock(&self.counts).captures -= 1;
     }
 }

@@ -3,23 +3,22 @@
 use std::collections::{BTreeMap, HashMap, btree_map};
 use std::sync::Arc;
 
-use super::Node;
-use super::memory::Lifetime;
-use crate::Result;
-use crate::context::Hold;
-use crate::memory::Allocation;
-use crate::order::{Access, AccessList, Claim, Usage};
-use crate::sync::lock;
+use super::node::Node;
+use crate::base::error::Result;
+use crate::base::sync::lock;
+use crate::engine::context::Hold;
+use crate::engine::order::{Access, AccessList, Claim, Usage};
+use crate::engine::resource::Allocation;
 
 /// The address of an [`Allocation`] on the host, which is also the order of locking.
-pub(super) type Key = usize;
+pub(crate) type Key = usize;
 
-pub(super) fn key(allocation: &Arc<Allocation>) -> Key {
+pub(crate) fn key(allocation: &Arc<Allocation>) -> Key {
     Arc::as_ptr(allocation).addr()
 }
 
 /// Keeps resets, and the ends of scopes, from taking what the driver is about to look at.
-pub(super) struct Holds {
+pub(crate) struct Holds {
     _contexts: Vec<Hold>,
     _scopes: Vec<Claim>,
 }
@@ -43,7 +42,7 @@ impl Holds {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) enum User {
+pub(crate) enum User {
     Node(Node),
     /// Any of the nodes: after a whole update, the driver does not say how it has paired them.
     AnyNode,
@@ -52,7 +51,7 @@ pub(super) enum User {
 }
 
 impl User {
-    pub(super) fn node(self) -> Option<Node> {
+    pub(crate) fn node(self) -> Option<Node> {
         match self {
             Self::Node(node) => Some(node),
             Self::AnyNode | Self::Graph => None,
@@ -61,28 +60,35 @@ impl User {
 }
 
 #[derive(Clone)]
-pub(super) struct Entry {
-    pub(super) allocation: Arc<Allocation>,
-    pub(super) users: BTreeMap<User, Access>,
+pub(crate) struct Entry {
+    pub(crate) allocation: Arc<Allocation>,
+    pub(crate) users: BTreeMap<User, Access>,
 }
 
 impl Entry {
-    pub(super) fn strongest(&self) -> Access {
+    pub(crate) fn strongest(&self) -> Access {
         self.users.values().copied().max().unwrap_or(Access::Read)
     }
 }
 
+/// The nodes between which a [`GraphBuffer`](crate::graph::GraphBuffer) exists.
+#[derive(Clone, Copy)]
+pub(crate) struct Lifetime {
+    pub(crate) alloc: Node,
+    pub(crate) free: Option<Node>,
+}
+
 /// Holds exactly one reference to each allocation.
 #[derive(Clone, Default)]
-pub(super) struct Footprint {
+pub(crate) struct Footprint {
     entries: BTreeMap<Key, Entry>,
     by_user: HashMap<User, Vec<Key>>,
     /// The allocations that the graph's own nodes make.
-    pub(super) lifetimes: HashMap<Key, Lifetime>,
+    pub(crate) lifetimes: HashMap<Key, Lifetime>,
 }
 
 impl Footprint {
-    pub(super) fn add(&mut self, user: User, allocation: &Arc<Allocation>, access: Access) {
+    pub(crate) fn add(&mut self, user: User, allocation: &Arc<Allocation>, access: Access) {
         let entry = self
             .entries
             .entry(key(allocation))
@@ -97,22 +103,22 @@ impl Footprint {
         *known = access.max(*known);
     }
 
-    pub(super) fn add_all(&mut self, user: User, usages: &[Usage<'_>]) {
+    pub(crate) fn add_all(&mut self, user: User, usages: &[Usage<'_>]) {
         for usage in usages {
             self.add(user, usage.allocation, usage.access);
         }
     }
 
-    pub(super) fn get(&self, key: Key) -> Option<&Entry> {
+    pub(crate) fn get(&self, key: Key) -> Option<&Entry> {
         self.entries.get(&key)
     }
 
-    pub(super) fn entries(&self) -> impl Iterator<Item = &Entry> {
+    pub(crate) fn entries(&self) -> impl Iterator<Item = &Entry> {
         self.entries.values()
     }
 
     /// Gives a node other usages, and hands back what no longer has a user.
-    pub(super) fn replace(&mut self, node: Node, usages: &[Usage<'_>]) -> Vec<Entry> {
+    pub(crate) fn replace(&mut self, node: Node, usages: &[Usage<'_>]) -> Vec<Entry> {
         let (user, mut unused) = (User::Node(node), Vec::new());
         for key in self.by_user.remove(&user).unwrap_or_default() {
             if let btree_map::Entry::Occupied(mut entry) = self.entries.entry(key) {
@@ -127,21 +133,21 @@ impl Footprint {
     }
 
     /// What the graph as a whole does to each allocation.
-    pub(super) fn usages(&self) -> Vec<Usage<'_>> {
+    pub(crate) fn usages(&self) -> Vec<Usage<'_>> {
         self.entries()
             .map(|entry| Usage::new(&entry.allocation, entry.strongest()))
             .collect()
     }
 
     /// The same, without saying which node does it.
-    pub(super) fn pooled(&self) -> Self {
+    pub(crate) fn pooled(&self) -> Self {
         let mut pooled = Self::default();
         pooled.add_all(User::AnyNode, &self.usages());
         pooled
     }
 
     /// What a launch uses, apart from the memory that only exists within it.
-    pub(super) fn access_list(&self) -> AccessList {
+    pub(crate) fn access_list(&self) -> AccessList {
         let outside = self
             .entries
             .iter()
@@ -154,7 +160,7 @@ impl Footprint {
     }
 
     /// Checks that a node of this graph may have the usages, and holds them.
-    pub(super) fn admit(&self, usages: &[Usage<'_>]) -> Result<Holds> {
+    pub(crate) fn admit(&self, usages: &[Usage<'_>]) -> Result<Holds> {
         let allocations = usages.iter().map(|usage| usage.allocation);
         let holds = Holds::new(allocations.clone())?;
         let mut outside =
@@ -163,7 +169,7 @@ impl Footprint {
         Ok(holds)
     }
 
-    pub(super) fn hold(&self) -> Result<Holds> {
+    pub(crate) fn hold(&self) -> Result<Holds> {
         Holds::new(self.entries.values().map(|entry| &entry.allocation))
     }
 }

@@ -2,9 +2,10 @@
 
 use cuda_sys::CUstreamCaptureStatus;
 
+use super::node::Node;
 use super::{Lane, driver};
-use crate::graph::Node;
-use crate::{Error, Result, Stream};
+use crate::base::error::{Error, Result};
+use crate::engine::stream::Stream;
 
 /// The state of a capture in progress, from [`Stream::capture_info`].
 #[derive(Clone, Debug, PartialEq, Eq)]

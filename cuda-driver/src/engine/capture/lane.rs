@@ -6,25 +6,28 @@ use cuda_sys::{CUevent_record_flags, CUevent_wait_flags, CUstream};
 
 use super::state::{Point, State};
 use super::{Capture, driver};
-use crate::call::Handle;
-use crate::memory::Allocation;
-use crate::order::{Access, Usage};
-use crate::sync::lock;
-use crate::{Error, Event, Result, Stream, allocator};
+use crate::base::call::Handle;
+use crate::base::error::{Error, Result};
+use crate::base::sync::lock;
+use crate::engine::allocator;
+use crate::engine::event::Event;
+use crate::engine::order::{Access, Usage};
+use crate::engine::resource::Allocation;
+use crate::engine::stream::Stream;
 
-pub(super) const ENDED: Error = Error::InvalidArgument {
+pub(crate) const ENDED: Error = Error::InvalidArgument {
     reason: std::borrow::Cow::Borrowed("this stream was private to a capture that has ended"),
 };
 
 /// The place of a private stream in its capture.
 pub(crate) struct Lane {
     capture: Arc<Capture>,
-    pub(super) index: usize,
-    pub(super) raw: Handle<CUstream>,
+    pub(crate) index: usize,
+    pub(crate) raw: Handle<CUstream>,
 }
 
 impl Lane {
-    pub(super) fn new_stream(capture: &Arc<Capture>, index: usize) -> Result<Stream> {
+    pub(crate) fn new_stream(capture: &Arc<Capture>, index: usize) -> Result<Stream> {
         capture.origin.private_sibling(|raw| Self {
             capture: capture.clone(),
             index,
@@ -45,7 +48,7 @@ impl Lane {
     }
 
     /// The capture cannot end, and its other streams wait, during `f`.
-    pub(super) fn with_state<R>(&self, f: impl FnOnce(&mut State) -> Result<R>) -> Result<R> {
+    pub(crate) fn with_state<R>(&self, f: impl FnOnce(&mut State) -> Result<R>) -> Result<R> {
         let _active = self.origin().context().enter()?;
         f(lock(&self.capture.state).as_mut().ok_or(ENDED)?)
     }

@@ -6,17 +6,17 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use cuda_sys::CUgraphNode;
 
-use crate::call::Handle;
-use crate::{Error, Result};
+use crate::base::call::Handle;
+use crate::base::error::{Error, Result};
 
-pub(super) type RawNode = Handle<CUgraphNode>;
+pub(crate) type RawNode = Handle<CUgraphNode>;
 
-pub(super) fn unique_number() -> u64 {
+pub(crate) fn unique_number() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(0);
     NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
-/// Names a node in its [`Graph`](super::Graph), and in that graph's clones and instantiations.
+/// Names a node in its [`Graph`](crate::graph::Graph), and in that graph's clones and instantiations.
 /// Anywhere else, or once the node is removed, it gives an error.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Node(u64);
@@ -28,21 +28,21 @@ impl fmt::Debug for Node {
 }
 
 impl Node {
-    pub(super) fn unknown(self) -> Error {
+    pub(crate) fn unknown(self) -> Error {
         Error::invalid(format!("{self:?} is not in this graph"))
     }
 }
 
 /// The live nodes of one graph.
 #[derive(Default)]
-pub(super) struct NodeTable {
+pub(crate) struct NodeTable {
     handles: HashMap<Node, RawNode>,
     names: HashMap<RawNode, Node>,
 }
 
 impl NodeTable {
     /// The node's name, which is new if other code has added it.
-    pub(super) fn name(&mut self, raw: CUgraphNode) -> Node {
+    pub(crate) fn name(&mut self, raw: CUgraphNode) -> Node {
         self.find(raw).unwrap_or_else(|| {
             let node = Node(unique_number());
             self.insert(node, raw);
@@ -50,32 +50,32 @@ impl NodeTable {
         })
     }
 
-    pub(super) fn names(&mut self, raw: Vec<CUgraphNode>) -> Vec<Node> {
+    pub(crate) fn names(&mut self, raw: Vec<CUgraphNode>) -> Vec<Node> {
         raw.into_iter().map(|raw| self.name(raw)).collect()
     }
 
-    pub(super) fn find(&self, raw: CUgraphNode) -> Option<Node> {
+    pub(crate) fn find(&self, raw: CUgraphNode) -> Option<Node> {
         self.names.get(&Handle::new(raw)).copied()
     }
 
-    pub(super) fn insert(&mut self, node: Node, raw: CUgraphNode) {
+    pub(crate) fn insert(&mut self, node: Node, raw: CUgraphNode) {
         self.handles.insert(node, Handle::new(raw));
         self.names.insert(Handle::new(raw), node);
     }
 
-    pub(super) fn remove(&mut self, node: Node) {
+    pub(crate) fn remove(&mut self, node: Node) {
         if let Some(raw) = self.handles.remove(&node) {
             self.names.remove(&raw);
         }
     }
 
-    pub(super) fn raw(&self, node: Node) -> Result<CUgraphNode> {
+    pub(crate) fn raw(&self, node: Node) -> Result<CUgraphNode> {
         let raw = self.handles.get(&node).ok_or_else(|| node.unknown())?;
         Ok(raw.get())
     }
 
     /// Without repeats, which the driver refuses, and otherwise in order, which updates go by.
-    pub(super) fn raw_set(&self, nodes: &[Node]) -> Result<Vec<CUgraphNode>> {
+    pub(crate) fn raw_set(&self, nodes: &[Node]) -> Result<Vec<CUgraphNode>> {
         let mut seen = std::collections::HashSet::new();
         let distinct = nodes.iter().filter(|&&node| seen.insert(node));
         distinct.map(|&node| self.raw(node)).collect()

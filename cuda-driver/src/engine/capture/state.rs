@@ -6,18 +6,19 @@ use std::sync::Arc;
 use cuda_sys::{CUevent, CUstream};
 
 use super::driver;
-use crate::call::Handle;
-use crate::graph::footprint::{Footprint, Key, User, key};
-use crate::graph::node::NodeTable;
-use crate::graph::{Node, topology};
-use crate::memory::Allocation;
-use crate::order::{Access, Usage};
-use crate::sync::lock;
-use crate::{Result, Stream};
+use crate::base::call::Handle;
+use crate::base::error::Result;
+use crate::base::sync::lock;
+use crate::engine::capture::footprint::{Footprint, Key, User, key};
+use crate::engine::capture::node::{Node, NodeTable};
+use crate::engine::capture::topology;
+use crate::engine::order::{Access, Usage};
+use crate::engine::resource::Allocation;
+use crate::engine::stream::Stream;
 
 /// A place in a branch.
 #[derive(Clone)]
-pub(super) struct Point {
+pub(crate) struct Point {
     branch: usize,
     step: usize,
     frontier: Vec<Node>,
@@ -60,13 +61,13 @@ impl Track {
 
 /// Its methods need the context active. `lane` is the index of a private stream.
 #[derive(Default)]
-pub(super) struct State {
-    pub(super) nodes: NodeTable,
-    pub(super) footprint: Footprint,
+pub(crate) struct State {
+    pub(crate) nodes: NodeTable,
+    pub(crate) footprint: Footprint,
     /// Where each event was last recorded.
-    pub(super) events: HashMap<Handle<CUevent>, Point>,
+    pub(crate) events: HashMap<Handle<CUevent>, Point>,
     /// There may be nodes whose usages are not ordered, so the graph must not run.
-    pub(super) has_lost_track: bool,
+    pub(crate) has_lost_track: bool,
     tracks: Vec<Track>,
     shadows: HashMap<Key, Shadow>,
     /// What was allocated inside, by size class.
@@ -76,19 +77,19 @@ pub(super) struct State {
 }
 
 impl State {
-    pub(super) fn new(root: Stream) -> Self {
+    pub(crate) fn new(root: Stream) -> Self {
         let mut state = Self::default();
         state.add_stream(root);
         state
     }
 
-    pub(super) fn streams(&self) -> impl ExactSizeIterator<Item = CUstream> {
+    pub(crate) fn streams(&self) -> impl ExactSizeIterator<Item = CUstream> {
         self.tracks
             .iter()
             .map(|track| track.stream.timeline().raw())
     }
 
-    pub(super) fn add_stream(&mut self, stream: Stream) {
+    pub(crate) fn add_stream(&mut self, stream: Stream) {
         let branch = self.next_number();
         let (follows, lent) = Default::default();
         self.tracks.push(Track {
@@ -134,7 +135,7 @@ impl State {
     }
 
     /// The stream's present end. Nodes that appeared since our last call are another library's.
-    pub(super) fn catch_up(&mut self, lane: usize) -> Result<Point> {
+    pub(crate) fn catch_up(&mut self, lane: usize) -> Result<Point> {
         let (point, foreign) = self.discover(lane)?;
         let mut lent = std::mem::take(&mut self.tracks[lane].lent);
         lent.retain(|&(key, access)| {
@@ -154,12 +155,12 @@ impl State {
         Ok(point)
     }
 
-    pub(super) fn frontier(&mut self, lane: usize) -> Result<Vec<Node>> {
+    pub(crate) fn frontier(&mut self, lane: usize) -> Result<Vec<Node>> {
         Ok(self.catch_up(lane)?.frontier)
     }
 
     /// Makes the stream's next node depend on these points.
-    pub(super) fn follow(&mut self, lane: usize, points: &[Point]) -> Result<()> {
+    pub(crate) fn follow(&mut self, lane: usize, points: &[Point]) -> Result<()> {
         let mut frontier = self.frontier(lane)?;
         let known = frontier.len();
         let unseen = points
@@ -177,7 +178,7 @@ impl State {
     }
 
     /// Makes one stream continue after all that another holds.
-    pub(super) fn join(&mut self, lane: usize, other: usize) -> Result<()> {
+    pub(crate) fn join(&mut self, lane: usize, other: usize) -> Result<()> {
         let end = self.catch_up(other)?;
         self.follow(lane, &[end])?;
         for (branch, step) in self.tracks[other].follows.clone() {
@@ -187,19 +188,19 @@ impl State {
         Ok(())
     }
 
-    pub(super) fn set_frontier(&mut self, lane: usize, nodes: &[Node]) -> Result<()> {
+    pub(crate) fn set_frontier(&mut self, lane: usize, nodes: &[Node]) -> Result<()> {
         // SAFETY: the track keeps the stream alive, and the nodes are this capture's.
         unsafe { driver::set_frontier(self.raw(lane), self.nodes.raw_set(nodes)?) }
     }
 
     /// Assumes no order any more between the stream and what was captured so far.
-    pub(super) fn start_branch(&mut self, lane: usize) {
+    pub(crate) fn start_branch(&mut self, lane: usize) {
         self.tracks[lane].branch = self.next_number();
         self.tracks[lane].follows.clear();
     }
 
     /// Orders the stream after the captured work that conflicts with these usages.
-    pub(super) fn order(&mut self, lane: usize, usages: &[Usage<'_>]) -> Result<()> {
+    pub(crate) fn order(&mut self, lane: usize, usages: &[Usage<'_>]) -> Result<()> {
         let mut points = Vec::new();
         for usage in usages {
             let shadow = self.shadows.get(&key(usage.allocation));
@@ -213,7 +214,7 @@ impl State {
     }
 
     /// Notes the usages of the operation that was just queued, and gives the place after it.
-    pub(super) fn note(&mut self, lane: usize, usages: &[Usage<'_>]) -> Result<Point> {
+    pub(crate) fn note(&mut self, lane: usize, usages: &[Usage<'_>]) -> Result<Point> {
         let discovered = self.discover(lane);
         let nodes = discovered.as_ref().map_or(&[][..], |(_, nodes)| nodes);
         for &node in nodes {
@@ -239,7 +240,7 @@ impl State {
         Ok(point)
     }
 
-    pub(super) fn add_block(&mut self, block: &Arc<Allocation>) {
+    pub(crate) fn add_block(&mut self, block: &Arc<Allocation>) {
         lock(&block.record).is_scratch = true;
         self.footprint.add(User::Graph, block, Access::Read);
         self.blocks.entry(block.bytes).or_default().push(key(block));
@@ -247,7 +248,7 @@ impl State {
 
     /// A block that was allocated and dropped inside. One that a parallel branch has used is left
     /// alone, since taking it would make the two branches wait for each other.
-    pub(super) fn dropped_block(&self, lane: usize, class: usize) -> Option<Arc<Allocation>> {
+    pub(crate) fn dropped_block(&self, lane: usize, class: usize) -> Option<Arc<Allocation>> {
         let is_behind = |key: Key| {
             let shadow = self.shadows.get(&key);
             let uses = shadow.map_or(&[][..], |shadow| shadow.conflicts(Access::Write));

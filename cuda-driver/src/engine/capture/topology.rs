@@ -7,10 +7,11 @@ use std::ptr::null_mut;
 
 use cuda_sys::{CUgraph, CUgraphEdgeData, CUgraphNode};
 
-use crate::{Result, Status};
+use crate::base::error::Result;
+use crate::base::status::Status;
 
 /// The driver wants null for an empty list.
-pub(super) fn list_pointer(nodes: &[CUgraphNode]) -> *const CUgraphNode {
+pub(crate) fn list_pointer(nodes: &[CUgraphNode]) -> *const CUgraphNode {
     if nodes.is_empty() {
         null_mut()
     } else {
@@ -56,12 +57,12 @@ fn or_with_edge_data(
     }
 }
 
-pub(super) unsafe fn nodes(graph: CUgraph) -> Result<Vec<CUgraphNode>> {
+pub(crate) unsafe fn nodes(graph: CUgraph) -> Result<Vec<CUgraphNode>> {
     // SAFETY: the caller's promise, and the list has room for `len`.
     list(|nodes, len| unsafe { call!(cu_graph_get_nodes(graph, nodes, len)) })
 }
 
-pub(super) unsafe fn dependencies(node: CUgraphNode) -> Result<Vec<CUgraphNode>> {
+pub(crate) unsafe fn dependencies(node: CUgraphNode) -> Result<Vec<CUgraphNode>> {
     // SAFETY: the caller's promise, and each list has room for `len`.
     list(|nodes, len| unsafe {
         let capacity = *len;
@@ -72,7 +73,7 @@ pub(super) unsafe fn dependencies(node: CUgraphNode) -> Result<Vec<CUgraphNode>>
     })
 }
 
-pub(super) unsafe fn dependents(node: CUgraphNode) -> Result<Vec<CUgraphNode>> {
+pub(crate) unsafe fn dependents(node: CUgraphNode) -> Result<Vec<CUgraphNode>> {
     // SAFETY: the caller's promise, and each list has room for `len`.
     list(|nodes, len| unsafe {
         let capacity = *len;
@@ -84,7 +85,7 @@ pub(super) unsafe fn dependents(node: CUgraphNode) -> Result<Vec<CUgraphNode>> {
 }
 
 /// Where each edge starts, and where it ends.
-pub(super) unsafe fn edges(graph: CUgraph) -> Result<(Vec<CUgraphNode>, Vec<CUgraphNode>)> {
+pub(crate) unsafe fn edges(graph: CUgraph) -> Result<(Vec<CUgraphNode>, Vec<CUgraphNode>)> {
     let mut ends = Vec::new();
     // SAFETY: the caller's promise, and each list has room for `len`.
     let starts = list(|from, len| unsafe {

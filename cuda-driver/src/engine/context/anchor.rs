@@ -6,10 +6,10 @@ use std::sync::Arc;
 use cuda_sys::{CUcontext, CUstreamCaptureMode};
 
 use super::gate::{Gate, Pass};
-use crate::call::Handle;
-use crate::error::log_drop_failure;
-use crate::order::SpareEvents;
-use crate::{Result, process};
+use crate::base::call::Handle;
+use crate::base::error::{Result, log_drop_failure};
+use crate::base::process;
+use crate::engine::order::SpareEvents;
 
 /// What a context's own queues refer to, since referring to the context would be a cycle.
 pub(crate) struct Anchor {

@@ -1,18 +1,12 @@
 //! Ordering that covers a whole context.
 
-use cuda_sys::{CUflushGPUDirectRDMAWritesScope, CUflushGPUDirectRDMAWritesTarget as Target};
+use cuda_sys::CUflushGPUDirectRDMAWritesTarget as Target;
 
-use crate::{Context, Error, Event, Result, Status};
-
-raw_enum! {
-    /// Who sees GPUDirect writes after [`Context::flush_gpudirect_writes`].
-    pub enum FlushScope: CUflushGPUDirectRDMAWritesScope {
-        /// The device that owns the memory.
-        Owner = CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER,
-        /// Every device.
-        AllDevices = CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_ALL_DEVICES,
-    }
-}
+use crate::base::error::{Error, Result};
+use crate::base::status::Status;
+use crate::device::FlushScope;
+use crate::engine::context::Context;
+use crate::engine::event::Event;
 
 impl Context {
     /// Moves `event` to the present end of all the context's streams. Needs CUDA 12.5.

@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use super::{Context, Relaxed};
-use crate::error::log_drop_failure;
-use crate::order::Marker;
-use crate::sync::lock;
-use crate::{Result, process};
+use crate::base::error::{Result, log_drop_failure};
+use crate::base::process;
+use crate::base::sync::lock;
+use crate::engine::order::Marker;
 
 /// Runs with its context current. If the context has ended it is only dropped, which releases
 /// the host values that it captured.

@@ -4,8 +4,9 @@ use std::marker::PhantomData;
 
 use cuda_sys::CUcontext;
 
-use crate::error::log_drop_failure;
-use crate::{Context, Error, Result, process};
+use crate::base::error::{Error, Result, log_drop_failure};
+use crate::base::process;
+use crate::engine::context::Context;
 
 /// On top of this thread's stack of contexts. Unlike a binding, it also undoes a change of the
 /// current context that other code makes meanwhile.

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use super::Context;
-use crate::Result;
-use crate::sync::lock;
+use crate::base::error::Result;
+use crate::base::sync::lock;
 
 #[derive(Default)]
 pub(super) struct Extensions(Mutex<HashMap<TypeId, Arc<dyn Any + Send + Sync>>>);

@@ -3,8 +3,8 @@
 use std::sync::atomic::Ordering;
 
 // Not from `std`, so that the loom test can compile this file against its own.
-use crate::sync::{AtomicBool, AtomicUsize, Mutex, MutexGuard, lock};
-use crate::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::sync::{AtomicBool, AtomicUsize, Mutex, MutexGuard, lock};
 
 /// Set in the count while a reset is being decided, and for ever once the context has ended.
 const CLOSED: usize = 1 << (usize::BITS - 1);

@@ -1,6 +1,5 @@
 //! Contexts: the owners of memory, streams and code on a device.
 
-mod access_window;
 mod anchor;
 mod barriers;
 mod cleanup;
@@ -13,7 +12,6 @@ mod raw;
 mod remains;
 mod reset;
 mod settings;
-mod stream_settings;
 mod teardown;
 
 use std::fmt;
@@ -21,13 +19,14 @@ use std::sync::Arc;
 
 use cuda_sys::CUcontext;
 
-use crate::allocator::Allocator;
-use crate::call::Handle;
-use crate::graph::{Captures, NoCapture};
-use crate::order::Visits;
-use crate::stream::SharedStream;
-use crate::transfer::Staging;
-use crate::{Device, Error, Result};
+use crate::base::call::Handle;
+use crate::base::error::{Error, Result};
+use crate::device::Device;
+use crate::engine::allocator::Allocator;
+use crate::engine::capture::{Captures, NoCapture};
+use crate::engine::order::Visits;
+use crate::engine::stream::SharedStream;
+use crate::memory::transfer::Staging;
 
 pub(crate) use anchor::{Active, Anchor, Hold, Relaxed};
 pub(crate) use cleanup::{Cleanup, Cost};
@@ -35,11 +34,8 @@ pub(crate) use current::Pushed;
 pub(crate) use gate::Pass;
 pub(crate) use remains::{Remnant, Scope};
 
-pub use access_window::{AccessWindow, Persistence};
-pub use barriers::FlushScope;
 pub use options::{ContextFlags, ContextOptions};
 pub use settings::{CacheConfig, Limit};
-pub use stream_settings::{MemoryDomain, WaitPolicy};
 
 /// A device's address space and the work in it. Every handle keeps its context alive.
 ///

@@ -4,7 +4,11 @@ use std::sync::Arc;
 
 use cuda_sys::{CUctx_flags, CUexecAffinityParam, CUexecAffinityType};
 
-use crate::{Context, Device, Error, Result, Status, process};
+use crate::base::error::{Error, Result};
+use crate::base::process;
+use crate::base::status::Status;
+use crate::device::Device;
+use crate::engine::context::Context;
 
 const SM_COUNT: CUexecAffinityType = CUexecAffinityType::CU_EXEC_AFFINITY_TYPE_SM_COUNT;
 
@@ -38,7 +42,7 @@ impl ContextFlags {
         }
         if self.intersects(Self::all() - scheduling) {
             let what = "a context flag for core dumps or memory operations";
-            Error::require_driver(what, crate::Version::new(12, 1))?;
+            Error::require_driver(what, cuda_sys::Version::new(12, 1))?;
         }
         Ok(self.bits())
     }

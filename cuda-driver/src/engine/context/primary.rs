@@ -6,9 +6,11 @@ use std::sync::{Arc, Mutex};
 use cuda_sys::CUcontext;
 
 use super::{Context, Ownership};
-use crate::call::Handle;
-use crate::sync::lock;
-use crate::{Device, Result, process};
+use crate::base::call::Handle;
+use crate::base::error::Result;
+use crate::base::process;
+use crate::base::sync::lock;
+use crate::device::Device;
 
 pub(super) static PRIMARIES: Mutex<BTreeMap<Device, Arc<Context>>> = Mutex::new(BTreeMap::new());
 

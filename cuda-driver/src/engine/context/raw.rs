@@ -7,8 +7,10 @@ use cuda_sys::{CU_STREAM_PER_THREAD, CUcontext, CUstream, Export};
 
 use super::anchor::Binding;
 use super::{Context, Ownership};
-use crate::call::{Handle, available};
-use crate::{Device, Error, Recoverable, Result, process};
+use crate::base::call::{Handle, available};
+use crate::base::error::{Error, Recoverable, Result};
+use crate::base::process;
+use crate::device::Device;
 
 impl Context {
     /// The raw handle, valid while this context lives and is not reset.

@@ -5,9 +5,8 @@ use std::sync::{Arc, Mutex};
 
 use super::Context;
 use super::cleanup::Action;
-use crate::Result;
-use crate::error::log_drop_failure;
-use crate::sync::lock;
+use crate::base::error::{Result, log_drop_failure};
+use crate::base::sync::lock;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Scope {

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use super::anchor::Binding;
 use super::primary::PRIMARIES;
 use super::{Context, Scope};
-use crate::sync::lock;
-use crate::{Device, Error, Result, process};
+use crate::base::error::{Error, Result};
+use crate::base::process;
+use crate::base::sync::lock;
+use crate::device::Device;
 
 const IN_USE: Error = Error::Busy {
     reason: "a call, capture, host guard, pointer scope or export is using the device",

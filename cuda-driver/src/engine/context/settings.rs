@@ -1,8 +1,10 @@
 //! What can be read and tuned in a live context.
 
-use cuda_sys::{CUfunc_cache, CUlimit};
+use cuda_sys::{CUfunc_cache, CUlimit, Version};
 
-use crate::{Context, Error, Result, Status, Version};
+use crate::base::error::{Error, Result};
+use crate::base::status::Status;
+use crate::engine::context::Context;
 
 raw_enum! {
     /// A resource that a context reserves for its kernels. Sizes are in bytes.

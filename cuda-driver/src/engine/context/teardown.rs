@@ -6,10 +6,10 @@ use std::{mem, thread};
 use super::cleanup::Pending;
 use super::remains::Remains;
 use super::{Anchor, Context, Ownership, Scope};
-use crate::error::log_drop_failure;
-use crate::order::Visits;
-use crate::sync::{into_inner, unlocked};
-use crate::{Result, process};
+use crate::base::error::{Result, log_drop_failure};
+use crate::base::process;
+use crate::base::sync::{into_inner, unlocked};
+use crate::engine::order::Visits;
 
 struct Teardown {
     anchor: Arc<Anchor>,

@@ -14,10 +14,10 @@ use cuda_sys::CUstream;
 
 use super::submit::Locked;
 use super::{Access, Usage};
-use crate::Result;
-use crate::memory::Allocation;
-use crate::stream::Timeline;
-use crate::sync::lock;
+use crate::base::error::Result;
+use crate::base::sync::lock;
+use crate::engine::resource::Allocation;
+use crate::engine::stream::Timeline;
 
 pub(crate) struct AccessList {
     /// Distinct, and in the order of locking.

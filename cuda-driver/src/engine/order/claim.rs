@@ -3,10 +3,11 @@
 use std::sync::{Arc, MutexGuard};
 
 use super::{Access, Marker, Record};
-use crate::context::Hold;
-use crate::memory::Allocation;
-use crate::sync::{lock, wait};
-use crate::{Error, Result, process};
+use crate::base::error::{Error, Result};
+use crate::base::process;
+use crate::base::sync::{lock, wait};
+use crate::engine::context::Hold;
+use crate::engine::resource::Allocation;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Claimant {

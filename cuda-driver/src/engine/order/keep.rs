@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::Context;
-use crate::context::{Cleanup, Cost};
-use crate::memory::Allocation;
+use crate::engine::context::{Cleanup, Context, Cost};
+use crate::engine::resource::Allocation;
 
 impl Allocation {
     /// Drops `value` once the result is gone, and all work that has listed it as a usage is done.

@@ -4,10 +4,11 @@ use std::sync::{Arc, Mutex};
 
 use cuda_sys::{CUevent, CUevent_flags, CUevent_wait_flags, CUstream};
 
-use crate::call::{Handle, is_ready};
-use crate::context::Anchor;
-use crate::sync::lock;
-use crate::{Error, Result, process};
+use crate::base::call::{Handle, is_ready};
+use crate::base::error::{Error, Result};
+use crate::base::process;
+use crate::base::sync::lock;
+use crate::engine::context::Anchor;
 
 type SharedEvent = Arc<Handle<CUevent>>;
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::access_list::Watchers;
 use super::claim::Claims;
 use super::{Access, Marker};
-use crate::Result;
-use crate::context::Relaxed;
-use crate::stream::Timeline;
+use crate::base::error::Result;
+use crate::engine::context::Relaxed;
+use crate::engine::stream::Timeline;
 
 /// Lists of readers are pruned when they reach a power of two from here on.
 pub(super) const PRUNE_FROM: usize = 8;

@@ -7,10 +7,10 @@ use std::{mem, ptr};
 use cuda_sys::{CUevent_wait_flags, CUstream};
 
 use super::{Claim, Claimant, Marker, Record, Usage};
-use crate::memory::Allocation;
-use crate::stream::{Timeline, drain};
-use crate::sync::lock;
-use crate::{Result, Stream};
+use crate::base::error::Result;
+use crate::base::sync::lock;
+use crate::engine::resource::Allocation;
+use crate::engine::stream::{Stream, Timeline, drain};
 
 impl Stream {
     /// Orders the stream, calls `enqueue` with the context current, and notes the usages, even if
@@ -168,7 +168,7 @@ impl<'a, 'u> Locked<'a, 'u> {
         let mut records = self.usages.iter().filter_map(|usage| usage.record.as_ref());
         if records.any(|record| record.scoped) {
             let what = "using memory that is registered or mapped for a scope";
-            return Err(crate::Error::Capturing { what });
+            return Err(crate::base::error::Error::Capturing { what });
         }
         self.leak();
         let (stream, flags) = (

@@ -3,9 +3,9 @@
 use std::sync::{Arc, MutexGuard};
 
 use super::Record;
-use crate::context::Pass;
-use crate::memory::Allocation;
-use crate::stream::Timeline;
+use crate::engine::context::Pass;
+use crate::engine::resource::Allocation;
+use crate::engine::stream::Timeline;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Access {

@@ -5,9 +5,9 @@ use std::sync::Mutex;
 
 use super::Marker;
 use super::record::PRUNE_FROM;
-use crate::Result;
-use crate::context::Relaxed;
-use crate::sync::lock;
+use crate::base::error::Result;
+use crate::base::sync::lock;
+use crate::engine::context::Relaxed;
 
 /// The latest such point of each queue.
 #[derive(Default)]

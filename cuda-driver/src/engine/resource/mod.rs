@@ -1,18 +1,21 @@
 //! One block of memory: the unit that is tracked, cached and freed.
 
+mod reach;
+
 use std::mem;
 use std::sync::{Arc, Condvar, Mutex};
 
 use cuda_sys::CUdeviceptr;
 
-use crate::call::Handle;
-use crate::context::{Cleanup, Relaxed, Remnant};
-use crate::error::log_drop_failure;
-use crate::order::{Access, Record};
+use crate::base::call::Handle;
+use crate::base::error::{Result, log_drop_failure};
+use crate::base::process;
+use crate::base::sync::{into_inner, unlocked};
+use crate::engine::allocator;
+use crate::engine::context::{Cleanup, Context, Relaxed, Remnant};
+use crate::engine::order::{Access, Record};
 use crate::pool::MemoryPool;
-use crate::sync::{into_inner, unlocked};
 use crate::virtual_memory::Mappings;
-use crate::{Context, Result, allocator, process};
 
 /// Where memory lives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

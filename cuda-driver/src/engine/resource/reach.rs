@@ -1,7 +1,8 @@
 //! Which contexts can address an allocation.
 
 use super::{Allocation, Backing, Origin};
-use crate::{Context, Error, Result};
+use crate::base::error::{Error, Result};
+use crate::engine::context::Context;
 
 impl Allocation {
     /// Whether kernels and fills of `context` can use its address.

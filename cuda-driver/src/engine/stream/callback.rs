@@ -5,11 +5,13 @@ use std::sync::{Arc, Mutex};
 
 use cuda_sys::{CUhostFn, CUresult, CUstream};
 
-use crate::memory::Allocation;
-use crate::order::{Access, Usage};
-use crate::process::run_callback;
-use crate::sync::lock;
-use crate::{Context, Result, Stream};
+use crate::base::error::Result;
+use crate::base::process::run_callback;
+use crate::base::sync::lock;
+use crate::engine::context::Context;
+use crate::engine::order::{Access, Usage};
+use crate::engine::resource::Allocation;
+use crate::engine::stream::Stream;
 
 type Repeatable = Mutex<Box<dyn FnMut() + Send>>;
 

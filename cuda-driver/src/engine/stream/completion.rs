@@ -8,9 +8,12 @@ use std::time::{Duration, Instant};
 use std::{fmt, mem, thread};
 
 use super::watcher::{Point, Watch, pause_after};
-use crate::context::Cost;
-use crate::order::Marker;
-use crate::{Context, Error, Event, Result, Stream, process};
+use crate::base::error::{Error, Result};
+use crate::base::process;
+use crate::engine::context::{Context, Cost};
+use crate::engine::event::Event;
+use crate::engine::order::Marker;
+use crate::engine::stream::Stream;
 
 /// The end of work on a device, as a future that any executor can run.
 ///

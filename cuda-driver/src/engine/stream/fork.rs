@@ -3,8 +3,9 @@
 use cuda_sys::CUstream;
 
 use super::{NON_BLOCKING, Role, Stream, Timeline};
-use crate::graph::Lane;
-use crate::{Error, Event, Result};
+use crate::base::error::{Error, Result};
+use crate::engine::capture::Lane;
+use crate::engine::event::Event;
 
 impl Stream {
     /// A new stream of the same priority, whose work starts after what this one holds now.

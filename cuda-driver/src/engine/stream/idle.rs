@@ -7,10 +7,10 @@ use std::sync::{Arc, Mutex};
 
 use cuda_sys::{CU_STREAM_LEGACY, CUstream, CUstreamCaptureStatus};
 
-use crate::call::Handle;
-use crate::context::{Cost, Relaxed};
-use crate::sync::lock;
-use crate::{Context, process};
+use crate::base::call::Handle;
+use crate::base::process;
+use crate::base::sync::lock;
+use crate::engine::context::{Context, Cost, Relaxed};
 
 #[derive(Default)]
 struct OwnStreams(Mutex<HashSet<Handle<CUstream>>>);
@@ -51,7 +51,7 @@ impl Context {
 }
 
 /// Dropping it runs the releases that wait for the device, if that seems idle.
-pub(super) struct CollectIfIdle(pub(super) Arc<Context>);
+pub(crate) struct CollectIfIdle(pub(crate) Arc<Context>);
 
 impl Drop for CollectIfIdle {
     fn drop(&mut self) {

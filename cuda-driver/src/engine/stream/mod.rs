@@ -1,9 +1,14 @@
 //! Streams: queues of work on a device.
 
+mod callback;
+mod completion;
 mod fork;
+mod idle;
 mod raw;
+mod settings;
 mod shared;
 mod timeline;
+mod watcher;
 
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -12,11 +17,17 @@ use std::sync::atomic::Ordering;
 
 use cuda_sys::{CUstream, CUstream_flags};
 
-use crate::call::is_ready;
-use crate::context::Cost;
-use crate::graph::Lane;
-use crate::{Context, Device, Result, process};
+use crate::base::call::is_ready;
+use crate::base::error::Result;
+use crate::base::process;
+use crate::device::Device;
+use crate::engine::capture::Lane;
+use crate::engine::context::{Context, Cost};
 
+pub(crate) use callback::Callback;
+pub use completion::Completion;
+pub(crate) use idle::CollectIfIdle;
+pub use settings::{MemoryDomain, WaitPolicy};
 pub(crate) use shared::SharedStream;
 pub(crate) use timeline::{Role, Timeline, drain};
 

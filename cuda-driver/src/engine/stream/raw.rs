@@ -6,7 +6,9 @@ use std::sync::atomic::Ordering;
 use cuda_sys::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUstream};
 
 use super::{Open, Role, Stream, Timeline};
-use crate::{Context, Error, Recoverable, Result, process};
+use crate::base::error::{Error, Recoverable, Result};
+use crate::base::process;
+use crate::engine::context::Context;
 
 fn or_legacy(raw: CUstream) -> CUstream {
     if raw.is_null() { CU_STREAM_LEGACY } else { raw }

@@ -2,10 +2,11 @@
 
 use cuda_sys::{
     CUlaunchMemSyncDomain, CUstreamAttrID as Id, CUstreamAttrValue, CUsynchronizationPolicy,
+    Version,
 };
 
-use crate::stream::NON_BLOCKING;
-use crate::{AccessWindow, Error, Result, Stream, Version};
+use crate::base::error::{Error, Result};
+use crate::engine::stream::{NON_BLOCKING, Stream};
 
 raw_enum! {
     /// What a thread does while it waits for a stream.
@@ -82,41 +83,6 @@ impl Stream {
         })
     }
 
-    /// The cache hint for its kernels.
-    #[doc(alias = "cuStreamGetAttribute")]
-    pub fn access_window(&self) -> Result<Option<AccessWindow>> {
-        let value = self.setting(Id::CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW)?;
-        // SAFETY: the member of that attribute.
-        AccessWindow::from_raw(unsafe { value.accessPolicyWindow })
-    }
-
-    /// Sets or removes the cache hint for its later kernels.
-    ///
-    /// ```
-    /// # cuda_emulator::install()?;
-    /// use cuda_driver::{AccessWindow, Device, Limit, Persistence, Stream};
-    ///
-    /// let context = Device::new(0)?.primary_context()?;
-    /// let stream = Stream::new(&context)?;
-    /// let table = stream.alloc_zeroed::<f32>(1 << 18)?;
-    /// context.set_limit(Limit::PersistingL2CacheSize, table.bytes())?;
-    /// stream.set_access_window(Some(AccessWindow::new(&table, Persistence::Persisting)))?;
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
-    ///
-    /// # Errors
-    /// [`Error::InvalidArgument`] for a window that breaks its rules or exceeds
-    /// [`MAX_ACCESS_POLICY_WINDOW_SIZE`](crate::attribute::MAX_ACCESS_POLICY_WINDOW_SIZE);
-    /// [`Error::Unsupported`] before compute capability 8.0.
-    #[doc(alias = "cuStreamSetAttribute")]
-    pub fn set_access_window(&self, window: Option<AccessWindow>) -> Result<()> {
-        let window = window.map(|window| window.to_raw(self.device()));
-        let window = window.transpose()?.unwrap_or_default();
-        self.change_setting(Id::CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW, |value| {
-            value.accessPolicyWindow = window;
-        })
-    }
-
     /// The domain of its kernels. Needs CUDA 12.0.
     #[doc(alias = "cuStreamGetAttribute")]
     pub fn memory_domain(&self) -> Result<MemoryDomain> {
@@ -150,7 +116,7 @@ impl Stream {
         unsafe { call!(cu_stream_copy_attributes(dst, src)) }
     }
 
-    fn setting(&self, id: Id) -> Result<CUstreamAttrValue> {
+    pub(crate) fn setting(&self, id: Id) -> Result<CUstreamAttrValue> {
         let _active = self.context().enter()?;
         let (stream, mut value) = (self.timeline().raw(), CUstreamAttrValue::default());
         // SAFETY: the stream is alive, and the pointer is valid for the write.
@@ -158,7 +124,11 @@ impl Stream {
         Ok(value)
     }
 
-    fn change_setting(&self, id: Id, write: impl FnOnce(&mut CUstreamAttrValue)) -> Result<()> {
+    pub(crate) fn change_setting(
+        &self,
+        id: Id,
+        write: impl FnOnce(&mut CUstreamAttrValue),
+    ) -> Result<()> {
         let _active = self.context().enter()?;
         let mut value = CUstreamAttrValue::default();
         write(&mut value);

@@ -3,8 +3,9 @@
 use std::sync::{Arc, Mutex, Weak};
 
 use super::{Open, Stream};
-use crate::sync::lock;
-use crate::{Context, Result};
+use crate::base::error::Result;
+use crate::base::sync::lock;
+use crate::engine::context::Context;
 
 #[derive(Default)]
 pub(crate) struct SharedStream(Mutex<Slot>);

@@ -6,10 +6,11 @@ use std::sync::{Arc, OnceLock};
 
 use cuda_sys::{CU_STREAM_PER_THREAD, CUstream, CUstreamCaptureStatus};
 
-use crate::call::Handle;
-use crate::graph::Lane;
-use crate::order::Marker;
-use crate::{Context, Error, Result};
+use crate::base::call::Handle;
+use crate::base::error::{Error, Result};
+use crate::engine::capture::Lane;
+use crate::engine::context::Context;
+use crate::engine::order::Marker;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Role {

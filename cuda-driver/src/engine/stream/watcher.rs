@@ -9,10 +9,12 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
-use crate::context::Relaxed;
-use crate::order::Marker;
-use crate::sync::{lock, wait};
-use crate::{Error, Event, Result, process};
+use crate::base::error::{Error, Result};
+use crate::base::process;
+use crate::base::sync::{lock, wait};
+use crate::engine::context::Relaxed;
+use crate::engine::event::Event;
+use crate::engine::order::Marker;
 
 const SHORTEST_PAUSE: Duration = Duration::from_micros(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(1);

@@ -13,13 +13,16 @@ use cuda_sys::{
 };
 
 use super::Graph;
+use crate::base::error::{Error, Result};
+use crate::engine::context::Context;
+use crate::engine::event::Event;
+use crate::engine::order::{Access, Usage};
+use crate::engine::stream::{Callback, Stream};
 use crate::external::{Batch, ExternalSemaphore, SemaphoreValue};
-use crate::kernel::Callback;
-use crate::memory::ensure_same_len;
-use crate::order::{Access, Usage};
+use crate::kernel::{Arguments, Function, LaunchConfig};
+use crate::memory::{BufferRef, ensure_same_len};
 use crate::region::{Region, RegionCopy, RegionMut};
 use crate::stream_ops::MemOpBatch;
-use crate::{Arguments, BufferRef, Context, Error, Event, Function, LaunchConfig, Result, Stream};
 pub(super) use raw::{RawOperation, has_current_kernel_calls};
 
 /// Takes the checked operation. Its pointers are valid during the call, and it uses nothing but

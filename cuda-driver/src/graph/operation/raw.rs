@@ -8,9 +8,10 @@ use std::ptr;
 
 use cuda_sys::*;
 
-use crate::call::available;
+use crate::base::call::available;
+use crate::base::error::{Error, Result};
 use crate::graph::NodeKind;
-use crate::{Dim3, Error, LaunchConfig, Result};
+use crate::kernel::{Dim3, LaunchConfig};
 
 #[derive(Clone, Copy)]
 pub(in crate::graph) enum RawOperation<'a> {
@@ -86,7 +87,10 @@ impl RawOperation<'_> {
         after: &[CUgraphNode],
         context: CUcontext,
     ) -> Result<CUgraphNode> {
-        let (len, after) = (after.len(), crate::graph::topology::list_pointer(after));
+        let (len, after) = (
+            after.len(),
+            crate::engine::capture::topology::list_pointer(after),
+        );
         macro_rules! add {
             ($accessor:ident($($argument:expr),*)) => { query!($accessor(_, graph, after, len $(, $argument)*)) };
         }

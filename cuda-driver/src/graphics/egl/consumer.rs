@@ -8,10 +8,12 @@ use std::{fmt, ptr};
 use cuda_sys::{CUDA_EGL_INFINITE_TIMEOUT, CUeglStreamConnection};
 
 use super::{Frame, timeout_or};
-use crate::call::Handle;
+use crate::base::call::Handle;
+use crate::base::error::Result;
+use crate::engine::context::Context;
+use crate::engine::stream::Stream;
 use crate::graphics::explain;
 use crate::graphics::lease::Lease;
-use crate::{Context, Result, Stream};
 
 /// Takes frames out of an `EGLStreamKHR`, such as a camera's. Dropping it disconnects.
 pub struct Consumer {

@@ -4,7 +4,7 @@ use cuda_sys::{CUeglFrame, CUeglFrameType};
 
 use super::ColorFormat;
 use crate::array::Format;
-use crate::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// How the planes of a frame lie in memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -10,10 +10,10 @@ use cuda_sys::{CUeglFrame, CUgraphicsResource};
 use super::format::PlaneShape;
 use super::{FrameFormat, FrameStorage};
 use crate::array::Array;
+use crate::base::error::{Error, Result};
 use crate::graphics::lease::Lease;
-use crate::memory::Owner;
+use crate::memory::{BufferRef, Owner};
 use crate::region::{Area, Layout, Place, Region, RegionMut};
-use crate::{BufferRef, Error, Result};
 
 /// One to three planes, for the length of a closure. Any stream of its context can use them.
 /// A texture or graph that outlives the closure gives [`Error::InvalidArgument`] from then on.

@@ -6,11 +6,13 @@ use std::sync::Arc;
 use cuda_sys::CUevent_flags;
 
 use super::Frame;
-use crate::call::Handle;
+use crate::base::call::Handle;
+use crate::base::error::{Error, Result};
+use crate::engine::context::Context;
+use crate::engine::event::{Event, EventFlags};
+use crate::engine::stream::{Stream, drain};
 use crate::graphics::lease::Lease;
 use crate::graphics::{GraphicsResource, MapAccess, explain};
-use crate::stream::drain;
-use crate::{Context, Error, Event, EventFlags, Result, Stream};
 
 /// A registered `EGLImageKHR`. Not run on hardware.
 #[derive(Debug)]

@@ -19,8 +19,9 @@ pub use producer::Producer;
 
 use cuda_sys::CUstream;
 
-use crate::call::is_ready;
-use crate::{Error, Status};
+use crate::base::call::is_ready;
+use crate::base::error::Error;
+use crate::base::status::Status;
 
 /// EGL streams report a time-out with the status of a kernel that ran too long, which is a fault.
 /// Whether `stream` still answers tells the two apart.

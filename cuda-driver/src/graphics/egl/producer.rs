@@ -9,13 +9,14 @@ use cuda_sys::{CUeglFrame, CUeglStreamConnection, CUstream};
 use super::format::PlaneShape;
 use super::{Frame, FrameFormat, FrameStorage, timeout_or};
 use crate::array::{Array, ArrayDescriptor, ArrayFlags};
-use crate::call::Handle;
-use crate::context::{Cleanup, Cost, Hold, Relaxed};
+use crate::base::call::Handle;
+use crate::base::error::{Error, Result};
+use crate::engine::context::{Cleanup, Context, Cost, Hold, Relaxed};
+use crate::engine::order::{Access, Usage};
+use crate::engine::resource::Allocation;
+use crate::engine::stream::Stream;
 use crate::graphics::explain;
 use crate::graphics::lease::{Lease, ensure_same_context};
-use crate::memory::Allocation;
-use crate::order::{Access, Usage};
-use crate::{Context, Error, Result, Stream};
 
 /// Puts frames into an `EGLStreamKHR`. Dropping it disconnects.
 ///

@@ -5,9 +5,9 @@ use std::ptr;
 
 use cuda_sys::{CUdeviceptr, CUfunction, CUstream};
 
-use crate::call::Handle;
-use crate::context::{Relaxed, Scope};
-use crate::{Context, Error, Result};
+use crate::base::call::Handle;
+use crate::base::error::{Error, Result};
+use crate::engine::context::{Context, Relaxed, Scope};
 
 const PTX: &str = concat!(include_str!("fill.ptx"), "\0");
 const THREADS: u32 = 128;

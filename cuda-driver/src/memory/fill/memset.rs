@@ -3,7 +3,8 @@
 use cuda_sys::{CU_STREAM_LEGACY, CUdeviceptr, CUstream};
 
 use super::shortest_repeat;
-use crate::{MemoryKind, Result};
+use crate::base::error::Result;
+use crate::engine::resource::MemoryKind;
 
 /// A write of one word of 1, 2 or 4 bytes, over aligned rows.
 #[derive(Clone, Copy)]

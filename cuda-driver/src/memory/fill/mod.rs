@@ -7,8 +7,9 @@ use bytemuck::Pod;
 use cuda_sys::{CUdeviceptr, CUstream};
 
 use super::BufferRef;
-use crate::order::Access;
-use crate::{Result, Stream};
+use crate::base::error::Result;
+use crate::engine::order::Access;
+use crate::engine::stream::Stream;
 use kernel::{FillKernel, WIDTH};
 pub(crate) use memset::Memset;
 

@@ -1,10 +1,7 @@
-//! Registered host memory, and waiting without blocking.
+//! Host memory that is pinned in place.
 
-mod completion;
 mod registered;
 mod registration;
 mod scoped;
-mod watcher;
 
-pub use completion::Completion;
 pub use registered::RegisteredBuffer;

@@ -8,9 +8,10 @@ use std::{fmt, mem};
 use bytemuck::Pod;
 
 use super::registration::Registration;
-use crate::context::{Cleanup, Cost};
-use crate::memory::{Backing, Owner};
-use crate::{Argument, AsArgument, BufferRef, Context, Error, Recoverable, Result};
+use crate::base::error::{Error, Recoverable, Result};
+use crate::engine::context::{Cleanup, Context, Cost};
+use crate::engine::resource::Backing;
+use crate::memory::{BufferRef, Owner};
 
 /// The elements of a `Vec` or another owner, pinned where they are. It dereferences to
 /// [`BufferRef`], and is used like a [`PinnedBuffer`](crate::PinnedBuffer).
@@ -144,18 +145,6 @@ impl<T, O> Deref for RegisteredBuffer<T, O> {
 impl<T, O> DerefMut for RegisteredBuffer<T, O> {
     fn deref_mut(&mut self) -> &mut BufferRef<T> {
         BufferRef::from_span_mut(self.buffer.span_mut())
-    }
-}
-
-impl<T, O> AsArgument for &RegisteredBuffer<T, O> {
-    fn as_argument(&mut self) -> Result<Argument<'_>> {
-        Ok(Argument::buffer::<T>(self))
-    }
-}
-
-impl<T, O> AsArgument for &mut RegisteredBuffer<T, O> {
-    fn as_argument(&mut self) -> Result<Argument<'_>> {
-        Ok(Argument::buffer_mut::<T>(self))
     }
 }
 

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use cuda_sys::{CU_MEMHOSTREGISTER_DEVICEMAP, CU_MEMHOSTREGISTER_PORTABLE};
 
-use crate::call::Handle;
-use crate::context::{Cost, Relaxed};
-use crate::error::log_drop_failure;
-use crate::memory::{Allocation, Backing, device_address};
-use crate::{Context, Error, MemoryKind, Result, Status};
+use crate::base::call::Handle;
+use crate::base::error::{Error, Result, log_drop_failure};
+use crate::base::status::Status;
+use crate::engine::context::{Context, Cost, Relaxed};
+use crate::engine::resource::{Allocation, Backing, MemoryKind};
+use crate::memory::device_address;
 
 /// The start of a registered range, or null for an empty one, which the driver never sees.
 #[derive(Clone, Copy)]

@@ -7,12 +7,12 @@ use bytemuck::Pod;
 use cuda_sys::CU_MEMHOSTREGISTER_READ_ONLY;
 
 use super::registration::Registration;
-use crate::context::Hold;
-use crate::error::log_drop_failure;
-use crate::memory::Owner;
-use crate::order::Marker;
-use crate::sync::unlocked;
-use crate::{BufferRef, Context, Error, Result, process};
+use crate::base::error::{Error, Result, log_drop_failure};
+use crate::base::process;
+use crate::base::sync::unlocked;
+use crate::engine::context::{Context, Hold};
+use crate::engine::order::Marker;
+use crate::memory::{BufferRef, Owner};
 
 impl Context {
     /// Pins `data` in place while `f` runs, as a buffer that work can read and write.

@@ -5,7 +5,9 @@ use std::io::{self, ErrorKind};
 
 use bytemuck::Pod;
 
-use crate::{BufferRef, Error, Result, Stream};
+use crate::base::error::{Error, Result};
+use crate::engine::stream::Stream;
+use crate::memory::BufferRef;
 
 impl Stream {
     /// Fills a buffer with the bytes of `file` from `offset` on.

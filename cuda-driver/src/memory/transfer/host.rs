@@ -4,10 +4,12 @@ use bytemuck::Pod;
 
 use super::streaming::{copy_for_device, copy_part};
 use super::transfer_threads;
-use crate::call::Handle;
-use crate::memory::{Endpoint, Span, ensure_same_len};
-use crate::order::Access;
-use crate::{BufferRef, Error, MemoryKind, Result, Stream};
+use crate::base::call::Handle;
+use crate::base::error::{Error, Result};
+use crate::engine::order::Access;
+use crate::engine::resource::MemoryKind;
+use crate::engine::stream::Stream;
+use crate::memory::{BufferRef, Endpoint, Span, ensure_same_len};
 
 pub(super) const UPLOAD: &str = "a copy from a slice or file";
 pub(super) const DOWNLOAD: &str = "a copy to a slice or file";

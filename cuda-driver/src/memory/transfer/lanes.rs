@@ -9,13 +9,13 @@ use cuda_sys::{CUdeviceptr, CUstream};
 use super::chunks::{Chunks, LARGEST_CHUNK};
 use super::slot::Slot;
 use super::workers::{self, MOST_THREADS, transfer_threads};
-use crate::call::Handle;
-use crate::context::Relaxed;
+use crate::base::call::Handle;
+use crate::base::error::Result;
+use crate::base::sync::{lock, wait};
+use crate::engine::context::{Context, Relaxed};
+use crate::engine::order::{Access, Usage};
+use crate::engine::stream::{Stream, drain};
 use crate::memory::Span;
-use crate::order::{Access, Usage};
-use crate::stream::drain;
-use crate::sync::{lock, wait};
-use crate::{Context, Result, Stream};
 
 pub(super) const MOST_PINNED_BYTES: usize = MOST_THREADS * 2 * LARGEST_CHUNK;
 

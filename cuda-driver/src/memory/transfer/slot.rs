@@ -4,11 +4,11 @@ use std::slice;
 
 use cuda_sys::{CUdeviceptr, CUevent, CUevent_flags, CUstream};
 
-use crate::call::{Handle, is_ready};
-use crate::context::{Relaxed, Scope};
+use crate::base::call::{Handle, is_ready};
+use crate::base::error::Result;
+use crate::engine::context::{Context, Relaxed, Scope};
+use crate::engine::stream::drain;
 use crate::memory::pin;
-use crate::stream::drain;
-use crate::{Context, Result};
 
 /// Its methods need its context active.
 pub(super) struct Slot {

@@ -10,11 +10,13 @@ use std::sync::{Arc, Mutex, Weak};
 use super::host::{DOWNLOAD, UPLOAD};
 use super::slot::Slot;
 use super::streaming::prepare_for_copy;
+use crate::base::error::Result;
+use crate::base::sync::lock;
+use crate::engine::context::Context;
+use crate::engine::order::Access;
+use crate::engine::resource::MemoryKind;
+use crate::engine::stream::{Stream, Timeline};
 use crate::memory::Span;
-use crate::order::Access;
-use crate::stream::Timeline;
-use crate::sync::lock;
-use crate::{Context, MemoryKind, Result, Stream};
 
 const SLOT_BYTES: usize = 256 << 10;
 const SLOTS: usize = 16;

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex};
 use std::{mem, thread};
 
-use crate::sync::{lock, wait};
-use crate::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::sync::{lock, wait};
 
 /// Each needs a lane, and this many lanes fill the pinned memory that staging may hold.
 pub(super) const MOST_THREADS: usize = 15;

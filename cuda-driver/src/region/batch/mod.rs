@@ -9,8 +9,10 @@ use bytemuck::Pod;
 
 use super::overlap::Footprint;
 use super::{Area, Region, RegionCopy, RegionMut};
-use crate::memory::{Allocation, ensure_same_len};
-use crate::{BufferRef, Error, Result, Stream};
+use crate::base::error::{Error, Result};
+use crate::engine::resource::Allocation;
+use crate::engine::stream::Stream;
+use crate::memory::{BufferRef, ensure_same_len};
 
 /// Independent copies for [`Stream::copy_batch`], such as the blocks of a paged cache.
 ///

@@ -6,10 +6,11 @@ use cuda_sys::{
     CUstream, Export,
 };
 
-use crate::call::available;
+use crate::base::call::available;
+use crate::base::error::Result;
+use crate::engine::stream::Stream;
 use crate::region::dispatch::MAX_PITCH;
 use crate::region::{Area, Place, RegionCopy};
-use crate::{Result, Stream};
 
 const IN_STREAM_ORDER: CUmemcpySrcAccessOrder =
     CUmemcpySrcAccessOrder::CU_MEMCPY_SRC_ACCESS_ORDER_STREAM;

@@ -1,0 +1,10 @@
+//! What every other level stands on: calls into the driver, errors, locks and the process's state.
+
+#[macro_use]
+pub(crate) mod call;
+
+pub(crate) mod error;
+pub(crate) mod explanation;
+pub(crate) mod process;
+pub(crate) mod status;
+pub(crate) mod sync;
