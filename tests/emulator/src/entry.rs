@@ -24,7 +24,8 @@ macro_rules! entry_points {
         impl Unmodelled for Call {}
 
         $(
-            #[unsafe(no_mangle)]
+            // build.rs adds the plain name, to the shared library alone.
+            #[unsafe(export_name = concat!("cuda_emulator_", stringify!($export)))]
             #[allow(unused_unsafe)]
             unsafe extern "C" fn $export($($name: $type),*) -> CUresult {
                 // SAFETY: the caller keeps the Driver API's contract.
@@ -39,6 +40,12 @@ macro_rules! entry_points {
 }
 
 for_each_export!(entry_points);
+
+/// rustc hides every symbol of a shared library that is not on its own list, and GNU ld accepts no
+/// second list. Linkers read that list's names as patterns, so this one admits the driver's names.
+#[cfg(not(any(windows, target_vendor = "apple")))]
+#[unsafe(export_name = "cu[A-Z]*")]
+static EXPORT_PATTERN: u8 = 0;
 
 const BEFORE_INIT: [Export; 9] = [
     Export::cu_init,

@@ -60,6 +60,33 @@ fn only_the_versioned_library_name_is_needed() -> Outcome {
     Ok(())
 }
 
+fn the_emulators_shared_library_exports_every_function() -> Outcome {
+    // SAFETY: it is the emulator.
+    let library = unsafe { Driver::from_path(emulator_library()?) }?;
+    let missing = Export::all().filter(|&export| library.address(export).is_none());
+    assert_eq!(missing.collect::<Vec<_>>(), []);
+    Ok(())
+}
+
+/// If the emulator's Rust library defined this name too, the suite would not link, or would call
+/// that one. It stands for the real driver in a program that links to it.
+#[unsafe(no_mangle)]
+extern "C" fn cuInit(_flags: u32) -> u32 {
+    12345
+}
+
+fn linking_the_emulator_leaves_the_drivers_names_to_the_program() -> Outcome {
+    unsafe extern "C" {
+        #[link_name = "cuInit"]
+        safe fn linked_init(flags: u32) -> u32;
+    }
+    assert_eq!(linked_init(0), 12345);
+    assert_eq!(emulator().calls(Export::cu_init), 0);
+    Device::new(0)?;
+    assert_eq!(emulator().calls(Export::cu_init), 1);
+    Ok(())
+}
+
 fn fails_to_load_then_installs_the_emulator() -> Outcome {
     let error = assert_err!(
         Device::count(),
@@ -162,6 +189,8 @@ tests![
     child prints_the_driver,
     bare a_driver_off_the_search_path_loads_by_its_path,
     bare only_the_versioned_library_name_is_needed,
+    bare the_emulators_shared_library_exports_every_function,
+    emulated linking_the_emulator_leaves_the_drivers_names_to_the_program,
     child fails_to_load_then_installs_the_emulator,
     bare no_driver_is_an_error_that_says_what_was_tried,
     bare the_stub_library_is_named_as_such,
