@@ -4,6 +4,7 @@
 //! [`measure::interleave`] on random data, checks their results, and [reports](Bench::report) a
 //! [`Row`]. A job's details are rows named `job/detail`.
 
+mod busy;
 mod launch;
 mod layout;
 mod load;
@@ -53,6 +54,17 @@ impl Bench {
         self.rows.push(row);
     }
 
+    /// Reports the row that is furthest from its target as `job`, and then each as a detail of it.
+    pub(crate) fn report_worst(&mut self, job: &str, rows: Vec<Row>) {
+        let worst = rows.iter().min_by(|a, b| a.margin().total_cmp(&b.margin()));
+        if let Some(worst) = worst {
+            self.report(worst.clone().renamed(|_| job.to_owned()));
+        }
+        for row in rows {
+            self.report(row.renamed(|detail| format!("{job}/{detail}")));
+        }
+    }
+
     pub(crate) fn skip(&self, job: &str, reason: impl std::fmt::Display) {
         println!("{job:<28} skipped: {reason}");
     }
@@ -97,6 +109,7 @@ fn main() -> Result<()> {
         replay::run,
         layout::run,
         load::run,
+        busy::run,
     ] {
         if let Err(error) = area(&mut bench).and_then(|()| Ok(cuda_tensor::trim()?)) {
             eprintln!("error: {error:?}");

@@ -1,6 +1,7 @@
 //! Timing.
 
-use std::time::Instant;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
@@ -40,6 +41,34 @@ pub(crate) fn interleave<const N: usize>(
 pub(crate) fn median(mut samples: Vec<f64>) -> f64 {
     samples.sort_by(f64::total_cmp);
     samples[samples.len() / 2]
+}
+
+pub(crate) fn p99(mut samples: Vec<f64>) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[samples.len() * 99 / 100]
+}
+
+/// Times `probe` about every millisecond, while another thread repeats `busy` for `duration`.
+pub(crate) fn beside(
+    duration: Duration,
+    mut busy: impl FnMut() -> Result<()> + Send,
+    mut probe: impl FnMut() -> Result<()>,
+) -> Result<Vec<f64>> {
+    let start = Instant::now();
+    thread::scope(|scope| {
+        let other = scope.spawn(move || {
+            while start.elapsed() < duration {
+                busy()?;
+            }
+            anyhow::Ok(())
+        });
+        let mut samples = Vec::new();
+        while samples.is_empty() || !other.is_finished() {
+            thread::sleep(Duration::from_millis(1));
+            samples.push(timed(&mut probe)?);
+        }
+        other.join().expect("no panic").map(|()| samples)
+    })
 }
 
 /// The CPU seconds that all threads of the process spend during `work`. NaN where unknown.

@@ -40,6 +40,7 @@ impl Unit {
 
 /// `Row::new("upload", Unit::Rate(bytes), ours).peer(peer).ceiling(raw).beats_peer(4.5)`,
 /// with the measurements in seconds.
+#[derive(Clone)]
 pub(crate) struct Row {
     job: String,
     unit: Unit,
@@ -48,6 +49,7 @@ pub(crate) struct Row {
     ceiling: Option<f64>,
     peer_target: Option<f64>,
     ceiling_target: Option<f64>,
+    limit: Option<f64>,
 }
 
 impl Row {
@@ -63,6 +65,7 @@ impl Row {
             ceiling: None,
             peer_target: None,
             ceiling_target: None,
+            limit: None,
         }
     }
 
@@ -86,6 +89,29 @@ impl Row {
     pub(crate) fn reaches(mut self, share: f64) -> Self {
         self.ceiling_target = Some(share);
         self
+    }
+
+    /// The target: no more than `limit`, in the unit that the row shows.
+    pub(crate) fn at_most(mut self, limit: f64) -> Self {
+        self.limit = Some(limit);
+        self
+    }
+
+    pub(crate) fn renamed(mut self, name: impl FnOnce(&str) -> String) -> Self {
+        self.job = name(&self.job);
+        self
+    }
+
+    /// By what factor it meets its hardest target. Below 1, it misses.
+    pub(crate) fn margin(&self) -> f64 {
+        let against =
+            |other: Option<f64>, target: Option<f64>| Some(self.speed_against(other?) / target?);
+        let margins = [
+            against(self.peer, self.peer_target),
+            against(self.ceiling, self.ceiling_target),
+            self.limit.map(|limit| limit / self.unit.convert(self.ours)),
+        ];
+        margins.into_iter().flatten().fold(f64::INFINITY, f64::min)
     }
 
     fn speed_against(&self, other: f64) -> f64 {
@@ -137,6 +163,11 @@ impl fmt::Display for Row {
                 let verdict = if speed >= target { "met" } else { "MISSED" };
                 write!(f, " ({verdict}: {:.digits$}{sign})", target * scale)?;
             }
+        }
+        if let Some(limit) = self.limit {
+            let is_met = self.unit.convert(self.ours) <= limit;
+            let verdict = if is_met { "met" } else { "MISSED" };
+            write!(f, " ({verdict}: at most {limit:.1})")?;
         }
         Ok(())
     }

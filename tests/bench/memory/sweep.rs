@@ -15,19 +15,13 @@ use crate::{Bench, Row, Unit};
 type Point = (String, f64, f64);
 
 fn report(bench: &mut Bench, job: &str, points: Vec<Point>) -> Result<()> {
-    let row = |name, ours, peer: f64| {
+    ensure!(!points.is_empty(), "no points");
+    let row = |(name, ours, peer): Point| {
         Row::new(name, Unit::Microseconds(1), ours)
             .peer(peer)
             .beats_peer(0.95)
     };
-    let worst = points
-        .iter()
-        .max_by(|a, b| (a.1 / a.2).total_cmp(&(b.1 / b.2)))
-        .context("no points")?;
-    bench.report(row(job.to_owned(), worst.1, worst.2));
-    for (name, ours, peer) in points {
-        bench.report(row(format!("{job}/{name}"), ours, peer));
-    }
+    bench.report_worst(job, points.into_iter().map(row).collect());
     Ok(())
 }
 

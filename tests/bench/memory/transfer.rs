@@ -71,7 +71,7 @@ pub(super) fn upload(bench: &mut Bench, rivals: &Rivals) -> Result<()> {
     let row = Row::new("upload", Unit::Rate(GIB), our_time)
         .peer(peer_time)
         .ceiling(ceiling);
-    bench.report(row.beats_peer(4.5).reaches(0.8));
+    bench.report(row.beats_peer(4.5).reaches(0.85));
     report_cpu(bench, "upload", ours, peer)?;
 
     assert_same(&tensor.to_vec()?, &data);
