@@ -1,6 +1,6 @@
-//! Streams 4K camera frames to the GPU and back through a ring of pinned buffers.
+//! Streams 4K camera frames through a kernel on the GPU and back, in a ring of pinned buffers.
 //!
-//! One stream uploads and another downloads, so both directions of the bus are busy at once.
+//! One stream uploads, one runs the kernel and one downloads, so all three are busy at once.
 //! Nothing is allocated per frame, and no event is written by hand: the buffers order the work.
 //!
 //! `cargo run --release --example pipeline [FRAMES]`
@@ -8,15 +8,17 @@
 use std::error::Error;
 use std::time::Instant;
 
-use cuda_driver::{Device, DeviceBuffer, PinnedBuffer, Stream};
+use cuda_driver::{Device, DeviceBuffer, LaunchConfig, Module, PinnedBuffer, Stream};
 
 const WIDTH: usize = 3840;
 const HEIGHT: usize = 2160;
-/// One slot goes up, one comes down, and the host works on the others.
+/// One slot goes up, one is in the kernel, one comes down, and the host works on the fourth.
 const SLOTS: usize = 4;
 
 /// RGBA, a byte each.
 type Pixel = u32;
+/// The bits that the kernel inverts: all but alpha.
+const COLORS: Pixel = 0x00ff_ffff;
 
 struct Slot {
     captured: PinnedBuffer<Pixel>,
@@ -31,11 +33,11 @@ fn capture(frame: usize, pixels: &mut [Pixel]) {
     }
 }
 
-/// Stands in for an encoder or a display: it checks those stamps.
+/// Stands in for an encoder or a display: it checks that the kernel has inverted those stamps.
 fn consume(frame: usize, pixels: &[Pixel]) -> Result<(), String> {
     let mut rows = pixels.chunks_exact(WIDTH);
-    match rows.position(|row| row[0] != frame as Pixel) {
-        Some(row) => Err(format!("row {row} of frame {frame} is another frame's")),
+    match rows.position(|row| row[0] != frame as Pixel ^ COLORS) {
+        Some(row) => Err(format!("row {row} of frame {frame} is wrong")),
         None => Ok(()),
     }
 }
@@ -48,7 +50,11 @@ fn run() -> Result<(), Box<dyn Error>> {
         None => 240,
     };
     let context = Device::new(0)?.primary_context()?;
-    let (up, down) = (Stream::new(&context)?, Stream::new(&context)?);
+    let invert =
+        Module::from_ptx(&context, include_str!("pipeline.ptx"))?.function("pipeline_invert")?;
+    let up = Stream::new(&context)?;
+    let compute = Stream::new(&context)?;
+    let down = Stream::new(&context)?;
     let mut ring = Vec::new();
     for _ in 0..SLOTS {
         ring.push(Slot {
@@ -68,7 +74,10 @@ fn run() -> Result<(), Box<dyn Error>> {
         if frame < frames {
             capture(frame, &mut slot.captured.write()?);
             up.copy(&mut slot.on_device, &slot.captured)?;
-            // Kernels that work on `slot.on_device` go here, on any stream.
+            let pixels = slot.on_device.len();
+            let config = LaunchConfig::for_elements(pixels);
+            // SAFETY: the kernel reads and writes `pixels` elements of its buffer.
+            unsafe { compute.launch(&invert, config, (&mut slot.on_device, pixels)) }?;
             down.copy(&mut slot.processed, &slot.on_device)?;
         }
     }
