@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use crate::{Element, Result, Tensor, TensorRef, TensorViewMut};
+use crate::{DType, DynTensor, DynView, DynViewMut, Element, Error, Result, TensorRef};
 
 /// From this many elements on, long axes are shortened.
 const MANY: usize = 500;
@@ -29,26 +29,26 @@ impl Excerpt {
         Self(shape.iter().enumerate().map(shown).collect())
     }
 
-    /// The elements that are shown, together on the device.
-    pub(crate) fn gather<T: Element>(&self, tensor: &TensorRef<T>) -> Result<Tensor<T>> {
+    /// The elements that are shown, together on the device and cast to `dtype`.
+    pub(crate) fn gather(&self, tensor: &DynView<'_>, dtype: DType) -> Result<DynTensor> {
         let shape: Vec<_> = self.0.iter().map(|shown| shown.len).collect();
-        let mut excerpt = tensor.empty_beside(&shape)?;
-        copy_corners(excerpt.view_mut(), tensor)?;
+        let mut excerpt = DynTensor::empty_on(&tensor.stream()?, dtype, &shape)?;
+        copy_corners(excerpt.as_dyn_mut(), tensor)?;
         Ok(excerpt)
     }
 
     /// Prints a failure in the values' place, because an error from `fmt` makes `format!` panic.
     pub(crate) fn write(
         &self,
-        values: Result<Vec<impl Display>>,
+        values: Result<&[impl Display], &Error>,
         f: &mut Formatter<'_>,
     ) -> fmt::Result {
         match values {
             Err(error) => write!(f, "<cannot read the tensor: {error}>"),
-            Ok(values) if values.is_empty() => {
+            Ok([]) => {
                 write!(f, "{:[<rank$}{:]<rank$}", "", "", rank = self.0.len())
             }
-            Ok(values) => self.write_from(0, &values, f),
+            Ok(values) => self.write_from(0, values, f),
         }
     }
 
@@ -77,14 +77,14 @@ impl Excerpt {
 }
 
 /// Along each axis that is shorter in `dst`, copies the two ends of `src`.
-fn copy_corners<T: Element>(mut dst: TensorViewMut<'_, T>, src: &TensorRef<T>) -> Result<()> {
+fn copy_corners(mut dst: DynViewMut<'_>, src: &DynView<'_>) -> Result<()> {
     let Some(axis) = (0..src.rank()).find(|&axis| dst.shape()[axis] != src.shape()[axis]) else {
-        return dst.copy_from(src);
+        return dst.cast_from(src);
     };
     let edge = dst.shape()[axis] / 2;
     let (head, tail) = dst.into_split_at(axis, edge)?;
-    copy_corners(head, &*src.slice_axis(axis, ..edge)?)?;
-    copy_corners(tail, &*src.slice_axis(axis, -(edge as isize)..)?)
+    copy_corners(head, &src.slice_axis(axis, ..edge)?)?;
+    copy_corners(tail, &src.slice_axis(axis, -(edge as isize)..)?)
 }
 
 /// Waits for the values, and prints them as ndarray does. Of a large tensor it fetches and shows
@@ -92,7 +92,8 @@ fn copy_corners<T: Element>(mut dst: TensorViewMut<'_, T>, src: &TensorRef<T>) -
 impl<T: Element> Display for TensorRef<T> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let excerpt = Excerpt::new(self.shape(), f);
-        let values = excerpt.gather(self).and_then(|shown| shown.to_vec());
-        excerpt.write(values, f)
+        let shown = excerpt.gather(&self.as_dyn(), T::DTYPE);
+        let values = shown.and_then(|shown| shown.view::<T>()?.to_vec());
+        excerpt.write(values.as_deref(), f)
     }
 }

@@ -5,6 +5,8 @@ use std::fmt;
 use bytemuck::{Pod, Zeroable};
 use half::{bf16, f16};
 
+use crate::{Error, Result, invalid};
+
 /// A type that a tensor can hold: an integer, a float or [`Bool`].
 ///
 /// It cannot be implemented elsewhere. For elements of your own, use a
@@ -23,6 +25,9 @@ mod sealed {
 macro_rules! dtypes {
     ($($(#[doc = $doc:literal])+ $variant:ident $name:literal $size:literal,)*) => {
         /// An element type, as a value. Every variant exists whichever features are on.
+        ///
+        /// Floats of fewer than 8 bits are packed: one element is the smallest group of values that
+        /// fills whole bytes, and shapes and strides count those groups.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum DType {
@@ -40,7 +45,7 @@ macro_rules! dtypes {
                 }
             }
 
-            /// The bytes of one element, which is also its alignment on the device.
+            /// The bytes of one element. If that is a power of two, it is also its alignment.
             pub const fn size(self) -> usize {
                 match self {
                     $(Self::$variant => $size,)*
@@ -81,6 +86,67 @@ dtypes! {
     F8E4M3 "f8e4m3" 1,
     /// An 8-bit float with 5 exponent bits: PyTorch's `float8_e5m2`.
     F8E5M2 "f8e5m2" 1,
+    /// A complex number of two `f32`, the real part first.
+    C64 "c64" 8,
+    /// A complex number of two `f64`, the real part first.
+    C128 "c128" 16,
+    /// A power of two in 8 bits, which scales a block of an MX format: PyTorch's `float8_e8m0fnu`.
+    F8E8M0 "f8e8m0" 1,
+    /// An 8-bit float with 4 exponent bits and no negative zero: PyTorch's `float8_e4m3fnuz`.
+    F8E4M3Fnuz "f8e4m3fnuz" 1,
+    /// An 8-bit float with 5 exponent bits and no negative zero: PyTorch's `float8_e5m2fnuz`.
+    F8E5M2Fnuz "f8e5m2fnuz" 1,
+    /// Two 4-bit floats in a byte: PyTorch's `float4_e2m1fn_x2`.
+    F4E2M1X2 "f4e2m1x2" 1,
+    /// Four 6-bit floats with 2 exponent bits, in three bytes.
+    F6E2M3X4 "f6e2m3x4" 3,
+    /// Four 6-bit floats with 3 exponent bits, in three bytes.
+    F6E3M2X4 "f6e3m2x4" 3,
+}
+
+impl DType {
+    /// How many values one element packs: 2 for 4-bit floats, 4 for 6-bit floats, and else 1.
+    pub const fn lanes(self) -> usize {
+        match self {
+            Self::F4E2M1X2 => 2,
+            Self::F6E2M3X4 | Self::F6E3M2X4 => 4,
+            _ => 1,
+        }
+    }
+
+    /// Whether a cast to `other` exists. Booleans, integers and floats convert to each other,
+    /// except for E8M0, FNUZ and packed floats. Those and complex numbers are only copied.
+    pub const fn can_cast_to(self, other: Self) -> bool {
+        const LAST_WITH_CASTS: u8 = DType::F8E5M2 as u8;
+        self as u8 == other as u8 || self as u8 <= LAST_WITH_CASTS && other as u8 <= LAST_WITH_CASTS
+    }
+
+    pub(crate) fn ensure_casts_to(self, other: Self) -> Result<()> {
+        match self.can_cast_to(other) {
+            true => Ok(()),
+            false => Err(invalid(format!("there is no cast from {self} to {other}"))),
+        }
+    }
+
+    pub(crate) fn ensure_is(self, expected: Self) -> Result<()> {
+        if self == expected {
+            return Ok(());
+        }
+        Err(Error::TypeMismatch {
+            expected: expected.name(),
+            found: self.name(),
+        })
+    }
+
+    /// What the address of an element is a multiple of.
+    pub(crate) const fn alignment(self) -> usize {
+        1 << self.size().trailing_zeros()
+    }
+
+    /// The bytes of the words that kernels move an element in: 1, 2, 4 or 8.
+    pub(crate) fn word_size(self) -> usize {
+        self.alignment().min(size_of::<u64>())
+    }
 }
 
 impl fmt::Display for DType {

@@ -23,7 +23,7 @@
 //!
 //! | For | See |
 //! |---|---|
-//! | Making and freeing tensors | [`Tensor`]; [`DynTensor`] if the element type is known only at run time |
+//! | Making and freeing tensors | [`Tensor`]; [`DynTensor`] and [`DynView`] if the element type is known only at run time |
 //! | Copies, fills, casts and views | [`TensorRef`], which tensors and views dereference to; [`s!`] |
 //! | Devices and streams | [`set_device`], [`with_stream`], [`capture`], [`memory_status`] |
 //! | PyTorch, CuPy and C libraries | [`dlpack`], [`TensorRef::with_ptr`] |
@@ -61,9 +61,11 @@ mod tensor;
 
 mod memory;
 
+#[macro_use]
+mod dynamic;
+
 mod current;
 mod display;
-mod dynamic;
 mod element;
 mod file;
 mod interop;
@@ -81,7 +83,7 @@ pub use current::{
     capture, current_device, current_stream, memory_status, reset_device, set_device, synchronize,
     trim, with_stream,
 };
-pub use dynamic::DynTensor;
+pub use dynamic::{AnyTensor, DynTensor, DynView, DynViewMut};
 pub use element::{Bool, DType, Element};
 pub use file::*;
 pub use interop::*;

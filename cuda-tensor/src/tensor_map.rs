@@ -26,7 +26,6 @@ impl<T: Element> TensorRef<T> {
 
 fn data_type(dtype: DType) -> DataType {
     match dtype {
-        DType::Bool | DType::U8 | DType::I8 | DType::F8E4M3 | DType::F8E5M2 => DataType::U8,
         DType::U16 | DType::I16 => DataType::U16,
         DType::U32 => DataType::U32,
         DType::I32 => DataType::I32,
@@ -36,5 +35,7 @@ fn data_type(dtype: DType) -> DataType {
         DType::BF16 => DataType::BF16,
         DType::F32 => DataType::F32,
         DType::F64 => DataType::F64,
+        // Every other `Element` has one byte.
+        _ => DataType::U8,
     }
 }

@@ -54,6 +54,8 @@ send_and_sync!(
     virtual_memory::GrowableBuffer<u8>,
     virtual_memory::PhysicalMemory,
     cuda_tensor::DynTensor,
+    cuda_tensor::DynView<'static>,
+    cuda_tensor::DynViewMut<'static>,
     cuda_tensor::Tensor<u8>,
     cuda_tensor::TensorView<'_, u8>,
     cuda_tensor::TensorViewMut<'_, u8>,

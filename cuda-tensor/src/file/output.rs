@@ -5,20 +5,23 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use super::input::{at_path, ensure_regular};
-use crate::Result;
-use crate::interop::Untyped;
+use crate::{DynView, Result};
 
 /// Replaces the file at `path` with `header` and then each tensor's row-major bytes.
 pub(super) fn save<'a>(
     path: &Path,
     header: &[u8],
-    tensors: impl IntoIterator<Item = &'a Untyped<'a>>,
+    tensors: impl IntoIterator<Item = &'a DynView<'a>>,
 ) -> Result<()> {
     let write = |mut file: &File| {
         file.write_all(header)?;
         let mut offset = header.len() as u64;
         for tensor in tensors {
-            tensor.with_row_major(|stream, bytes| stream.copy_to_file(file, offset, bytes))?;
+            let stream = tensor.stream()?;
+            match tensor.as_buffer() {
+                Some(bytes) => stream.copy_to_file(file, offset, &bytes)?,
+                None => stream.copy_to_file(file, offset, tensor.contiguous()?.storage())?,
+            }
             offset += tensor.bytes() as u64;
         }
         Ok(())

@@ -85,7 +85,8 @@ impl Extent {
         let (before, len) = reach(shape, strides);
         let bytes = len.saturating_mul(size);
         let start = first.checked_sub(before.saturating_mul(size) as u64);
-        let is_possible = bytes <= isize::MAX as usize && first.is_multiple_of(size as u64);
+        let is_possible =
+            bytes <= isize::MAX as usize && first.is_multiple_of(dtype.alignment() as u64);
         let Some(start) = start.filter(|_| is_possible || len == 0) else {
             return Err(invalid(format!(
                 "{first:#x} cannot be the address of {dtype} elements with shape {shape:?} and \

@@ -11,23 +11,14 @@ mod tiling;
 mod transpose;
 mod walk;
 
-use cuda_driver::{Argument, BufferView, BufferViewMut, Stream};
+use cuda_driver::{Argument, Stream};
 
-use crate::layout::Layout;
-use crate::{DType, Result};
+use crate::{DynView, DynViewMut, Result};
 use launch::{GENERAL, Kernel, Queue};
 use problem::Problem;
 
-/// One side of an operation: a layout within the bytes of its storage.
-pub(crate) struct Operand<Bytes> {
-    pub(crate) bytes: Bytes,
-    pub(crate) layout: Layout,
-    pub(crate) dtype: DType,
-}
-
-pub(crate) type Source<'a> = Operand<BufferView<'a, u8>>;
-/// Its layout does not overlap itself.
-pub(crate) type Target<'a> = Operand<BufferViewMut<'a, u8>>;
+pub(crate) type Source<'a> = DynView<'a>;
+pub(crate) type Target<'a> = DynViewMut<'a>;
 
 /// Copies `src` to `dst`, and casts if their types differ.
 pub(crate) fn copy(stream: &Stream, mut dst: Target<'_>, src: &Source<'_>) -> Result<()> {

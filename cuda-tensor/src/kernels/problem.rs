@@ -64,6 +64,17 @@ impl Problem {
             src_size,
             dims: dims.collect(),
         };
+        let word = dst.dtype.word_size();
+        if word != dst_size {
+            // Such a type has no casts, so the words of both sides are one more axis.
+            problem.dims.push(Dim {
+                len: dst_size / word,
+                dst: word as isize,
+                src: word as isize,
+            });
+            problem.dst_size = word;
+            problem.src_size = word;
+        }
         if layout.len() == 0 {
             // Nothing says that the other axes lie within the storage.
             problem.dims.retain(|dim| dim.len == 0);
@@ -188,7 +199,9 @@ impl Problem {
                 .sum()
         };
         let too_large = span(|dim| dim.dst).max(span(|dim| dim.src)) > LARGEST_PIECE;
-        let Some(index) = longest.filter(|_| too_large) else {
+        // An element's words can be a ninth axis, which no kernel takes.
+        let surplus = (self.dims.len() > crate::MAX_RANK).then_some(0);
+        let Some(index) = longest.filter(|_| too_large).or(surplus) else {
             return f(self);
         };
         let dim = self.dims[index];

@@ -204,6 +204,26 @@ impl Layout {
         )))
     }
 
+    /// Refuses a layout in which a kernel that knows no strides would use the wrong elements.
+    #[inline]
+    pub(crate) fn ensure_suits_any_kernel(&self) -> Result<()> {
+        if self.contiguous {
+            return Ok(());
+        }
+        Err(invalid(format!(
+            "a kernel's argument of shape {:?} with strides {:?} is not contiguous; pass \
+             `contiguous()`, or `strided_argument()` if the kernel follows the strides",
+            self.shape(),
+            self.strides()
+        )))
+    }
+
+    /// The axis and index that cut the row-major order in two. There must be two elements or more.
+    pub(crate) fn middle(&self) -> (usize, usize) {
+        let axis = self.shape().iter().take_while(|&&len| len == 1).count();
+        (axis, self.shape[axis] / 2)
+    }
+
     /// Checks that a source of `len` elements fits.
     #[inline]
     pub(crate) fn ensure_takes(&self, len: usize) -> Result<()> {

@@ -2,9 +2,9 @@
 
 use cuda_driver::Stream;
 
-use crate::kernels::{self, Operand, Source, Target};
+use crate::kernels::{self, Source, Target};
 use crate::layout::Layout;
-use crate::{Element, Error, Recoverable, Result, Tensor, TensorRef, current};
+use crate::{DynTensor, Element, Error, Recoverable, Result, Tensor, TensorRef, current};
 
 impl<T: Element> TensorRef<T> {
     /// Queues a write of `value` to every element.
@@ -22,7 +22,7 @@ impl<T: Element> TensorRef<T> {
         let stream = self.stream()?;
         match self.as_buffer_mut() {
             Some(mut buffer) => stream.fill(&mut buffer, value),
-            None => kernels::fill(&stream, self.target()?, bytemuck::bytes_of(&value)),
+            None => kernels::fill(&stream, self.as_dyn_mut(), bytemuck::bytes_of(&value)),
         }
     }
 
@@ -36,7 +36,7 @@ impl<T: Element> TensorRef<T> {
 
     /// As [`copy_from`](Self::copy_from), converting each element as [`cast`](Self::cast) does.
     pub fn cast_from<U: Element>(&mut self, src: &TensorRef<U>) -> Result<()> {
-        cast_into(&self.stream()?, self.target()?, &src.source()?)
+        cast_into(&self.stream()?, self.as_dyn_mut(), &src.as_dyn())
     }
 
     /// A new row-major tensor of the same shape on the same device, holding arbitrary bytes.
@@ -96,23 +96,6 @@ impl<T: Element> TensorRef<T> {
     pub(crate) fn empty_beside<U: Element>(&self, shape: &[usize]) -> Result<Tensor<U>> {
         current::on_context(self.context(), |stream| Tensor::empty_on(stream, shape))
     }
-
-    fn source(&self) -> Result<Source<'_>> {
-        Ok(Operand {
-            bytes: self.whole_storage().reinterpret()?,
-            layout: *self.layout(),
-            dtype: T::DTYPE,
-        })
-    }
-
-    fn target(&mut self) -> Result<Target<'_>> {
-        let layout = *self.layout();
-        Ok(Operand {
-            bytes: self.whole_storage_mut().reinterpret_mut()?,
-            layout,
-            dtype: T::DTYPE,
-        })
-    }
 }
 
 impl<T: Element> Tensor<T> {
@@ -168,23 +151,7 @@ fn staged(
     src: &Source<'_>,
     f: impl FnOnce(&Source<'_>) -> Result<()>,
 ) -> Result<()> {
-    let (dtype, size) = (src.dtype, src.dtype.size());
-    let layout = Layout::row_major(src.layout.shape(), size)?;
-    let mut buffer = stream.alloc::<u8>(layout.len() * size)?;
-    let bytes = buffer.view_mut();
-    kernels::copy(
-        stream,
-        Operand {
-            bytes,
-            layout,
-            dtype,
-        },
-        src,
-    )?;
-    let bytes = buffer.view();
-    f(&Operand {
-        bytes,
-        layout,
-        dtype,
-    })
+    let mut copy = DynTensor::empty_on(stream, src.dtype, src.shape())?;
+    kernels::copy(stream, copy.as_dyn_mut(), src)?;
+    f(&copy.as_dyn())
 }

@@ -1,6 +1,4 @@
 //! Copies to and from the host.
-//!
-//! A strided view goes through a row-major tensor on the device, in halves if that does not fit.
 
 use crate::{Element, Error, Result, TensorRef, current};
 
@@ -15,19 +13,8 @@ impl<T: Element> TensorRef<T> {
         if let Some(mut buffer) = self.as_buffer_mut() {
             return stream.copy_from_host(&mut buffer, data);
         }
-        match self.empty_like() {
-            Err(Error::OutOfMemory { .. }) => {
-                let (axis, middle) = self.middle();
-                let (mut head, mut tail) = self.split_at_mut(axis, middle)?;
-                head.copy_from_host(&data[..data.len() - tail.len()])?;
-                tail.copy_from_host(&data[head.len()..])
-            }
-            staged => {
-                let mut staged = staged?;
-                staged.copy_from_host(data)?;
-                self.copy_from(&staged)
-            }
-        }
+        let bytes = bytemuck::cast_slice(data);
+        self.as_dyn_mut().copy_from_bytes(bytes)
     }
 
     /// Waits for the elements, and writes them to a slice in row-major order.
@@ -42,15 +29,7 @@ impl<T: Element> TensorRef<T> {
         if let Some(buffer) = self.as_buffer() {
             return current::on_context(self.context(), |stream| stream.copy_to_host(out, &buffer));
         }
-        match self.contiguous() {
-            Err(Error::OutOfMemory { .. }) => {
-                let (axis, middle) = self.middle();
-                let (head, tail) = self.split_at(axis, middle)?;
-                head.copy_to_host(&mut out[..head.len()])?;
-                tail.copy_to_host(&mut out[head.len()..])
-            }
-            staged => staged?.copy_to_host(out),
-        }
+        self.as_dyn().copy_to_bytes(bytemuck::cast_slice_mut(out))
     }
 
     /// As [`copy_to_host`](Self::copy_to_host), into a new vector.
@@ -87,11 +66,5 @@ impl<T: Element> TensorRef<T> {
             stream.copy_to_host(&mut out, &element)
         })?;
         Ok(out[0])
-    }
-
-    /// The axis and index that cut its row-major order in two. It must have two elements or more.
-    fn middle(&self) -> (usize, usize) {
-        let axis = self.shape().iter().take_while(|&&len| len == 1).count();
-        (axis, self.shape()[axis] / 2)
     }
 }

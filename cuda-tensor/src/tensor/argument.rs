@@ -3,7 +3,7 @@
 use cuda_driver::{Argument, AsArgument};
 
 use super::{Tensor, TensorRef, TensorView, TensorViewMut};
-use crate::{Element, Result, invalid};
+use crate::{Element, Result};
 
 impl<T: Element> TensorRef<T> {
     /// The address of its first element, for a kernel that reads it and follows its
@@ -20,18 +20,6 @@ impl<T: Element> TensorRef<T> {
         let offset = self.offset() * size_of::<T>();
         Argument::buffer_mut(self.whole_storage_mut()).with_byte_offset(offset)
     }
-
-    fn ensure_contiguous(&self) -> Result<()> {
-        if self.is_contiguous() {
-            return Ok(());
-        }
-        Err(invalid(format!(
-            "a kernel's argument of shape {:?} with strides {:?} is not contiguous; pass \
-             `contiguous()`, or `strided_argument()` if the kernel follows the strides",
-            self.shape(),
-            self.strides()
-        )))
-    }
 }
 
 macro_rules! arguments {
@@ -39,7 +27,7 @@ macro_rules! arguments {
         impl<T: Element> AsArgument for $type {
             #[inline]
             fn as_argument(&mut self) -> Result<Argument<'_>> {
-                self.ensure_contiguous()?;
+                self.layout().ensure_suits_any_kernel()?;
                 Ok(self.$method())
             }
         }

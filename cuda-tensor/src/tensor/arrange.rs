@@ -1,15 +1,15 @@
 //! Views of the same memory under another layout. None of them copies, or calls the driver.
 
 use super::{Tensor, TensorRef, TensorView, TensorViewMut};
-use crate::{Element, Recoverable, Result, Slice};
+use crate::{DynTensor, DynView, DynViewMut, Element, Recoverable, Result, Slice};
 
-/// Writes each operation for reading, for writing and by value. Its layout must name no element
-/// more often than the original does.
+/// Writes each operation for reading, for writing and by value, on typed and untyped tensors. Its
+/// layout must name no element more often than the original does.
 macro_rules! operations {
     ($(
         $(#[$doc:meta])*
         fn $name:ident / $name_mut:ident / $into:ident ($($argument:ident: $type:ty),*) =
-            |$layout:ident| $result:expr;
+            |$layout:ident, $size:pat_param| $result:expr;
     )*) => {
         impl<T: Element> TensorRef<T> {$(
             $(#[$doc])*
@@ -34,6 +34,7 @@ macro_rules! operations {
             #[doc = concat!("As [`TensorRef::", stringify!($name), "`], by value. An error hands the tensor back.")]
             pub fn $into(mut self, $($argument: $type),*) -> Result<Self, Recoverable<Self>> {
                 let $layout = self.layout();
+                let $size = size_of::<T>();
                 match $result {
                     Ok(layout) => self.parts.layout = layout,
                     Err(error) => return Err(Recoverable::new(error, self)),
@@ -46,13 +47,56 @@ macro_rules! operations {
             #[doc = concat!("As [`TensorRef::", stringify!($name), "`], by value.")]
             pub fn $into(mut self, $($argument: $type),*) -> Result<Self> {
                 let $layout = self.layout();
+                let $size = size_of::<T>();
                 self.parts.layout = $result?;
+                Ok(self)
+            }
+        )*});
+
+        operations!(@untyped [DynTensor, DynViewMut<'_>] {$(
+            #[doc = concat!("As [`TensorRef::", stringify!($name), "`].")]
+            pub fn $name(&self, $($argument: $type),*) -> Result<DynView<'_>> {
+                self.as_dyn().$into($($argument),*)
+            }
+
+            #[doc = concat!("As [`TensorRef::", stringify!($name), "`], for writing.")]
+            pub fn $name_mut(&mut self, $($argument: $type),*) -> Result<DynViewMut<'_>> {
+                self.as_dyn_mut().$into($($argument),*)
+            }
+        )*});
+
+        impl DynView<'_> {$(
+            #[doc = concat!("As [`TensorRef::", stringify!($name), "`], and keeps the view's lifetime.")]
+            pub fn $name(&self, $($argument: $type),*) -> Result<Self> {
+                self.clone().$into($($argument),*)
+            }
+        )*}
+
+        impl DynTensor {$(
+            #[doc = concat!("As [`TensorRef::", stringify!($name), "`], by value. An error hands the tensor back.")]
+            pub fn $into(self, $($argument: $type),*) -> Result<Self, Recoverable<Self>> {
+                match self.$name($($argument),*).map(|view| view.layout) {
+                    Ok(layout) => Ok(Self { layout, ..self }),
+                    Err(error) => Err(Recoverable::new(error, self)),
+                }
+            }
+        )*}
+
+        operations!(@untyped [DynView<'_>, DynViewMut<'_>] {$(
+            #[doc = concat!("As [`TensorRef::", stringify!($name), "`], by value.")]
+            pub fn $into(mut self, $($argument: $type),*) -> Result<Self> {
+                let $layout = &self.layout;
+                let $size = self.dtype.size();
+                self.layout = $result?;
                 Ok(self)
             }
         )*});
     };
     (@by_value [$($type:ty),*] $methods:tt) => {
         $(impl<T: Element> $type $methods)*
+    };
+    (@untyped [$($type:ty),*] $methods:tt) => {
+        $(impl $type $methods)*
     };
 }
 
@@ -63,19 +107,20 @@ operations! {
     /// # Errors
     /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for a position outside its axis.
     fn slice / slice_mut / into_slice(slices: impl AsRef<[Slice]>) =
-        |layout| layout.slice(slices.as_ref());
+        |layout, _| layout.slice(slices.as_ref());
 
     /// As [`slice`](Self::slice), along one axis: `slice_axis(2, 1..5)`.
     fn slice_axis / slice_axis_mut / into_slice_axis(axis: usize, slice: impl Into<Slice>) =
-        |layout| layout.slice_axis(axis, slice);
+        |layout, _| layout.slice_axis(axis, slice);
 
     /// A view of one position along `axis`, without that axis.
     #[doc(alias("index", "select"))]
     fn index_axis / index_axis_mut / into_index_axis(axis: usize, index: usize) =
-        |layout| layout.slice_axis(axis, index);
+        |layout, _| layout.slice_axis(axis, index);
 
     /// A view with `axis` running backwards.
-    fn flip / flip_mut / into_flipped(axis: usize) = |layout| layout.slice_axis(axis, (.., -1));
+    fn flip / flip_mut / into_flipped(axis: usize) =
+        |layout, _| layout.slice_axis(axis, (.., -1));
 
     /// A view whose axis `i` is this tensor's axis `axes[i]`.
     ///
@@ -86,11 +131,11 @@ operations! {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     fn permute / permute_mut / into_permuted(axes: impl AsRef<[usize]>) =
-        |layout| layout.permute(axes.as_ref());
+        |layout, _| layout.permute(axes.as_ref());
 
     /// A view with two axes swapped.
     fn transpose / transpose_mut / into_transposed(first: usize, second: usize) =
-        |layout| layout.transpose(first, second);
+        |layout, _| layout.transpose(first, second);
 
     /// A view of the same elements, in the same row-major order, under another shape.
     ///
@@ -99,11 +144,12 @@ operations! {
     /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if it would take a
     /// [copy](Self::contiguous).
     fn reshape / reshape_mut / into_reshaped(shape: impl AsRef<[usize]>) =
-        |layout| layout.reshape(shape.as_ref(), size_of::<T>());
+        |layout, size| layout.reshape(shape.as_ref(), size);
 
     /// A view with a new axis of length 1 at this position.
     #[doc(alias = "insert_axis")]
-    fn unsqueeze / unsqueeze_mut / into_unsqueezed(axis: usize) = |layout| layout.unsqueeze(axis);
+    fn unsqueeze / unsqueeze_mut / into_unsqueezed(axis: usize) =
+        |layout, _| layout.unsqueeze(axis);
 }
 
 operations!(@by_value [Tensor<T>, TensorView<'_, T>, TensorViewMut<'_, T>] {
@@ -147,5 +193,44 @@ impl<T: Element> TensorView<'_, T> {
     /// As [`TensorRef::broadcast`], and keeps the view's lifetime.
     pub fn broadcast(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
         Ok(self.part(self.layout().broadcast(shape.as_ref(), size_of::<T>())?))
+    }
+}
+
+operations!(@untyped [DynTensor, DynView<'_>, DynViewMut<'_>] {
+    /// As [`TensorRef::squeeze`], by value.
+    #[must_use]
+    pub fn into_squeezed(mut self) -> Self {
+        self.layout = self.layout.squeeze();
+        self
+    }
+});
+
+operations!(@untyped [DynTensor, DynViewMut<'_>] {
+    /// As [`TensorRef::squeeze`].
+    pub fn squeeze(&self) -> DynView<'_> {
+        self.as_dyn().into_squeezed()
+    }
+
+    /// As [`TensorRef::squeeze`], for writing.
+    pub fn squeeze_mut(&mut self) -> DynViewMut<'_> {
+        self.as_dyn_mut().into_squeezed()
+    }
+
+    /// As [`TensorRef::broadcast`].
+    pub fn broadcast(&self, shape: impl AsRef<[usize]>) -> Result<DynView<'_>> {
+        self.as_dyn().broadcast(shape)
+    }
+});
+
+impl DynView<'_> {
+    /// As [`TensorRef::squeeze`], and keeps the view's lifetime.
+    #[must_use]
+    pub fn squeeze(&self) -> Self {
+        self.clone().into_squeezed()
+    }
+
+    /// As [`TensorRef::broadcast`], and keeps the view's lifetime.
+    pub fn broadcast(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
+        Ok(self.part(self.layout.broadcast(shape.as_ref(), self.dtype.size())?))
     }
 }

@@ -63,6 +63,23 @@ impl<T: Element> Storage<T> {
         }
     }
 
+    /// The result must not be used after the borrow ends, so only a view may call this.
+    pub(super) fn into_shared(self) -> BufferView<'static, T> {
+        match self {
+            Self::Shared(view) => view,
+            Self::Exclusive(view) => view.into(),
+            Self::Owned(_) => unreachable!("a view owns no storage"),
+        }
+    }
+
+    /// As [`into_shared`](Self::into_shared), for a mutable view.
+    pub(super) fn into_exclusive(self) -> BufferViewMut<'static, T> {
+        match self {
+            Self::Exclusive(view) => view,
+            _ => unreachable!("only `TensorViewMut` gives an exclusive borrow up"),
+        }
+    }
+
     #[inline]
     pub(super) fn into_owned(self) -> DeviceBuffer<T> {
         match self {

@@ -29,6 +29,10 @@ impl<'a, T: Element> TensorView<'a, T> {
         let (parts, borrow) = (Parts { storage, layout }, PhantomData);
         Self { parts, borrow }
     }
+
+    pub(crate) fn into_whole_storage(self) -> BufferView<'a, T> {
+        self.parts.storage.into_shared()
+    }
 }
 
 impl<'a, T: Element> TensorViewMut<'a, T> {
@@ -38,6 +42,10 @@ impl<'a, T: Element> TensorViewMut<'a, T> {
         let storage = unsafe { Storage::exclusive(buffer) };
         let (parts, borrow) = (Parts { storage, layout }, PhantomData);
         Self { parts, borrow }
+    }
+
+    pub(crate) fn into_whole_storage(self) -> BufferViewMut<'a, T> {
+        self.parts.storage.into_exclusive()
     }
 }
 

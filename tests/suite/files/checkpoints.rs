@@ -24,7 +24,7 @@ fn a_file_from_python_gives_every_type() -> Outcome {
     let checkpoint = Checkpoint::open(path)?;
     assert_eq!(checkpoint.metadata()["format"], "np");
     let tensors = checkpoint.load_all()?;
-    assert_eq!(tensors.len(), DType::ALL.len() + 2);
+    assert_eq!(tensors.len(), 17);
     macro_rules! check {
         ($($type:ty),*) => { $(counts_up(&tensors, |n| n as $type)?;)* };
     }

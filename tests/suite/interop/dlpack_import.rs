@@ -182,7 +182,7 @@ fn a_refused_tensor_is_deleted_and_its_fault_named() -> Outcome {
         (&[2], |m| m.version.major = 2, "DLPack 2."),
         (&[2], |m| m.dl_tensor.device.device_type = 1, "host memory"),
         (&[2], |m| m.dl_tensor.device.device_id = 5, "on device 5"),
-        (&[2], |m| m.dl_tensor.dtype.code = 5, "element type"),
+        (&[2], |m| m.dl_tensor.dtype.code = 3, "element type"),
         (&[2], |m| m.dl_tensor.dtype.lanes = 4, "element type"),
         (&[2], |m| m.dl_tensor.ndim = -1, "-1 axes"),
         (&[1; 9], |_| {}, "9 axes"),
@@ -219,7 +219,44 @@ fn the_deleter_still_runs_after_a_reset() -> Outcome {
     Ok(())
 }
 
+fn packed_floats_come_in_groups_or_as_single_values() -> Outcome {
+    let producer = Producer::new()?;
+    let import = |shape: &[i64], strides: &[i64], (code, bits, lanes), flags| {
+        producer.import(shape, strides, |managed| {
+            managed.dl_tensor.dtype = DLDataType { code, bits, lanes };
+            managed.flags = flags;
+        })
+    };
+    for (shape, strides, theirs, ours, bytes) in [
+        ([2, 1], [4, 1], (17, 4, 2), DType::F4E2M1X2, &[0, 1][..]),
+        ([2, 2], [16, 1], (17, 4, 1), DType::F4E2M1X2, &[0, 2]),
+        (
+            [2, 4],
+            [4, 1],
+            (16, 6, 1),
+            DType::F6E3M2X4,
+            &[0, 0, 0, 0, 1, 0],
+        ),
+    ] {
+        let tensor = import(&shape, &strides, theirs, 0)?.to_tensor()?;
+        assert_eq!((tensor.dtype(), tensor.shape()), (ours, &[2, 1][..]));
+        assert_eq!(tensor.to_bytes()?, bytes);
+    }
+    let padded = DLManagedTensorVersioned::IS_SUBBYTE_TYPE_PADDED;
+    for (shape, strides, flags) in [
+        ([2, 3], [4, 1], 0),
+        ([2, 2], [3, 1], 0),
+        ([2, 2], [1, 2], 0),
+        ([2, 2], [2, 1], padded),
+    ] {
+        let refused = import(&shape, &strides, (17, 4, 1), flags);
+        assert_err!(refused, Error::InvalidArgument { reason } if reason.contains("f4e2m1x2"));
+    }
+    Ok(context()?.synchronize()?)
+}
+
 tests![
+    packed_floats_come_in_groups_or_as_single_values,
     null_strides_are_row_major,
     a_byte_offset_moves_the_first_element,
     negative_strides_give_the_right_values,

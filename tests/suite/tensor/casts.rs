@@ -159,7 +159,7 @@ fn views_cast_into_views() -> Outcome {
 fn a_dynamic_tensor_casts_through_every_type() -> Outcome {
     let start = Tensor::from_host(&[0u8, 1, 1, 0, 0, 1], [2, 3])?.into_transposed(0, 1)?;
     let start = DynTensor::from(start);
-    for &dtype in DType::ALL {
+    for &dtype in DType::ALL.iter().filter(|&&to| DType::U8.can_cast_to(to)) {
         let cast = start.cast(dtype)?;
         assert_eq!((cast.dtype(), cast.bytes()), (dtype, 6 * dtype.size()));
         assert_eq!(

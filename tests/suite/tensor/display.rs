@@ -45,7 +45,7 @@ fn only_the_values_shown_are_fetched() -> Outcome {
 
 fn a_dynamic_tensor_prints_in_its_own_type() -> Outcome {
     let tensor = DynTensor::from(Tensor::from_host(&[0u8, 3], [2])?);
-    for &dtype in DType::ALL {
+    for &dtype in DType::ALL.iter().filter(|&&to| DType::U8.can_cast_to(to)) {
         let expected = if dtype == DType::Bool {
             "[false, true]"
         } else {

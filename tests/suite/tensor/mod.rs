@@ -4,6 +4,7 @@ mod bad_input;
 mod casts;
 mod devices;
 mod display;
+mod dynamic;
 mod graphs;
 mod kernels;
 mod lifetime;

@@ -82,7 +82,7 @@ fn column_major_strides(shape: &[usize]) -> Vec<isize> {
 /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for `bf16` and the 8-bit floats, which
 /// NumPy lacks; [`Error::Io`](crate::Error::Io).
 pub fn save(path: impl AsRef<Path>, tensor: &(impl AnyTensor + ?Sized)) -> Result<()> {
-    let tensor = tensor.untyped()?;
+    let tensor = tensor.as_dyn();
     let header = header::encode(tensor.dtype, tensor.layout.shape())?;
     output::save(path.as_ref(), &header, [&tensor])
 }

@@ -11,8 +11,7 @@ use serde_json::{Map, Value};
 use super::MAX_HEADER_BYTES;
 use super::header::{LENGTH_BYTES, TYPES};
 use crate::file::output;
-use crate::interop::Untyped;
-use crate::{AnyTensor, Result, invalid};
+use crate::{AnyTensor, DynView, Result, invalid};
 
 const METADATA_KEY: &str = "__metadata__";
 
@@ -40,7 +39,7 @@ pub fn save_with_metadata<'a, T: AnyTensor + ?Sized + 'a>(
 ) -> Result<()> {
     let mut named = Vec::new();
     for (name, tensor) in tensors {
-        named.push((name.as_ref().to_owned(), tensor.untyped()?));
+        named.push((name.as_ref().to_owned(), tensor.as_dyn()));
     }
     let metadata = metadata
         .into_iter()
@@ -50,7 +49,7 @@ pub fn save_with_metadata<'a, T: AnyTensor + ?Sized + 'a>(
 
 fn write(
     path: &Path,
-    mut tensors: Vec<(String, Untyped<'_>)>,
+    mut tensors: Vec<(String, DynView<'_>)>,
     mut metadata: Map<String, Value>,
 ) -> Result<()> {
     // Widest first, which leaves every tensor aligned for readers that map the file.
@@ -72,7 +71,7 @@ fn write(
     output::save(path, &header, tensors.iter().map(|(_, tensor)| tensor))
 }
 
-fn describe(tensors: &[(String, Untyped<'_>)]) -> Result<Map<String, Value>> {
+fn describe(tensors: &[(String, DynView<'_>)]) -> Result<Map<String, Value>> {
     let (mut header, mut start) = (Map::new(), 0usize);
     for (name, tensor) in tensors {
         let known = TYPES.iter().find(|(dtype, _)| *dtype == tensor.dtype);

@@ -6,9 +6,9 @@ use cuda_driver::{ExportedMemory, MemoryKind};
 
 use super::ffi::{DLDevice, DLManagedTensor, DLManagedTensorVersioned, DLTensor};
 use super::{ConsumerStream, VERSION};
-use crate::interop::Untyped;
 use crate::{
-    AnyTensor, DType, DynTensor, Element, MAX_RANK, Recoverable, Result, Tensor, TensorRef,
+    DType, DynTensor, DynView, DynViewMut, Element, MAX_RANK, Recoverable, Result, Tensor,
+    TensorRef,
 };
 
 /// A tensor that is ready for a consumer, in either of DLPack's forms.
@@ -36,8 +36,8 @@ struct Parcel<Managed> {
 }
 
 impl Export {
-    fn new(tensor: &Untyped<'_>, memory: ExportedMemory, is_read_only: bool) -> Self {
-        let (layout, storage) = (&tensor.layout, &tensor.storage);
+    fn new(tensor: &DynView<'_>, memory: ExportedMemory, is_read_only: bool) -> Self {
+        let (layout, storage) = (&tensor.layout, &tensor.bytes);
         let (device_type, device_id) = match storage.kind() {
             MemoryKind::Pinned => (DLDevice::CUDA_HOST, 0),
             MemoryKind::Managed => (DLDevice::CUDA_MANAGED, 0),
@@ -131,7 +131,7 @@ unsafe extern "C" fn delete<Managed>(managed: *mut Managed) {
 }
 
 macro_rules! shares {
-    ($storage:ident, $storage_mut:ident) => {
+    () => {
         /// Shares the elements with another library, marked as read-only. The consumer's stream
         /// waits for the writes that are queued now; nothing orders later ones with its work.
         ///
@@ -139,16 +139,19 @@ macro_rules! shares {
         /// [`Error::Unreachable`](crate::Error::Unreachable) for a stream of another context.
         pub fn to_dlpack(&self, consumer: impl Into<ConsumerStream>) -> Result<Export> {
             let stream = consumer.into().resolve(self.context());
-            let memory = self.$storage().export_ptr(stream.as_ref())?;
-            Ok(Export::new(&self.untyped()?, memory, true))
+            let memory = self.as_dyn().bytes.export_ptr(stream.as_ref())?;
+            Ok(Export::new(&self.as_dyn(), memory, true))
         }
+    };
+    (mut) => {
+        shares!();
 
         /// As [`to_dlpack`](Self::to_dlpack), for a library that may also write. Its stream waits
         /// for queued reads too.
         pub fn to_dlpack_mut(&mut self, consumer: impl Into<ConsumerStream>) -> Result<Export> {
             let stream = consumer.into().resolve(self.context());
-            let memory = self.$storage_mut().export_ptr_mut(stream.as_ref())?;
-            Ok(Export::new(&self.untyped()?, memory, false))
+            let memory = self.as_dyn_mut().bytes.export_ptr_mut(stream.as_ref())?;
+            Ok(Export::new(&self.as_dyn(), memory, false))
         }
     };
 }
@@ -170,7 +173,7 @@ macro_rules! gives {
 }
 
 impl<T: Element> TensorRef<T> {
-    shares!(whole_storage, whole_storage_mut);
+    shares!(mut);
 }
 
 impl<T: Element> Tensor<T> {
@@ -178,6 +181,14 @@ impl<T: Element> Tensor<T> {
 }
 
 impl DynTensor {
-    shares!(storage, storage_mut);
+    shares!(mut);
     gives!();
+}
+
+impl DynView<'_> {
+    shares!();
+}
+
+impl DynViewMut<'_> {
+    shares!(mut);
 }

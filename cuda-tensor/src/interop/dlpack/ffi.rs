@@ -53,12 +53,26 @@ impl DLDataType {
     pub const FLOAT: u8 = 2;
     /// `bf16`.
     pub const BFLOAT: u8 = 4;
+    /// Complex numbers. `bits` counts both parts.
+    pub const COMPLEX: u8 = 5;
     /// Booleans.
     pub const BOOL: u8 = 6;
     /// [`DType::F8E4M3`](crate::DType::F8E4M3).
     pub const FLOAT8_E4M3FN: u8 = 10;
     /// [`DType::F8E5M2`](crate::DType::F8E5M2).
     pub const FLOAT8_E5M2: u8 = 12;
+    /// [`DType::F8E4M3Fnuz`](crate::DType::F8E4M3Fnuz).
+    pub const FLOAT8_E4M3FNUZ: u8 = 11;
+    /// [`DType::F8E5M2Fnuz`](crate::DType::F8E5M2Fnuz).
+    pub const FLOAT8_E5M2FNUZ: u8 = 13;
+    /// [`DType::F8E8M0`](crate::DType::F8E8M0).
+    pub const FLOAT8_E8M0FNU: u8 = 14;
+    /// [`DType::F6E2M3X4`](crate::DType::F6E2M3X4), with 4 lanes.
+    pub const FLOAT6_E2M3FN: u8 = 15;
+    /// [`DType::F6E3M2X4`](crate::DType::F6E3M2X4), with 4 lanes.
+    pub const FLOAT6_E3M2FN: u8 = 16;
+    /// [`DType::F4E2M1X2`](crate::DType::F4E2M1X2), with 2 lanes.
+    pub const FLOAT4_E2M1FN: u8 = 17;
 }
 
 /// A tensor's description. It owns nothing.
@@ -115,6 +129,8 @@ impl DLManagedTensorVersioned {
     pub const READ_ONLY: u64 = 1;
     /// The elements are a copy that the consumer alone has.
     pub const IS_COPIED: u64 = 2;
+    /// Values of fewer than 8 bits take a byte each, and are not packed.
+    pub const IS_SUBBYTE_TYPE_PADDED: u64 = 4;
 }
 
 #[cfg(target_pointer_width = "64")]

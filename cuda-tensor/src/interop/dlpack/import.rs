@@ -3,15 +3,14 @@
 use std::ptr::NonNull;
 use std::{fmt, slice};
 
-use cuda_driver::{DeviceBuffer, Stream};
+use cuda_driver::Stream;
 
 use super::VERSION;
 use super::ffi::{DLDataType, DLDevice, DLManagedTensor, DLManagedTensorVersioned, DLTensor};
-use crate::interop::Untyped;
 use crate::interop::foreign::Extent;
 use crate::layout::Layout;
 use crate::{
-    AnyTensor, DType, DynTensor, Element, Error, MAX_RANK, Recoverable, Result, TensorInfo,
+    AnyTensor, DType, DynTensor, DynView, Element, MAX_RANK, Recoverable, Result, TensorInfo,
     TensorView, invalid,
 };
 
@@ -20,9 +19,8 @@ use crate::{
 /// The producer's deleter runs once, when this (or the tensor that it became) is gone and our work
 /// on it is done: at once, or in a later call that synchronizes or allocates, on that call's thread.
 pub struct Import {
-    dtype: DType,
-    storage: DeviceBuffer<u8>,
-    layout: Layout,
+    /// It may overlap itself, so it is only read until `into_tensor` has checked that.
+    tensor: DynTensor,
     is_read_only: bool,
 }
 
@@ -48,7 +46,7 @@ impl Import {
     /// Takes over a tensor, without copying. Our work on it comes after what `stream` holds now.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`] for another major version, memory that is not on the stream's
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for another major version, memory that is not on the stream's
     /// device, an unsupported element type or rank, or an impossible layout. The deleter has then
     /// run.
     ///
@@ -71,10 +69,7 @@ impl Import {
             )));
         }
         // SAFETY: the layout is that of our version, and the rest is the caller's promise.
-        unsafe {
-            let is_read_only = (*raw).flags & DLManagedTensorVersioned::READ_ONLY != 0;
-            Self::new((*raw).dl_tensor, is_read_only, stream, producer)
-        }
+        unsafe { Self::new((*raw).dl_tensor, (*raw).flags, stream, producer) }
     }
 
     /// As [`from_versioned`](Self::from_versioned), for the form from before DLPack 1.0.
@@ -87,34 +82,43 @@ impl Import {
             let DLManagedTensor {
                 dl_tensor, deleter, ..
             } = managed.read();
-            Self::new(dl_tensor, false, stream, Producer { managed, deleter })
+            Self::new(dl_tensor, 0, stream, Producer { managed, deleter })
         }
     }
 
+    /// # Safety
+    /// As [`from_versioned`](Self::from_versioned), with `producer` keeping the memory alive.
     unsafe fn new(
         tensor: DLTensor,
-        is_read_only: bool,
+        flags: u64,
         stream: &Stream,
         producer: impl Send + 'static,
     ) -> Result<Self> {
         ensure_on_device(tensor.device, stream)?;
         let dtype = dtype_of(tensor.dtype)?;
+        if dtype.lanes() > 1 && flags & DLManagedTensorVersioned::IS_SUBBYTE_TYPE_PADDED != 0 {
+            return Err(invalid(format!(
+                "the DLPack tensor pads each value to a byte, and {dtype} is packed"
+            )));
+        }
         // SAFETY: the caller promises a description that follows DLPack, of memory that the producer
         // keeps alive.
         unsafe {
             let extent = extent_of(&tensor, dtype)?;
             Ok(Self {
-                dtype,
-                storage: extent.adopt(stream, producer)?,
-                layout: extent.layout,
-                is_read_only,
+                tensor: DynTensor {
+                    bytes: extent.adopt(stream, producer)?,
+                    layout: extent.layout,
+                    dtype,
+                },
+                is_read_only: flags & DLManagedTensorVersioned::READ_ONLY != 0,
             })
         }
     }
 
     /// Its type, shape, strides, size and device.
     pub fn info(&self) -> TensorInfo {
-        TensorInfo::new(self.dtype, &self.layout, self.storage.device().ordinal())
+        self.tensor.info()
     }
 
     /// Whether the producer forbids writing it.
@@ -125,41 +129,33 @@ impl Import {
     /// A view of its elements.
     ///
     /// # Errors
-    /// [`Error::TypeMismatch`] unless they are `T`.
+    /// [`Error::TypeMismatch`](crate::Error::TypeMismatch) unless they are `T`.
     pub fn view<T: Element>(&self) -> Result<TensorView<'_, T>> {
-        if self.dtype != T::DTYPE {
-            let (expected, found) = (T::DTYPE.name(), self.dtype.name());
-            return Err(Error::TypeMismatch { expected, found });
-        }
-        Ok(TensorView::assemble(
-            self.storage.reinterpret()?,
-            self.layout,
-        ))
+        self.tensor.view()
+    }
+
+    /// An untyped view of its elements.
+    pub fn as_dyn(&self) -> DynView<'_> {
+        self.tensor.as_dyn()
     }
 
     /// A row-major copy, in memory of our own.
     pub fn to_tensor(&self) -> Result<DynTensor> {
-        self.untyped()?.try_clone()
+        self.tensor.try_clone()
     }
 
     /// The same memory, as a tensor that can be written.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`], with the import, if it is read-only or may overlap itself.
-    pub fn into_tensor(mut self) -> Result<DynTensor, Recoverable<Self>> {
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument), with the import, if it is read-only or may overlap itself.
+    pub fn into_tensor(self) -> Result<DynTensor, Recoverable<Self>> {
         if self.is_read_only {
             let error = invalid("the DLPack tensor is read-only; view or copy it");
             return Err(Recoverable::new(error, self));
         }
-        let (shape, strides) = (self.layout.shape(), self.layout.strides());
-        let offset = self.layout.offset();
-        match DynTensor::from_strided_buffer(self.dtype, self.storage, shape, strides, offset) {
-            Ok(tensor) => Ok(tensor),
-            Err(failure) => {
-                let error;
-                (error, self.storage) = failure.into_parts();
-                Err(Recoverable::new(error, self))
-            }
+        match self.tensor.layout.ensure_no_overlap() {
+            Ok(_) => Ok(self.tensor),
+            Err(error) => Err(Recoverable::new(error, self)),
         }
     }
 }
@@ -178,9 +174,13 @@ fn ensure_on_device(device: DLDevice, stream: &Stream) -> Result<()> {
     )))
 }
 
+/// Packed floats come in groups, as from PyTorch, or as single values.
 fn dtype_of(theirs: DLDataType) -> Result<DType> {
     let mut known = DType::ALL.iter().copied();
-    let found = known.find(|&dtype| DLDataType::from(dtype) == theirs);
+    let found = known.find(|&dtype| {
+        let ours = DLDataType::from(dtype);
+        theirs == ours || theirs == DLDataType { lanes: 1, ..ours }
+    });
     found.ok_or_else(|| invalid(format!("the element type {theirs:?} is unsupported")))
 }
 
@@ -200,11 +200,11 @@ unsafe fn extent_of(tensor: &DLTensor, dtype: DType) -> Result<Extent> {
         _ => (!pointer.is_null()).then(|| unsafe { slice::from_raw_parts(pointer, rank) }),
     };
     let shape = values(tensor.shape).ok_or_else(|| invalid("the DLPack tensor has no shape"))?;
-    let shape: Vec<usize> = converted(shape, "shape")?;
-    let strides = match values(tensor.strides) {
+    let mut shape: Vec<usize> = converted(shape, "shape")?;
+    let mut strides = match values(tensor.strides) {
         Some(strides) => {
             // CuPy divides a negative byte stride as an unsigned number, which this undoes.
-            let size = dtype.size() as i64;
+            let size = dtype.alignment() as i64;
             let signed = strides.iter().map(|&stride| {
                 let bytes = stride.cast_unsigned().checked_mul(size as u64);
                 bytes.map_or(stride, |bytes| bytes.cast_signed() / size)
@@ -213,6 +213,9 @@ unsafe fn extent_of(tensor: &DLTensor, dtype: DType) -> Result<Extent> {
         }
         None => Layout::row_major(&shape, dtype.size())?.strides().to_vec(),
     };
+    if usize::from(tensor.dtype.lanes) != dtype.lanes() {
+        count_in_groups(&mut shape, &mut strides, dtype)?;
+    }
     // A null address stays null, and is refused unless there are no elements.
     let first = match tensor.data.addr() as u64 {
         0 => 0,
@@ -221,18 +224,34 @@ unsafe fn extent_of(tensor: &DLTensor, dtype: DType) -> Result<Extent> {
     Extent::new(dtype, first, &shape, &strides)
 }
 
+/// Turns a layout that counts the values of a packed type into one that counts its elements.
+fn count_in_groups(shape: &mut [usize], strides: &mut [isize], dtype: DType) -> Result<()> {
+    let lanes = dtype.lanes();
+    let refusal = invalid(format!(
+        "shape {shape:?} with strides {strides:?} does not consist of whole {dtype} elements"
+    ));
+    let (Some((row_len, lens)), Some((1, steps))) =
+        (shape.split_last_mut(), strides.split_last_mut())
+    else {
+        return Err(refusal);
+    };
+    let is_whole = |(&len, &step): (&usize, &isize)| len <= 1 || step % lanes as isize == 0;
+    if !row_len.is_multiple_of(lanes) || !lens.iter().zip(&*steps).all(is_whole) {
+        return Err(refusal);
+    }
+    *row_len /= lanes;
+    steps.iter_mut().for_each(|step| *step /= lanes as isize);
+    Ok(())
+}
+
 fn converted<T: TryFrom<i64>>(values: &[i64], what: &str) -> Result<Vec<T>> {
     let converted: Result<_, _> = values.iter().map(|&value| value.try_into()).collect();
     converted.map_err(|_| invalid(format!("{values:?} cannot be a DLPack tensor's {what}")))
 }
 
 impl AnyTensor for Import {
-    fn untyped(&self) -> Result<Untyped<'_>> {
-        Ok(Untyped {
-            dtype: self.dtype,
-            storage: self.storage.view(),
-            layout: self.layout,
-        })
+    fn as_dyn(&self) -> DynView<'_> {
+        self.tensor.as_dyn()
     }
 }
 

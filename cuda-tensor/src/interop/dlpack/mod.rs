@@ -42,8 +42,18 @@ impl From<DType> for DLDataType {
             DType::BF16 => Self::BFLOAT,
             DType::F8E4M3 => Self::FLOAT8_E4M3FN,
             DType::F8E5M2 => Self::FLOAT8_E5M2,
+            DType::C64 | DType::C128 => Self::COMPLEX,
+            DType::F8E8M0 => Self::FLOAT8_E8M0FNU,
+            DType::F8E4M3Fnuz => Self::FLOAT8_E4M3FNUZ,
+            DType::F8E5M2Fnuz => Self::FLOAT8_E5M2FNUZ,
+            DType::F4E2M1X2 => Self::FLOAT4_E2M1FN,
+            DType::F6E2M3X4 => Self::FLOAT6_E2M3FN,
+            DType::F6E3M2X4 => Self::FLOAT6_E3M2FN,
         };
-        let (bits, lanes) = (dtype.size() as u8 * 8, 1);
-        Self { code, bits, lanes }
+        Self {
+            code,
+            bits: (dtype.size() * 8 / dtype.lanes()) as u8,
+            lanes: dtype.lanes() as u16,
+        }
     }
 }
