@@ -47,11 +47,13 @@ for_each_export!(entry_points);
 #[unsafe(export_name = "cu[A-Z]*")]
 static EXPORT_PATTERN: u8 = 0;
 
-const BEFORE_INIT: [Export; 9] = [
+const BEFORE_INIT: [Export; 11] = [
     Export::cu_init,
     Export::cu_driver_get_version,
     Export::cu_get_error_name,
     Export::cu_get_error_string,
+    Export::cu_get_proc_address,
+    Export::cu_get_proc_address_v1,
     Export::cu_logs_current,
     Export::cu_logs_dump_to_file,
     Export::cu_logs_dump_to_memory,

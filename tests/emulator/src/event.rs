@@ -140,6 +140,7 @@ impl Call {
             recorded, captured, ..
         } = self.event(event)?.clone();
         captured.map_or(Ok(()), |captured| self.refuse_captured_event(&captured))?;
+        self.refuse_in_strict_capture()?;
         Ok(recorded)
     }
 
@@ -151,6 +152,16 @@ impl Call {
     pub(crate) fn cu_event_query(&mut self, event: CUevent) -> Answer {
         self.recording(event)?
             .map_or(Ok(()), |point| self.poll(&point))
+    }
+
+    pub(crate) unsafe fn cu_event_elapsed_time_v2(
+        &mut self,
+        milliseconds: *mut f32,
+        start: CUevent,
+        end: CUevent,
+    ) -> Answer {
+        // SAFETY: the API's contract.
+        unsafe { self.cu_event_elapsed_time(milliseconds, start, end) }
     }
 
     pub(crate) unsafe fn cu_event_elapsed_time(

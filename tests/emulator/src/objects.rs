@@ -1,6 +1,6 @@
 //! The objects behind handles. A handle is never reused, so a stale one is always noticed.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::collections::BTreeMap;
 use std::ptr;
 
@@ -22,8 +22,13 @@ struct Entry {
 
 #[derive(Default)]
 pub(crate) struct Objects {
-    entries: BTreeMap<usize, Entry>,
+    /// By type first, so that listing the few pools does not pass over the many events.
+    entries: BTreeMap<(TypeId, usize), Entry>,
     issued: usize,
+}
+
+fn key<T: Object>(handle: usize) -> (TypeId, usize) {
+    (TypeId::of::<T>(), handle)
 }
 
 impl Objects {
@@ -37,7 +42,7 @@ impl Objects {
         let handle = self.new_handle();
         let (what, object) = (T::WHAT, Box::new(object));
         self.entries.insert(
-            handle,
+            key::<T>(handle),
             Entry {
                 what,
                 context,
@@ -49,13 +54,16 @@ impl Objects {
 
     /// Looks a handle up without reporting a miss.
     pub(crate) fn find<T: Object>(&mut self, handle: usize) -> Option<&mut T> {
-        self.entries.get_mut(&handle)?.object.downcast_mut()
+        self.entries
+            .get_mut(&key::<T>(handle))?
+            .object
+            .downcast_mut()
     }
 
     pub(crate) fn all<T: Object>(&mut self) -> impl Iterator<Item = &mut T> {
         self.entries
-            .values_mut()
-            .filter_map(|entry| entry.object.downcast_mut())
+            .range_mut(key::<T>(0)..=key::<T>(usize::MAX))
+            .filter_map(|(_, entry)| entry.object.downcast_mut())
     }
 
     pub(crate) fn end_context(&mut self, context: ContextId) {
@@ -86,7 +94,7 @@ impl State {
         let entry = self
             .objects
             .entries
-            .remove(&handle.addr())
+            .remove(&key::<T>(handle.addr()))
             .expect("just found");
         Ok(*entry.object.downcast().expect("just checked"))
     }

@@ -137,6 +137,34 @@ fn what_is_not_modelled_is_not_supported() -> Outcome {
     Ok(())
 }
 
+/// Going through the live blocks or handles for each allocation would outlast the test's time-out.
+fn many_allocations_are_counted_exactly() -> Outcome {
+    const COUNT: usize = 100_000;
+    context()?.make_current()?;
+    let free_bytes = || -> anyhow::Result<usize> {
+        let mut free = 0;
+        // SAFETY: both outputs are valid.
+        unsafe { raw!(cu_mem_get_info(&mut free, &mut 0)) };
+        Ok(free)
+    };
+    let before = free_bytes()?;
+    let mut live = vec![(0, std::ptr::null_mut()); COUNT];
+    // SAFETY: the outputs are valid, and each is released once.
+    unsafe {
+        for (address, event) in &mut live {
+            raw!(cu_mem_alloc(address, 24));
+            raw!(cu_event_create(event, 0));
+        }
+        assert_eq!(before - free_bytes()?, COUNT * 24);
+        for (address, event) in live {
+            raw!(cu_mem_free(address));
+            raw!(cu_event_destroy(event));
+        }
+    }
+    assert_eq!(free_bytes()?, before);
+    Ok(())
+}
+
 tests![
     emulated a_planted_race_is_reported_and_its_cure_is_not,
     emulated a_planted_use_after_free_is_reported,
@@ -144,5 +172,6 @@ tests![
     emulated a_planted_overrun_is_reported,
     emulated a_wrong_context_and_a_leak_are_reported,
     emulated new_memory_is_poisoned_and_work_runs_late,
+    emulated many_allocations_are_counted_exactly,
     emulated what_is_not_modelled_is_not_supported,
 ];

@@ -4,6 +4,7 @@ mod allocator;
 mod bindings;
 mod buffers;
 mod contexts;
+mod driver_functions;
 mod emulator;
 mod lifetime;
 mod loading;

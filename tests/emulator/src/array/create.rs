@@ -10,7 +10,6 @@ use super::format::{self, Packing};
 use super::sparse::Tiles;
 use crate::ViolationKind;
 use crate::context::ContextId;
-use crate::memory::Kind;
 use crate::objects::Object;
 use crate::state::{Answer, Call, INVALID_VALUE, State, ensure, put};
 
@@ -90,10 +89,7 @@ impl State {
             }
             (None, Packing::Elements { .. }) => {
                 let bytes = format::geometry(&descriptor)?.1.iter().product();
-                self.ensure_room(device, bytes)?;
-                let block = self.space.allocate(Kind::Device, bytes)?;
-                (block.context, block.device) = (Some(context), device);
-                Texels::Block(block.start)
+                Texels::Block(self.allocate_on_device(context, device, bytes)?.start)
             }
         };
         let array = Array {

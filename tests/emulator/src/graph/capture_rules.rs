@@ -13,8 +13,9 @@ use crate::stream::Stream;
 pub(super) const UNSUPPORTED: CUresult = CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
 pub(super) const INVALIDATED: CUresult = CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
 
-/// Calls that a replay would not repeat, which only relaxed captures and threads may make.
-const UNSAFE_IN_CAPTURE: [Export; 12] = [
+/// Calls that a replay would not repeat, which only relaxed captures and threads may make. Waits
+/// and queries of events are such calls too, but refuse a captured event first.
+const UNSAFE_IN_CAPTURE: [Export; 10] = [
     Export::cu_mem_alloc,
     Export::cu_mem_alloc_pitch,
     Export::cu_mem_alloc_managed,
@@ -25,8 +26,6 @@ const UNSAFE_IN_CAPTURE: [Export; 12] = [
     Export::cu_mem_free_host,
     Export::cu_stream_synchronize,
     Export::cu_stream_query,
-    Export::cu_event_synchronize,
-    Export::cu_event_query,
 ];
 
 thread_local! {
@@ -138,14 +137,18 @@ impl State {
 impl Call {
     /// Refuses the call if the modes of a capture and of this thread forbid it.
     pub(crate) fn obey_capture_modes(&mut self) -> Answer {
+        if UNSAFE_IN_CAPTURE.contains(&self.export) {
+            self.refuse_in_strict_capture()?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn refuse_in_strict_capture(&mut self) -> Answer {
         let (relaxed, global) = (
             Mode::CU_STREAM_CAPTURE_MODE_RELAXED,
             Mode::CU_STREAM_CAPTURE_MODE_GLOBAL,
         );
-        if !UNSAFE_IN_CAPTURE.contains(&self.export)
-            || self.captures().active.is_empty()
-            || MODE.get() == relaxed
-        {
+        if self.captures().active.is_empty() || MODE.get() == relaxed {
             return Ok(());
         }
         let strict = self.captures().active.iter().filter(|(_, capture)| {

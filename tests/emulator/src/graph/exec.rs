@@ -6,7 +6,7 @@ use std::ptr;
 
 use cuda_sys::{
     CUgraph, CUgraphExec, CUgraphExecUpdateResult as Update, CUgraphExecUpdateResultInfo,
-    CUgraphInstantiate_flags, CUgraphNode, CUgraphNodeType as Kind, CUresult, CUstream,
+    CUgraphInstantiate_flags as Flags, CUgraphNode, CUgraphNodeType as Kind, CUresult, CUstream,
 };
 
 use super::definition::{Action, Content, Graph, Node};
@@ -22,6 +22,8 @@ pub(super) struct Exec {
     pub(super) queues: Vec<QueueId>,
     /// A launch waits for the one before.
     pub(super) last_launch: Option<Point>,
+    /// A launch first frees what the one before allocated and left.
+    pub(super) frees_on_launch: bool,
 }
 
 impl Object for Exec {
@@ -113,16 +115,27 @@ impl Call {
         source: CUgraph,
         flags: u64,
     ) -> Answer {
-        let priorities = CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY.0;
-        ensure(flags & !u64::from(priorities) == 0, NOT_SUPPORTED)?;
+        let [frees, from_device, priorities] = [
+            Flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH,
+            Flags::CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH,
+            Flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY,
+        ]
+        .map(|flag| u64::from(flag.0));
+        let frees_on_launch = flags & frees != 0;
+        ensure(!frees_on_launch || flags & from_device == 0, INVALID_VALUE)?;
+        ensure(flags & !(frees | priorities) == 0, NOT_SUPPORTED)?;
         let (context, graph) = (self.current()?, self.snapshot(source)?);
-        let is_first = self.objects.all::<Exec>().all(|exec| exec.source != source);
-        ensure(is_first || !graph.is_unique(), NOT_SUPPORTED)?;
+        let is_another = |exec: &mut Exec| exec.source != source;
+        ensure(
+            !graph.is_unique() || self.objects.all().all(is_another),
+            NOT_SUPPORTED,
+        )?;
         let created = Exec {
             source,
             graph,
             queues: Vec::new(),
             last_launch: None,
+            frees_on_launch,
         };
         unsafe { put(exec, self.objects.insert(Some(context), created)) }
     }

@@ -14,7 +14,7 @@ use cuda_sys::{
 };
 
 use super::definition::{Action, Content, input};
-use crate::memory::{Access, Kind};
+use crate::memory::Access;
 use crate::schedule::{Progress, Run, Work};
 use crate::state::{Answer, Call, INVALID_VALUE, NOT_SUPPORTED, State, ensure, put};
 
@@ -52,6 +52,8 @@ struct Boundary {
     address: CUdeviceptr,
     bytes: usize,
     allocates: bool,
+    /// The graph frees on launch, so the block may still be allocated from the launch before.
+    is_freed_first: bool,
 }
 
 impl Work for Boundary {
@@ -61,6 +63,7 @@ impl Work for Boundary {
         unsafe { host.write_bytes(POISON, self.bytes) };
         let GraphMemory { blocks, devices } = run.state.area();
         let block = blocks.get_mut(&self.address).ok_or(INVALID_VALUE)?;
+        block.is_allocated &= !self.is_freed_first;
         ensure(
             std::mem::replace(&mut block.is_allocated, self.allocates) != self.allocates,
             INVALID_VALUE,
@@ -80,6 +83,7 @@ impl State {
         &mut self,
         address: CUdeviceptr,
         allocates: bool,
+        frees_on_launch: bool,
     ) -> Answer<Arc<dyn Work>> {
         let bytes = self
             .area::<GraphMemory>()
@@ -91,6 +95,7 @@ impl State {
             address,
             bytes,
             allocates,
+            is_freed_first: allocates && frees_on_launch,
         }))
     }
 
@@ -132,10 +137,8 @@ impl Call {
         ensure(bytes != 0, INVALID_VALUE)?;
         ensure(parameters.accessDescCount == 0, NOT_SUPPORTED)?;
         self.ensure_device(device)?;
-        self.ensure_room(device, bytes)?;
         let context = self.current()?;
-        let block = self.space.allocate(Kind::Device, bytes)?;
-        (block.context, block.device, parameters.dptr) = (Some(context), device, block.start);
+        parameters.dptr = self.allocate_on_device(context, device, bytes)?.start;
 
         let memory = Rc::new(Memory {
             address: parameters.dptr,

@@ -30,6 +30,7 @@ struct Replay<'a> {
     queues: Vec<QueueId>,
     /// How many of the queues this launch has used.
     used: usize,
+    frees_on_launch: bool,
 }
 
 impl Replay<'_> {
@@ -56,8 +57,18 @@ impl Replay<'_> {
         let work: Vec<Arc<dyn Work>> = match &node.content.action {
             _ if !node.is_enabled => Vec::new(),
             Action::Work(work) => work.clone(),
-            Action::Allocate(memory) => vec![self.call.graph_memory_work(memory.address, true)?],
-            Action::Free(address) => vec![self.call.graph_memory_work(*address, false)?],
+            Action::Allocate(memory) => {
+                vec![
+                    self.call
+                        .graph_memory_work(memory.address, true, self.frees_on_launch)?,
+                ]
+            }
+            Action::Free(address) => {
+                vec![
+                    self.call
+                        .graph_memory_work(*address, false, self.frees_on_launch)?,
+                ]
+            }
             Action::Wait(event) => {
                 after.extend(self.call.event(*event)?.recorded.clone());
                 Vec::new()
@@ -107,6 +118,7 @@ impl Call {
     pub(crate) fn cu_graph_launch(&mut self, handle: CUgraphExec, stream: CUstream) -> Answer {
         let context = self.stream(stream)?.context;
         let exec = self.exec(handle)?;
+        let frees_on_launch = exec.frees_on_launch;
         let (graph, queues, previous) = (
             exec.graph.clone(),
             exec.queues.clone(),
@@ -122,6 +134,7 @@ impl Call {
             context,
             queues,
             used: 0,
+            frees_on_launch,
         };
         let end = replay.graph(&graph, start)?;
         let queues = replay.queues;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::rc::Rc;
-use std::{iter, ptr, slice};
+use std::{fs, iter, ptr, slice};
 
 use cuda_sys::{CUdeviceptr, CUfunction, CUjit_option, CUmodule, CUmoduleLoadingMode, CUresult};
 
@@ -14,7 +14,7 @@ use crate::context::ContextId;
 use crate::device::put_text;
 use crate::memory::Kind;
 use crate::objects::Object;
-use crate::state::{Answer, Call, INVALID_VALUE, State, ensure, put};
+use crate::state::{Answer, Call, INVALID_VALUE, NOT_SUPPORTED, State, ensure, put};
 
 pub(super) const NOT_FOUND: CUresult = CUresult::CUDA_ERROR_NOT_FOUND;
 
@@ -87,16 +87,6 @@ impl State {
         Ok(handle)
     }
 
-    /// It does not wait, so a launch that is still queued finds its function gone.
-    pub(super) fn unload_module(&mut self, module: CUmodule) -> Answer {
-        let module = self.destroy_object::<Module, _>(module)?;
-        for address in module.globals.into_values() {
-            self.space.remove(address);
-        }
-        let mut functions = module.functions.into_iter();
-        functions.try_for_each(|function| self.destroy_object::<Function, _>(function).map(drop))
-    }
-
     /// The address and size of a global.
     pub(super) fn global(&mut self, handle: CUmodule, name: &str) -> Answer<(CUdeviceptr, usize)> {
         let module = self.object::<Module, _>(handle)?;
@@ -126,6 +116,36 @@ impl State {
 }
 
 impl Call {
+    /// As on hardware, it waits for all work in the module's context. The host learns nothing from
+    /// that, since the driver does not promise it.
+    pub(super) fn unload_module(&mut self, module: CUmodule) -> Answer {
+        let context = self.object::<Module, _>(module)?.context;
+        for end in self.schedule.unseen_ends(Some(context)).iter().rev() {
+            self.drive(end);
+        }
+        let module = self.destroy_object::<Module, _>(module)?;
+        for address in module.globals.into_values() {
+            self.space.remove(address);
+        }
+        let mut functions = module.functions.into_iter();
+        functions.try_for_each(|function| self.destroy_object::<Function, _>(function).map(drop))
+    }
+
+    pub(crate) unsafe fn cu_module_load(
+        &mut self,
+        module: *mut CUmodule,
+        path: *const c_char,
+    ) -> Answer {
+        // SAFETY: the API's contract.
+        let path = unsafe { name_of(path) }?
+            .to_str()
+            .map_err(|_| NOT_SUPPORTED)?;
+        let mut image = fs::read(path).map_err(|_| CUresult::CUDA_ERROR_FILE_NOT_FOUND)?;
+        image.push(0);
+        // SAFETY: the API's contract, and the image now ends in NUL.
+        unsafe { self.cu_module_load_data(module, image.as_ptr().cast()) }
+    }
+
     pub(crate) unsafe fn cu_module_load_data(
         &mut self,
         module: *mut CUmodule,

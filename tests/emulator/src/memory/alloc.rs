@@ -1,20 +1,62 @@
 //! Plain device allocations, and how full a device is.
 
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
 use cuda_sys::{CUdevice, CUdeviceptr, CUresult};
 
 use super::{Block, Kind};
 use crate::ViolationKind;
+use crate::context::ContextId;
 use crate::state::{Answer, Call, INVALID_VALUE, State, ensure, put};
 
+/// The sum of each device's charges.
+#[derive(Default)]
+struct Charged(HashMap<CUdevice, Rc<Cell<usize>>>);
+
+/// Bytes that count against a device's memory until this drops.
+pub(crate) struct Charge {
+    total: Rc<Cell<usize>>,
+    bytes: usize,
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.total.update(|total| total - self.bytes);
+    }
+}
+
 impl State {
+    fn charged(&mut self, device: CUdevice) -> &Rc<Cell<usize>> {
+        self.area::<Charged>().0.entry(device).or_default()
+    }
+
+    /// Takes `bytes` of the device's memory, if they are free.
+    pub(crate) fn charge(&mut self, device: CUdevice, bytes: usize) -> Answer<Charge> {
+        self.ensure_room(device, bytes)?;
+        let total = self.charged(device).clone();
+        total.update(|total| total + bytes);
+        Ok(Charge { total, bytes })
+    }
+
+    /// Adds a block of the device's own memory, which ends with `context`.
+    pub(crate) fn allocate_on_device(
+        &mut self,
+        context: ContextId,
+        device: CUdevice,
+        bytes: usize,
+    ) -> Answer<&mut Block> {
+        let charge = self.charge(device, bytes)?;
+        let block = self.space.allocate(Kind::Device, bytes)?;
+        block.context = Some(context);
+        block.device = device;
+        block.charge = Some(charge);
+        Ok(block)
+    }
+
     pub(crate) fn free_bytes(&mut self, device: CUdevice) -> usize {
-        let plain = self
-            .space
-            .blocks()
-            .filter(|block| block.kind == Kind::Device && block.device == device);
-        let used = plain.map(|block| block.bytes).sum::<usize>()
-            + self.pool_bytes(device)
-            + self.physical_bytes(device);
+        let used = self.charged(device).get() + self.pool_bytes(device);
         self.settings.device_memory.saturating_sub(used)
     }
 
@@ -43,9 +85,7 @@ impl Call {
     ) -> Answer {
         let (context, device) = (self.current()?, self.current_device()?);
         ensure(bytes != 0, INVALID_VALUE)?;
-        self.ensure_room(device, bytes)?;
-        let block = self.space.allocate(Kind::Device, bytes)?;
-        (block.context, block.device) = (Some(context), device);
+        let block = self.allocate_on_device(context, device, bytes)?;
         // SAFETY: the API's contract.
         unsafe { put(address, block.start) }
     }

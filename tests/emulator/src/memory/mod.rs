@@ -12,6 +12,7 @@ mod space;
 mod storage;
 
 pub(crate) use access::{Access, History};
+pub(crate) use alloc::Charge;
 pub(crate) use fill::repeat;
 pub(crate) use pool::Pool;
 pub(crate) use space::{Block, Kind, Space};

@@ -90,9 +90,7 @@ impl Call {
         let end = start.checked_add(bytes as u64).ok_or(INVALID_VALUE)?;
         ensure(start != 0 && bytes != 0 && flags < 16, INVALID_VALUE)?;
         ensure(flags & CU_MEMHOSTREGISTER_IOMEMORY == 0, NOT_SUPPORTED)?;
-        let overlaps =
-            |block: &&Block| block.start < end && start < block.start + block.bytes as u64;
-        let taken = self.space.blocks().find(overlaps).map(|block| block.start);
+        let taken = self.space.overlapping(start..end);
         match taken.map(|start| self.pinned(start as *mut c_void)) {
             None => {}
             Some(Some((_, Origin::Registered))) => {

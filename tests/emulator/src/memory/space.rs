@@ -2,12 +2,13 @@
 
 use std::any::Any;
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::rc::Rc;
 
 use cuda_sys::{CUdevice, CUdeviceptr, CUmemoryPool};
 
-use super::Storage;
 use super::access::History;
+use super::{Charge, Storage};
 use crate::context::ContextId;
 use crate::sharing::Extras;
 use crate::state::{Answer, State};
@@ -54,6 +55,7 @@ pub(crate) struct Block {
     /// Unique in the process, unlike a host address.
     pub(crate) id: u64,
     pub(crate) extras: Extras,
+    pub(super) charge: Option<Charge>,
     _storage: Rc<dyn Any>,
 }
 
@@ -77,6 +79,7 @@ impl Block {
             history: History::default(),
             id: 0,
             extras: Extras::default(),
+            charge: None,
             _storage: storage,
         }
     }
@@ -156,7 +159,13 @@ impl Space {
         (address - block.start < block.bytes as u64).then_some(block)
     }
 
-    pub(crate) fn blocks(&self) -> impl Iterator<Item = &Block> {
+    /// The start of a block that has some of these addresses.
+    pub(crate) fn overlapping(&self, range: Range<CUdeviceptr>) -> Option<CUdeviceptr> {
+        let (&start, block) = self.blocks.range(..range.end).next_back()?;
+        (range.start < start + block.bytes as u64).then_some(start)
+    }
+
+    fn blocks(&self) -> impl Iterator<Item = &Block> {
         self.blocks.values()
     }
 

@@ -4,11 +4,12 @@ use std::collections::HashMap;
 use std::ffi::{c_int, c_uint};
 
 use cuda_sys::{
-    CUcontext, CUdevice, CUdevice_attribute, CUexecAffinityParam, CUexecAffinityType, CUresult,
+    CUcontext, CUctxCreateParams, CUdevice, CUdevice_attribute, CUexecAffinityParam,
+    CUexecAffinityType, CUresult,
 };
 
 use crate::context::ContextId;
-use crate::state::{Answer, Call, INVALID_VALUE, State, ensure, put};
+use crate::state::{Answer, Call, INVALID_VALUE, NOT_SUPPORTED, State, ensure, put};
 
 const UNSUPPORTED: CUresult = CUresult::CUDA_ERROR_UNSUPPORTED_EXEC_AFFINITY;
 
@@ -59,6 +60,22 @@ impl Call {
         let limits = &mut self.area::<SmLimits>().0;
         limits.extend(limit.map(|limit| (created, limit.next_multiple_of(2))));
         Ok(())
+    }
+
+    pub(crate) unsafe fn cu_ctx_create_v4(
+        &mut self,
+        context: *mut CUcontext,
+        parameters: *mut CUctxCreateParams,
+        flags: c_uint,
+        device: CUdevice,
+    ) -> Answer {
+        // SAFETY: the API's contract, in which the parameters are optional.
+        let parameters = unsafe { parameters.as_ref() }.copied().unwrap_or_default();
+        ensure(parameters.cigParams.is_null(), NOT_SUPPORTED)?;
+        let affinity = parameters.execAffinityParams;
+        let count = parameters.numExecAffinityParams;
+        // SAFETY: the API's contract.
+        unsafe { self.cu_ctx_create_v3(context, affinity, count, flags, device) }
     }
 
     pub(crate) unsafe fn cu_ctx_get_exec_affinity(

@@ -6,6 +6,7 @@ mod context_settings;
 mod core_dump;
 mod green;
 mod log;
+mod lookup;
 mod mem_ops;
 mod sm_set;
 mod stream_settings;

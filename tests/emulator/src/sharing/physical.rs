@@ -13,6 +13,7 @@ use cuda_sys::{
 use super::multicast::Team;
 use super::pages::{Pages, Window};
 use super::{DESCRIPTOR, GRANULARITY, modelled_handle_types};
+use crate::memory::Charge;
 use crate::objects::Object;
 use crate::state::{Answer, Call, INVALID_VALUE, NOT_SUPPORTED, State, ensure, put};
 
@@ -26,6 +27,8 @@ pub(super) struct Memory {
     pub(super) device: CUdevice,
     /// Present for a multicast object, whose pages only give it a descriptor.
     pub(super) team: Option<RefCell<Team>>,
+    /// Absent for a multicast object, and for the memory of another process.
+    _charge: Option<Charge>,
 }
 
 struct Reference(Rc<Memory>);
@@ -47,14 +50,6 @@ impl State {
         let created = &mut self.area::<Created>().0;
         created.retain(|memory| memory.strong_count() != 0);
         created.iter().filter_map(Weak::upgrade).collect()
-    }
-
-    pub(crate) fn physical_bytes(&mut self, device: CUdevice) -> usize {
-        let created = self.created_memory().into_iter();
-        created
-            .filter(|memory| memory.device == device && memory.team.is_none())
-            .map(|memory| memory.pages.bytes)
-            .sum()
     }
 
     /// The size and the properties of the memory behind a handle.
@@ -90,7 +85,9 @@ impl State {
             std::process::id(),
             self.objects.new_handle()
         );
+        let charge = team.is_none().then(|| self.charge(device, bytes));
         let memory = Rc::new(Memory {
+            _charge: charge.transpose()?,
             pages: Pages::new(label, bytes)?,
             properties,
             device,
@@ -147,7 +144,6 @@ impl Call {
             flags == 0 && bytes != 0 && bytes.is_multiple_of(GRANULARITY),
             INVALID_VALUE,
         )?;
-        self.ensure_room(device, bytes)?;
         let memory = self.create_memory(bytes, properties, device, None)?;
         let window = Window::onto(&memory.pages)?;
         unsafe { window.start.write_bytes(POISON, bytes) };
@@ -210,6 +206,7 @@ impl Call {
                     properties,
                     device,
                     team: None,
+                    _charge: None,
                 })
             }
             (None, ["multicast", ..]) => return Err(NOT_SUPPORTED),
