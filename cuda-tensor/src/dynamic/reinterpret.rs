@@ -102,7 +102,7 @@ fn regroup(
     let first = layout.offset() * from.size();
     let start = first % size;
     let range = start..bytes.len() - (bytes.len() - start) % size;
-    let count = element_count(&*bytes.slice(range.clone())?, to)?;
+    let count = element_count(&bytes.slice(range.clone())?, to)?;
 
     let mut shape = layout.shape().to_vec();
     let mut strides = layout.strides().to_vec();

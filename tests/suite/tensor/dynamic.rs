@@ -22,7 +22,7 @@ fn views_of_every_type_move_the_right_bytes() -> Outcome {
             assert_same(&view.to_bytes()?, &expected);
 
             let mut padded = DynTensor::zeros(dtype, [a, c, b + 1])?;
-            padded.slice_axis_mut(2, 1..-1)?.copy_from(&view)?;
+            padded.slice_axis_mut(2, 1..b)?.copy_from(&view)?;
             let [before, inside, after] = &padded.split(2, [1, b - 1, 1])?[..] else {
                 unreachable!("there are three lengths");
             };
