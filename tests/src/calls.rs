@@ -58,13 +58,14 @@ fn count(export: Export, status: CUresult) -> CUresult {
 
 macro_rules! proxies {
     ($($accessor:ident $pointer:ident $export:ident($($name:ident: $type:ty),*);)*) => {
+        $(pub(crate) unsafe extern "C" fn $export($($name: $type),*) -> CUresult {
+            // SAFETY: a proxy is handed out only if the export exists, and has its signature.
+            count(Export::$accessor, unsafe {
+                std::mem::transmute::<_, $pointer>(real(Export::$accessor))($($name),*)
+            })
+        })*
+
         fn proxy(export: Export) -> *mut c_void {
-            $(unsafe extern "C" fn $export($($name: $type),*) -> CUresult {
-                // SAFETY: a proxy is handed out only if the export exists, and has its signature.
-                count(Export::$accessor, unsafe {
-                    std::mem::transmute::<_, $pointer>(real(Export::$accessor))($($name),*)
-                })
-            })*
             [$($export as *mut c_void),*][export.index()]
         }
     };
@@ -80,7 +81,9 @@ pub(crate) fn install_counting_driver() -> Result<(), LoaderError> {
         let export = name.to_str().ok().and_then(Export::from_name);
         export
             .filter(|&export| real(export).is_some())
-            .map_or(ptr::null_mut(), proxy)
+            .map_or(ptr::null_mut(), |export| {
+                crate::weaker::replace(export, proxy(export))
+            })
     };
     // SAFETY: each proxy passes its arguments on to the export of its name.
     unsafe { Driver::from_resolver(origin, resolve) }

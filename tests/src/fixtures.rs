@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cuda_driver::{Context, Device, Pod, Result, Stream, Version};
+use cuda_driver::{Context, Device, Pod, Result, Stream, Version, attribute};
 
 /// The primary context of device 0.
 pub fn context() -> Result<Arc<Context>> {
@@ -76,6 +76,22 @@ pub fn require_cache() -> crate::Outcome {
 pub fn require_no_sanitizer(reason: &str) -> crate::Outcome {
     if std::env::var_os("CUDA_TEST_SANITIZER").is_some() {
         crate::skip!("not under compute-sanitizer: {reason}");
+    }
+    Ok(())
+}
+
+/// Skips the test on a device without stream-ordered pools.
+pub fn require_pools() -> crate::Outcome {
+    if !Device::new(0)?.attribute(attribute::MEMORY_POOLS_SUPPORTED)? {
+        crate::skip!("the device has no memory pools");
+    }
+    Ok(())
+}
+
+/// Skips the test on a device without virtual memory.
+pub fn require_virtual_memory() -> crate::Outcome {
+    if !Device::new(0)?.attribute(attribute::VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)? {
+        crate::skip!("the device has no virtual memory");
     }
     Ok(())
 }

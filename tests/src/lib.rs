@@ -17,6 +17,7 @@
 //! | `CUDA_TEST_REQUIRE_GPU=1` | A missing GPU is a failure |
 //! | `CUDA_TEST_EMULATOR=1` | The emulator is used even if there is a GPU |
 //! | `CUDA_TEST_TIMEOUT` | The seconds that one test may take; 120 by default |
+//! | `CUDA_TEST_DRIVER_VERSION`, `CUDA_TEST_WITHOUT` | The driver is shown as an older or weaker one: see `docs/testing.md` |
 //! | `CUDA_TEST_CALL_LOG` | A file to which passing tests append the driver calls that succeeded |
 
 pub mod harness;
@@ -30,6 +31,7 @@ mod fixtures;
 #[cfg(doctest)]
 mod manual;
 mod stall;
+mod weaker;
 
 pub use calls::{calls, total_calls};
 pub use fixtures::*;

@@ -43,7 +43,10 @@ pub fn allow_leaks() {
 pub(super) fn install(backend: &str) -> Result<()> {
     match BACKEND.get_or_init(|| backend.to_owned()).as_str() {
         GPU => crate::calls::install_counting_driver()?,
-        EMULATOR => drop(INSTALLED.set(cuda_emulator::install()?)),
+        EMULATOR => {
+            let emulator = cuda_emulator::install()?;
+            crate::weaker::apply_to(*INSTALLED.get_or_init(|| emulator));
+        }
         NONE => {}
         other => bail!("{other} is not a backend"),
     }

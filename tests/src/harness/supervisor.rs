@@ -12,6 +12,7 @@ use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use super::backend::{EMULATOR, GPU, NONE};
 use super::worker::{PASSED, PROBE, SERVE, SKIPPED, VERDICT, this_program};
 use super::{Mode, Test};
+use crate::weaker;
 
 /// A context costs a third of a second on a GPU, so the harmless tests share one worker there.
 static SHARED_WORKER: Mutex<Option<Worker>> = Mutex::new(None);
@@ -33,6 +34,9 @@ pub(super) fn run() -> ExitCode {
             return ExitCode::FAILURE;
         }
     };
+    if let Some(weakness) = weaker::describe().filter(|_| !arguments.list) {
+        println!("The driver is shown as a weaker one: {weakness}");
+    }
     if backend == GPU {
         // Tests that measure the device's memory need it to themselves.
         arguments.test_threads = Some(1);
@@ -93,7 +97,7 @@ fn trial(test: &'static Test, suite_backend: &'static str) -> Trial {
         let completion = if test.mode == Mode::Shared && backend == GPU {
             run_shared(test)
         } else {
-            let mut worker = Worker::start(backend)?;
+            let mut worker = Worker::start(backend, test.mode)?;
             worker
                 .run(test)
                 .and_then(|completion| worker.finish().map(|()| completion))
@@ -112,7 +116,9 @@ fn trial(test: &'static Test, suite_backend: &'static str) -> Trial {
 
 fn run_shared(test: &Test) -> Result<Completion, Failed> {
     let mut slot = SHARED_WORKER.lock()?;
-    let mut worker = slot.take().map_or_else(|| Worker::start(GPU), Ok)?;
+    let mut worker = slot
+        .take()
+        .map_or_else(|| Worker::start(GPU, test.mode), Ok)?;
     // A failure may have broken the context, so the next test gets a new worker.
     let completion = worker.run(test)?;
     *slot = Some(worker);
@@ -125,10 +131,16 @@ struct Worker {
 }
 
 impl Worker {
-    fn start(backend: &str) -> io::Result<Self> {
+    fn start(backend: &str, mode: Mode) -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
         let mut command = this_program();
         command.args([SERVE, backend]).stdin(Stdio::piped());
+        if matches!(mode, Mode::Emulated | Mode::Bare) {
+            // These describe their own machines.
+            for variable in weaker::VARIABLES {
+                command.env_remove(variable);
+            }
+        }
         let process = command.stdout(writer.try_clone()?).stderr(writer).spawn()?;
         let (sender, lines) = mpsc::channel();
         thread::spawn(move || {

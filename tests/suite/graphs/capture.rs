@@ -121,6 +121,7 @@ fn other_streams_and_threads_work_during_a_capture() -> Outcome {
 }
 
 fn unmapping_and_unregistering_leave_a_capture_valid() -> Outcome {
+    cuda_tests::require_virtual_memory()?;
     let (stream, host) = (stream()?, vec![0u8; 4096]);
     let (context, mut data) = (stream.context(), stream.alloc::<u8>(1)?);
     let mut growable = GrowableBuffer::<u8>::new(context, 1)?;

@@ -36,6 +36,7 @@ fn a_replay_is_right_after_inputs_temporaries_and_code_are_dropped() -> Outcome 
 }
 
 fn memory_is_steady_over_many_replays_and_comes_back() -> Outcome {
+    cuda_tests::require_pools()?;
     let (stream, kernels) = setup()?;
     let allocated = || {
         stream

@@ -135,6 +135,7 @@ fn words_of_buffers_are_ordered_between_streams() -> Outcome {
 }
 
 fn pooled_and_managed_words_are_written_but_not_awaited() -> Outcome {
+    cuda_tests::require_pools()?;
     let stream = stream()?;
     for options in [
         AllocOptions::pooled(),

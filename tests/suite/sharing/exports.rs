@@ -38,6 +38,8 @@ fn other_bytes_are_no_handle() -> Outcome {
 }
 
 fn memory_with_neighbours_is_not_exported() -> Outcome {
+    cuda_tests::require_virtual_memory()?;
+    cuda_tests::require_pools()?;
     let stream = stream()?;
     let pool = MemoryPool::new(stream.context(), PoolOptions::new())?;
     for options in [
@@ -168,6 +170,7 @@ mod dma_buf {
     }
 
     fn it_covers_virtual_memory_made_for_rdma() -> Outcome {
+        cuda_tests::require_virtual_memory()?;
         require(attribute::DMA_BUF_SUPPORTED, "dma-bufs")?;
         require(
             attribute::GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,

@@ -11,6 +11,7 @@ use cuda_tests::{
 use super::{MIB, page};
 
 fn it_agrees_with_a_vec_and_never_moves() -> Outcome {
+    cuda_tests::require_virtual_memory()?;
     let (streams, mut rng) = ([stream()?, stream()?], fastrand::Rng::with_seed(5));
     let (mut buffer, mut model) = (
         GrowableBuffer::<[u8; 3]>::new(&context()?, 1 << 36)?,
@@ -42,6 +43,7 @@ fn it_agrees_with_a_vec_and_never_moves() -> Outcome {
 }
 
 fn growing_neither_copies_nor_waits() -> Outcome {
+    cuda_tests::require_virtual_memory()?;
     let stream = stream()?;
     let mut buffer = GrowableBuffer::<u32>::new(stream.context(), 1 << 30)?;
     let stall = Stall::new(&stream)?;
@@ -61,6 +63,7 @@ fn growing_neither_copies_nor_waits() -> Outcome {
 }
 
 fn a_graph_goes_on_working_while_it_grows() -> Outcome {
+    cuda_tests::require_virtual_memory()?;
     let stream = stream()?;
     let kernels = Kernels::load(stream.context())?;
     let mut buffer = GrowableBuffer::<u32>::new(stream.context(), 1 << 30)?;
@@ -85,6 +88,7 @@ fn a_graph_goes_on_working_while_it_grows() -> Outcome {
 }
 
 fn it_stops_at_its_greatest_length() -> Outcome {
+    cuda_tests::require_virtual_memory()?;
     let stream = stream()?;
     let mut buffer = GrowableBuffer::<u64>::new(stream.context(), 3)?;
     buffer.extend_from_host(&stream, &[1, 2])?;
@@ -117,6 +121,7 @@ fn it_stops_at_its_greatest_length() -> Outcome {
 }
 
 fn the_memory_status_follows_it() -> Outcome {
+    cuda_tests::require_virtual_memory()?;
     let context = context()?;
     let allocated = || context.memory_status().map(|status| status.allocated);
     let (before, mut buffer) = (allocated()?, GrowableBuffer::<u8>::new(&context, 1 << 40)?);

@@ -62,6 +62,7 @@ fn nothing_is_its_own_peer() -> Outcome {
 }
 
 fn two_contexts_of_one_device_copy_but_are_no_peers() -> Outcome {
+    cuda_tests::require_pools()?;
     let (owner, data) = (stream()?, random::<u32>(1000, 7));
     let user = Stream::new(&owner.device().create_context()?)?;
     let mut buffer = owner.alloc_with::<u32>(1000, &AllocOptions::exportable())?;

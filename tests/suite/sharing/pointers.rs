@@ -41,6 +41,7 @@ fn an_inner_address_leads_to_its_allocation() -> Outcome {
 }
 
 fn pooled_memory_is_recognised() -> Outcome {
+    cuda_tests::require_pools()?;
     let stream = stream()?;
     let (first, second) = (stream.alloc::<u8>(4096)?, stream.alloc::<u8>(4096)?);
     let found = info(&first)?;
@@ -78,6 +79,7 @@ fn an_unknown_address_is_no_error() -> Outcome {
 }
 
 fn a_mapping_lies_within_its_reservation() -> Outcome {
+    cuda_tests::require_virtual_memory()?;
     let context = context()?;
     let page = page(&context)?;
     let mut range = AddressRange::reserve(&context, 4 * page)?;
@@ -102,6 +104,7 @@ fn sync_memops_is_set_and_read_back() -> Outcome {
 }
 
 fn virtual_memory_has_no_sync_memops() -> Outcome {
+    cuda_tests::require_virtual_memory()?;
     let range = super::mapped(one_page(&context()?)?)?;
     assert_err!(
         range.view::<u8>(..)?.set_sync_memops(true),

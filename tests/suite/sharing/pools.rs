@@ -20,6 +20,7 @@ fn bytes_in(pool: &MemoryPool, stream: &Stream, len: usize) -> Result<DeviceBuff
 }
 
 fn usage_follows_allocations_and_a_trim() -> Outcome {
+    cuda_tests::require_pools()?;
     let stream = stream()?;
     let pool = pool_for(&stream)?;
     pool.set_release_threshold(usize::MAX)?;
@@ -49,6 +50,7 @@ fn usage_follows_allocations_and_a_trim() -> Outcome {
 }
 
 fn settings_are_read_back() -> Outcome {
+    cuda_tests::require_pools()?;
     let pool = pool_for(&stream()?)?;
     assert_eq!(
         (pool.release_threshold()?, pool.reuse()?),
@@ -64,6 +66,7 @@ fn settings_are_read_back() -> Outcome {
 }
 
 fn its_own_device_always_has_access() -> Outcome {
+    cuda_tests::require_pools()?;
     let stream = stream()?;
     let pool = pool_for(&stream)?;
     pool.grant_access(stream.device())?;
@@ -77,6 +80,7 @@ fn its_own_device_always_has_access() -> Outcome {
 }
 
 fn memory_is_reused_only_after_every_reader() -> Outcome {
+    cuda_tests::require_pools()?;
     let (owner, reader, data) = (stream()?, stream()?, random::<u8>(MIB, 3));
     let pool = pool_for(&owner)?;
     let (mut source, mut copy) = (bytes_in(&pool, &owner, MIB)?, reader.alloc(MIB)?);
@@ -91,6 +95,7 @@ fn memory_is_reused_only_after_every_reader() -> Outcome {
 }
 
 fn a_buffer_keeps_its_pool() -> Outcome {
+    cuda_tests::require_pools()?;
     let stream = stream()?;
     let mut buffer = bytes_in(&pool_for(&stream)?, &stream, 100)?;
     stream.fill(&mut buffer, 7)?;
@@ -100,6 +105,7 @@ fn a_buffer_keeps_its_pool() -> Outcome {
 }
 
 fn a_limit_is_out_of_memory() -> Outcome {
+    cuda_tests::require_pools()?;
     require_version(12, 2)?;
     let stream = stream()?;
     let pool = MemoryPool::new(stream.context(), PoolOptions::new().max_bytes(64 * MIB))?;
@@ -113,6 +119,7 @@ fn a_limit_is_out_of_memory() -> Outcome {
 }
 
 fn the_current_pool_serves_until_it_ends() -> Outcome {
+    cuda_tests::require_pools()?;
     let stream = stream()?;
     let (default, pool) = (
         MemoryPool::device_default(stream.context())?,
@@ -135,6 +142,7 @@ fn the_current_pool_serves_until_it_ends() -> Outcome {
 }
 
 fn an_allocation_in_a_capture_stays_with_the_graph() -> Outcome {
+    cuda_tests::require_pools()?;
     let stream = stream()?;
     let (pool, mut output) = (pool_for(&stream)?, stream.alloc::<u8>(8)?);
     let (graph, ()) = stream.capture(|stream| {
@@ -153,6 +161,7 @@ fn an_allocation_in_a_capture_stays_with_the_graph() -> Outcome {
 }
 
 fn raw_handles_go_out_and_come_back() -> Outcome {
+    cuda_tests::require_pools()?;
     let stream = stream()?;
     let pool = pool_for(&stream)?;
     let mut buffer = bytes_in(&pool, &stream, 4)?;

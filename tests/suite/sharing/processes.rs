@@ -171,6 +171,7 @@ fn waits_for_an_event() -> Outcome {
 }
 
 fn both_use_a_buffer_of_a_pool() -> Outcome {
+    cuda_tests::require_pools()?;
     let stream = stream()?;
     let pool = MemoryPool::new(
         stream.context(),
@@ -210,6 +211,7 @@ fn imports_a_pool() -> Outcome {
 }
 
 fn both_map_physical_memory() -> Outcome {
+    cuda_tests::require_virtual_memory()?;
     let (stream, options) = (
         stream()?,
         PhysicalOptions::new().shareable(HandleType::FileDescriptor),
@@ -242,6 +244,8 @@ fn maps_physical_memory() -> Outcome {
 }
 
 fn a_descriptor_of_something_else_is_an_error() -> Outcome {
+    cuda_tests::require_virtual_memory()?;
+    cuda_tests::require_pools()?;
     let (stream, file) = (
         stream()?,
         ShareableHandle::FileDescriptor(tempfile::tempfile()?.into()),

@@ -11,6 +11,8 @@ use cuda_tests::{Outcome, assert_err, context, emulator, on_gpu, stream, tests};
 use super::{MIB, mapped, one_page};
 
 fn a_reset_frees_what_outlives_a_context() -> Outcome {
+    cuda_tests::require_virtual_memory()?;
+    cuda_tests::require_pools()?;
     let (stream, bytes) = (stream()?, 64 * MIB);
     let old = stream.context().clone();
     let before = old.memory_status()?.free;

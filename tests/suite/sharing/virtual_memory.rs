@@ -13,6 +13,7 @@ use cuda_tests::{
 use super::{assert_invalid, mapped, one_page, page, require};
 
 fn a_view_spans_two_mappings() -> Outcome {
+    cuda_tests::require_virtual_memory()?;
     let (stream, data) = (stream()?, random::<u32>(2000, 4));
     let (context, kernels) = (stream.context(), Kernels::load(stream.context())?);
     let page = page(context)?;
@@ -37,6 +38,7 @@ fn a_view_spans_two_mappings() -> Outcome {
 }
 
 fn unmapping_waits_and_keeps_the_contents() -> Outcome {
+    cuda_tests::require_virtual_memory()?;
     let stream = stream()?;
     let mut first = mapped(one_page(stream.context())?)?;
     let _stall = Stall::at_most(&stream, Duration::from_millis(20))?;
@@ -51,6 +53,7 @@ fn unmapping_waits_and_keeps_the_contents() -> Outcome {
 }
 
 fn a_dropped_range_outlasts_its_work() -> Outcome {
+    cuda_tests::require_virtual_memory()?;
     let stream = stream()?;
     let (mut range, mut copy) = (mapped(one_page(stream.context())?)?, stream.alloc::<u8>(4)?);
     let stall = Stall::new(&stream)?;
@@ -65,6 +68,7 @@ fn a_dropped_range_outlasts_its_work() -> Outcome {
 }
 
 fn a_graph_keeps_its_range_mapped() -> Outcome {
+    cuda_tests::require_virtual_memory()?;
     let stream = stream()?;
     let (mut range, mut copy) = (mapped(one_page(stream.context())?)?, stream.alloc::<u8>(4)?);
     let (graph, ()) = stream.capture(|stream| {
@@ -80,6 +84,7 @@ fn a_graph_keeps_its_range_mapped() -> Outcome {
 }
 
 fn a_refused_mapping_hands_the_memory_back() -> Outcome {
+    cuda_tests::require_virtual_memory()?;
     let context = context()?;
     let page = page(&context)?;
     let mut range = AddressRange::reserve(&context, 3 * page)?;
@@ -108,6 +113,7 @@ fn a_refused_mapping_hands_the_memory_back() -> Outcome {
 }
 
 fn a_view_never_covers_a_hole() -> Outcome {
+    cuda_tests::require_virtual_memory()?;
     let context = context()?;
     let page = page(&context)?;
     let mut range = AddressRange::reserve(&context, 3 * page)?;
@@ -126,6 +132,7 @@ fn a_view_never_covers_a_hole() -> Outcome {
 }
 
 fn sizes_are_checked() -> Outcome {
+    cuda_tests::require_virtual_memory()?;
     let (context, options) = (context()?, PhysicalOptions::new());
     assert_invalid(PhysicalMemory::new(&context, 1000, options), "granularity");
     assert_err!(
@@ -155,6 +162,7 @@ fn sizes_are_checked() -> Outcome {
 }
 
 fn protection_is_set_and_read_back() -> Outcome {
+    cuda_tests::require_virtual_memory()?;
     let stream = stream()?;
     let (context, device) = (stream.context(), stream.device());
     let page = page(context)?;
@@ -181,6 +189,7 @@ fn protection_is_set_and_read_back() -> Outcome {
 }
 
 fn a_retained_handle_is_the_same_memory() -> Outcome {
+    cuda_tests::require_virtual_memory()?;
     let stream = stream()?;
     let mut first = mapped(one_page(stream.context())?)?;
     // SAFETY: one stream orders the accesses through both.
@@ -198,6 +207,7 @@ fn a_retained_handle_is_the_same_memory() -> Outcome {
 }
 
 fn a_raw_handle_goes_out_and_comes_back() -> Outcome {
+    cuda_tests::require_virtual_memory()?;
     let stream = stream()?;
     let mut range = mapped(one_page(stream.context())?)?;
     stream.fill(&mut range.view_mut::<u8>(..)?, 4)?;
@@ -211,6 +221,7 @@ fn a_raw_handle_goes_out_and_comes_back() -> Outcome {
 }
 
 fn compressible_memory_holds_data() -> Outcome {
+    cuda_tests::require_virtual_memory()?;
     require(attribute::GENERIC_COMPRESSION_SUPPORTED, "compression")?;
     let (stream, options) = (stream()?, PhysicalOptions::new().compressible());
     let memory = PhysicalMemory::new(
