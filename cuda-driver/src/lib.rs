@@ -112,7 +112,7 @@ pub use base::error::{Error, Recoverable, Result};
 pub use base::process::driver_version;
 pub use base::status::Status;
 pub use device::{Device, FlushScope, Luid, Uuid, attribute};
-pub use engine::allocator::MemoryStatus;
+pub use engine::allocator::{LiveBlock, MemoryStatus};
 pub use engine::context::{CacheConfig, Context, ContextFlags, ContextOptions, Limit};
 pub use engine::event::{Event, EventFlags};
 pub use engine::resource::MemoryKind;

@@ -96,6 +96,8 @@ impl Driver {
         }
     }
 
+    /// # Safety
+    /// Each candidate that can be loaded is a CUDA driver.
     unsafe fn from_first_of(candidates: Vec<PathBuf>) -> Result<Self, LoaderError> {
         // SAFETY: the caller vouches for the candidates. A symbol is read as an address only, and
         // stays valid because the library is never unloaded.

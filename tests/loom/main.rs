@@ -14,6 +14,10 @@ mod base {
         pub(crate) use loom::sync::atomic::{AtomicBool, AtomicUsize};
         pub(crate) use loom::sync::{Mutex, MutexGuard};
 
+        pub(crate) fn wait_for_unlock(mutex: &Mutex<()>) {
+            drop(lock(mutex));
+        }
+
         pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
             mutex.lock().unwrap()
         }
@@ -82,6 +86,7 @@ fn a_reset_never_overlaps_a_call() {
     let check = |context: &Context, was_reset: bool, calls: [bool; 2]| {
         assert!(was_reset || calls == [true; 2]);
         assert_eq!(context.call(), !was_reset);
+        assert_eq!(context.gate.is_closed(), was_reset);
     };
     race_two_calls_with(check, true);
 }

@@ -58,7 +58,10 @@ fn count(export: Export, status: CUresult) -> CUresult {
 
 macro_rules! proxies {
     ($($accessor:ident $pointer:ident $export:ident($($name:ident: $type:ty),*);)*) => {
-        $(pub(crate) unsafe extern "C" fn $export($($name: $type),*) -> CUresult {
+        $(
+            /// # Safety
+            /// The arguments are valid for the export of this name.
+            pub(crate) unsafe extern "C" fn $export($($name: $type),*) -> CUresult {
             // SAFETY: a proxy is handed out only if the export exists, and has its signature.
             count(Export::$accessor, unsafe {
                 std::mem::transmute::<_, $pointer>(real(Export::$accessor))($($name),*)

@@ -83,6 +83,8 @@ pub unsafe extern "C" fn odla_CopyMemory(
     })
 }
 
+/// # Safety
+/// `output` is null, or valid for a write.
 unsafe fn allocate(side: Side, output: *mut *mut c_void, size: usize) -> Status {
     guarded(|| {
         if output.is_null() {

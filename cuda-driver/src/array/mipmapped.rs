@@ -10,7 +10,7 @@ use crate::base::call::Handle;
 use crate::base::error::{Error, Result};
 use crate::base::status::Status;
 use crate::engine::context::Context;
-use crate::engine::resource::Allocation;
+use crate::engine::resource::Resource;
 
 /// A chain of [arrays](Array), each half as large along every axis as the one before. Layers and
 /// faces keep their number.
@@ -67,9 +67,9 @@ impl MipmappedArray {
     ///
     /// # Safety
     /// `raw` is a mipmapped array of the allocation's context, until the allocation is released.
-    pub(crate) unsafe fn over(raw: CUmipmappedArray, allocation: Arc<Allocation>) -> Result<Self> {
+    pub(crate) unsafe fn over(raw: CUmipmappedArray, resource: Arc<Resource>) -> Result<Self> {
         // SAFETY: the caller's promise.
-        unsafe { Self::describe(raw, Storage::over(allocation), true) }
+        unsafe { Self::describe(raw, Storage::over(resource), true) }
     }
 
     /// # Safety

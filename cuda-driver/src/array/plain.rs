@@ -12,7 +12,7 @@ use crate::base::call::Handle;
 use crate::base::error::{Error, Result};
 use crate::base::status::Status;
 use crate::engine::context::Context;
-use crate::engine::resource::Allocation;
+use crate::engine::resource::Resource;
 use crate::region::{Area, Extent, Offset, Place, Region, RegionMut};
 
 /// Texels in device memory: a whole array, a level of a mipmapped one, or a plane.
@@ -67,9 +67,9 @@ impl Array {
     ///
     /// # Safety
     /// `raw` is an array of the allocation's context, until the allocation is released.
-    pub(crate) unsafe fn over(raw: CUarray, allocation: Arc<Allocation>) -> Result<Self> {
+    pub(crate) unsafe fn over(raw: CUarray, resource: Arc<Resource>) -> Result<Self> {
         // SAFETY: the caller's promise.
-        unsafe { Self::describe(raw, Storage::over(allocation), true) }
+        unsafe { Self::describe(raw, Storage::over(resource), true) }
     }
 
     /// # Safety
@@ -134,7 +134,7 @@ impl Array {
             return Err(Error::TypeMismatch { expected, found });
         }
         Ok(Area {
-            allocation: Some(&self.storage.allocation),
+            resource: Some(&self.storage.resource),
             place: Place::Array {
                 raw: self.raw,
                 origin: Offset::default(),

@@ -1,22 +1,22 @@
 //! The memory behind an array, which its levels, planes and textures share.
 
 use std::mem;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use super::sparse::Residency;
 use super::{ArrayDescriptor, ArrayFlags};
 use crate::base::error::{Error, Result};
 use crate::base::status::Status;
-use crate::base::sync::{lock, unlocked};
-use crate::engine::context::{Cleanup, Context, Cost, Relaxed};
+use crate::base::sync::{Mutex, lock};
+use crate::engine::context::{Cleanup, Context, Cost};
 use crate::engine::order::{Access, Claim, Claimant};
-use crate::engine::resource::{Allocation, Backing};
+use crate::engine::resource::{Backing, Resource};
 use crate::engine::stream::Stream;
 use crate::memory::{BufferRef, Owner};
 
 #[derive(Clone)]
 pub(crate) struct Storage {
-    pub(crate) allocation: Arc<Allocation>,
+    pub(crate) resource: Arc<Resource>,
     /// For an array that we made without memory.
     pub(super) residency: Option<Arc<Mutex<Residency>>>,
     /// Its memory comes all at once. The flags of a level or a plane need not say so.
@@ -25,17 +25,16 @@ pub(crate) struct Storage {
 
 impl Storage {
     /// Memory that `allocation` keeps valid.
-    pub(super) fn over(allocation: Arc<Allocation>) -> Self {
+    pub(super) fn over(resource: Arc<Resource>) -> Self {
         Self {
-            allocation,
+            resource,
             residency: None,
             is_deferred: false,
         }
     }
 
     pub(super) fn unowned(context: Arc<Context>) -> Self {
-        // Not empty, or every context would count as reaching it.
-        Self::over(Arc::new(Allocation::new(context, 0, 1, Backing::Unowned)))
+        Self::over(Arc::new(Resource::object(&context, Backing::Unowned)))
     }
 
     /// Makes an array of about `bytes` with `create`, to end it with `destroy`.
@@ -46,11 +45,11 @@ impl Storage {
         create: impl FnMut() -> Result<H>,
         destroy: impl FnOnce(H) -> Result<()> + Send + 'static,
     ) -> Result<(H, Self)> {
-        let (_active, _relaxed) = (context.enter()?, Relaxed::new());
-        context.collect(Cost::Synchronizing);
+        let active = context.enter_relaxed()?;
+        context.collect(&active, Cost::Synchronizing);
         let is_mapped_later = descriptor.flags.intersects(ArrayFlags::MAPPED_LATER);
         let bytes = if is_mapped_later { 0 } else { bytes };
-        let handle = context.retry_after_trim(bytes, create).map_err(|error| {
+        let handle = context.allocating(&active, bytes, create).map_err(|error| {
             match error.status() {
                 Some(Status::InvalidValue) if descriptor.lacks_video_flag() => Error::invalid(format!(
                     "an array of {:?} needs ArrayFlags::VIDEO", descriptor.format
@@ -61,7 +60,7 @@ impl Storage {
                 _ => error,
             }
         })?;
-        let accounted = context.allocator.account(bytes);
+        let accounted = context.allocator.account(0, bytes);
         let mut storage = Self::unowned(context.clone());
         storage.residency = is_mapped_later.then(Arc::default);
         storage.is_deferred = descriptor.flags.contains(ArrayFlags::DEFERRED_MAPPING);
@@ -82,7 +81,8 @@ impl Storage {
         &mut self,
         destroy: impl FnOnce() -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        self.sole_allocation()?.backing = Cleanup::new(Cost::Synchronizing, destroy).into();
+        let destroy = Cleanup::new(Cost::Synchronizing, move |_| destroy());
+        self.sole_resource()?.set_backing(destroy.into());
         Ok(())
     }
 
@@ -97,28 +97,28 @@ impl Storage {
                 "an array that was mapped to a pool cannot be given up",
             ));
         }
-        self.allocation.claim(Claimant::Transfer, Access::Write)?;
-        let allocation = self.sole_allocation()?;
-        if unlocked(&mut allocation.record).leaked {
+        self.resource.claim(Claimant::Call, Access::Write)?;
+        let resource = self.sole_resource()?;
+        if resource.history_mut().is_leaked {
             let reason = "another library's graph uses this array";
             return Err(Error::Busy { reason });
         }
-        drop(mem::take(&mut allocation.backing));
+        resource.take_backing();
         Ok(())
     }
 
-    fn sole_allocation(&mut self) -> Result<&mut Allocation> {
+    fn sole_resource(&mut self) -> Result<&mut Resource> {
         let reason = "a level, plane, texture, batch or graph still uses this array";
-        Arc::get_mut(&mut self.allocation).ok_or(Error::Busy { reason })
+        Arc::get_mut(&mut self.resource).ok_or(Error::Busy { reason })
     }
 
     pub(super) fn context(&self) -> &Arc<Context> {
-        &self.allocation.context
+        self.resource.context()
     }
 
     /// Keeps the handle valid for a call outside a submission: a mapped resource's may be revoked.
     pub(crate) fn hold(&self) -> Result<Claim> {
-        self.allocation.open_scope(Access::Read)
+        self.resource.open_scope(Access::Read)
     }
 
     /// Work on an array whose mapping is still deferred would fault.
@@ -138,7 +138,7 @@ impl Storage {
         f: impl FnOnce() -> R,
     ) -> Result<R> {
         // SAFETY: no bytes fit anywhere, and the allocation is shared.
-        let mut scope = unsafe { Owner::<u8>::new(self.allocation.clone(), 0, 0) };
+        let mut scope = unsafe { Owner::<u8>::new(self.resource.clone(), 0, 0) };
         let scope = BufferRef::from_span_mut(scope.span_mut());
         match access {
             Access::Read => scope.with_ptr(stream, |_| f()),

@@ -7,11 +7,21 @@ use crate::base::status::Status;
 
 /// Calls a driver function by its accessor: `call!(cu_init(0))` gives `Result<()>`.
 ///
-/// The caller supplies the `unsafe` block, and a current context if the function needs one.
+/// The caller supplies the `unsafe` block, and a current context if the function needs one. A call
+/// that runs out of memory is repeated while we have some to give back, so the arguments must have
+/// no side effects.
 macro_rules! call {
     ($accessor:ident($($argument:expr),* $(,)?)) => {
         match ::cuda_sys::Driver::global().and_then(::cuda_sys::Driver::$accessor) {
-            Ok(function) => $crate::base::call::check(::cuda_sys::Export::$accessor, function($($argument),*)),
+            Ok(function) => {
+                let mut shortage = $crate::base::shortage::Shortage::new();
+                loop {
+                    let status = function($($argument),*);
+                    if !shortage.is_relieved(status) {
+                        break $crate::base::call::check(::cuda_sys::Export::$accessor, status);
+                    }
+                }
+            }
             Err(error) => Err($crate::base::error::Error::from(error)),
         }
     };
@@ -95,6 +105,14 @@ impl From<LoaderError> for Error {
             other => Self::NoDriver(other),
         }
     }
+}
+
+/// Whether a wrapper destroys its handle.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ownership {
+    Owned,
+    /// Somebody else destroys it.
+    Borrowed,
 }
 
 /// A driver handle that may cross threads, as the driver allows for all but graphs.

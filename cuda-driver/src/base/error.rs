@@ -6,6 +6,7 @@ use std::{fmt, io};
 use cuda_sys::{Export, LoaderError, Version};
 
 use crate::base::status::Status;
+use crate::base::user_code::log_error;
 
 /// The result of this crate's calls, and of the layers above it.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -47,13 +48,14 @@ pub enum Error {
     Unsupported { what: Cow<'static, str> },
     /// The device is full, even after the cache was given back. All figures are bytes.
     #[error(
-        "out of device memory: asked for {requested} bytes, with {free} free and {cached} cached"
+        "out of device memory: asked for {requested} bytes, with {allocated} allocated in this context, {cached} cached and {free} free"
     )]
     #[non_exhaustive]
     OutOfMemory {
         requested: usize,
         free: usize,
         cached: usize,
+        allocated: usize,
     },
     /// The host could not provide, or could not pin, this many bytes.
     #[error("out of host memory: asked for {requested} bytes")]
@@ -221,7 +223,7 @@ pub(crate) fn log_drop_failure(what: &str, result: Result<()>) {
         Ok(()) | Err(Error::DeviceReset | Error::Forked) => {}
         // The driver shuts down at exit, before statics and thread-locals may drop.
         Err(error) if error.status() == Some(Status::Deinitialized) => {}
-        Err(error) => log::error!("cannot release {what}: {error}"),
+        Err(error) => log_error(format!("cannot release {what}: {error}")),
     }
 }
 

@@ -6,5 +6,7 @@ pub(crate) mod call;
 pub(crate) mod error;
 pub(crate) mod explanation;
 pub(crate) mod process;
+pub(crate) mod shortage;
 pub(crate) mod status;
 pub(crate) mod sync;
+pub(crate) mod user_code;

@@ -1,26 +1,16 @@
-//! What holds for the whole process: starting the driver, forks, and host callbacks.
+//! What holds for the whole process: starting the driver, and forks.
 
-use std::cell::Cell;
-use std::mem;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use cuda_sys::{Driver, Version};
 
 use crate::base::error::{Error, Result};
-use crate::base::sync::lock;
+use crate::base::user_code::is_in_callback;
 
 const OLDEST_DRIVER: Version = Version::new(11, 4);
 
 static STARTED: AtomicBool = AtomicBool::new(false);
 static FORKED: AtomicBool = AtomicBool::new(false);
-static POSTPONED: Mutex<Vec<Box<dyn FnOnce() + Send>>> = Mutex::new(Vec::new());
-static ANY_POSTPONED: AtomicBool = AtomicBool::new(false);
-
-thread_local! {
-    static IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
-}
 
 /// The newest CUDA version that the driver supports.
 ///
@@ -72,7 +62,7 @@ fn watch_for_forks() {}
 pub(crate) fn ensure_callable() -> Result<()> {
     if is_forked() {
         Err(Error::Forked)
-    } else if IN_CALLBACK.get() {
+    } else if is_in_callback() {
         Err(Error::InCallback)
     } else {
         Ok(())
@@ -82,45 +72,4 @@ pub(crate) fn ensure_callable() -> Result<()> {
 #[inline]
 pub(crate) fn is_forked() -> bool {
     FORKED.load(Ordering::Relaxed)
-}
-
-/// Runs user code on a thread of the driver, where CUDA calls and unwinding are forbidden.
-pub(crate) fn run_callback(callback: impl FnOnce()) {
-    let outer = IN_CALLBACK.replace(true);
-    contain_panic("a host callback", callback);
-    IN_CALLBACK.set(outer);
-}
-
-/// Runs code that may reach the user's, from a call that has nothing to do with it. Unwinding
-/// through a queue of releases would drop the others without waiting for their work.
-pub(crate) fn contain_panic<R>(what: &str, body: impl FnOnce() -> R) -> Option<R> {
-    catch_unwind(AssertUnwindSafe(body))
-        .map_err(|payload| {
-            // Dropping the payload could panic again.
-            mem::forget(payload);
-            log::error!("{what} panicked");
-        })
-        .ok()
-}
-
-/// Runs the body of a `Drop`: now, later if this is a host callback, never in a forked child.
-pub(crate) fn run_drop(body: impl FnOnce() + Send + 'static) {
-    match ensure_callable() {
-        Ok(()) => body(),
-        Err(Error::InCallback) => {
-            lock(&POSTPONED).push(Box::new(body));
-            ANY_POSTPONED.store(true, Ordering::Release);
-        }
-        Err(_) => mem::forget(body),
-    }
-}
-
-/// Runs the drops that host callbacks left behind.
-pub(crate) fn run_postponed_drops() {
-    if ANY_POSTPONED.load(Ordering::Relaxed) && ANY_POSTPONED.swap(false, Ordering::Acquire) {
-        let bodies = mem::take(&mut *lock(&POSTPONED));
-        for body in bodies {
-            contain_panic("a drop that a host callback left behind", body);
-        }
-    }
 }

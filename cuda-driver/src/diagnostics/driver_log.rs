@@ -11,6 +11,7 @@ use crate::base::call::Handle;
 use crate::base::error::{Error, Result, log_drop_failure};
 use crate::base::explanation::{dump, text};
 use crate::base::process;
+use crate::base::user_code;
 
 /// A position in the driver's log, which explains the last hundred or so failures of all threads
 /// and libraries. It needs CUDA 12.9. [`Error::Driver`] already has the lines about its own call.
@@ -96,6 +97,8 @@ impl LogForwarder {
     }
 }
 
+/// # Safety
+/// `message` is null, or holds `len` bytes.
 unsafe extern "C" fn forward(_: *mut c_void, level: CUlogLevel, message: *mut c_char, len: usize) {
     if message.is_null() {
         return;
@@ -106,13 +109,13 @@ unsafe extern "C" fn forward(_: *mut c_void, level: CUlogLevel, message: *mut c_
         CUlogLevel::CU_LOG_LEVEL_ERROR => log::Level::Error,
         _ => log::Level::Warn,
     };
-    process::run_callback(|| log::log!(target: "cuda", level, "{}", text(message).trim_end()));
+    user_code::run_callback(|| log::log!(target: "cuda", level, "{}", text(message).trim_end()));
 }
 
 impl Drop for LogForwarder {
     fn drop(&mut self) {
         let handle = self.0;
-        process::run_drop(move || {
+        user_code::run_drop(move || {
             // SAFETY: the callback is registered, and this runs once.
             let unregistered = unsafe { call!(cu_logs_unregister_callback(handle.get())) };
             log_drop_failure("the log's callback", unregistered);

@@ -1,10 +1,10 @@
 //! The part of a run that a profiler records.
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use crate::base::error::Result;
-use crate::base::sync::lock;
+use crate::base::sync::{Mutex, lock};
 use crate::engine::context::Context;
 
 /// How many ranges of a context are open.
@@ -54,7 +54,7 @@ impl ProfilerRange {
 impl Drop for ProfilerRange {
     fn drop(&mut self) {
         let depth = self.depth.clone();
-        self.context.dispose("a profiler range", move || {
+        self.context.dispose("a profiler range", move |_| {
             let mut open = lock(&depth.0);
             *open -= 1;
             match *open {

@@ -1,16 +1,18 @@
 //! Events: points in a stream, for waiting and timing.
 
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use cuda_sys::{CUevent, CUevent_flags};
 
-use crate::base::call::{Handle, is_ready};
+use crate::base::call::{Handle, Ownership, is_ready};
 use crate::base::error::{Error, Recoverable, Result};
+use crate::base::sync::{Mutex, lock, rank, try_lock};
 use crate::engine::context::{Cleanup, Context, Cost};
-use crate::engine::resource::{Allocation, Backing};
-use crate::engine::stream::Stream;
+use crate::engine::resource::{Backing, Resource};
+use crate::engine::stream::{Queue, Stream};
 
 bitflags::bitflags! {
     /// What an [`Event`] can do besides being waited for.
@@ -65,9 +67,21 @@ pub struct Event(Arc<Shared>);
 struct Shared {
     context: Arc<Context>,
     raw: Handle<CUevent>,
-    owned: bool,
+    ownership: Ownership,
     /// Once a graph uses the event, this takes over destroying it.
-    kept: OnceLock<Arc<Allocation>>,
+    kept: OnceLock<Arc<Resource>>,
+    /// Something other than [`Stream::record`] may record it, so its place is unknown.
+    is_exposed: AtomicBool,
+    /// Locked while it is recorded.
+    place: Mutex<Place, { rank::IN_SUBMISSION }>,
+}
+
+/// The latest recording, so that a wait for the event can retire the work before it.
+#[derive(Clone, Default)]
+struct Place {
+    queue: Weak<Queue>,
+    operation: u64,
+    recordings: u64,
 }
 
 impl Event {
@@ -84,7 +98,11 @@ impl Event {
         }
         let _active = context.enter()?;
         // SAFETY: the context is current, and the new event is ours alone.
-        unsafe { Self::from_raw(query!(cu_event_create(_, flags.to_raw()))?, context.clone()) }
+        let raw = unsafe { query!(cu_event_create(_, flags.to_raw())) }?;
+        let event = Self::assemble(raw, context.clone(), Ownership::Owned)?;
+        let is_exposed = flags.contains(EventFlags::INTERPROCESS);
+        event.0.is_exposed.store(is_exposed, Ordering::SeqCst);
+        Ok(event)
     }
 
     /// Takes over an event, to destroy it on drop.
@@ -92,7 +110,7 @@ impl Event {
     /// # Safety
     /// `raw` is a live event of `context` that nothing else will destroy.
     pub unsafe fn from_raw(raw: CUevent, context: Arc<Context>) -> Result<Self> {
-        Self::assemble(raw, context, true)
+        Self::assemble(raw, context, Ownership::Owned)
     }
 
     /// Uses another library's event, and never destroys it.
@@ -100,21 +118,24 @@ impl Event {
     /// # Safety
     /// `raw` is an event of `context` that outlives the result and its clones.
     pub unsafe fn borrow_raw(raw: CUevent, context: Arc<Context>) -> Result<Self> {
-        Self::assemble(raw, context, false)
+        Self::assemble(raw, context, Ownership::Borrowed)
     }
 
-    fn assemble(raw: CUevent, context: Arc<Context>, owned: bool) -> Result<Self> {
+    fn assemble(raw: CUevent, context: Arc<Context>, ownership: Ownership) -> Result<Self> {
         let raw = Handle::non_null(raw, "event")?;
         Ok(Self(Arc::new(Shared {
             context,
             raw,
-            owned,
+            ownership,
             kept: OnceLock::new(),
+            is_exposed: AtomicBool::new(true),
+            place: Mutex::default(),
         })))
     }
 
     /// The raw handle, valid while this event lives.
     pub fn as_raw(&self) -> CUevent {
+        self.0.is_exposed.store(true, Ordering::SeqCst);
         self.0.raw.get()
     }
 
@@ -138,43 +159,54 @@ impl Event {
     }
 
     /// Keeps the event alive for a graph.
-    pub(crate) fn kept(&self) -> Arc<Allocation> {
-        let Shared {
-            context,
-            raw,
-            owned,
-            kept,
-        } = &*self.0;
+    pub(crate) fn kept(&self) -> Arc<Resource> {
         let keep = || {
-            let raw = *raw;
+            let raw = self.0.raw;
             // SAFETY: it runs once, after the last handle, graph and launch.
-            let destroy = move || unsafe { call!(cu_event_destroy(raw.get())) };
-            let backing = if *owned {
-                Cleanup::new(Cost::Quick, destroy).into()
-            } else {
-                Backing::Unowned
+            let destroy = Cleanup::new(Cost::Quick, move |_| unsafe {
+                call!(cu_event_destroy(raw.get()))
+            });
+            let backing = match self.0.ownership {
+                Ownership::Owned => destroy.into(),
+                Ownership::Borrowed => Backing::Unowned,
             };
-            Arc::new(Allocation::new(context.clone(), 0, 0, backing))
+            Arc::new(Resource::keep_alive(self.context(), backing))
         };
-        kept.get_or_init(keep).clone()
+        self.0.kept.get_or_init(keep).clone()
     }
 
     /// Waits for the work before its latest recording.
     #[doc(alias = "cuEventSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
-        let _active = self.context().enter()?;
+        let active = self.context().enter_relaxed()?;
         // SAFETY: the event is alive.
-        unsafe { call!(cu_event_synchronize(self.as_raw())) }?;
-        self.context().collect(Cost::Quick);
+        self.ask(|raw| unsafe { call!(cu_event_synchronize(raw)) })?;
+        self.context().release_finished(&active);
         Ok(())
     }
 
     /// Whether the work before its latest recording is done, without waiting.
     #[doc(alias = "cuEventQuery")]
     pub fn is_complete(&self) -> Result<bool> {
-        let _active = self.context().enter()?;
+        let _active = self.context().enter_relaxed()?;
         // SAFETY: the event is alive.
-        is_ready(unsafe { call!(cu_event_query(self.as_raw())) })
+        is_ready(self.ask(|raw| unsafe { call!(cu_event_query(raw)) }))
+    }
+
+    /// If `call` finds the event complete, retires the operations before it.
+    fn ask(&self, call: impl FnOnce(CUevent) -> Result<()>) -> Result<()> {
+        // A thread that holds the lock is moving the event, and may be blocked in the driver.
+        let place = || try_lock(&self.0.place).map(|place| place.clone());
+        let before = place();
+        call(self.0.raw.get())?;
+        if let (Some(before), Some(after)) = (before, place())
+            && before.recordings == after.recordings
+            && !self.0.is_exposed.load(Ordering::SeqCst)
+            && let Some(queue) = before.queue.upgrade()
+        {
+            queue.progress.retire(before.operation);
+        }
+        Ok(())
     }
 
     /// Waits for both events, and gives the device's time from `start` to this one, or zero if
@@ -185,16 +217,19 @@ impl Event {
     /// and were recorded.
     #[doc(alias = "cuEventElapsedTime")]
     pub fn elapsed_since(&self, start: &Self) -> Result<Duration> {
-        if self.context() != start.context() {
-            return Err(Error::invalid(
-                "the two events belong to different contexts",
-            ));
-        }
+        self.context()
+            .ensure_same(start.context(), "the two events")?;
         start.synchronize()?;
         self.synchronize()?;
         let _active = self.context().enter()?;
         // SAFETY: both events are alive, and the only pointer is the output.
-        match unsafe { query!(cu_event_elapsed_time(_, start.as_raw(), self.as_raw())) } {
+        match unsafe {
+            query!(cu_event_elapsed_time(
+                _,
+                start.0.raw.get(),
+                self.0.raw.get()
+            ))
+        } {
             Ok(ms) => Ok(Duration::try_from_secs_f64(f64::from(ms) / 1e3).unwrap_or_default()),
             Err(error) if error.status() == Some(crate::base::status::Status::InvalidHandle) => {
                 Err(Error::invalid(
@@ -213,18 +248,25 @@ impl Stream {
     /// [`Error::InvalidArgument`] if the event belongs to another context.
     #[doc(alias("cuEventRecord", "cuEventRecordWithFlags"))]
     pub fn record(&self, event: &Event) -> Result<()> {
-        let _active = event.context().enter()?;
-        if event.context() != self.context() {
-            return Err(Error::invalid(
-                "the event belongs to another context than the stream",
-            ));
+        self.context()
+            .ensure_same(event.context(), "the event and the stream")?;
+        if let Some(private) = self.private() {
+            return private.record(event);
         }
-        if let Some(lane) = &self.timeline().lane {
-            return lane.record(event);
-        }
-        // SAFETY: the event and the stream are alive.
-        self.submit(&mut [], |stream| unsafe {
-            call!(cu_event_record(event.as_raw(), stream))
+        let (active, queue) = (self.context().enter()?, self.queue());
+        // An event that another library captures does not follow the stream's real work.
+        let is_known = queue.is_one_stream() && !queue.is_in_foreign_capture(&active)?;
+        self.submit_in(&active, &[], |stream| {
+            let mut place = lock(&event.0.place);
+            place.recordings += 1;
+            place.queue = Weak::new();
+            place.operation = queue.progress.queued();
+            // SAFETY: the event and the stream are alive.
+            unsafe { call!(cu_event_record(event.0.raw.get(), stream)) }?;
+            if is_known {
+                place.queue = Arc::downgrade(queue);
+            }
+            Ok(())
         })
     }
 
@@ -235,14 +277,15 @@ impl Stream {
     /// before its launch.
     #[doc(alias = "cuStreamWaitEvent")]
     pub fn wait(&self, event: &Event) -> Result<()> {
-        let _hold = event.context().anchor.hold()?;
-        if let Some(lane) = &self.timeline().lane {
-            return lane.wait(event);
+        let _hold = event.context().core.hold()?;
+        if let Some(private) = self.private() {
+            return private.wait(event);
         }
-        self.submit(&mut [], |stream| {
+        let active = self.context().enter()?;
+        self.submit_in(&active, &[], |stream| {
             // SAFETY: the event and the stream are alive.
-            unsafe { call!(cu_stream_wait_event(stream, event.as_raw(), 0)) }?;
-            self.timeline().notice_foreign_capture()
+            unsafe { call!(cu_stream_wait_event(stream, event.0.raw.get(), 0)) }?;
+            self.queue().notice_foreign_capture(&active)
         })
     }
 }
@@ -251,19 +294,19 @@ impl Shared {
     /// `None` while a graph uses the event.
     fn disown(&mut self) -> Option<()> {
         if let Some(kept) = self.kept.get_mut() {
-            Arc::get_mut(kept)?.backing = Backing::Unowned;
+            Arc::get_mut(kept)?.take_backing();
         }
-        self.owned = false;
+        self.ownership = Ownership::Borrowed;
         Some(())
     }
 }
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        if self.owned && self.kept.get().is_none() {
+        if self.ownership == Ownership::Owned && self.kept.get().is_none() {
             let raw = self.raw;
             // SAFETY: nothing else refers to the event, and the driver lets queued waits finish.
-            self.context.dispose("an event", move || unsafe {
+            self.context.dispose("an event", move |_| unsafe {
                 call!(cu_event_destroy(raw.get()))
             });
         }
@@ -274,7 +317,7 @@ impl fmt::Debug for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Event")
             .field("device", &self.context().device())
-            .field("raw", &self.as_raw())
+            .field("raw", &self.0.raw.get())
             .finish_non_exhaustive()
     }
 }

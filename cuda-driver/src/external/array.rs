@@ -8,8 +8,7 @@ use super::ExternalMemory;
 use crate::array::{ArrayDescriptor, MipmappedArray};
 use crate::base::call::Handle;
 use crate::base::error::{Error, Result};
-use crate::engine::context::Relaxed;
-use crate::engine::resource::Allocation;
+use crate::engine::resource::Resource;
 
 impl ExternalMemory {
     /// Maps the image that starts `offset` bytes into the allocation. The descriptor is that of
@@ -44,7 +43,7 @@ impl ExternalMemory {
             )));
         }
         self.ensure_holds(offset, bytes)?;
-        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        let _active = self.context().enter_relaxed()?;
         // SAFETY: the import is alive, and the array is destroyed once, after all work on it.
         unsafe {
             let raw = query!(cu_external_memory_get_mapped_mipmapped_array(
@@ -54,8 +53,8 @@ impl ExternalMemory {
             ))?;
             let raw = Handle::non_null(raw, "mipmapped array")?;
             let backing = self.backing(move || call!(cu_mipmapped_array_destroy(raw.get())));
-            let allocation = Allocation::new(self.context().clone(), 0, bytes, backing);
-            MipmappedArray::over(raw.get(), Arc::new(allocation))
+            let resource = Resource::object(self.context(), backing);
+            MipmappedArray::over(raw.get(), Arc::new(resource))
         }
     }
 }

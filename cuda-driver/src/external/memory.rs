@@ -12,8 +12,8 @@ use cuda_sys::{
 use super::MemoryHandle;
 use crate::base::call::Handle;
 use crate::base::error::{Error, Recoverable, Result};
-use crate::engine::context::{Cleanup, Context, Cost, Relaxed};
-use crate::engine::resource::{Allocation, Backing};
+use crate::engine::context::{Active, Cleanup, Context, Cost};
+use crate::engine::resource::{Backing, Reach, Resource};
 use crate::memory::{DeviceBuffer, Owner, byte_len};
 
 bitflags::bitflags! {
@@ -42,8 +42,7 @@ pub struct ExternalMemory {
 struct Share(Option<Arc<Handle<CUexternalMemory>>>);
 
 impl Share {
-    /// The context must be active.
-    fn release(self) -> Result<()> {
+    fn release(self, _: &Active<'_>) -> Result<()> {
         match self.0.and_then(Arc::into_inner) {
             // SAFETY: this was the last share, so every mapping has been freed.
             Some(raw) => unsafe { call!(cu_destroy_external_memory(raw.get())) },
@@ -81,8 +80,8 @@ impl ExternalMemory {
             flags: flags.bits(),
             ..Default::default()
         };
-        let (_active, _relaxed) = (context.enter()?, Relaxed::new());
-        context.collect(Cost::Synchronizing);
+        let active = context.enter_relaxed()?;
+        context.collect(&active, Cost::Synchronizing);
         // SAFETY: the caller vouches for the handle, and the import is ours alone.
         unsafe {
             let raw = handle.import(desc, |desc| query!(cu_import_external_memory(_, desc)))?;
@@ -179,7 +178,7 @@ impl ExternalMemory {
         if !offset.is_multiple_of(align_of::<T>()) {
             return Err(misaligned());
         }
-        let (_active, _relaxed) = (self.context.enter()?, Relaxed::new());
+        let _active = self.context.enter_relaxed()?;
         let (address, backing) = if bytes == 0 {
             (0, Backing::Unowned)
         } else {
@@ -198,13 +197,14 @@ impl ExternalMemory {
                 (address, self.backing(move || call!(cu_mem_free(address))))
             }
         };
-        let allocation = Allocation::new(self.context.clone(), address, bytes, backing);
+        let resource =
+            Resource::device_memory(&self.context, address, bytes, Reach::OwnContext, backing);
         if !address.is_multiple_of(align_of::<T>() as u64) {
             return Err(misaligned());
         }
         // SAFETY: the mapping is this long and aligned, and the caller answers for its aliases.
         Ok(DeviceBuffer(unsafe {
-            Owner::new(Arc::new(allocation), 0, len)
+            Owner::new(Arc::new(resource), 0, len)
         }))
     }
 
@@ -221,8 +221,8 @@ impl ExternalMemory {
     /// The end of a mapping that `free` frees. It keeps the import alive until then.
     pub(super) fn backing(&self, free: impl FnOnce() -> Result<()> + Send + 'static) -> Backing {
         let share = self.share.clone();
-        Cleanup::new(Cost::Synchronizing, move || {
-            free().and_then(|()| share.release())
+        Cleanup::new(Cost::Synchronizing, move |active| {
+            free().and_then(|()| share.release(active))
         })
         .into()
     }
@@ -231,10 +231,8 @@ impl ExternalMemory {
 impl Drop for ExternalMemory {
     fn drop(&mut self) {
         let share = std::mem::take(&mut self.share);
-        self.context.dispose("external memory", move || {
-            let _relaxed = Relaxed::new();
-            share.release()
-        });
+        self.context
+            .dispose("external memory", move |active| share.release(active));
     }
 }
 

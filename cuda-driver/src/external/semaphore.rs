@@ -9,10 +9,9 @@ use super::handle::{Family, SemaphoreHandle};
 use super::{Batch, SemaphoreValue};
 use crate::base::call::Handle;
 use crate::base::error::{Error, Recoverable, Result};
-use crate::base::sync::unlocked;
 use crate::engine::context::{Cleanup, Context, Cost};
 use crate::engine::order::{Access, Claimant};
-use crate::engine::resource::{Allocation, Backing};
+use crate::engine::resource::{Backing, Resource};
 use crate::engine::stream::Stream;
 
 /// A Vulkan semaphore, Direct3D fence or keyed mutex, or NvSciSync object, with which streams and
@@ -20,7 +19,7 @@ use crate::engine::stream::Stream;
 ///
 /// It may be dropped at any time: it is destroyed after the queued signals and waits.
 pub struct ExternalSemaphore {
-    pub(super) allocation: Arc<Allocation>,
+    pub(super) resource: Arc<Resource>,
     raw: Handle<CUexternalSemaphore>,
     /// `None` for a raw handle, whose kind the driver does not tell.
     pub(super) family: Option<Family>,
@@ -38,8 +37,8 @@ impl ExternalSemaphore {
     /// a counter only grows, and each wait for a binary semaphore follows a signal of its own.
     #[doc(alias("cuImportExternalSemaphore", "cuDestroyExternalSemaphore"))]
     pub unsafe fn import(context: &Arc<Context>, handle: SemaphoreHandle<'_>) -> Result<Self> {
-        let _active = context.enter()?;
-        context.collect(Cost::Quick);
+        let active = context.enter()?;
+        context.collect(&active, Cost::Quick);
         // SAFETY: the caller vouches for the handle, and the descriptor outlives the call.
         let raw = handle.import(|desc| unsafe { query!(cu_import_external_semaphore(_, desc)) })?;
         // SAFETY: just imported, and ours alone.
@@ -55,8 +54,10 @@ impl ExternalSemaphore {
     pub unsafe fn from_raw(raw: CUexternalSemaphore, context: Arc<Context>) -> Result<Self> {
         let raw = Handle::non_null(raw, "semaphore")?;
         // SAFETY: the cleanup runs once, after all signals and waits.
-        let destroy = move || unsafe { call!(cu_destroy_external_semaphore(raw.get())) };
-        let backing = Cleanup::new(Cost::Quick, destroy).into();
+        let destroy = Cleanup::new(Cost::Quick, move |_| unsafe {
+            call!(cu_destroy_external_semaphore(raw.get()))
+        });
+        let backing = destroy.into();
         Ok(Self::assemble(raw, context, backing))
     }
 
@@ -72,7 +73,7 @@ impl ExternalSemaphore {
 
     fn assemble(raw: Handle<CUexternalSemaphore>, context: Arc<Context>, backing: Backing) -> Self {
         Self {
-            allocation: Arc::new(Allocation::new(context, 0, 0, backing)),
+            resource: Arc::new(Resource::keep_alive(&context, backing)),
             raw,
             family: None,
         }
@@ -98,19 +99,19 @@ impl ExternalSemaphore {
         const IN_USE: Error = Error::Busy {
             reason: "a graph still uses the semaphore",
         };
-        Arc::get_mut(&mut self.allocation).ok_or(IN_USE)?;
-        self.allocation.claim(Claimant::Transfer, Access::Write)?;
-        let allocation = Arc::get_mut(&mut self.allocation).ok_or(IN_USE)?;
-        if unlocked(&mut allocation.record).leaked {
+        Arc::get_mut(&mut self.resource).ok_or(IN_USE)?;
+        self.resource.claim(Claimant::Call, Access::Write)?;
+        let resource = Arc::get_mut(&mut self.resource).ok_or(IN_USE)?;
+        if resource.history_mut().is_leaked {
             return Err(IN_USE);
         }
-        allocation.backing = Backing::Unowned;
+        resource.take_backing();
         Ok(())
     }
 
     /// The context that it was imported into.
     pub fn context(&self) -> &Arc<Context> {
-        &self.allocation.context
+        self.resource.context()
     }
 }
 
@@ -126,7 +127,7 @@ impl Stream {
     ) -> Result<()> {
         let batch = Batch::signals(signals)?;
         let (semaphores, params) = (batch.semaphores.as_ptr(), batch.params.as_ptr());
-        self.submit(&mut batch.usages(), |stream| match batch.count {
+        self.submit(&batch.usages(), |stream| match batch.count {
             0 => Ok(()),
             // SAFETY: both lists are this long, and the submission keeps the semaphores alive.
             count => unsafe {
@@ -148,7 +149,7 @@ impl Stream {
     pub fn wait_semaphores(&self, waits: &[(&ExternalSemaphore, SemaphoreValue)]) -> Result<()> {
         let batch = Batch::waits(waits)?;
         let (semaphores, params) = (batch.semaphores.as_ptr(), batch.params.as_ptr());
-        self.submit(&mut batch.usages(), |stream| match batch.count {
+        self.submit(&batch.usages(), |stream| match batch.count {
             0 => Ok(()),
             // SAFETY: both lists are this long, and the submission keeps the semaphores alive.
             count => unsafe {

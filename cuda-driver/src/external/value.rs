@@ -125,7 +125,7 @@ impl<'a, P> Batch<'a, P> {
     pub(crate) fn usages(&self) -> Vec<Usage<'a>> {
         let semaphores = self.operations.iter().map(|(semaphore, _)| semaphore);
         semaphores
-            .map(|semaphore| Usage::new(&semaphore.allocation, Access::Read))
+            .map(|semaphore| Usage::new(&semaphore.resource, Access::Read))
             .collect()
     }
 }

@@ -1,24 +1,25 @@
 //! Capture: a closure's work on private streams becomes a graph.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use cuda_sys::{CUgraph, CUstreamCaptureMode};
 
 use super::Graph;
+use crate::base::call::Ownership;
 use crate::base::error::{Error, Result};
 use crate::base::process;
-use crate::base::sync::lock;
+use crate::base::sync::{Mutex, lock};
 use crate::engine::capture::footprint::User;
-use crate::engine::capture::{Capture, Lane, State, driver, lane};
+use crate::engine::capture::{Arena, Capture, PrivateStream, State, driver, private_stream};
 use crate::engine::context::Hold;
 use crate::engine::order::Access;
-use crate::engine::resource::Allocation;
+use crate::engine::resource::Resource;
 use crate::engine::stream::Stream;
 
 /// Ends the capture, also if the closure fails or panics.
-struct Session {
+pub(super) struct Session {
     capture: Arc<Capture>,
-    root: Stream,
+    pub(super) root: Stream,
     _hold: Hold,
 }
 
@@ -40,45 +41,47 @@ impl Stream {
     /// [`Error::Capturing`](crate::Error::Capturing).
     #[doc(alias("cuStreamBeginCapture", "cuStreamEndCapture", "cuGraphDestroy"))]
     pub fn capture<R>(&self, record: impl FnOnce(&Stream) -> Result<R>) -> Result<(Graph, R)> {
-        let session = Session::begin(self)?;
+        let session = Session::begin(self, None)?;
         let value = record(&session.root)?;
-        Ok((session.end()?, value))
+        Ok((session.end(|_| Ok(()))?, value))
     }
 }
 
 impl Session {
-    fn begin(stream: &Stream) -> Result<Self> {
+    pub(super) fn begin(stream: &Stream, arena: Option<Arc<dyn Arena>>) -> Result<Self> {
         let context = stream.context();
         let _active = context.enter()?;
         stream
-            .timeline()
-            .lane
-            .as_ref()
-            .map_or(Ok(()), Lane::ensure_open)?;
+            .private()
+            .map_or(Ok(()), PrivateStream::ensure_open)?;
         let capture = Arc::new(Capture {
             origin: stream.uncaptured().clone(),
+            arena,
             state: Mutex::new(None),
         });
         let session = Self {
-            root: Lane::new_stream(&capture, 0)?,
+            root: PrivateStream::new_stream(&capture, 0)?,
             capture,
-            _hold: context.anchor.hold()?,
+            _hold: context.core.hold()?,
         };
         context.captures.begin();
         // The stricter modes guard against calls that a replay would miss by refusing them on every
         // stream. Ours are refused on the private streams alone, and the rest of the program goes on.
         let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
         // SAFETY: the stream is new, and its context current.
-        unsafe { call!(cu_stream_begin_capture(session.root.timeline().raw(), mode)) }?;
+        unsafe { call!(cu_stream_begin_capture(session.root.queue().raw(), mode)) }?;
         *lock(&session.capture.state) = Some(State::new(session.root.clone()));
         Ok(session)
     }
 
-    fn end(&self) -> Result<Graph> {
+    /// `finish` has the last word on the state, and may refuse it.
+    pub(super) fn end(&self, finish: impl FnOnce(&mut State) -> Result<()>) -> Result<Graph> {
         let context = self.root.context();
-        let _active = context.enter()?;
-        let state = lock(&self.capture.state).take().ok_or(lane::ENDED)?;
-        let root = self.root.timeline().raw();
+        let active = context.enter()?;
+        let mut state = lock(&self.capture.state)
+            .take()
+            .ok_or(private_stream::ENDED)?;
+        let root = self.root.queue().raw();
         // SAFETY: the state keeps its streams alive, and nothing else can reach it any more.
         let joined = (state.streams().skip(1))
             .try_for_each(|fork| unsafe { driver::link(context, fork, root) });
@@ -86,15 +89,18 @@ impl Session {
         // SAFETY: the capture began on this stream, and the pointer is valid for the write.
         let mut end = || unsafe { call!(cu_stream_end_capture(root, &mut raw)) };
         // A capture that stayed open would make every wait for the context fail.
-        end().or_else(|error| match self.root.timeline().driver_is_capturing() {
-            Ok(true) => end(),
-            _ => Err(error),
-        })?;
-        let mut graph = Graph::assemble(context.clone(), raw, state.nodes, true)?;
+        end().or_else(
+            |error| match self.root.queue().driver_is_capturing(&active) {
+                Ok(true) => end(),
+                _ => Err(error),
+            },
+        )?;
+        let finished = finish(&mut state);
+        let mut graph = Graph::assemble(context.clone(), raw, state.nodes, Ownership::Owned)?;
         graph.footprint = state.footprint;
-        if let Some(green) = self.root.timeline().parent.get() {
+        if let Some(green) = &self.root.queue().green {
             // The captured kernels run in the stream's green context.
-            let kept = Allocation::keeping(context, green.clone());
+            let kept = Resource::keeping(context, green.clone());
             graph.footprint.add(User::Graph, &kept, Access::Read);
         }
         graph.is_as_captured = true;
@@ -103,14 +109,14 @@ impl Session {
                 "the capture is incomplete, because a driver call failed during it",
             ));
         }
-        joined.map(|()| graph)
+        joined.and(finished).map(|()| graph)
     }
 }
 
 impl Drop for Session {
     fn drop(&mut self) {
         // Either it has ended already, or the caller gets the error or panic that cut it short.
-        drop(self.end());
+        drop(self.end(|_| Ok(())));
         if !process::is_forked() {
             self.root.context().captures.end();
         }

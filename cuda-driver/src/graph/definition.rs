@@ -1,15 +1,15 @@
 //! A graph as it is defined, before it can run.
 
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 
 use cuda_sys::{CUgraph, CUuserObject};
 
 use super::precedence::Precedence;
 use super::{Condition, Node, hazards};
-use crate::base::call::Handle;
+use crate::base::call::{Handle, Ownership};
 use crate::base::error::{Error, Result};
-use crate::base::sync::lock;
+use crate::base::sync::{Mutex, MutexGuard, lock};
 use crate::engine::capture::footprint::Footprint;
 use crate::engine::capture::node::{NodeTable, unique_number};
 use crate::engine::capture::topology;
@@ -40,7 +40,7 @@ pub(super) struct Source {
     pub(super) context: Arc<Context>,
     pub(super) raw: Handle<CUgraph>,
     pub(super) id: u64,
-    pub(super) owned: bool,
+    pub(super) ownership: Ownership,
     /// Held for every call on the graph, since the driver does not lock it.
     nodes: Mutex<NodeTable>,
 }
@@ -88,20 +88,20 @@ impl Graph {
         let _active = context.enter()?;
         // SAFETY: the only pointer is the output.
         let raw = unsafe { query!(cu_graph_create(_, 0)) }?;
-        Self::assemble(context.clone(), raw, NodeTable::default(), true)
+        Self::assemble(context.clone(), raw, NodeTable::default(), Ownership::Owned)
     }
 
     pub(super) fn assemble(
         context: Arc<Context>,
         raw: CUgraph,
         nodes: NodeTable,
-        owned: bool,
+        ownership: Ownership,
     ) -> Result<Self> {
         let source = Source {
             context,
             raw: Handle::non_null(raw, "graph")?,
             id: unique_number(),
-            owned,
+            ownership,
             nodes: Mutex::new(nodes),
         };
         Ok(Self {
@@ -138,10 +138,10 @@ impl Graph {
 
 impl Drop for Source {
     fn drop(&mut self) {
-        if self.owned {
+        if self.ownership == Ownership::Owned {
             let raw = self.raw;
             // SAFETY: nothing else refers to the graph, and instantiations do not need it to run.
-            self.context.dispose("a graph", move || unsafe {
+            self.context.dispose("a graph", move |_| unsafe {
                 call!(cu_graph_destroy(raw.get()))
             });
         }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use cuda_sys::{CUgraph, CUgraphNode};
 
 use super::{Graph, Node, Operation};
+use crate::base::call::Ownership;
 use crate::base::error::{Error, Result};
 use crate::engine::capture::footprint::User;
 use crate::engine::capture::node::NodeTable;
@@ -64,7 +65,7 @@ impl Graph {
         let _holds = self.footprint.admit(usages)?;
         let mut opened = self.source.open()?;
         let after = opened.nodes.raw_set(after)?;
-        super::raw::surrender_unless(self.source.owned, usages)?;
+        super::raw::surrender_if_borrowed(self.source.ownership, usages)?;
         let raw = add(opened.raw, &after)?;
         if let Err(error) = complete(raw) {
             // SAFETY: the graph is open, and nothing else knows the node.
@@ -90,7 +91,7 @@ impl Graph {
             let _holds = self.footprint.admit(usages)?;
             let opened = self.source.open()?;
             let handle = opened.nodes.raw(node)?;
-            super::raw::surrender_unless(self.source.owned, usages)?;
+            super::raw::surrender_if_borrowed(self.source.ownership, usages)?;
             // SAFETY: the operation was checked, the graph is open, and it keeps the usages.
             unsafe { raw.set(handle) }?;
             released = self.footprint.replace(node, usages);
@@ -188,7 +189,12 @@ impl Graph {
         let mut opened = self.source.open()?;
         // SAFETY: the graph is open, and all that it refers to is alive.
         let raw = unsafe { query!(cu_graph_clone(_, opened.raw)) }?;
-        let mut clone = Self::assemble(self.context().clone(), raw, NodeTable::default(), true)?;
+        let mut clone = Self::assemble(
+            self.context().clone(),
+            raw,
+            NodeTable::default(),
+            Ownership::Owned,
+        )?;
         let mut twins = clone.source.open()?;
         for node in opened.all_nodes()? {
             // SAFETY: both graphs are open, and the clone was made from the node's.
@@ -215,12 +221,6 @@ impl Graph {
 
     pub(super) fn ensure_in(&self, context: &Arc<Context>) -> Result<()> {
         self.context().enter()?;
-        if self.context() != context {
-            context.enter()?;
-            return Err(Error::invalid(
-                "the two graphs belong to different contexts",
-            ));
-        }
-        Ok(())
+        self.context().ensure_same(context, "the two graphs")
     }
 }

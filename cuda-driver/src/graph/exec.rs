@@ -1,19 +1,20 @@
 //! Instantiated graphs, and their launch.
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use cuda_sys::{CUgraphExec, CUgraphInstantiate_flags};
 
 use super::Graph;
 use super::definition::Source;
 use super::precedence::Precedence;
-use crate::base::call::Handle;
-use crate::base::error::{Error, Result};
-use crate::base::sync::lock;
+use crate::base::call::{Handle, Ownership};
+use crate::base::error::Result;
+use crate::base::sync::{Mutex, lock};
 use crate::engine::capture::footprint::Footprint;
 use crate::engine::context::{Active, Context};
-use crate::engine::order::AccessList;
+use crate::engine::order::{Access, Usage};
+use crate::engine::resource::Resource;
 use crate::engine::stream::Stream;
 
 bitflags::bitflags! {
@@ -31,13 +32,15 @@ bitflags::bitflags! {
 pub struct GraphExec {
     pub(super) context: Arc<Context>,
     pub(super) raw: Handle<CUgraphExec>,
-    pub(super) owned: bool,
+    pub(super) ownership: Ownership,
     /// `None` if it was made from a raw handle.
     pub(super) origin: Option<Origin>,
     pub(super) footprint: Footprint,
     /// The footprint, as a launch needs it. The lock is also the one that the driver does not take.
-    pub(super) accesses: Mutex<Option<AccessList>>,
+    pub(super) launch_usages: Mutex<Option<LaunchUsages>>,
 }
+
+type LaunchUsages = Vec<(Arc<Resource>, Access)>;
 
 /// The graph at the time of instantiating, which the nodes of an instantiation are named after.
 pub(super) struct Origin {
@@ -67,14 +70,14 @@ impl Graph {
         let flags = (flags & InstantiateFlags::all()).bits().into();
         // SAFETY: the graph is open, and all that it refers to is alive.
         let raw = unsafe { query!(cu_graph_instantiate_with_flags(_, opened.raw, flags)) }?;
-        let mut exec = GraphExec::assemble(raw, self.context().clone(), true)?;
+        let mut exec = GraphExec::assemble(raw, self.context().clone(), Ownership::Owned)?;
         exec.origin = Some(Origin {
             source: self.source.clone(),
             shape: self.shape,
             order,
         });
         exec.footprint = self.footprint.clone();
-        exec.accesses = Mutex::new(Some(self.footprint.access_list()));
+        exec.launch_usages = Mutex::new(Some(self.footprint.launch_usages()));
         Ok(exec)
     }
 }
@@ -94,11 +97,14 @@ impl Stream {
     /// [`Error::InvalidArgument`] for a graph of another context.
     #[doc(alias = "cuGraphLaunch")]
     pub fn launch_graph(&self, graph: &GraphExec) -> Result<()> {
-        let _active = self.admit_graph(graph, "launching a graph")?;
-        let mut accesses = lock(&graph.accesses);
-        let accesses = accesses.get_or_insert_with(|| graph.footprint.access_list());
+        let active = self.admit_graph(graph, "launching a graph")?;
+        let mut usages = lock(&graph.launch_usages);
+        let usages = usages.get_or_insert_with(|| graph.footprint.launch_usages());
+        let usages = usages
+            .iter()
+            .map(|(resource, access)| Usage::new(resource, *access));
         // SAFETY: the graph is locked, and the submission orders and keeps all that it uses.
-        accesses.submit(self.timeline(), |stream| unsafe {
+        self.submit_uncaptured(&active, usages, |stream| unsafe {
             call!(cu_graph_launch(graph.raw.get(), stream))
         })
     }
@@ -112,33 +118,29 @@ impl Stream {
     pub fn upload_graph(&self, graph: &GraphExec) -> Result<()> {
         self.admit_graph(graph, "uploading a graph")?;
         let _holds = graph.footprint.hold()?;
-        let _locked = lock(&graph.accesses);
+        let _locked = lock(&graph.launch_usages);
         // SAFETY: the graph is locked, and all that it refers to is alive.
-        self.submit(&mut [], |stream| unsafe {
+        self.submit(&[], |stream| unsafe {
             call!(cu_graph_upload(graph.raw.get(), stream))
         })
     }
 
     #[inline]
     fn admit_graph<'a>(&self, graph: &'a GraphExec, what: &'static str) -> Result<Active<'a>> {
+        self.context()
+            .ensure_same(&graph.context, "the graph and the stream")?;
         let active = graph.context.enter()?;
-        if graph.context != *self.context() {
-            self.context().enter()?;
-            return Err(Error::invalid(
-                "the graph belongs to another context than the stream",
-            ));
-        }
-        self.timeline().refuse_capture(what).map(|()| active)
+        self.refuse_capture(&active, what).map(|()| active)
     }
 }
 
 impl Drop for GraphExec {
     fn drop(&mut self) {
-        if self.owned {
+        if self.ownership == Ownership::Owned {
             let raw = self.raw;
             // SAFETY: nothing else refers to it, and the driver lets queued launches finish.
             self.context
-                .dispose("an instantiated graph", move || unsafe {
+                .dispose("an instantiated graph", move |_| unsafe {
                     call!(cu_graph_exec_destroy(raw.get()))
                 });
         }

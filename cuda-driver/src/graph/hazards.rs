@@ -7,13 +7,13 @@ use super::Node;
 use super::precedence::Precedence;
 use crate::base::error::{Error, Result};
 use crate::engine::capture::footprint::{Entry, Footprint, Lifetime, User, key};
-use crate::engine::order::{Access, Usage};
-use crate::engine::resource::Allocation;
+use crate::engine::order::{Accesses, Usage};
+use crate::engine::resource::Resource;
 
 pub(super) fn check_all(footprint: &Footprint, order: &Precedence) -> Result<()> {
     footprint.entries().try_for_each(|entry| {
         let nodes = entry.users.keys().filter_map(|user| user.node());
-        check_lifetime(footprint, order, &entry.allocation, nodes)?;
+        check_lifetime(footprint, order, &entry.resource, nodes)?;
         check_entry(entry, order)
     })
 }
@@ -26,12 +26,12 @@ pub(super) fn check_replacement(
     usages: &[Usage<'_>],
 ) -> Result<()> {
     for usage in usages {
-        check_lifetime(footprint, order, usage.allocation, iter::once(node))?;
+        check_lifetime(footprint, order, usage.resource, iter::once(node))?;
         let users = footprint
-            .get(key(usage.allocation))
+            .get(key(usage.resource))
             .into_iter()
             .flat_map(|entry| &entry.users);
-        for (&user, _) in users.filter(|&(_, &access)| access.max(usage.access) == Access::Write) {
+        for (&user, _) in users.filter(|&(_, &access)| access.conflicts_with(usage.access)) {
             match user {
                 User::Node(other) if !order.are_ordered(node, other) => {
                     return Err(race(node, other));
@@ -52,11 +52,11 @@ pub(super) fn check_replacement(
 fn check_lifetime(
     footprint: &Footprint,
     order: &Precedence,
-    allocation: &Arc<Allocation>,
+    resource: &Arc<Resource>,
     mut users: impl Iterator<Item = Node>,
 ) -> Result<()> {
-    let Some(&Lifetime { alloc, free }) = footprint.lifetimes.get(&key(allocation)) else {
-        return allocation.ensure_open_to_streams();
+    let Some(&Lifetime { alloc, free }) = footprint.lifetimes.get(&key(resource)) else {
+        return resource.ensure_open_to_streams();
     };
     let free =
         free.ok_or_else(|| Error::invalid(format!("no node frees what {alloc:?} allocates")))?;
@@ -75,23 +75,13 @@ fn check_entry(entry: &Entry, order: &Precedence) -> Result<()> {
     users.sort_by_cached_key(|&(node, _)| order.rank(node));
 
     // Order is transitive, so each node need only follow the last write, or the reads since.
-    let (mut write, mut reads) = (None, Vec::new());
+    let mut accesses = Accesses::default();
     for (node, access) in users {
-        let is_write = access == Access::Write;
-        let earlier = if is_write && !reads.is_empty() {
-            &reads[..]
-        } else {
-            write.as_slice()
-        };
+        let earlier = accesses.conflicts(access);
         if let Some(&other) = earlier.iter().find(|&&other| !order.precedes(other, node)) {
             return Err(race(other, node));
         }
-        if is_write {
-            write = Some(node);
-            reads.clear();
-        } else {
-            reads.push(node);
-        }
+        accesses.push(access, node);
     }
     Ok(())
 }

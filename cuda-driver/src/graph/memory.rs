@@ -13,8 +13,8 @@ use crate::base::process;
 use crate::device::Device;
 use crate::engine::capture::footprint::{Lifetime, User, key};
 use crate::engine::capture::topology::list_pointer;
-use crate::engine::order::Access;
-use crate::engine::resource::{Allocation, Backing};
+use crate::engine::order::{Access, Refusal};
+use crate::engine::resource::{Backing, Reach, Resource};
 use crate::memory::{Owner, block_len, owns_buffer};
 
 /// Device memory that exists only during a run of its graph, from [`Graph::add_alloc`] to
@@ -73,11 +73,17 @@ impl Graph {
 
         if self.footprint.lifetimes.is_empty() {
             // One instantiation after another has the same addresses, so their launches take turns.
-            let turn = Arc::new(Allocation::new(context.clone(), 0, 0, Backing::Unowned));
+            let turn = Arc::new(Resource::keep_alive(&context, Backing::Unowned));
             self.footprint.add(User::Graph, &turn, Access::Write);
         }
-        let block = Arc::new(Allocation::new(context, raw.dptr, bytes, Backing::Unowned));
-        block.confine_to_graph();
+        let block = Arc::new(Resource::device_memory(
+            &context,
+            raw.dptr,
+            bytes,
+            Reach::OwnContext,
+            Backing::Unowned,
+        ));
+        block.refuse(Some(Refusal::GraphOnly));
         self.footprint.add(User::Node(alloc), &block, Access::Write);
         self.footprint
             .lifetimes
@@ -93,7 +99,7 @@ impl Graph {
     #[doc(alias = "cuGraphAddMemFreeNode")]
     pub fn add_free<T>(&mut self, after: &[Node], buffer: &GraphBuffer<T>) -> Result<Node> {
         let (usage, address) = (buffer.span.usage(Access::Write), buffer.as_raw());
-        let key = key(usage.allocation);
+        let key = key(usage.resource);
         let Some(&Lifetime { alloc, free: None }) = self.footprint.lifetimes.get(&key) else {
             return Err(Error::invalid(
                 "a buffer is freed once, by the graph that allocates it",

@@ -34,6 +34,7 @@ mod memory;
 mod operation;
 mod precedence;
 mod raw;
+mod shared_temporaries;
 mod update;
 mod user_object;
 
@@ -45,4 +46,5 @@ pub use exec::{GraphExec, InstantiateFlags};
 pub use inspect::{DotFlags, NodeKind, NodeParameters};
 pub use memory::{GraphBuffer, GraphMemory};
 pub use operation::Operation;
+pub use shared_temporaries::SharedTemporaries;
 pub use user_object::UserObject;

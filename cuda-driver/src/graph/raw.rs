@@ -1,37 +1,34 @@
 //! Graphs to and from raw handles.
 
 use std::mem;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use cuda_sys::{CUgraph, CUgraphExec, CUgraphNode};
 
 use super::{Graph, GraphExec, Node};
-use crate::base::call::Handle;
+use crate::base::call::{Handle, Ownership};
 use crate::base::error::{Error, Recoverable, Result};
 use crate::base::process;
-use crate::base::sync::lock;
+use crate::base::sync::Mutex;
 use crate::engine::capture::footprint::Footprint;
 use crate::engine::capture::node::NodeTable;
 use crate::engine::context::Context;
 use crate::engine::order::Usage;
 
 /// A graph that is not ours may run at any time, so what it uses is kept for ever.
-pub(super) fn surrender_unless(is_ours: bool, usages: &[Usage<'_>]) -> Result<()> {
-    if is_ours {
+pub(super) fn surrender_if_borrowed(ownership: Ownership, usages: &[Usage<'_>]) -> Result<()> {
+    if ownership == Ownership::Owned {
         return Ok(());
     }
     process::ensure_callable()?;
-    if usages
-        .iter()
-        .any(|usage| lock(&usage.allocation.record).scoped)
-    {
+    if usages.iter().any(|usage| usage.resource.is_scoped()) {
         return Err(Error::invalid(
             "a graph that others own cannot use memory that is registered or mapped for a scope",
         ));
     }
     for usage in usages {
-        lock(&usage.allocation.record).leaked = true;
-        mem::forget(usage.allocation.clone());
+        usage.resource.history().is_leaked = true;
+        mem::forget(usage.resource.clone());
     }
     Ok(())
 }
@@ -42,7 +39,7 @@ impl Graph {
     /// # Safety
     /// As [`borrow_raw`](Self::borrow_raw), and nothing else will use or destroy it.
     pub unsafe fn from_raw(raw: CUgraph, context: Arc<Context>) -> Result<Self> {
-        Self::assemble(context, raw, NodeTable::default(), true)
+        Self::assemble(context, raw, NodeTable::default(), Ownership::Owned)
     }
 
     /// Uses another library's graph, and never destroys it. Whatever is put into it is never freed.
@@ -52,7 +49,7 @@ impl Graph {
     /// used or changed meanwhile. What its nodes use is not tracked: it stays alive for every launch,
     /// and no launch, after any edit, races on it.
     pub unsafe fn borrow_raw(raw: CUgraph, context: Arc<Context>) -> Result<Self> {
-        Self::assemble(context, raw, NodeTable::default(), false)
+        Self::assemble(context, raw, NodeTable::default(), Ownership::Borrowed)
     }
 
     /// The raw handle, valid while this graph lives. Nodes may be added through it, and are not
@@ -74,7 +71,8 @@ impl Graph {
         let reason = "an instantiation still refers to the graph";
         let source = Arc::get_mut(&mut self.source).ok_or(Error::Busy { reason });
         let given = source.and_then(|source| {
-            surrender_unless(false, &self.footprint.usages()).map(|()| source.owned = false)
+            surrender_if_borrowed(Ownership::Borrowed, &self.footprint.usages())
+                .map(|()| source.ownership = Ownership::Borrowed)
         });
         match given {
             Ok(()) => Ok(self.as_raw()),
@@ -89,7 +87,7 @@ impl GraphExec {
     /// # Safety
     /// As [`borrow_raw`](Self::borrow_raw), and nothing else will use or destroy it.
     pub unsafe fn from_raw(raw: CUgraphExec, context: Arc<Context>) -> Result<Self> {
-        Self::assemble(raw, context, true)
+        Self::assemble(raw, context, Ownership::Owned)
     }
 
     /// Uses another library's instantiated graph, and never destroys it.
@@ -98,17 +96,21 @@ impl GraphExec {
     /// `raw` belongs to `context`, outlives the result, and is not used during calls on it. What it
     /// uses is not tracked: it stays alive for every launch, and no launch races on it.
     pub unsafe fn borrow_raw(raw: CUgraphExec, context: Arc<Context>) -> Result<Self> {
-        Self::assemble(raw, context, false)
+        Self::assemble(raw, context, Ownership::Borrowed)
     }
 
-    pub(super) fn assemble(raw: CUgraphExec, context: Arc<Context>, owned: bool) -> Result<Self> {
+    pub(super) fn assemble(
+        raw: CUgraphExec,
+        context: Arc<Context>,
+        ownership: Ownership,
+    ) -> Result<Self> {
         Ok(Self {
             context,
             raw: Handle::non_null(raw, "instantiated graph")?,
-            owned,
+            ownership,
             origin: None,
             footprint: Footprint::default(),
-            accesses: Mutex::new(None),
+            launch_usages: Mutex::default(),
         })
     }
 
@@ -122,11 +124,11 @@ impl GraphExec {
     /// # Errors
     /// [`Error::InvalidArgument`] if it uses memory that is registered or mapped for a scope.
     pub fn into_raw(mut self) -> Result<CUgraphExec, Recoverable<Self>> {
-        let given = surrender_unless(false, &self.footprint.usages());
+        let given = surrender_if_borrowed(Ownership::Borrowed, &self.footprint.usages());
         if let Err(error) = given {
             return Err(Recoverable::new(error, self));
         }
-        self.owned = false;
+        self.ownership = Ownership::Borrowed;
         Ok(self.as_raw())
     }
 }

@@ -30,8 +30,6 @@ impl GraphExec {
     /// instantiated graph or was removed from it, and if the operation could race with another node.
     /// Nothing has changed then.
     pub fn set(&mut self, node: Node, operation: Operation<'_>) -> Result<()> {
-        // Dropped last, without locks, since that may drop values of the user's.
-        let mut released = (Vec::new(), None);
         operation.0(&self.context, &mut |raw, usages| {
             let _holds = self.footprint.admit(usages)?;
             let origin = self.origin.as_ref().ok_or_else(|| node.unknown())?;
@@ -39,10 +37,8 @@ impl GraphExec {
             hazards::check_replacement(&self.footprint, &origin.order, node, usages)?;
             // SAFETY: the operation was checked, the node is alive and instantiated, and we keep the usages.
             unsafe { raw.update(self.raw.get(), handle, self.context.as_raw()) }?;
-            released = (
-                self.footprint.replace(node, usages),
-                unlocked(&mut self.accesses).take(),
-            );
+            self.footprint.replace(node, usages);
+            *unlocked(&mut self.launch_usages) = None;
             Ok(())
         })
     }
@@ -70,7 +66,7 @@ impl GraphExec {
         let _holds = graph.footprint.hold()?;
         let mut opened = graph.source.open()?;
         graph.check(&mut opened)?;
-        super::raw::surrender_unless(self.owned, &graph.footprint.usages())?;
+        super::raw::surrender_if_borrowed(self.ownership, &graph.footprint.usages())?;
         // SAFETY: the graph is open, and all that it refers to is alive and kept from here on.
         unsafe { self.update_from(opened.raw) }?;
         drop(opened);
@@ -79,10 +75,12 @@ impl GraphExec {
         } else {
             graph.footprint.pooled()
         };
-        *unlocked(&mut self.accesses) = Some(self.footprint.access_list());
+        *unlocked(&mut self.launch_usages) = Some(self.footprint.launch_usages());
         Ok(())
     }
 
+    /// # Safety
+    /// `graph` is open, and all that it refers to stays alive for later launches.
     unsafe fn update_from(&mut self, graph: CUgraph) -> Result<()> {
         let mut info = CUgraphExecUpdateResultInfo {
             result: Verdict::CU_GRAPH_EXEC_UPDATE_ERROR,
@@ -155,7 +153,7 @@ impl GraphExec {
             .as_ref()
             .ok_or_else(|| node.unknown())?
             .open(node)?;
-        let (_locked, mut enabled) = (lock(&self.accesses), 0);
+        let (_locked, mut enabled) = (lock(&self.launch_usages), 0);
         // SAFETY: the node is alive and instantiated, and the pointer is valid for the write.
         unsafe {
             call!(cu_graph_node_get_enabled(

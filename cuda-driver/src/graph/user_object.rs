@@ -9,7 +9,7 @@ use cuda_sys::{CUuserObject, CUuserObject_flags};
 use super::Graph;
 use crate::base::call::Handle;
 use crate::base::error::{Error, Result};
-use crate::base::process;
+use crate::base::user_code;
 use crate::engine::context::Context;
 
 /// A reference to a value that is dropped once no handle, graph, instantiation or running launch
@@ -25,9 +25,11 @@ impl UserObject {
     /// Hands `value` to the driver. On an error it is dropped at once.
     #[doc(alias("cuUserObjectCreate", "cuUserObjectRelease"))]
     pub fn new<T: Send + 'static>(context: &Arc<Context>, value: T) -> Result<Self> {
+        /// # Safety
+        /// `data` is a `Box<(T, u8)>` that nothing else will use.
         unsafe extern "C" fn destroy<T>(data: *mut c_void) {
             // SAFETY: the driver calls this once, with the box below.
-            process::run_callback(|| drop(unsafe { Box::from_raw(data.cast::<(T, u8)>()) }));
+            user_code::run_callback(|| drop(unsafe { Box::from_raw(data.cast::<(T, u8)>()) }));
         }
         let _active = context.enter()?;
         // With a byte more, so that even a value without size has an address of its own.
@@ -84,7 +86,7 @@ impl Graph {
     /// Has the graph, and its later clones, parents and instantiations, keep the object's value.
     #[doc(alias = "cuGraphRetainUserObject")]
     pub fn retain(&mut self, object: &UserObject) -> Result<()> {
-        let (_hold, opened) = (object.context.anchor.hold()?, self.source.open()?);
+        let (_hold, opened) = (object.context.core.hold()?, self.source.open()?);
         // SAFETY: the graph is open, and the object alive.
         unsafe {
             call!(cu_graph_retain_user_object(
@@ -104,7 +106,7 @@ impl Graph {
     /// [`Error::InvalidArgument`] if the graph does not have the object.
     #[doc(alias = "cuGraphReleaseUserObject")]
     pub fn release(&mut self, object: &UserObject) -> Result<()> {
-        let (_hold, opened) = (object.context.anchor.hold()?, self.source.open()?);
+        let (_hold, opened) = (object.context.core.hold()?, self.source.open()?);
         let retained = self.user_objects.iter().position(|&raw| raw == object.raw);
         let retained = retained
             .ok_or_else(|| Error::invalid("the graph has not retained this user object"))?;
@@ -120,7 +122,7 @@ impl Drop for UserObject {
         let raw = self.raw;
         if !raw.get().is_null() {
             // SAFETY: it is our reference.
-            self.context.dispose("a user object", move || unsafe {
+            self.context.dispose("a user object", move |_| unsafe {
                 call!(cu_user_object_release(raw.get(), 1))
             });
         }

@@ -1,22 +1,22 @@
 //! Memory that a graphics API lends for the length of a closure.
 
 use std::mem;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use cuda_sys::{CUdeviceptr, CUevent_wait_flags, CUstream};
+use cuda_sys::{CUdeviceptr, CUstream};
 
-use crate::base::error::{Error, Result, log_drop_failure};
+use crate::base::error::{Result, log_drop_failure};
 use crate::base::process;
-use crate::base::sync::{lock, unlocked};
+use crate::base::sync::{Mutex, lock, unlocked};
 use crate::engine::context::{Context, Hold};
-use crate::engine::order::{Access, Marker, Usage};
-use crate::engine::resource::{Allocation, Backing};
+use crate::engine::order::{Access, Usage};
+use crate::engine::resource::{Backing, Reach, Resource};
 use crate::engine::stream::Stream;
 
 /// What has been handed out so far. All of it is revoked when the closure ends.
 pub(super) struct Lease<'a> {
     stream: &'a Stream,
-    lent: Mutex<Vec<Arc<Allocation>>>,
+    lent: Mutex<Vec<Arc<Resource>>>,
 }
 
 impl Lease<'_> {
@@ -30,13 +30,11 @@ impl Lease<'_> {
         body: impl FnOnce(&Lease<'_>, T) -> Result<R>,
         give_back: impl FnOnce(CUstream, T) -> Result<()>,
     ) -> Result<R> {
-        let _hold = context.anchor.hold()?;
+        let _hold = context.core.hold()?;
         let active = stream.context().enter()?;
         ensure_same_context(context, stream)?;
-        stream
-            .timeline()
-            .refuse_capture("mapping a graphics resource")?;
-        let taken = take(stream.timeline().raw())?;
+        stream.refuse_capture(&active, "mapping a graphics resource")?;
+        let taken = take(stream.queue().raw())?;
         drop(active);
         let lent = Mutex::default();
         let mut term = Term {
@@ -49,40 +47,43 @@ impl Lease<'_> {
         result.and_then(|value| ended.map(|()| value))
     }
 
-    /// The record of a range of memory, or with an address of 0, of a set of arrays.
-    pub(super) fn lend(&self, address: CUdeviceptr, bytes: usize) -> Result<Arc<Allocation>> {
-        let context = self.stream.context().clone();
-        let mut allocation = Allocation::new(context, address, bytes, Backing::Unowned);
-        unlocked(&mut allocation.record).scoped = true;
-        let allocation = Arc::new(allocation);
+    pub(super) fn lend(&self, address: CUdeviceptr, bytes: usize) -> Result<Arc<Resource>> {
+        let context = self.stream.context();
+        self.track(Resource::device_memory(
+            context,
+            address,
+            bytes,
+            Reach::OwnContext,
+            Backing::Unowned,
+        ))
+    }
+
+    fn track(&self, resource: Resource) -> Result<Arc<Resource>> {
+        let resource = Arc::new(resource.scoped());
         self.stream
-            .submit(&mut [Usage::new(&allocation, Access::Write)], |_| Ok(()))?;
-        lock(&self.lent).push(allocation.clone());
-        Ok(allocation)
+            .submit(&[Usage::new(&resource, Access::Write)], |_| Ok(()))?;
+        lock(&self.lent).push(resource.clone());
+        Ok(resource)
     }
 
     /// Not empty, or every context would count as reaching the arrays.
-    pub(super) fn lend_arrays(&self) -> Result<Arc<Allocation>> {
-        self.lend(0, 1)
+    pub(super) fn lend_arrays(&self) -> Result<Arc<Resource>> {
+        self.track(Resource::object(self.stream.context(), Backing::Unowned))
     }
 
     pub(super) fn context(&self) -> &Context {
         self.stream.context()
     }
 
-    /// Orders the stream after all use, and refuses more. The context must be active.
+    /// Orders the stream after all use, and refuses more.
     fn revoke(&mut self) -> Result<()> {
-        let (stream, flags) = (
-            self.stream.timeline().raw(),
-            CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT,
-        );
-        // SAFETY: the stream is alive and its context active.
-        let block = |marker: &Marker| unsafe { marker.block(stream, flags) };
-        let mut ordered = Ok(());
-        for allocation in mem::take(unlocked(&mut self.lent)) {
-            let markers = allocation.revoke();
-            ordered = ordered.and(markers.and_then(|markers| markers.iter().try_for_each(block)));
-        }
+        let lent = mem::take(unlocked(&mut self.lent));
+        let unfinished: Vec<_> = lent.iter().flat_map(|resource| resource.revoke()).collect();
+        let active = self.stream.context().enter()?;
+        let queue = self.stream.queue();
+        let mut elsewhere = unfinished.iter().filter(|used| !used.is_on(queue));
+        // SAFETY: the stream is alive.
+        let ordered = elsewhere.try_for_each(|used| unsafe { used.block(&active, queue.raw()) });
         // Lent memory cannot be leaked, so work that cannot be ordered is waited for.
         // SAFETY: the context is current.
         ordered.inspect_err(|_| drop(unsafe { call!(cu_ctx_synchronize()) }))
@@ -90,15 +91,7 @@ impl Lease<'_> {
 }
 
 pub(super) fn ensure_same_context(context: &Context, stream: &Stream) -> Result<()> {
-    if *context == **stream.context() {
-        Ok(())
-    } else if context.is_reset() {
-        Err(Error::DeviceReset)
-    } else {
-        Err(Error::invalid(
-            "the graphics resource belongs to another context than the stream",
-        ))
-    }
+    context.ensure_same(stream.context(), "the graphics resource and the stream")
 }
 
 struct Term<'a, F: FnOnce(CUstream) -> Result<()>> {
@@ -115,10 +108,9 @@ impl<F: FnOnce(CUstream) -> Result<()>> Term<'_, F> {
         };
         process::ensure_callable()?;
         let stream = self.lease.stream;
-        let active = stream.context().enter();
         let revoked = self.lease.revoke();
-        let _active = active?;
-        revoked.and(give_back(stream.timeline().raw()))
+        let _active = stream.context().enter()?;
+        revoked.and(give_back(stream.queue().raw()))
     }
 }
 

@@ -12,7 +12,7 @@ use super::{GraphicsResource, MapAccess, explain};
 use crate::array::{Array, MipmappedArray};
 use crate::base::error::{Error, Result};
 use crate::base::status::Status;
-use crate::engine::resource::Allocation;
+use crate::engine::resource::Resource;
 use crate::engine::stream::Stream;
 use crate::memory::{BufferRef, BufferView, BufferViewMut, Owner};
 
@@ -25,7 +25,7 @@ pub struct Mapped<'a> {
     lease: &'a Lease<'a>,
     bytes: OnceCell<Owner<u8>>,
     /// One record for all levels and layers, since a mipmapped array is an alias of them.
-    texels: OnceCell<Arc<Allocation>>,
+    texels: OnceCell<Arc<Resource>>,
 }
 
 impl Stream {
@@ -169,7 +169,7 @@ impl Mapped<'_> {
         }
     }
 
-    fn texels(&self) -> Result<Arc<Allocation>> {
+    fn texels(&self) -> Result<Arc<Resource>> {
         if let Some(texels) = self.texels.get() {
             return Ok(texels.clone());
         }

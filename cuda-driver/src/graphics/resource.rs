@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use cuda_sys::{CUgraphicsMapResourceFlags, CUgraphicsRegisterFlags, CUgraphicsResource};
 
-use crate::base::call::Handle;
+use crate::base::call::{Handle, Ownership};
 use crate::base::error::Result;
-use crate::engine::context::{Context, Relaxed};
+use crate::engine::context::Context;
 
 /// What streams do with a resource while it is mapped. The driver uses it to save copies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -55,7 +55,7 @@ pub struct GraphicsResource {
     context: Arc<Context>,
     raw: Handle<CUgraphicsResource>,
     access: MapAccess,
-    owned: bool,
+    ownership: Ownership,
 }
 
 impl GraphicsResource {
@@ -72,7 +72,7 @@ impl GraphicsResource {
         access: MapAccess,
         register: impl FnOnce() -> Result<CUgraphicsResource>,
     ) -> Result<Self> {
-        let (_active, _relaxed) = (context.enter()?, Relaxed::new());
+        let _active = context.enter_relaxed()?;
         let raw = register().map_err(super::explain)?;
         // SAFETY: the caller's promise.
         let mut resource = unsafe { Self::from_raw(raw, context.clone()) }?;
@@ -88,7 +88,7 @@ impl GraphicsResource {
     pub unsafe fn from_raw(raw: CUgraphicsResource, context: Arc<Context>) -> Result<Self> {
         // SAFETY: the caller's promise.
         let mut resource = unsafe { Self::borrow_raw(raw, context) }?;
-        resource.owned = true;
+        resource.ownership = Ownership::Owned;
         Ok(resource)
     }
 
@@ -102,7 +102,7 @@ impl GraphicsResource {
             context,
             raw: Handle::non_null(raw, "graphics resource")?,
             access: MapAccess::ReadWrite,
-            owned: false,
+            ownership: Ownership::Borrowed,
         })
     }
 
@@ -113,7 +113,7 @@ impl GraphicsResource {
 
     /// Gives the resource up without unregistering it.
     pub fn into_raw(mut self) -> CUgraphicsResource {
-        self.owned = false;
+        self.ownership = Ownership::Borrowed;
         self.as_raw()
     }
 
@@ -145,11 +145,10 @@ impl GraphicsResource {
 
 impl Drop for GraphicsResource {
     fn drop(&mut self) {
-        if self.owned {
+        if self.ownership == Ownership::Owned {
             let raw = self.raw;
             // Not left to a later call, by which the graphics API's object may be gone.
-            self.context.dispose("a graphics resource", move || {
-                let _relaxed = Relaxed::new();
+            self.context.dispose("a graphics resource", move |_| {
                 // SAFETY: the resource is ours, and every scope that used it has ended.
                 unsafe { call!(cu_graphics_unregister_resource(raw.get())) }
             });

@@ -13,7 +13,7 @@ use crate::engine::context::{Cleanup, Context, Cost, Hold, Pushed};
 
 /// The green contexts of one primary context, to tell the user why a reset is refused.
 #[derive(Default)]
-struct Census {
+struct GreenCounts {
     undestroyed: AtomicUsize,
     /// Those of them that are in the cleanup queue.
     dropped: AtomicUsize,
@@ -21,7 +21,7 @@ struct Census {
 
 /// What one green context needs until it is destroyed.
 struct Lease {
-    census: Arc<Census>,
+    green_counts: Arc<GreenCounts>,
     /// The green context whose SMs it was split from.
     _origin: Option<GreenContext>,
     _hold: Hold,
@@ -40,11 +40,14 @@ impl Green {
         _origin: Option<GreenContext>,
         create: impl FnOnce() -> Result<CUgreenCtx>,
     ) -> Result<Arc<Self>> {
-        let (_hold, census) = (context.anchor.hold()?, context.census()?);
+        let (_hold, green_counts) = (context.core.hold()?, context.green_counts()?);
+        context
+            .before_reset
+            .get_or_init(|| Context::end_green_contexts);
         let raw = Handle::non_null(create()?, "green context")?;
-        census.undestroyed.fetch_add(1, Ordering::Relaxed);
+        green_counts.undestroyed.fetch_add(1, Ordering::Relaxed);
         let lease = Lease {
-            census,
+            green_counts,
             _origin,
             _hold,
         };
@@ -62,18 +65,18 @@ impl Drop for Green {
             return;
         };
         let (raw, context) = (self.raw, self.context.clone());
-        self.context.dispose("a green context", move || {
-            lease.census.dropped.fetch_add(1, Ordering::Relaxed);
-            let cleanup = Cleanup::new(Cost::Synchronizing, move || {
+        self.context.dispose("a green context", move |active| {
+            lease.green_counts.dropped.fetch_add(1, Ordering::Relaxed);
+            let cleanup = Cleanup::new(Cost::Synchronizing, move |_| {
                 // SAFETY: a cleanup runs once, and the streams are destroyed.
                 let destroyed = unsafe { destroy(raw.get()) };
-                let census = lease.census.clone();
+                let green_counts = lease.green_counts.clone();
                 drop(lease);
-                census.undestroyed.fetch_sub(1, Ordering::Release);
-                census.dropped.fetch_sub(1, Ordering::Release);
+                green_counts.undestroyed.fetch_sub(1, Ordering::Release);
+                green_counts.dropped.fetch_sub(1, Ordering::Release);
                 destroyed
             });
-            context.clean_up_after(Vec::new(), cleanup);
+            context.clean_up_after(active, Vec::new(), cleanup);
             Ok(())
         });
     }
@@ -92,22 +95,22 @@ unsafe fn destroy(green: CUgreenCtx) -> Result<()> {
 }
 
 impl Context {
-    fn census(&self) -> Result<Arc<Census>> {
-        self.extension(|| Ok(Census::default()))
+    fn green_counts(&self) -> Result<Arc<GreenCounts>> {
+        self.extension(|| Ok(GreenCounts::default()))
     }
 
     /// Before a reset: destroys the green contexts that were dropped, and refuses if one is left.
-    pub(crate) fn end_green_contexts(&self) -> Result<()> {
-        let census = self.census()?;
-        if census.undestroyed.load(Ordering::Acquire) != 0 {
+    fn end_green_contexts(&self) -> Result<()> {
+        let green_counts = self.green_counts()?;
+        if green_counts.undestroyed.load(Ordering::Acquire) != 0 {
             // A dropped graph lets go of its green context only after its work.
             self.synchronize()?;
         }
         // Destroying one may drop the one that it was split from.
-        while census.dropped.load(Ordering::Acquire) != 0 {
+        while green_counts.dropped.load(Ordering::Acquire) != 0 {
             self.synchronize()?;
         }
-        if census.undestroyed.load(Ordering::Acquire) != 0 {
+        if green_counts.undestroyed.load(Ordering::Acquire) != 0 {
             let reason = "a green context, or a stream, graph or memory that keeps one, is alive";
             return Err(Error::Busy { reason });
         }

@@ -28,9 +28,9 @@ use cuda_sys::{CUgreenCtx, CUgreenCtxCreate_flags};
 
 use crate::base::error::{Error, Result};
 use crate::base::status::Status;
-use crate::engine::context::{Context, Cost, Pushed, Relaxed};
+use crate::engine::context::{Context, Cost, Pushed};
 use crate::engine::event::Event;
-use crate::engine::stream::{NON_BLOCKING, Role, Stream};
+use crate::engine::stream::{NON_BLOCKING, Stream};
 use lifetime::Green;
 pub use sm_set::{SmSet, SmSplit, SplitFlags};
 
@@ -53,10 +53,10 @@ impl GreenContext {
             return Err(Error::invalid("a green context needs a set of SMs"));
         };
         let context = first.context();
-        let _active = context.enter()?;
+        let active = context.enter()?;
         SmSet::ensure_combinable(sets)?;
-        context.collect(Cost::Synchronizing);
-        let _relaxed = Relaxed::new();
+        context.collect(&active, Cost::Synchronizing);
+        let _relaxed = active.relax();
         let mut resources: Vec<_> = sets.iter().map(SmSet::as_raw).collect();
         let (count, resources) = (resources.len() as u32, resources.as_mut_ptr());
         let flags = CUgreenCtxCreate_flags::CU_GREEN_CTX_DEFAULT_STREAM.0;
@@ -104,9 +104,7 @@ impl GreenContext {
         let green = self.as_raw();
         // SAFETY: the green context is alive, and the only pointer is the output.
         let raw = unsafe { query!(cu_green_ctx_stream_create(_, green, NON_BLOCKING, priority)) }?;
-        let stream = Stream::assemble(self.context().clone(), raw, Role::Owned);
-        stream.timeline().parent.get_or_init(|| self.0.clone());
-        Ok(stream)
+        Ok(Stream::owned(self.context(), raw, Some(self.0.clone())))
     }
 
     /// Whether `stream`, which may be another library's, runs on this green context.
@@ -115,7 +113,7 @@ impl GreenContext {
         let _active = stream.context().enter()?;
         let mut green = ptr::null_mut();
         // SAFETY: the stream is alive, and the pointer is valid for the write.
-        match unsafe { call!(cu_stream_get_green_ctx(stream.timeline().raw(), &mut green)) } {
+        match unsafe { call!(cu_stream_get_green_ctx(stream.queue().raw(), &mut green)) } {
             // The answer for the per-thread stream.
             Err(error) if error.status() == Some(Status::InvalidHandle) => Ok(false),
             result => result.map(|()| green == self.as_raw()),

@@ -7,11 +7,10 @@ use cuda_sys::CUmemRangeHandleType;
 use super::Exported;
 use crate::base::error::{Error, Result};
 use crate::device::attribute;
-use crate::engine::context::Relaxed;
 use crate::engine::order::{Access, Claimant};
-use crate::engine::resource::Origin;
 use crate::memory::BufferRef;
 use crate::shareable::handle::new_descriptor;
+use crate::virtual_memory::Mappings;
 
 impl<T> BufferRef<T> {
     /// Waits for queued writes, and gives a dma-buf of these elements and the rest of their last
@@ -24,20 +23,17 @@ impl<T> BufferRef<T> {
     /// [`PhysicalOptions::rdma`](crate::virtual_memory::PhysicalOptions::rdma).
     #[doc(alias = "cuMemGetHandleForAddressRange")]
     pub fn export_dma_buf(&self) -> Result<Exported<OwnedFd>> {
-        let block = self.span.allocation();
-        let (_active, _relaxed) = (block.context.enter()?, Relaxed::new());
+        let block = self.span.resource();
+        let _active = block.context().enter_relaxed()?;
         self.device()
             .require(attribute::DMA_BUF_SUPPORTED, "exporting a dma-buf")?;
         // SAFETY: takes no pointers.
         let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) }.max(1) as usize;
         let (start, bytes) = (self.as_raw(), self.bytes().next_multiple_of(page));
-        let was_cleared = match &block.origin {
-            Origin::Exportable => true,
-            Origin::Reserved(mappings) => {
-                mappings.is_for_rdma(self.span.offset()..self.span.offset() + bytes)
-            }
-            _ => false,
-        };
+        let range = self.span.offset()..self.span.offset() + bytes;
+        let mappings = block.provider::<Mappings>();
+        let was_cleared =
+            block.is_exportable() || mappings.is_some_and(|mappings| mappings.is_for_rdma(range));
         if !was_cleared {
             return Err(Error::invalid(
                 "a dma-buf needs memory from `AllocOptions::exportable()`, or physical memory of one device and kind, made for RDMA",
@@ -48,7 +44,7 @@ impl<T> BufferRef<T> {
                 "a dma-buf cannot be empty, and starts at a multiple of {page} bytes"
             )));
         }
-        block.claim(Claimant::Transfer, Access::Read)?;
+        block.claim(Claimant::Call, Access::Read)?;
         let kind = CUmemRangeHandleType::CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD;
         // SAFETY: both kinds of block are whole pages, and the call writes a new descriptor.
         let descriptor = unsafe {
@@ -58,6 +54,6 @@ impl<T> BufferRef<T> {
                 ))
             })
         }?;
-        Exported::new(descriptor, &block.context, block.clone())
+        Exported::new(descriptor, block.context(), block.clone())
     }
 }

@@ -8,7 +8,7 @@ use cuda_sys::CUipcEventHandle;
 use super::{Exported, RAW_BYTES, explain_open};
 use crate::base::error::{Error, Result};
 use crate::base::status::Status;
-use crate::engine::context::{Context, Relaxed};
+use crate::engine::context::Context;
 use crate::engine::event::Event;
 
 /// Names an event to another process, from [`Event::export`].
@@ -24,7 +24,7 @@ impl Event {
     /// [`EventFlags::INTERPROCESS`](crate::EventFlags::INTERPROCESS).
     #[doc(alias = "cuIpcGetEventHandle")]
     pub fn export(&self) -> Result<Exported<EventHandle>> {
-        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        let _active = self.context().enter_relaxed()?;
         // SAFETY: the event is alive, and the only pointer is the output.
         match unsafe { query!(cu_ipc_get_event_handle(_, self.as_raw())) } {
             Ok(raw) => Exported::new(EventHandle::from_raw(raw), self.context(), self.clone()),
@@ -56,7 +56,7 @@ impl EventHandle {
     /// The exporter keeps the event for as long as the result is used.
     #[doc(alias = "cuIpcOpenEventHandle")]
     pub unsafe fn open(&self, context: &Arc<Context>) -> Result<Event> {
-        let (_active, _relaxed) = (context.enter()?, Relaxed::new());
+        let _active = context.enter_relaxed()?;
         // SAFETY: the only pointer is the output, and the new event is ours to destroy.
         unsafe {
             let raw = explain_open(query!(cu_ipc_open_event_handle(_, self.as_raw())))?;

@@ -6,9 +6,9 @@ use cuda_sys::{CUipcMem_flags, CUmemPoolPtrExportData};
 use super::handle::Source;
 use super::{Exported, MemoryHandle, RAW_BYTES, explain_open};
 use crate::base::error::{Error, Result};
-use crate::engine::context::{Cleanup, Cost, Relaxed};
+use crate::engine::context::{Active, Cleanup, Cost};
 use crate::engine::order::{Access, Claimant};
-use crate::engine::resource::{Allocation, Backing, Origin};
+use crate::engine::resource::{Reach, Resource};
 use crate::engine::stream::Stream;
 use crate::memory::{BufferRef, DeviceBuffer, Owner, block_len};
 use crate::pool::MemoryPool;
@@ -22,19 +22,15 @@ pub(crate) fn allocate<T: Pod>(stream: &Stream, len: usize) -> Result<DeviceBuff
         stream.context(),
         block_len::<T>(len)?.next_multiple_of(BLOCK),
     );
-    let (_active, _relaxed) = (context.enter()?, Relaxed::new());
-    stream
-        .timeline()
-        .refuse_capture("allocating exportable memory")?;
-    context.collect(Cost::Synchronizing);
-    let (address, backing) = match bytes {
-        0 => (0, Backing::Unowned),
-        _ => context.retry_after_trim(bytes, || context.allocate_unpooled(bytes))?,
+    let active = context.enter_relaxed()?;
+    stream.refuse_capture(&active, "allocating exportable memory")?;
+    context.collect(&active, Cost::Synchronizing);
+    let block = match bytes {
+        0 => Resource::no_memory(context),
+        _ => context.allocate_unpooled(&active, bytes)?,
     };
-    let block =
-        Allocation::new(context.clone(), address, bytes, backing).with_origin(Origin::Exportable);
     // SAFETY: the block is new, large enough and aligned.
-    let mut buffer = unsafe { DeviceBuffer::from_allocation(block, len) };
+    let mut buffer = unsafe { DeviceBuffer::from_resource(block.exportable(), len) };
     buffer.clear_block(stream)?;
     Ok(buffer)
 }
@@ -50,31 +46,31 @@ impl<T> BufferRef<T> {
     /// [`AllocOptions::exportable`](crate::AllocOptions::exportable) or a shareable pool.
     #[doc(alias("cuIpcGetMemHandle", "cuMemPoolExportPointer"))]
     pub fn export_ipc(&self) -> Result<Exported<MemoryHandle>> {
-        let block = self.span.allocation();
-        let (_active, _relaxed) = (block.context.enter()?, Relaxed::new());
-        let source = match &block.origin {
-            Origin::Exportable => Source::Block,
-            Origin::Pool(Some(pool)) if pool.is_shareable() => Source::Pool,
+        let block = self.span.resource();
+        let _active = block.context().enter_relaxed()?;
+        let source = match block.provider::<MemoryPool>() {
+            _ if block.is_exportable() => Source::Block,
+            Some(pool) if pool.is_shareable() => Source::Pool,
             _ => {
                 return Err(Error::invalid(
                     "this memory lies among other allocations; allocate it with `AllocOptions::exportable()` or in a shareable pool",
                 ));
             }
         };
-        block.claim(Claimant::Transfer, Access::Read)?;
+        block.claim(Claimant::Call, Access::Read)?;
         // SAFETY: the address starts a live block, and the only pointer is the output.
         let raw = unsafe {
             match source {
                 _ if self.bytes() == 0 => [0; RAW_BYTES],
                 Source::Block => {
-                    bytemuck::cast(query!(cu_ipc_get_mem_handle(_, block.address))?.reserved)
+                    bytemuck::cast(query!(cu_ipc_get_mem_handle(_, block.address()))?.reserved)
                 }
-                Source::Pool => query!(cu_mem_pool_export_pointer(_, block.address))?.reserved,
+                Source::Pool => query!(cu_mem_pool_export_pointer(_, block.address()))?.reserved,
             }
         };
         let handle =
             MemoryHandle::new(source, raw, self.span.offset(), self.len(), size_of::<T>())?;
-        Exported::new(handle, &block.context, block.clone())
+        Exported::new(handle, block.context(), block.clone())
     }
 }
 
@@ -97,17 +93,21 @@ impl MemoryHandle {
                 "the handle names pool memory; import the pool and use `open_in`",
             ));
         };
-        self.open_by(stream, || {
+        self.open_by(stream, |_| {
             let flags = CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS.0;
             // SAFETY: the only pointer is the output.
             let address = explain_open(unsafe { query!(cu_ipc_open_mem_handle(_, raw, flags)) })?;
             // SAFETY: the cleanup runs once, after all work on the memory.
-            let close = move || unsafe { call!(cu_ipc_close_mem_handle(address)) };
-            let backing = Cleanup::new(Cost::Synchronizing, close).into();
-            Ok(
-                Allocation::new(stream.context().clone(), address, 0, backing)
-                    .with_origin(Origin::Foreign),
-            )
+            let close = Cleanup::new(Cost::Synchronizing, move |_| unsafe {
+                call!(cu_ipc_close_mem_handle(address))
+            });
+            Ok(Resource::device_memory(
+                stream.context(),
+                address,
+                0,
+                Reach::OwnContext,
+                close.into(),
+            ))
         })
     }
 
@@ -130,7 +130,7 @@ impl MemoryHandle {
             return Err(Error::invalid("a handle opens only in an imported pool"));
         }
         pool.ensure_serves(stream)?;
-        self.open_by(stream, || {
+        self.open_by(stream, |active| {
             let (context, mut data) = (
                 stream.context(),
                 CUmemPoolPtrExportData { reserved: self.raw },
@@ -138,9 +138,9 @@ impl MemoryHandle {
             // SAFETY: the pool is alive, and both pointers are valid.
             let import =
                 || unsafe { query!(cu_mem_pool_import_pointer(_, pool.as_raw(), &mut data)) };
-            let address = explain_open(context.retry_after_trim(0, import))?;
+            let address = explain_open(context.allocating(active, 0, import))?;
             // SAFETY: the block was just imported from this pool, and nothing else frees it.
-            Ok(unsafe { Allocation::pooled(context, Some(pool), address, 0) })
+            Ok(unsafe { Resource::pooled(stream, Some(pool), address, 0) })
         })
     }
 
@@ -148,7 +148,7 @@ impl MemoryHandle {
     fn open_by<T: Pod>(
         &self,
         stream: &Stream,
-        open: impl FnOnce() -> Result<Allocation>,
+        open: impl FnOnce(&Active<'_>) -> Result<Resource>,
     ) -> Result<DeviceBuffer<T>> {
         let (size, name) = (self.element_size(), std::any::type_name::<T>());
         if size != size_of::<T>() {
@@ -157,25 +157,26 @@ impl MemoryHandle {
                 size_of::<T>()
             )));
         }
-        let (_active, _relaxed) = (stream.context().enter()?, Relaxed::new());
+        let active = stream.context().enter_relaxed()?;
         if self.bytes() == 0 {
             return stream.alloc(self.len());
         }
-        stream.context().collect(Cost::Synchronizing);
-        let mut block = open()?;
+        stream.context().collect(&active, Cost::Synchronizing);
+        let block = open(&active)?;
         let end = stream
             .context()
-            .address_range(block.address)?
+            .address_range(block.address())?
             .map_or(0, |range| range.end);
-        block.bytes = end.saturating_sub(block.address) as usize;
+        let bytes = end.saturating_sub(block.address()) as usize;
+        let block = block.with_bytes(bytes);
         let range = self.offset()..self.offset() + self.bytes();
-        if range.end > block.bytes {
+        if range.end > block.bytes() {
             return Err(Error::OutOfBounds {
                 range,
-                len: block.bytes,
+                len: block.bytes(),
             });
         }
-        if !(block.address + range.start as u64).is_multiple_of(align_of::<T>() as u64) {
+        if !(block.address() + range.start as u64).is_multiple_of(align_of::<T>() as u64) {
             return Err(Error::invalid(format!(
                 "the handle's offset is not aligned for `{name}`"
             )));

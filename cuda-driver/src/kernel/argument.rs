@@ -8,7 +8,7 @@ use bytemuck::Pod;
 
 use crate::base::error::Result;
 use crate::engine::order::Access;
-use crate::engine::resource::Allocation;
+use crate::engine::resource::Resource;
 use crate::memory::{
     BufferRef, BufferView, BufferViewMut, DeviceBuffer, PinnedBuffer, RegisteredBuffer,
 };
@@ -20,7 +20,7 @@ use crate::memory::{
 #[derive(Clone, Copy)]
 pub struct Argument<'a> {
     value: Value<'a>,
-    uses: [Option<(&'a Arc<Allocation>, Access)>; 2],
+    uses: [Option<(&'a Arc<Resource>, Access)>; 2],
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -59,13 +59,13 @@ impl<'a> Argument<'a> {
     /// The address of a buffer that the kernel only reads.
     #[inline]
     pub fn buffer<T>(buffer: &'a BufferRef<T>) -> Self {
-        Self::word(buffer.as_raw()).using(buffer.span.allocation(), Access::Read)
+        Self::word(buffer.as_raw()).using(buffer.span.resource(), Access::Read)
     }
 
     /// The address of a buffer that the kernel may write.
     #[inline]
     pub fn buffer_mut<T>(buffer: &'a mut BufferRef<T>) -> Self {
-        Self::word(buffer.as_raw()).using(buffer.span.allocation(), Access::Write)
+        Self::word(buffer.as_raw()).using(buffer.span.resource(), Access::Write)
     }
 
     /// Moves the address of a [`buffer`](Self::buffer) or [`buffer_mut`](Self::buffer_mut) forward,
@@ -83,13 +83,13 @@ impl<'a> Argument<'a> {
     /// in a struct or a table. It takes no parameter's place, and may stand anywhere in the list.
     #[inline]
     pub fn reads<T>(buffer: &'a BufferRef<T>) -> Self {
-        Self::of(Value::Absent).using(buffer.span.allocation(), Access::Read)
+        Self::of(Value::Absent).using(buffer.span.resource(), Access::Read)
     }
 
     /// As [`reads`](Self::reads), for a buffer that the kernel may write.
     #[inline]
     pub fn writes<T>(buffer: &'a mut BufferRef<T>) -> Self {
-        Self::of(Value::Absent).using(buffer.span.allocation(), Access::Write)
+        Self::of(Value::Absent).using(buffer.span.resource(), Access::Write)
     }
 
     /// An address or an object's handle.
@@ -101,14 +101,14 @@ impl<'a> Argument<'a> {
     /// Adds what the kernel reaches through the value. There is room for two: an object, and the
     /// memory behind it.
     #[inline]
-    pub(crate) fn using(mut self, allocation: &'a Arc<Allocation>, access: Access) -> Self {
+    pub(crate) fn using(mut self, resource: &'a Arc<Resource>, access: Access) -> Self {
         debug_assert!(self.uses[1].is_none());
-        self.uses[usize::from(self.uses[0].is_some())] = Some((allocation, access));
+        self.uses[usize::from(self.uses[0].is_some())] = Some((resource, access));
         self
     }
 
     #[inline]
-    pub(super) fn uses(&self) -> impl Iterator<Item = (&'a Arc<Allocation>, Access)> {
+    pub(super) fn uses(&self) -> impl Iterator<Item = (&'a Arc<Resource>, Access)> {
         self.uses.iter().map_while(|used| *used)
     }
 

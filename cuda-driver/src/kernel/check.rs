@@ -22,7 +22,7 @@ impl Function {
         f: impl FnOnce(&mut [*mut c_void], &mut [Usage<'a>]) -> Result<R>,
     ) -> Result<R> {
         let (code, expected) = (&self.module().code, self.parameters());
-        let module = || Usage::new(&code.allocation, Access::Read);
+        let module = || Usage::new(&code.resource, Access::Read);
         let uses = arguments.iter().map(|argument| argument.uses().count());
         with_array(1 + uses.sum::<usize>(), module, move |usages| {
             with_array(arguments.len(), ptr::null_mut, move |parameters| {
@@ -34,8 +34,8 @@ impl Function {
                         parameters[passed] = value;
                         passed += 1;
                     }
-                    for (allocation, access) in argument.uses() {
-                        (usages[used].allocation, usages[used].access) = (allocation, access);
+                    for (resource, access) in argument.uses() {
+                        (usages[used].resource, usages[used].access) = (resource, access);
                         used += 1;
                     }
                 }
@@ -55,12 +55,10 @@ impl Function {
     }
 
     fn check(&self, context: &Context, config: &LaunchConfig, usages: &[Usage<'_>]) -> Result<()> {
-        if **self.context() != *context {
-            return Err(self.wrong_context(context));
-        }
+        context.ensure_same_or(self.context(), || self.wrong_context(context))?;
         self.check_config(config)?;
-        let mut allocations = usages.iter().map(|usage| usage.allocation);
-        allocations.try_for_each(|allocation| allocation.ensure_reachable(context))
+        let mut resources = usages.iter().map(|usage| usage.resource);
+        resources.try_for_each(|resource| resource.ensure_reachable(context))
     }
 
     /// Calls `f` with `usages`, and after them the globals that every launch counts as writing.
@@ -71,13 +69,13 @@ impl Function {
         f: impl FnOnce(&mut [Usage<'a>]) -> R,
     ) -> R {
         let code = &self.module().code;
-        let module = || Usage::new(&code.allocation, Access::Read);
+        let module = || Usage::new(&code.resource, Access::Read);
         let len = usages.len() + code.exposed_globals().count();
         with_array(len, module, |all| {
-            let given = usages.iter().map(|usage| (usage.allocation, usage.access));
+            let given = usages.iter().map(|usage| (usage.resource, usage.access));
             let globals = code.exposed_globals().map(|global| (global, Access::Write));
             for (slot, used) in iter::zip(&mut *all, given.chain(globals)) {
-                (slot.allocation, slot.access) = used;
+                (slot.resource, slot.access) = used;
             }
             f(all)
         })
@@ -105,9 +103,6 @@ impl Function {
 
     #[cold]
     fn wrong_context(&self, context: &Context) -> Error {
-        if self.context().is_reset() || context.is_reset() {
-            return Error::DeviceReset;
-        }
         let (home, here) = (self.context().device(), context.device());
         self.refuse(format_args!(
             "is loaded in a context on {home}, and cannot run in another on {here}; load it there too"

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::base::call::{Handle, available};
 use crate::base::error::{Error, Result};
-use crate::engine::context::{CacheConfig, Context, Relaxed};
+use crate::engine::context::{CacheConfig, Context};
 
 /// A kernel in one context, for [`Stream::launch`](crate::Stream::launch).
 ///
@@ -69,7 +69,7 @@ impl Function {
     #[doc(alias("cuFuncGetModule", "cuFuncGetName"))]
     pub unsafe fn borrow_raw(raw: CUfunction, module: &Module) -> Result<Self> {
         let raw = Handle::non_null(raw, "function")?.get();
-        let (_active, _relaxed) = (module.context().enter()?, Relaxed::new());
+        let _active = module.context().enter_relaxed()?;
         // SAFETY: the caller's promise, and the name lives as long as the module.
         unsafe {
             if query!(cu_func_get_module(_, raw))? != module.as_raw() {
@@ -120,7 +120,7 @@ impl Function {
     /// Changes a setting, for all handles of this function.
     #[doc(alias = "cuFuncSetAttribute")]
     pub fn set_attribute(&self, setting: KernelSetting) -> Result<()> {
-        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        let _active = self.context().enter_relaxed()?;
         self.0.max_shared_memory.store(0, Ordering::Relaxed);
         // SAFETY: the module is loaded.
         setting.apply(|attribute, value| unsafe {
@@ -131,7 +131,7 @@ impl Function {
     /// Prefers a division between the L1 cache and shared memory, in place of the context's.
     #[doc(alias = "cuFuncSetCacheConfig")]
     pub fn set_cache_config(&self, config: CacheConfig) -> Result<()> {
-        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        let _active = self.context().enter_relaxed()?;
         // SAFETY: the module is loaded.
         unsafe { call!(cu_func_set_cache_config(self.as_raw(), config.to_raw())) }
     }
@@ -142,7 +142,7 @@ impl Function {
     }
 
     fn raw_attribute(&self, attribute: CUfunction_attribute) -> Result<i32> {
-        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        let _active = self.context().enter_relaxed()?;
         // SAFETY: the module is loaded, and the only pointer is the output.
         unsafe { query!(cu_func_get_attribute(_, attribute, self.as_raw())) }
     }

@@ -11,7 +11,6 @@ use cuda_sys::{CUdeviceptr, CUpointer_attribute};
 use super::code::Code;
 use super::{Argument, AsArgument, Library, c_string, explained};
 use crate::base::error::{Error, Result};
-use crate::engine::context::Relaxed;
 use crate::engine::resource::MemoryKind;
 use crate::engine::stream::Stream;
 use crate::memory::{BufferRef, Owner};
@@ -41,7 +40,7 @@ impl Global {
         find: impl FnOnce(&mut CUdeviceptr, &mut usize, *const c_char) -> Result<()>,
     ) -> Result<Self> {
         let symbol = c_string("the global's name", name)?;
-        let (_active, _relaxed) = (code.context().enter()?, Relaxed::new());
+        let _active = code.context().enter_relaxed()?;
         let (mut address, mut bytes) = (0, 0);
         find(&mut address, &mut bytes, symbol.as_ptr())
             .map_err(|error| explained(error, || format!("global `{name}`")))?;

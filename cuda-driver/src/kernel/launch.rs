@@ -97,7 +97,7 @@ impl Stream {
         config: &LaunchConfig,
         attributes: &[LaunchAttribute<'_>],
         parameters: *mut *mut c_void,
-        usages: &mut [Usage<'_>],
+        usages: &[Usage<'_>],
     ) -> Result<()> {
         // SAFETY: the caller's promise, and a submission makes the context current.
         let enqueue = |stream| unsafe {
@@ -107,7 +107,7 @@ impl Stream {
                 enqueue_plain(function, config, parameters, stream)
             }
         };
-        let launched = function.module().code.submit(self, usages, enqueue);
+        let launched = self.submit(usages, enqueue);
         launched.map_err(|error| refused(error, function, config))
     }
 
@@ -121,7 +121,7 @@ impl Stream {
         attributes: &[LaunchAttribute<'_>],
         parameters: *mut *mut c_void,
     ) -> Result<()> {
-        let stream = self.timeline().raw();
+        let stream = self.queue().raw();
         let count = attributes.len() + config.raw_attributes().count();
         with_array(count, CUlaunchAttribute::default, |slots| {
             let own = attributes.iter().map(|attribute| attribute.to_raw(self));

@@ -56,19 +56,17 @@ impl LaunchAttribute<'_> {
         }
     }
 
-    /// It runs inside a submission, with the stream's context active.
+    /// It runs inside a submission.
     pub(super) fn to_raw(self, stream: &Stream) -> Result<CUlaunchAttribute> {
         if let Some(event) = self.event() {
-            let timeline = stream.timeline();
-            if timeline.is_private() || timeline.is_in_foreign_capture()? {
+            let active = stream.context().enter()?;
+            if stream.private().is_some() || stream.queue().is_in_foreign_capture(&active)? {
                 let what = "recording an event from a launch";
                 return Err(Error::Capturing { what });
             }
-            if event.context() != stream.context() {
-                return Err(Error::invalid(
-                    "the event belongs to another context than the stream",
-                ));
-            }
+            stream
+                .context()
+                .ensure_same(event.context(), "the event and the stream")?;
         }
         Ok(match self {
             Self::Priority(priority) => raw(Id::CU_LAUNCH_ATTRIBUTE_PRIORITY, |value| {

@@ -14,7 +14,7 @@ use super::{Global, JitOptions, LibraryGlobal, LibraryKernel, Module, c_string, 
 use crate::base::call::Handle;
 use crate::base::error::{Error, Result};
 use crate::base::status::Status;
-use crate::engine::context::{Context, Cost, Relaxed, Scope};
+use crate::engine::context::{Context, Cost, Lifespan};
 
 /// Kernels and globals, loaded through the driver's library interface. Needs CUDA 12.0.
 ///
@@ -89,10 +89,12 @@ impl Library {
         unsafe { Self::load(context, &Image::read(path.as_ref())?, &JitOptions::new()) }
     }
 
+    /// # Safety
+    /// The image is PTX, or a whole cubin or fatbin: the driver gets no length.
     unsafe fn load(context: &Arc<Context>, image: &Image, options: &JitOptions) -> Result<Self> {
-        let (_active, _relaxed) = (context.enter()?, Relaxed::new());
+        let active = context.enter_relaxed()?;
         // Loading waits for the device anyway, so what was dropped earlier is released first.
-        context.collect(Cost::Synchronizing);
+        context.collect(&active, Cost::Synchronizing);
         let signatures = Signatures::for_old_driver(image.as_ptx());
         let (mut names, mut values) = options.to_raw();
         let (count, names, values) = (names.len() as u32, names.as_mut_ptr(), values.as_mut_ptr());
@@ -117,7 +119,8 @@ impl Library {
         compiled.map_err(|error| unsafe { jit::with_log_of_retry(error, image, options) })
     }
 
-    /// The context must be active.
+    /// # Safety
+    /// `raw` is null or a library that nothing else will unload.
     unsafe fn adopt(
         raw: CUlibrary,
         context: &Arc<Context>,
@@ -126,7 +129,7 @@ impl Library {
         let raw = Handle::non_null(raw, "library")?;
         // SAFETY: it runs once, when nothing uses the library.
         let unload = move || unsafe { call!(cu_library_unload(raw.get())) };
-        let code = Code::owned(context, signatures, Scope::Process, unload);
+        let code = Code::owned(context, signatures, Lifespan::Process, unload);
         Ok(Self { raw, code })
     }
 
@@ -174,7 +177,7 @@ impl Library {
     #[doc(alias = "cuLibraryGetKernel")]
     pub fn kernel(&self, name: &str) -> Result<LibraryKernel<'_>> {
         let symbol = c_string("the kernel's name", name)?;
-        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        let _active = self.context().enter_relaxed()?;
         // SAFETY: the library is loaded, and the name ends in NUL.
         let raw = unsafe { query!(cu_library_get_kernel(_, self.as_raw(), symbol.as_ptr())) }
             .map_err(|error| explained(error, || format!("kernel `{name}`")))?;
@@ -184,7 +187,7 @@ impl Library {
     /// How many kernels it has. For a binary image it needs CUDA 12.4.
     #[doc(alias = "cuLibraryGetKernelCount")]
     pub fn kernel_count(&self) -> Result<usize> {
-        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        let _active = self.context().enter_relaxed()?;
         if let Some(names) = self.code.signatures.names() {
             return Ok(names.len());
         }
@@ -198,7 +201,7 @@ impl Library {
         if let Some(names) = self.code.signatures.names() {
             return names.map(|name| self.kernel(name)).collect();
         }
-        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        let _active = self.context().enter_relaxed()?;
         let mut all = vec![ptr::null_mut(); self.kernel_count()?];
         let count = all.len() as u32;
         // SAFETY: the library is loaded, and the list has room for `count` of its kernels.
@@ -219,7 +222,7 @@ impl Library {
     /// Its module in its context. That keeps the library loaded, and is unloaded with it.
     #[doc(alias = "cuLibraryGetModule")]
     pub fn module(&self) -> Result<Module> {
-        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        let _active = self.context().enter_relaxed()?;
         // SAFETY: the library is loaded, and the only pointer is the output.
         let raw = unsafe { query!(cu_library_get_module(_, self.as_raw())) }?;
         Ok(Module::assemble(
@@ -261,7 +264,7 @@ impl Library {
     #[doc(alias = "cuLibraryGetUnifiedFunction")]
     pub fn unified_function(&self, symbol: &str) -> Result<*mut ()> {
         let name = c_string("the function's name", symbol)?;
-        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        let _active = self.context().enter_relaxed()?;
         // SAFETY: the library is loaded, and the name ends in NUL.
         let raw = unsafe {
             query!(cu_library_get_unified_function(

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::base::call::{Handle, available};
 use crate::base::error::{Error, Result};
-use crate::engine::context::{CacheConfig, Relaxed};
+use crate::engine::context::CacheConfig;
 
 /// A kernel of a [`Library`]. [`function`](Self::function) gives the handle to keep and launch.
 #[derive(Clone)]
@@ -44,7 +44,7 @@ impl<'a> LibraryKernel<'a> {
     #[doc(alias = "cuKernelGetLibrary")]
     pub unsafe fn borrow_raw(raw: CUkernel, library: &'a Library) -> Result<Self> {
         let raw = Handle::non_null(raw, "kernel")?.get();
-        let (_active, _relaxed) = (library.context().enter()?, Relaxed::new());
+        let _active = library.context().enter_relaxed()?;
         // SAFETY: the caller's promise.
         unsafe {
             if query!(cu_kernel_get_library(_, raw))? != library.as_raw() {
@@ -133,7 +133,7 @@ impl<'a> LibraryKernel<'a> {
 
     fn ask<R>(&self, f: impl FnOnce(CUkernel, CUdevice) -> Result<R>) -> Result<R> {
         let context = self.library.context();
-        let (_active, _relaxed) = (context.enter()?, Relaxed::new());
+        let _active = context.enter_relaxed()?;
         f(self.as_raw(), context.device().as_raw())
     }
 }

@@ -13,7 +13,7 @@ use super::{Function, Global, JitOptions, c_string, explained, jit};
 use crate::base::call::{Handle, available};
 use crate::base::error::Result;
 use crate::base::process;
-use crate::engine::context::{Context, Cost, Relaxed, Scope};
+use crate::engine::context::{Context, Cost, Lifespan};
 
 raw_enum! {
     /// When the driver puts a module's kernels on the device. `CUDA_MODULE_LOADING` chooses it.
@@ -116,15 +116,17 @@ impl Module {
         unsafe { Self::load(context, &Image::any(cubin)?, &JitOptions::new(), Some(ptx)) }
     }
 
+    /// # Safety
+    /// The image is PTX, or a whole cubin or fatbin: the driver gets no length.
     unsafe fn load(
         context: &Arc<Context>,
         image: &Image,
         options: &JitOptions,
         source: Option<&str>,
     ) -> Result<Self> {
-        let (_active, _relaxed) = (context.enter()?, Relaxed::new());
+        let active = context.enter_relaxed()?;
         // Loading waits for the device anyway, so what was dropped earlier is released first.
-        context.collect(Cost::Synchronizing);
+        context.collect(&active, Cost::Synchronizing);
         let signatures = Signatures::for_old_driver(source.or(image.as_ptx()));
         // SAFETY: the context is current, and the caller vouches for the image.
         let (raw, log) = unsafe { jit::load_module(image, options) }?;
@@ -150,7 +152,7 @@ impl Module {
         let unload = move || unsafe { call!(cu_module_unload(raw.get())) };
         Self::assemble(
             raw,
-            Code::owned(context, signatures, Scope::Context, unload),
+            Code::owned(context, signatures, Lifespan::Context, unload),
             false,
         )
     }
@@ -197,7 +199,7 @@ impl Module {
     #[doc(alias = "cuModuleGetFunction")]
     pub fn function(&self, name: &str) -> Result<Function> {
         let symbol = c_string("the kernel's name", name)?;
-        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        let _active = self.context().enter_relaxed()?;
         // SAFETY: the module is loaded, the name ends in NUL, and the result belongs to the module.
         unsafe {
             let raw = query!(cu_module_get_function(_, self.as_raw(), symbol.as_ptr()))
@@ -212,7 +214,7 @@ impl Module {
         if let Some(names) = self.code.signatures.names() {
             return names.map(|name| self.function(name)).collect();
         }
-        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        let _active = self.context().enter_relaxed()?;
         // SAFETY: the module is loaded, and the list has room for `count` of its functions.
         unsafe {
             let count = query!(cu_module_get_function_count(_, self.as_raw()))?;

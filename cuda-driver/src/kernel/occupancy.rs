@@ -8,7 +8,6 @@ use cuda_sys::{CUlaunchConfig, CUoccupancy_flags};
 
 use super::{Function, LaunchConfig};
 use crate::base::error::{Error, Result};
-use crate::engine::context::Relaxed;
 
 bitflags::bitflags! {
     /// Changes how occupancy is calculated.
@@ -61,7 +60,7 @@ impl Function {
     #[doc(alias = "cuOccupancyMaxActiveBlocksPerMultiprocessor")]
     pub fn max_active_blocks(&self, threads: u32, shared_memory: usize) -> Result<u32> {
         let (threads, shared) = (positive("threads", threads)?, shared_memory.min(TOO_MUCH));
-        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        let _active = self.context().enter_relaxed()?;
         // SAFETY: the module is loaded, and the only pointer is the output.
         let blocks = unsafe {
             query!(cu_occupancy_max_active_blocks_per_multiprocessor(
@@ -83,7 +82,7 @@ impl Function {
         flags: OccupancyFlags,
     ) -> Result<u32> {
         let (threads, shared) = (positive("threads", threads)?, shared_memory.min(TOO_MUCH));
-        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        let _active = self.context().enter_relaxed()?;
         let (raw, flags) = (self.as_raw(), flags.bits());
         // SAFETY: the module is loaded, and the only pointer is the output.
         let blocks = unsafe {
@@ -148,7 +147,7 @@ impl Function {
         &self,
         ask: impl FnOnce(&mut c_int, &mut c_int) -> Result<()>,
     ) -> Result<BlockSize> {
-        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        let _active = self.context().enter_relaxed()?;
         let (mut blocks, mut threads) = (0, 0);
         ask(&mut blocks, &mut threads)?;
         Ok(BlockSize {
@@ -162,7 +161,7 @@ impl Function {
     #[doc(alias = "cuOccupancyAvailableDynamicSMemPerBlock")]
     pub fn available_shared_memory(&self, blocks: u32, threads: u32) -> Result<usize> {
         let (blocks, threads) = (positive("blocks", blocks)?, positive("threads", threads)?);
-        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        let _active = self.context().enter_relaxed()?;
         // SAFETY: the module is loaded, and the only pointer is the output.
         unsafe {
             query!(cu_occupancy_available_dynamic_smem_per_block(
@@ -202,7 +201,7 @@ impl Function {
         ask: impl FnOnce(&CUlaunchConfig) -> Result<c_int>,
     ) -> Result<u32> {
         self.check_config(&config)?;
-        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        let _active = self.context().enter_relaxed()?;
         let mut attributes: Vec<_> = config.raw_attributes().collect();
         ask(&config.to_raw(ptr::null_mut(), &mut attributes)).map(c_int::unsigned_abs)
     }

@@ -1,7 +1,7 @@
 //! Modules that a context keeps, for libraries that ship kernels.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use cuda_sys::CUmodule;
 
@@ -11,8 +11,8 @@ use super::signature::Signatures;
 use super::{JitOptions, Module, jit};
 use crate::base::call::Handle;
 use crate::base::error::Result;
-use crate::base::sync::lock;
-use crate::engine::context::{Context, Relaxed, Scope};
+use crate::base::sync::{Mutex, lock};
+use crate::engine::context::{Active, Context, Lifespan};
 
 type Loaded = (Handle<CUmodule>, Signatures);
 
@@ -27,7 +27,7 @@ impl Module {
     /// The text is known by its address, so keep it in a `static`. Its globals cannot be looked up.
     #[doc(alias = "cuModuleLoadData")]
     pub fn from_static_ptx(context: &Arc<Context>, ptx: &'static str) -> Result<Self> {
-        let _active = context.enter()?;
+        let active = context.enter()?;
         let modules = context.extension(|| Ok(StaticModules::default()))?;
         let key = (ptx.as_ptr().addr(), ptx.len());
         let known = lock(&modules.0).get(&key).cloned();
@@ -35,7 +35,7 @@ impl Module {
             Some(loaded) => loaded,
             None => {
                 // Without the lock, since loading may wait for the device. The first result wins.
-                let loaded = load(context, ptx)?;
+                let loaded = load(&active, context, ptx)?;
                 lock(&modules.0).entry(key).or_insert(loaded).clone()
             }
         };
@@ -47,9 +47,9 @@ impl Module {
     }
 }
 
-/// The context must be active.
-fn load(context: &Context, ptx: &str) -> Result<Loaded> {
-    let (_relaxed, image) = (Relaxed::new(), Image::ptx(ptx)?);
+fn load(active: &Active<'_>, context: &Context, ptx: &str) -> Result<Loaded> {
+    let _relaxed = active.relax();
+    let image = Image::ptx(ptx)?;
     // SAFETY: the context is current, and the driver checks PTX by itself.
     let raw = unsafe {
         query!(cu_module_load_data(_, image.as_ptr()))
@@ -57,7 +57,7 @@ fn load(context: &Context, ptx: &str) -> Result<Loaded> {
     };
     let raw = Handle::non_null(raw?, "module")?;
     // SAFETY: it runs once, after all handles and work of the context.
-    context.at_end(Scope::Context, move || unsafe {
+    context.at_end(Lifespan::Context, move || unsafe {
         call!(cu_module_unload(raw.get()))
     });
     Ok((raw, Signatures::for_old_driver(Some(ptx))))

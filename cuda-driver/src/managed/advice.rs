@@ -4,7 +4,6 @@ use cuda_sys::{CU_STREAM_LEGACY, CUmem_advise, CUmemAttach_flags, Export};
 
 use super::Location;
 use crate::base::error::{Error, Result};
-use crate::engine::context::Relaxed;
 use crate::engine::order::Access;
 use crate::engine::stream::Stream;
 use crate::memory::{BufferRef, is_always_accessible};
@@ -77,7 +76,7 @@ impl<T> BufferRef<T> {
     #[doc(alias = "cuMemAdvise")]
     pub fn advise(&self, advice: Advice) -> Result<()> {
         self.ensure_managed("advice")?;
-        let _active = self.context().enter()?;
+        let active = self.context().enter()?;
         if let Advice::AccessedBy(by) | Advice::NotAccessedBy(by) = advice
             && !matches!(by, Location::Device(_) | Location::Host)
         {
@@ -88,7 +87,7 @@ impl<T> BufferRef<T> {
         let (advice, location) = advice.to_raw();
         location.ensure_pages_move("advice that names the device")?;
         let (start, bytes) = (self.as_raw(), self.bytes());
-        let _relaxed = Relaxed::new();
+        let _relaxed = active.relax();
         // SAFETY: the range is live managed memory, and advice changes none of it.
         unsafe {
             match location.as_ordinal(Export::cu_mem_advise) {
@@ -112,13 +111,13 @@ impl Stream {
         const WHAT: &str = "prefetching";
         let to = to.into();
         buffer.ensure_managed(WHAT)?;
-        let _active = self.context().enter()?;
-        self.timeline().refuse_capture(WHAT)?;
+        let active = self.context().enter()?;
+        self.refuse_capture(&active, WHAT)?;
         Location::Device(self.device()).ensure_pages_move(WHAT)?;
         to.ensure_pages_move(WHAT)?;
         let (start, bytes) = (buffer.as_raw(), buffer.bytes());
         // SAFETY: the range is managed memory, which the submission keeps.
-        self.submit(&mut [buffer.span.usage(Access::Read)], |stream| unsafe {
+        self.submit(&[buffer.span.usage(Access::Read)], |stream| unsafe {
             match to.as_ordinal(Export::cu_mem_prefetch_async) {
                 _ if bytes == 0 => Ok(()),
                 Some(ordinal) => call!(cu_mem_prefetch_async(start, bytes, ordinal, stream)),
@@ -149,33 +148,32 @@ impl Stream {
     pub unsafe fn attach<T>(&self, buffer: &mut BufferRef<T>, to: Attachment) -> Result<()> {
         const WHAT: &str = "attaching memory";
         buffer.ensure_managed(WHAT)?;
-        let _active = self.context().enter()?;
-        self.timeline().refuse_capture(WHAT)?;
+        let active = self.context().enter()?;
+        self.refuse_capture(&active, WHAT)?;
         if to != Attachment::Global && !is_always_accessible()? {
             return Err(Error::unsupported(
                 "attaching memory to one stream or to the host",
             ));
         }
-        if to == Attachment::Stream && self.timeline().raw() == CU_STREAM_LEGACY {
+        if to == Attachment::Stream && self.queue().raw() == CU_STREAM_LEGACY {
             return Err(Error::invalid(
                 "memory cannot be attached to the legacy stream",
             ));
         }
-        let block = buffer.span.allocation();
-        self.submit(
-            &mut [buffer.span.usage(Access::Write)],
-            |stream| match block.bytes {
+        let block = buffer.span.resource();
+        self.submit(&[buffer.span.usage(Access::Write)], |stream| {
+            match block.bytes() {
                 0 => Ok(()),
                 // SAFETY: the submission keeps the block, and a length of 0 names all of it.
                 _ => unsafe {
                     call!(cu_stream_attach_mem_async(
                         stream,
-                        block.address,
+                        block.address(),
                         0,
                         to.to_raw()
                     ))
                 },
-            },
-        )
+            }
+        })
     }
 }

@@ -40,8 +40,8 @@ use cuda_sys::CUmemAttach_flags;
 use crate::base::error::{Error, Result};
 use crate::base::status::Status;
 use crate::device::attribute;
-use crate::engine::context::{Cleanup, Context, Cost, Relaxed};
-use crate::engine::resource::{Allocation, Backing, MemoryKind, Origin};
+use crate::engine::context::{Active, Cleanup, Context, Cost};
+use crate::engine::resource::{Backing, MemoryKind, Resource};
 use crate::memory::{BufferRef, DeviceBuffer, block_len};
 
 pub use advice::{Advice, Attachment};
@@ -60,30 +60,35 @@ impl Context {
     #[doc(alias = "cuMemAllocManaged")]
     pub fn alloc_managed<T: Pod>(self: &Arc<Self>, len: usize) -> Result<DeviceBuffer<T>> {
         let bytes = block_len::<T>(len)?;
-        let _active = self.enter()?;
+        let active = self.enter_relaxed()?;
         self.device()
             .require(attribute::MANAGED_MEMORY, "managed memory")?;
-        self.collect(Cost::Synchronizing);
-        let _relaxed = Relaxed::new();
+        self.collect(&active, Cost::Synchronizing);
+
         let (address, backing) = if bytes == 0 {
             (0, Backing::Unowned)
         } else {
-            allocate(bytes)?
+            allocate(&active, bytes)?
         };
-        let block =
-            Allocation::new(self.clone(), address, bytes, backing).with_origin(Origin::Plain);
+
         // SAFETY: the block is new, large enough and aligned, has one address on both sides, and is
         // zeroed before anyone else sees it.
         let buffer = unsafe {
-            DeviceBuffer::from_allocation(
-                block.visible_at(MemoryKind::Managed, address as *mut u8),
+            DeviceBuffer::from_resource(
+                Resource::host_visible(
+                    self,
+                    MemoryKind::Managed,
+                    (address as *mut u8, address),
+                    bytes,
+                    backing,
+                ),
                 len,
             )
         };
         if bytes != 0 {
             let _claim = buffer
                 .span
-                .allocation()
+                .resource()
                 .claim_for_host(crate::engine::order::Access::Write)?;
             // SAFETY: the block is this long, and the claim lets the host write it.
             unsafe { (address as *mut u8).write_bytes(0, bytes) };
@@ -92,8 +97,7 @@ impl Context {
     }
 }
 
-/// A context must be active.
-fn allocate(bytes: usize) -> Result<(u64, Backing)> {
+fn allocate(_: &Active<'_>, bytes: usize) -> Result<(u64, Backing)> {
     let flags = CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL.0;
     // SAFETY: the only pointer is the output.
     let address = match unsafe { query!(cu_mem_alloc_managed(_, bytes, flags)) } {
@@ -103,8 +107,10 @@ fn allocate(bytes: usize) -> Result<(u64, Backing)> {
         address => address?,
     };
     // SAFETY: the cleanup runs once, after all work and guards.
-    let free = move || unsafe { call!(cu_mem_free(address)) };
-    Ok((address, Cleanup::new(Cost::Synchronizing, free).into()))
+    let free = Cleanup::new(Cost::Synchronizing, move |_| unsafe {
+        call!(cu_mem_free(address))
+    });
+    Ok((address, free.into()))
 }
 
 impl<T> BufferRef<T> {

@@ -6,7 +6,6 @@ use super::Location;
 use crate::base::call::available;
 use crate::base::error::Result;
 use crate::device::Device;
-use crate::engine::context::Relaxed;
 use crate::memory::BufferRef;
 
 /// What holds for every page of a range of managed memory.
@@ -33,7 +32,7 @@ impl<T> BufferRef<T> {
     #[doc(alias("cuMemRangeGetAttribute", "cuMemRangeGetAttributes"))]
     pub fn range_info(&self) -> Result<RangeInfo> {
         self.ensure_managed("a query of a range")?;
-        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        let _active = self.context().enter_relaxed()?;
         if self.bytes() == 0 {
             return Ok(RangeInfo::default());
         }

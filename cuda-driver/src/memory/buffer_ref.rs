@@ -58,13 +58,13 @@ impl<T> BufferRef<T> {
 
     /// Where the memory lives.
     pub fn kind(&self) -> MemoryKind {
-        self.span.allocation().kind
+        self.span.resource().kind()
     }
 
     /// The context that owns the memory.
     #[inline]
     pub fn context(&self) -> &Arc<Context> {
-        &self.span.allocation().context
+        self.span.resource().context()
     }
 
     /// The device of that context.
@@ -113,7 +113,8 @@ impl<T> BufferRef<T> {
     }
 
     /// Mutable views of the elements before `mid` and from it on. Streams are ordered by whole
-    /// allocations, so work on the two halves does not overlap.
+    /// allocations, so work on the two halves does not overlap. For that, see
+    /// [`DeviceBuffer::split_off`](crate::DeviceBuffer::split_off).
     ///
     /// # Errors
     /// [`Error::OutOfBounds`].

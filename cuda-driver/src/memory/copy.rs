@@ -9,7 +9,7 @@ use cuda_sys::{CU_STREAM_LEGACY, CUdeviceptr, CUstream};
 use super::{BufferRef, Span};
 use crate::base::error::{Error, Result};
 use crate::engine::order::Access;
-use crate::engine::resource::{Allocation, MemoryKind};
+use crate::engine::resource::{MemoryKind, Resource};
 use crate::engine::stream::Stream;
 
 pub(crate) fn ensure_same_len(dst: usize, src: usize) -> Result<()> {
@@ -31,8 +31,8 @@ pub(crate) enum Residence {
 }
 
 impl Residence {
-    pub(crate) fn of(allocation: Option<&Arc<Allocation>>) -> Self {
-        match allocation.map(|allocation| allocation.kind) {
+    pub(crate) fn of(resource: Option<&Arc<Resource>>) -> Self {
+        match resource.map(|resource| resource.kind()) {
             None => Self::Slice,
             Some(MemoryKind::Pinned) => Self::Pinned,
             Some(MemoryKind::Managed) => Self::Managed,
@@ -60,7 +60,7 @@ impl Residence {
 #[derive(Clone, Copy)]
 pub(crate) struct Endpoint<'a> {
     /// `None` for a slice, whose address is the host's.
-    pub(crate) allocation: Option<&'a Arc<Allocation>>,
+    pub(crate) resource: Option<&'a Arc<Resource>>,
     pub(crate) address: CUdeviceptr,
 }
 
@@ -68,30 +68,30 @@ impl<'a> Endpoint<'a> {
     #[inline]
     pub(crate) fn of<T>(span: &'a Span<T>) -> Self {
         Self {
-            allocation: Some(span.allocation()),
+            resource: Some(span.resource()),
             address: span.address(),
         }
     }
 
     pub(crate) fn slice<T>(start: *const T) -> Self {
         Self {
-            allocation: None,
+            resource: None,
             address: start.expose_provenance() as u64,
         }
     }
 
     #[inline]
     pub(crate) fn residence(self) -> Residence {
-        Residence::of(self.allocation)
+        Residence::of(self.resource)
     }
 
     /// For a slice or pinned memory, which the host may know by another address than the device.
     pub(crate) fn on_host<T>(self) -> *mut T {
-        match self.allocation {
+        match self.resource {
             None => ptr::with_exposed_provenance_mut(self.address as usize),
-            Some(allocation) => {
-                let offset = (self.address - allocation.address) as usize;
-                allocation.host.get().wrapping_add(offset).cast()
+            Some(resource) => {
+                let offset = (self.address - resource.address()) as usize;
+                resource.host().wrapping_add(offset).cast()
             }
         }
     }
@@ -112,8 +112,8 @@ impl Stream {
     pub fn copy<T: Pod>(&self, dst: &mut BufferRef<T>, src: &BufferRef<T>) -> Result<()> {
         ensure_same_len(dst.len(), src.len())?;
         let (dst, src) = (&dst.span, &src.span);
-        let usages = &mut [dst.usage(Access::Write), src.usage(Access::Read)];
-        if dst.overlaps(src) && dst.allocation().context == src.allocation().context {
+        let usages = &[dst.usage(Access::Write), src.usage(Access::Read)];
+        if dst.overlaps(src) && dst.resource().context() == src.resource().context() {
             return Err(Error::invalid("the source and the destination overlap"));
         }
         let (to, from) = (Endpoint::of(dst), Endpoint::of(src));
@@ -144,10 +144,10 @@ impl Stream {
         }
         let (to, from) = (dst.address, src.address);
         let legacy = dst.residence().takes_legacy_form(src.residence(), stream);
-        let is_local = |allocation: &Allocation| allocation.is_reachable(self.context());
-        let peers = (dst.allocation.zip(src.allocation))
+        let is_local = |resource: &Resource| resource.is_reachable(self.context());
+        let peers = (dst.resource.zip(src.resource))
             .filter(|(dst, src)| !(is_local(dst) && is_local(src)))
-            .map(|(dst, src)| (dst.context.as_raw(), src.context.as_raw()));
+            .map(|(dst, src)| (dst.context().as_raw(), src.context().as_raw()));
         // SAFETY: the caller's promise. With unified addressing, a copy may name any context's memory.
         unsafe {
             match (dst.residence(), src.residence(), peers) {

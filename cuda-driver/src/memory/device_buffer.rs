@@ -7,7 +7,7 @@ use bytemuck::Pod;
 use super::{Owner, block_len, owns_buffer};
 use crate::base::error::{Recoverable, Result};
 use crate::engine::allocator;
-use crate::engine::resource::Allocation;
+use crate::engine::resource::Resource;
 use crate::engine::stream::Stream;
 
 /// Elements of device or managed memory, from [`Stream::alloc`] or [`Stream::alloc_with`]. It
@@ -31,9 +31,9 @@ impl Stream {
     #[doc(alias("cuMemAlloc", "cuMemAllocFromPoolAsync"))]
     #[inline]
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
-        let allocation = allocator::allocate(self, block_len::<T>(len)?)?;
+        let resource = allocator::allocate(self, block_len::<T>(len)?)?;
         // SAFETY: the block is new, large enough and aligned.
-        Ok(DeviceBuffer(unsafe { Owner::new(allocation, 0, len) }))
+        Ok(DeviceBuffer(unsafe { Owner::new(resource, 0, len) }))
     }
 
     /// As [`alloc`](Self::alloc), with every byte zero.
@@ -67,17 +67,16 @@ impl<T: Pod> DeviceBuffer<T> {
 
     /// # Safety
     /// The allocation is new, and `len` elements fit at its start, which is aligned.
-    pub(crate) unsafe fn from_allocation(allocation: Allocation, len: usize) -> Self {
+    pub(crate) unsafe fn from_resource(resource: Resource, len: usize) -> Self {
         // SAFETY: the caller's promise.
-        Self(unsafe { Owner::new(Arc::new(allocation), 0, len) })
+        Self(unsafe { Owner::new(Arc::new(resource), 0, len) })
     }
 
     /// Zeroes the whole block, also beyond the elements, so that no export shows what it held.
     pub(crate) fn clear_block(&mut self, stream: &Stream) -> Result<()> {
-        let allocation = self.0.span().allocation();
-        // SAFETY: the owner covers the block, shares its record, and ends within this borrow.
-        let mut whole =
-            DeviceBuffer(unsafe { Owner::new(allocation.clone(), 0, allocation.bytes) });
+        let resource = self.0.span().resource();
+        // SAFETY: the owner covers the block, shares its history, and ends within this borrow.
+        let mut whole = DeviceBuffer(unsafe { Owner::new(resource.clone(), 0, resource.bytes()) });
         stream.fill(&mut whole, 0u8)
     }
 }

@@ -1,6 +1,5 @@
 //! Device buffers to and from raw addresses.
 
-use std::mem;
 use std::sync::Arc;
 
 use bytemuck::Pod;
@@ -10,7 +9,7 @@ use super::{DeviceBuffer, Owner, byte_len};
 use crate::base::error::{Error, Recoverable, Result};
 use crate::engine::context::{Cleanup, Cost};
 use crate::engine::order::Access;
-use crate::engine::resource::{Allocation, Backing, Origin};
+use crate::engine::resource::{Backing, Reach, Resource};
 use crate::engine::stream::Stream;
 
 impl<T: Pod> DeviceBuffer<T> {
@@ -22,7 +21,7 @@ impl<T: Pod> DeviceBuffer<T> {
     pub unsafe fn from_raw(address: CUdeviceptr, len: usize, stream: &Stream) -> Result<Self> {
         // SAFETY: the caller's promise; the cleanup runs after all work on the memory.
         unsafe {
-            let free = Cleanup::new(Cost::Synchronizing, move || call!(cu_mem_free(address)));
+            let free = Cleanup::new(Cost::Synchronizing, move |_| call!(cu_mem_free(address)));
             Self::adopt(address, len, stream, free.into())
         }
     }
@@ -39,10 +38,7 @@ impl<T: Pod> DeviceBuffer<T> {
         stream: &Stream,
         owner: impl Send + 'static,
     ) -> Result<Self> {
-        let release = Cleanup::new(Cost::Quick, move || {
-            drop(owner);
-            Ok(())
-        });
+        let release = Cleanup::dropping(owner);
         // SAFETY: the caller's promise.
         unsafe { Self::adopt(address, len, stream, release.into()) }
     }
@@ -60,6 +56,8 @@ impl<T: Pod> DeviceBuffer<T> {
         unsafe { Self::adopt(address, len, stream, Backing::Unowned) }
     }
 
+    /// # Safety
+    /// As [`borrow_raw`](Self::borrow_raw), with the memory valid until `backing` releases it.
     pub(crate) unsafe fn adopt(
         address: CUdeviceptr,
         len: usize,
@@ -74,15 +72,19 @@ impl<T: Pod> DeviceBuffer<T> {
                 "{address:#x} cannot be the address of {len} `{name}`"
             )));
         }
-        let allocation =
-            Allocation::new(stream.context().clone(), address, bytes, Backing::Unowned)
-                .with_origin(Origin::Foreign);
+        let reach = if bytes == 0 {
+            Reach::Everywhere
+        } else {
+            Reach::OwnContext
+        };
+        let resource =
+            Resource::device_memory(stream.context(), address, bytes, reach, Backing::Unowned);
         // SAFETY: the extent is the caller's promise, and the alignment was checked.
-        let mut owner = unsafe { Owner::new(Arc::new(allocation), 0, len) };
+        let mut owner = unsafe { Owner::new(Arc::new(resource), 0, len) };
         stream
             .uncaptured()
-            .submit(&mut [owner.span().usage(Access::Write)], |_| Ok(()))?;
-        owner.sole_allocation()?.backing = backing;
+            .submit(&[owner.span().usage(Access::Write)], |_| Ok(()))?;
+        owner.sole_resource()?.set_backing(backing);
         Ok(Self(owner))
     }
 
@@ -92,24 +94,9 @@ impl<T: Pod> DeviceBuffer<T> {
     /// # Errors
     /// [`Error::Busy`] while a graph, texture or export uses it.
     pub fn into_raw(mut self) -> Result<CUdeviceptr, Recoverable<Self>> {
-        match self.disown() {
+        match self.0.idle_resource().map(Resource::disown) {
             Ok(()) => Ok(self.as_raw()),
             Err(error) => Err(Recoverable::new(error, self)),
         }
-    }
-
-    fn disown(&mut self) -> Result<()> {
-        let allocation = self.0.idle_allocation()?;
-        allocation.home = None;
-        match mem::take(&mut allocation.backing) {
-            Backing::Pool => allocation.context.allocator.disown(allocation.address),
-            Backing::OtherPool(remnant) => drop(remnant.withdraw()),
-            // Dropping a cleanup only ends its accounting, unless it holds the memory's owner.
-            backing if matches!(allocation.origin, Origin::Plain | Origin::Exportable) => {
-                drop(backing)
-            }
-            backing => mem::forget(backing),
-        }
-        Ok(())
     }
 }

@@ -7,12 +7,11 @@ use cuda_sys::CU_STREAM_LEGACY;
 
 use super::BufferRef;
 use crate::base::error::{Error, Result, log_drop_failure};
-use crate::base::process;
-use crate::base::sync::lock;
-use crate::engine::context::{Cleanup, Cost, Hold, Relaxed};
+use crate::base::user_code;
+use crate::engine::context::{Active, Cleanup, Cost, Hold};
 use crate::engine::event::Event;
 use crate::engine::order::{Access, Usage};
-use crate::engine::resource::Allocation;
+use crate::engine::resource::Resource;
 use crate::engine::stream::Stream;
 
 /// Keeps memory alive for another library, from [`BufferRef::export_ptr`]. While it lives, a
@@ -26,7 +25,7 @@ pub struct ExportedMemory(Option<Loan>);
 struct Loan {
     // Before the allocation, whose drop may end the context and would then wait for this hold.
     hold: Hold,
-    allocation: Arc<Allocation>,
+    resource: Arc<Resource>,
     access: Access,
     is_for_legacy_stream: bool,
 }
@@ -50,24 +49,21 @@ impl<T> BufferRef<T> {
     }
 
     fn export_for(&self, consumer: Option<&Stream>, access: Access) -> Result<ExportedMemory> {
-        let allocation = self.span.allocation();
-        let hold = allocation.context.anchor.hold()?;
-        if lock(&allocation.record).scoped {
+        let resource = self.span.resource();
+        let hold = resource.context().core.hold()?;
+        if resource.is_scoped() {
             return Err(Error::invalid(
                 "memory that is registered or mapped for a scope cannot be exported",
             ));
         }
         if let Some(stream) = consumer {
-            if stream.context() != &allocation.context {
-                let (stream, memory) = (stream.device().ordinal(), self.device().ordinal());
-                return Err(Error::Unreachable { stream, memory });
-            }
-            stream.submit(&mut [self.span.usage(access)], |_| Ok(()))?;
+            stream.context().ensure_owns(resource.context())?;
+            stream.submit(&[self.span.usage(access)], |_| Ok(()))?;
         }
         Ok(ExportedMemory(Some(Loan {
-            allocation: allocation.clone(),
+            resource: resource.clone(),
             access,
-            is_for_legacy_stream: consumer.is_some_and(|s| s.timeline().raw() == CU_STREAM_LEGACY),
+            is_for_legacy_stream: consumer.is_some_and(|s| s.queue().raw() == CU_STREAM_LEGACY),
             hold,
         })))
     }
@@ -79,24 +75,28 @@ impl Loan {
             return;
         }
         // The driver is older than 12.5, or a capture is open: wait for a call that may synchronize.
-        let (context, allocation) = (self.allocation.context.clone(), self.allocation);
+        let (context, resource) = (self.resource.context().clone(), self.resource);
         let _hold = self.hold;
-        let _active = match context.enter() {
+        let active = match context.enter() {
             Ok(active) => active,
-            Err(error) => return log_drop_failure("exported memory", leak(allocation, error)),
+            Err(error) => return log_drop_failure("exported memory", leak(resource, error)),
         };
         // SAFETY: a cleanup runs with its context current.
-        let release = move || match unsafe { call!(cu_ctx_synchronize()) } {
-            Ok(()) => allocation.give_up(),
-            Err(error) => leak(allocation, error),
+        let release = move |_: &Active<'_>| match unsafe { call!(cu_ctx_synchronize()) } {
+            Ok(()) => resource.give_up(),
+            Err(error) => leak(resource, error),
         };
-        context.clean_up_after(Vec::new(), Cleanup::new(Cost::Synchronizing, release));
+        context.clean_up_after(
+            &active,
+            Vec::new(),
+            Cleanup::new(Cost::Synchronizing, release),
+        );
     }
 
-    /// Enters what the other library has queued into the allocation's record.
+    /// Enters what the other library has queued into the resource's history.
     fn note_foreign_work(&self) -> Result<()> {
-        let context = &self.allocation.context;
-        let (_active, _relaxed) = (context.enter()?, Relaxed::new());
+        let context = self.resource.context();
+        let _active = context.enter_relaxed()?;
         let stream = if self.is_for_legacy_stream {
             Stream::legacy(context)
         } else {
@@ -107,20 +107,20 @@ impl Loan {
             stream.wait(&event)?;
             stream
         };
-        stream.submit(&mut [Usage::new(&self.allocation, self.access)], |_| Ok(()))
+        stream.submit(&[Usage::new(&self.resource, self.access)], |_| Ok(()))
     }
 }
 
 /// For memory that the other library may still be using.
-fn leak(allocation: Arc<Allocation>, cause: Error) -> Result<()> {
-    mem::forget(allocation);
+fn leak(resource: Arc<Resource>, cause: Error) -> Result<()> {
+    mem::forget(resource);
     Err(cause)
 }
 
 impl Drop for ExportedMemory {
     fn drop(&mut self) {
         if let Some(loan) = self.0.take() {
-            process::run_drop(move || loan.end());
+            user_code::run_drop(move || loan.end());
         }
     }
 }

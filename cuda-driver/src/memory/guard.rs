@@ -55,18 +55,18 @@ impl<T: Pod> BufferRef<T> {
     /// The host's address of the first element, or `None` for device memory. Nothing waits for
     /// work or keeps it away: for that, see [`read`](Self::read) and [`write`](Self::write).
     pub fn as_host_ptr(&self) -> Option<*mut T> {
-        let is_visible = self.span.allocation().is_host_visible();
+        let is_visible = self.span.resource().is_host_visible();
         is_visible.then(|| self.first_on_host())
     }
 
     fn claim_for_host(&self, access: Access) -> Result<HostClaim> {
-        let allocation = self.span.allocation();
-        if !allocation.is_host_visible() {
+        let resource = self.span.resource();
+        if !resource.is_host_visible() {
             return Err(Error::invalid(
                 "the host cannot access device memory; copy it instead",
             ));
         }
-        allocation.claim_for_host(access)
+        resource.claim_for_host(access)
     }
 
     fn first_on_host(&self) -> *mut T {
@@ -74,9 +74,8 @@ impl<T: Pod> BufferRef<T> {
             return NonNull::dangling().as_ptr();
         }
         self.span
-            .allocation()
-            .host
-            .get()
+            .resource()
+            .host()
             .wrapping_add(self.span.offset())
             .cast()
     }

@@ -7,10 +7,11 @@ use cuda_sys::{CUdeviceptr, CUmemAttach_flags as Attach, CUstream};
 use crate::base::call::Handle;
 use crate::base::error::{Result, log_drop_failure};
 use crate::base::process;
+use crate::base::user_code;
 use crate::device::{Device, attribute};
-use crate::engine::context::{Context, Relaxed};
+use crate::engine::context::Context;
 use crate::engine::order::{Access, Claim, Claimant};
-use crate::engine::resource::{Allocation, MemoryKind};
+use crate::engine::resource::{MemoryKind, Resource};
 
 /// Lets the host access an allocation, and keeps conflicting work off it.
 pub(crate) struct HostClaim {
@@ -36,20 +37,20 @@ pub(crate) fn is_always_accessible() -> Result<bool> {
     Ok(*ANSWER.get_or_init(|| answer))
 }
 
-impl Allocation {
+impl Resource {
     /// Waits for the work that conflicts with `access`, and makes it safe for the host.
     pub(crate) fn claim_for_host(self: &Arc<Self>, access: Access) -> Result<HostClaim> {
         process::ensure_callable()?;
         let must_attach =
-            self.kind == MemoryKind::Managed && self.bytes != 0 && !is_always_accessible()?;
+            self.kind() == MemoryKind::Managed && self.bytes() != 0 && !is_always_accessible()?;
         // While it is attached to the host, a device may not even read it.
         let access = if must_attach { Access::Write } else { access };
         let claim = Some(self.claim(Claimant::Guard, access)?);
-        let attached = must_attach.then(|| (self.context.clone(), self.address));
+        let attached = must_attach.then(|| (self.context().clone(), self.address()));
         let claim = HostClaim { claim, attached };
         if must_attach {
             // SAFETY: the block is managed, and the claim keeps it alive and all work off it.
-            unsafe { attach(&self.context, self.address, Attach::CU_MEM_ATTACH_HOST) }?;
+            unsafe { attach(self.context(), self.address(), Attach::CU_MEM_ATTACH_HOST) }?;
         }
         Ok(claim)
     }
@@ -58,9 +59,9 @@ impl Allocation {
 /// # Safety
 /// `block` starts a live managed allocation that no work uses.
 unsafe fn attach(context: &Context, block: CUdeviceptr, to: Attach) -> Result<()> {
-    let (_active, _relaxed) = (context.enter()?, Relaxed::new());
+    let active = context.enter_relaxed()?;
     let stream = context
-        .extension(|| context.internal_stream().map(AttachStream))?
+        .extension(|| context.internal_stream(&active).map(AttachStream))?
         .0
         .get();
     // SAFETY: the caller's promise, and the stream lives as long as the context.
@@ -74,7 +75,7 @@ impl Drop for HostClaim {
     fn drop(&mut self) {
         if let Some((context, block)) = self.attached.take() {
             let claim = self.claim.take();
-            process::run_drop(move || {
+            user_code::run_drop(move || {
                 // SAFETY: the claim keeps the block alive and all work off it.
                 let returned = unsafe { attach(&context, block, Attach::CU_MEM_ATTACH_GLOBAL) };
                 log_drop_failure("the host's hold on managed memory", returned);

@@ -14,6 +14,7 @@ mod pinned;
 mod pinned_raw;
 mod pointer_scope;
 mod span;
+mod split;
 pub(crate) mod transfer;
 mod view;
 

@@ -12,8 +12,8 @@ use super::{Owner, block_len, owns_buffer};
 use crate::base::call::Handle;
 use crate::base::error::{Error, Result};
 use crate::base::status::Status;
-use crate::engine::context::{Cleanup, Context, Cost, Relaxed};
-use crate::engine::resource::{Allocation, Backing, MemoryKind};
+use crate::engine::context::{Active, Cleanup, Context, Cost};
+use crate::engine::resource::{Backing, MemoryKind, Resource};
 
 bitflags::bitflags! {
     /// The kind of a [`PinnedBuffer`]. The default is portable, mapped and cacheable.
@@ -80,31 +80,34 @@ impl Context {
         mut flags: PinnedFlags,
     ) -> Result<PinnedBuffer<T>> {
         let bytes = block_len::<T>(len)?;
-        let _active = self.enter()?;
-        self.collect(Cost::Synchronizing);
-        let mut allocation = Allocation::new(self.clone(), 0, bytes, Backing::Unowned);
-        let mut host = ptr::null_mut();
+        let active = self.enter()?;
+        self.collect(&active, Cost::Synchronizing);
+        let (mut host, mut address, mut backing) = (ptr::null_mut(), 0, Backing::Unowned);
         if bytes != 0 {
             let write_combined = flags.contains(PinnedFlags::WRITE_COMBINED);
             if write_combined {
                 flags |= PinnedFlags::MAPPED;
             }
-            host = pin_with_flags(bytes, flags)?.get();
-            // SAFETY: the block is new, ours alone and `bytes` long.
-            unsafe {
-                allocation.backing = freeing(host);
-                host.write_bytes(0, bytes);
-            }
+            host = pin_with_flags(&active, bytes, flags)?.get();
             // With unified addressing, cacheable pinned memory has one address on host and device.
-            allocation.address = match write_combined {
-                true => device_address(host)?,
+            address = match write_combined {
+                true => device_address(&active, host).inspect_err(|_| {
+                    // SAFETY: the block is new, and nothing knows of it.
+                    drop(unsafe { call!(cu_mem_free_host(host.cast())) });
+                })?,
                 false => host as CUdeviceptr,
             };
+            // SAFETY: the block is new, ours alone and `bytes` long.
+            unsafe {
+                backing = freeing(host);
+                host.write_bytes(0, bytes);
+            }
         }
         // SAFETY: the block is new, zeroed, large enough and aligned.
         unsafe {
-            let allocation = Arc::new(allocation.visible_at(MemoryKind::Pinned, host));
-            Ok(PinnedBuffer(Owner::new(allocation, 0, len)))
+            let resource =
+                Resource::host_visible(self, MemoryKind::Pinned, (host, address), bytes, backing);
+            Ok(PinnedBuffer(Owner::new(Arc::new(resource), 0, len)))
         }
     }
 
@@ -124,20 +127,24 @@ impl<T> PinnedBuffer<T> {
         if self.bytes() == 0 {
             return Ok(PinnedFlags::default());
         }
-        let host = self.span.allocation().host.get();
+        let host = self.span.resource().host();
         // SAFETY: the memory is alive, and the driver only looks its address up.
         unsafe { query!(cu_mem_host_get_flags(_, host.cast())) }
             .map(PinnedFlags::from_bits_truncate)
     }
 }
 
-/// Allocates pinned bytes that every context can use. A context must be active.
-pub(crate) fn pin(bytes: usize) -> Result<Handle<*mut u8>> {
-    pin_with_flags(bytes, PinnedFlags::default())
+/// Allocates pinned bytes that every context can use.
+pub(crate) fn pin(active: &Active<'_>, bytes: usize) -> Result<Handle<*mut u8>> {
+    pin_with_flags(active, bytes, PinnedFlags::default())
 }
 
-fn pin_with_flags(bytes: usize, flags: PinnedFlags) -> Result<Handle<*mut u8>> {
-    let _relaxed = Relaxed::new();
+fn pin_with_flags(
+    active: &Active<'_>,
+    bytes: usize,
+    flags: PinnedFlags,
+) -> Result<Handle<*mut u8>> {
+    let _relaxed = active.relax();
     // SAFETY: the only pointer is the output.
     let host = unsafe {
         match flags.bits() {
@@ -153,8 +160,8 @@ fn pin_with_flags(bytes: usize, flags: PinnedFlags) -> Result<Handle<*mut u8>> {
     }
 }
 
-/// Where devices see pinned or registered memory. A context must be active.
-pub(crate) fn device_address(host: *mut u8) -> Result<CUdeviceptr> {
+/// Where devices see pinned or registered memory.
+pub(crate) fn device_address(_: &Active<'_>, host: *mut u8) -> Result<CUdeviceptr> {
     // SAFETY: the driver only looks the address up.
     unsafe { query!(cu_mem_host_get_device_pointer(_, host.cast(), 0)) }
 }
@@ -164,6 +171,8 @@ pub(crate) fn device_address(host: *mut u8) -> Result<CUdeviceptr> {
 pub(super) unsafe fn freeing(host: *mut u8) -> Backing {
     let host = Handle::new(host);
     // SAFETY: the cleanup runs once, after all work and guards.
-    let free = move || unsafe { call!(cu_mem_free_host(host.get().cast())) };
-    Cleanup::new(Cost::Synchronizing, free).into()
+    Cleanup::new(Cost::Synchronizing, move |_| unsafe {
+        call!(cu_mem_free_host(host.get().cast()))
+    })
+    .into()
 }

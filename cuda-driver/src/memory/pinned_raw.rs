@@ -8,10 +8,9 @@ use super::pinned::freeing;
 use super::{Owner, PinnedBuffer, byte_len, device_address};
 use crate::base::error::{Error, Recoverable, Result};
 use crate::base::status::Status;
-use crate::base::sync::unlocked;
 use crate::engine::context::Context;
 use crate::engine::order::{Access, Claimant};
-use crate::engine::resource::{Allocation, Backing, MemoryKind};
+use crate::engine::resource::{Backing, MemoryKind, Resource};
 
 impl<T: Pod> PinnedBuffer<T> {
     /// Takes over an allocation, to free it with `cuMemFreeHost`. On an error it stays the caller's.
@@ -24,7 +23,10 @@ impl<T: Pod> PinnedBuffer<T> {
         let mut buffer = unsafe { Self::borrow_raw(host, len, context) }?;
         if !host.is_null() {
             // SAFETY: the caller's promise.
-            buffer.0.sole_allocation()?.backing = unsafe { freeing(host.cast()) };
+            buffer
+                .0
+                .sole_resource()?
+                .set_backing(unsafe { freeing(host.cast()) });
         }
         Ok(buffer)
     }
@@ -46,20 +48,26 @@ impl<T: Pod> PinnedBuffer<T> {
                 "{host:p} is not the address of {len} pinned `{name}`"
             ))
         };
-        let _active = context.enter()?;
+        let active = context.enter()?;
         let address = match bytes {
             0 => 0,
             _ if host.is_null() || !host.is_aligned() => return Err(refusal()),
-            _ => device_address(host.cast()).map_err(|error| match error.status() {
+            _ => device_address(&active, host.cast()).map_err(|error| match error.status() {
                 Some(Status::InvalidValue) => refusal(),
                 _ => error,
             })?,
         };
-        let allocation = Allocation::new(context.clone(), address, bytes, Backing::Unowned);
+
         // SAFETY: the extent is the caller's promise, and the alignment was checked.
         unsafe {
-            let allocation = allocation.visible_at(MemoryKind::Pinned, host.cast());
-            Ok(Self(Owner::new(Arc::new(allocation), 0, len)))
+            let resource = Resource::host_visible(
+                &context,
+                MemoryKind::Pinned,
+                (host.cast(), address),
+                bytes,
+                Backing::Unowned,
+            );
+            Ok(Self(Owner::new(Arc::new(resource), 0, len)))
         }
     }
 
@@ -69,10 +77,10 @@ impl<T: Pod> PinnedBuffer<T> {
     /// # Errors
     /// [`Error::Busy`] while a graph or texture uses it.
     pub fn into_raw(mut self) -> Result<*mut T, Recoverable<Self>> {
-        match self.0.idle_allocation() {
-            Ok(allocation) => {
-                allocation.backing = Backing::Unowned;
-                Ok(allocation.host.get().cast())
+        match self.0.idle_resource() {
+            Ok(resource) => {
+                resource.take_backing();
+                Ok(resource.host().cast())
             }
             Err(error) => Err(Recoverable::new(error, self)),
         }
@@ -80,17 +88,20 @@ impl<T: Pod> PinnedBuffer<T> {
 }
 
 impl<T> Owner<T> {
-    /// The allocation, after waiting for its work, if nothing else can queue more.
-    pub(crate) fn idle_allocation(&mut self) -> Result<&mut Allocation> {
+    /// The resource, after waiting for its work, if nothing else can queue more.
+    pub(crate) fn idle_resource(&mut self) -> Result<&mut Resource> {
         // First, because a graph could be launched and dropped between the wait and a later check.
-        self.sole_allocation()?;
-        let allocation = self.span().allocation();
-        allocation.claim(Claimant::Transfer, Access::Write)?;
-        let allocation = self.sole_allocation()?;
-        if unlocked(&mut allocation.record).leaked {
+        if self.sole_resource()?.is_part() {
+            let reason = "this buffer is a part of an allocation, or a second handle to one";
+            return Err(Error::Busy { reason });
+        }
+        let resource = self.span().resource();
+        resource.claim(Claimant::Call, Access::Write)?;
+        let resource = self.sole_resource()?;
+        if resource.history_mut().is_leaked {
             let reason = "another library's graph uses this memory";
             return Err(Error::Busy { reason });
         }
-        Ok(allocation)
+        Ok(resource)
     }
 }

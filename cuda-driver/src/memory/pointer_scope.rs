@@ -36,11 +36,11 @@ impl<T> BufferRef<T> {
         access: Access,
         f: impl FnOnce(CUdeviceptr) -> R,
     ) -> Result<R> {
-        let _scope = self.span.allocation().open_scope(access)?;
+        let _scope = self.span.resource().open_scope(access)?;
         let _active = stream.context().enter()?;
-        self.span.allocation().ensure_reachable(stream.context())?;
+        self.span.resource().ensure_reachable(stream.context())?;
         // `f` is the user's code, so it runs between two submissions and not inside one.
-        let note = || stream.submit(&mut [self.span.usage(access)], |_| Ok(()));
+        let note = || stream.submit(&[self.span.usage(access)], |_| Ok(()));
         note()?;
         let mut on_unwind = OnUnwind(Some(&note));
         let value = f(self.as_raw());

@@ -12,7 +12,7 @@ use cuda_sys::CUdeviceptr;
 use crate::base::error::{Error, Result, log_drop_failure};
 use crate::engine::allocator;
 use crate::engine::order::{Access, Usage};
-use crate::engine::resource::Allocation;
+use crate::engine::resource::Resource;
 
 /// The size of `len` elements, which must fit an address.
 #[inline]
@@ -48,7 +48,7 @@ pub(crate) fn ensure_block_aligns<T>() -> Result<()> {
 /// It does not count as a reference, so that a view costs no atomic operation. Whatever holds a
 /// span either is an [`Owner`] or borrows from one.
 pub(crate) struct Span<T> {
-    allocation: ManuallyDrop<Arc<Allocation>>,
+    resource: ManuallyDrop<Arc<Resource>>,
     offset: usize,
     len: usize,
     element: PhantomData<T>,
@@ -56,8 +56,8 @@ pub(crate) struct Span<T> {
 
 impl<T> Span<T> {
     #[inline]
-    pub(crate) fn allocation(&self) -> &Arc<Allocation> {
-        &self.allocation
+    pub(crate) fn resource(&self) -> &Arc<Resource> {
+        &self.resource
     }
 
     /// In bytes from the allocation's start.
@@ -78,12 +78,12 @@ impl<T> Span<T> {
 
     #[inline]
     pub(crate) fn address(&self) -> CUdeviceptr {
-        self.allocation.address + self.offset as u64
+        self.resource.address() + self.offset as u64
     }
 
     #[inline]
     pub(crate) fn usage(&self, access: Access) -> Usage<'_> {
-        Usage::new(&self.allocation, access)
+        Usage::new(&self.resource, access)
     }
 
     pub(crate) fn overlaps<U>(&self, other: &Span<U>) -> bool {
@@ -97,7 +97,7 @@ impl<T> Span<T> {
     pub(super) unsafe fn part(&self, elements: Range<usize>) -> Self {
         Self {
             // SAFETY: the copy is never dropped, and the caller keeps the original alive.
-            allocation: unsafe { ptr::read(&self.allocation) },
+            resource: unsafe { ptr::read(&self.resource) },
             offset: self.offset + elements.start * size_of::<T>(),
             len: elements.len(),
             element: PhantomData,
@@ -114,9 +114,8 @@ impl<T> Span<T> {
                 "{bytes} bytes are no whole number of `{name}`"
             )));
         }
-        let host_address = self.allocation.host.get().addr() + self.offset;
-        let host_aligned =
-            self.allocation.host.get().is_null() || host_address.is_multiple_of(align);
+        let host_address = self.resource.host().addr() + self.offset;
+        let host_aligned = self.resource.host().is_null() || host_address.is_multiple_of(align);
         if bytes != 0 && !(self.address().is_multiple_of(align as u64) && host_aligned) {
             return Err(Error::invalid(format!(
                 "`{name}` needs an address aligned to {align} bytes"
@@ -124,7 +123,7 @@ impl<T> Span<T> {
         }
         Ok(Span {
             // SAFETY: the caller sees to it that the two count as one reference.
-            allocation: unsafe { ptr::read(&self.allocation) },
+            resource: unsafe { ptr::read(&self.resource) },
             offset: self.offset,
             len: bytes / size,
             element: PhantomData,
@@ -138,11 +137,11 @@ pub(crate) struct Owner<T>(Span<T>);
 impl<T> Owner<T> {
     /// # Safety
     /// `len` elements fit from `offset` on, at an aligned address. Any other owner of those bytes
-    /// shares this allocation, and with it the record.
+    /// shares this resource, or has its work ordered in some other way.
     #[inline]
-    pub(crate) unsafe fn new(allocation: Arc<Allocation>, offset: usize, len: usize) -> Self {
+    pub(crate) unsafe fn new(resource: Arc<Resource>, offset: usize, len: usize) -> Self {
         Self(Span {
-            allocation: ManuallyDrop::new(allocation),
+            resource: ManuallyDrop::new(resource),
             offset,
             len,
             element: PhantomData,
@@ -166,23 +165,23 @@ impl<T> Owner<T> {
     }
 
     #[inline]
-    pub(crate) fn into_allocation(self) -> Arc<Allocation> {
+    pub(crate) fn into_resource(self) -> Arc<Resource> {
         // SAFETY: `self` is not dropped, so its reference moves to the result.
-        unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).0.allocation) }
+        unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).0.resource) }
     }
 
-    /// The allocation, if nothing shares it.
-    pub(crate) fn sole_allocation(&mut self) -> Result<&mut Allocation> {
-        let reason = "a graph, texture or export still uses this memory";
-        Arc::get_mut(&mut self.0.allocation).ok_or(Error::Busy { reason })
+    /// The resource, if nothing shares it.
+    pub(crate) fn sole_resource(&mut self) -> Result<&mut Resource> {
+        let reason = "a graph, texture, batch, export or second handle still uses this memory";
+        Arc::get_mut(&mut self.0.resource).ok_or(Error::Busy { reason })
     }
 
     /// `Drop` that reports its error.
     pub(crate) fn free(self) -> Result<()> {
-        if self.0.allocation.context.is_reset() {
+        if self.0.resource.context().is_reset() {
             return Err(Error::DeviceReset);
         }
-        self.into_allocation().give_up()
+        self.into_resource().give_up()
     }
 
     pub(crate) fn cast<U: Pod>(self) -> Result<Owner<U>, (Error, Self)> {
@@ -201,9 +200,9 @@ impl<T> Drop for Owner<T> {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: the span is not used again, and borrows of it have ended.
-        let allocation = unsafe { ManuallyDrop::take(&mut self.0.allocation) };
-        match allocation.give_up() {
-            // In a callback, the allocation's own `Drop` has postponed the release.
+        let resource = unsafe { ManuallyDrop::take(&mut self.0.resource) };
+        match resource.give_up() {
+            // In a callback, the resource's own `Drop` has postponed the release.
             Ok(()) | Err(Error::InCallback) => {}
             failure => log_drop_failure("memory", failure),
         }

@@ -7,15 +7,15 @@ use super::{Multicast, ensure_primary};
 use crate::base::error::{Error, Result};
 use crate::base::sync::lock;
 use crate::device::Device;
-use crate::engine::context::{Relaxed, Remnant, Scope};
-use crate::engine::resource::Allocation;
+use crate::engine::context::{Finalizer, Lifespan};
+use crate::engine::resource::Resource;
 use crate::virtual_memory::{AddressRange, PhysicalMemory, ensure_multiple};
 
 pub(super) struct Binding {
     place: Range<usize>,
-    memory: Arc<Allocation>,
+    memory: Arc<Resource>,
     /// Unbinds, at the latest when the memory's context ends.
-    remnant: Option<Remnant>,
+    finalizer: Option<Finalizer>,
 }
 
 impl Multicast {
@@ -35,7 +35,7 @@ impl Multicast {
         let part = within(bytes, memory.bytes())?;
         self.ensure_fit(memory)?;
         // SAFETY: both handles are alive, and both ranges are checked.
-        self.bind_by(offset, memory.allocation(), &part, || unsafe {
+        self.bind_by(offset, memory.resource(), &part, || unsafe {
             call!(cu_multicast_bind_mem(
                 self.as_raw(),
                 offset,
@@ -72,7 +72,7 @@ impl Multicast {
         // The rule is about the address, and the range's start may be less aligned.
         let part = view.as_raw() as usize..view.as_raw() as usize + part.len();
         // SAFETY: the object is alive, the addresses are mapped, and both ranges are checked.
-        self.bind_by(offset, view.span.allocation(), &part, || unsafe {
+        self.bind_by(offset, view.span.resource(), &part, || unsafe {
             call!(cu_multicast_bind_addr(
                 self.as_raw(),
                 offset,
@@ -90,7 +90,7 @@ impl Multicast {
     /// or an export. A dropped mapping lasts until its context is synchronized.
     #[doc(alias = "cuMulticastUnbind")]
     pub fn unbind(&mut self, device: Device, offset: usize) -> Result<()> {
-        let _hold = self.context().anchor.hold()?;
+        let _hold = self.context().core.hold()?;
         if Arc::strong_count(&self.shared) != 1 {
             let reason = "a mapping or an export still uses the multicast object";
             return Err(Error::Busy { reason });
@@ -103,8 +103,11 @@ impl Multicast {
             Error::invalid(format!("no binding of {device} starts at offset {offset}"))
         })?;
         let mut binding = bindings.swap_remove(index);
-        let (_active, _relaxed) = (binding.memory.context.enter()?, Relaxed::new());
-        binding.remnant.take().map_or(Ok(()), Remnant::release)
+        let active = binding.memory.context().enter_relaxed()?;
+        binding
+            .finalizer
+            .take()
+            .map_or(Ok(()), |unbind| unbind.release(&active))
     }
 
     fn ensure_fit(&self, memory: &PhysicalMemory) -> Result<()> {
@@ -119,14 +122,14 @@ impl Multicast {
     fn bind_by(
         &self,
         offset: usize,
-        memory: &Arc<Allocation>,
+        memory: &Arc<Resource>,
         part: &Range<usize>,
         bind: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        let _hold = self.context().anchor.hold()?;
-        let (_active, _relaxed) = (memory.context.enter()?, Relaxed::new());
-        let device = memory.context.device();
-        ensure_primary(&memory.context)?;
+        let _hold = self.context().core.hold()?;
+        let _active = memory.context().enter_relaxed()?;
+        let device = memory.context().device();
+        ensure_primary(memory.context())?;
         self.ensure_usable_by(device)?;
         let place = within(offset..offset.saturating_add(part.len()), self.bytes)?;
         ensure_multiple("an offset", offset, self.granularity)?;
@@ -136,7 +139,7 @@ impl Multicast {
             return Ok(());
         }
         let mut bindings = lock(&self.shared.bindings);
-        bindings.retain(|binding| !binding.memory.context.is_reset());
+        bindings.retain(|binding| !binding.memory.context().is_reset());
         let overlaps = |other: &&Binding| {
             other.device() == device
                 && other.place.start < place.end
@@ -160,11 +163,11 @@ impl Multicast {
                 bytes
             ))
         };
-        let remnant = Some(memory.context.at_end(Scope::Process, unbind));
+        let finalizer = Some(memory.context().at_end(Lifespan::Process, unbind));
         bindings.push(Binding {
             place,
             memory: memory.clone(),
-            remnant,
+            finalizer,
         });
         Ok(())
     }
@@ -193,17 +196,18 @@ fn within(bounds: impl RangeBounds<usize>, len: usize) -> Result<Range<usize>> {
 
 impl Binding {
     fn device(&self) -> Device {
-        self.memory.context.device()
+        self.memory.context().device()
     }
 }
 
 impl Drop for Binding {
     fn drop(&mut self) {
-        if let Some(remnant) = self.remnant.take() {
-            self.memory.context.dispose("a multicast binding", move || {
-                let _relaxed = Relaxed::new();
-                remnant.release()
-            });
+        if let Some(finalizer) = self.finalizer.take() {
+            self.memory
+                .context()
+                .dispose("a multicast binding", move |active| {
+                    finalizer.release(active)
+                });
         }
     }
 }

@@ -1,6 +1,5 @@
 //! The addresses of a multicast object.
 
-use std::mem;
 use std::sync::Arc;
 
 use bytemuck::Pod;
@@ -31,7 +30,7 @@ impl Multicast {
     /// reset of its device.
     #[doc(alias("cuMemMap", "cuMemSetAccess"))]
     pub unsafe fn map<T: Pod>(&self, context: &Arc<Context>) -> Result<MulticastBuffer<T>> {
-        let _hold = self.context().anchor.hold()?;
+        let _hold = self.context().core.hold()?;
         let _active = context.enter()?;
         ensure_primary(context)?;
         self.ensure_usable_by(context.device())?;
@@ -44,14 +43,14 @@ impl Multicast {
             reservation.map_raw(0, self.as_raw(), self.bytes, None, None)?;
             reservation.owner.set_len(len);
         }
-        let backing = &mut reservation.owner.sole_allocation()?.backing;
-        if let Backing::Cleanup(unmap) = mem::take(backing) {
+        let resource = reservation.owner.sole_resource()?;
+        if let Backing::Cleanup(unmap) = resource.take_backing() {
             let (unmap, shared) = (into_inner(unmap), self.shared.clone());
             // The memory stays bound until the work on the mapping is done.
-            *backing = Cleanup::new(Cost::Synchronizing, move || {
-                unmap.run().map(|()| drop(shared))
-            })
-            .into();
+            let unmap = Cleanup::new(Cost::Synchronizing, move |active| {
+                unmap.run(active).map(|()| drop(shared))
+            });
+            resource.set_backing(unmap.into());
         }
         Ok(MulticastBuffer(reservation.owner))
     }

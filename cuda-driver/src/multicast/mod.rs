@@ -30,13 +30,14 @@ mod mapping;
 mod options;
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use cuda_sys::CUmemGenericAllocationHandle;
 
 use crate::base::error::{Error, Result, log_drop_failure};
+use crate::base::sync::Mutex;
 use crate::device::Device;
-use crate::engine::context::{Context, Relaxed, Remnant, Scope};
+use crate::engine::context::{Context, Finalizer, Lifespan};
 use crate::shareable::{Exported, HandleType, ShareableHandle};
 use crate::virtual_memory::ensure_multiple;
 use binding::Binding;
@@ -63,7 +64,7 @@ struct Shared {
     raw: CUmemGenericAllocationHandle,
     /// Each binding shares the object, so that it is undone first, whichever context ends first.
     object: std::sync::Weak<Object>,
-    remnant: Option<Remnant>,
+    finalizer: Option<Finalizer>,
 }
 
 /// Releases the handle on drop, which happens only while some context is current.
@@ -121,7 +122,7 @@ impl Multicast {
     /// [`Error::InvalidArgument`] unless it is [shareable](MulticastOptions::shareable).
     #[doc(alias = "cuMemExportToShareableHandle")]
     pub fn export(&self) -> Result<Exported<ShareableHandle>> {
-        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        let _active = self.context().enter_relaxed()?;
         // SAFETY: the object is alive, and the call writes a new handle of this type.
         let handle = unsafe {
             ShareableHandle::export(self.handle_type(), |output, kind| {
@@ -143,7 +144,7 @@ impl Multicast {
     /// already, or the team is full.
     #[doc(alias = "cuMulticastAddDevice")]
     pub fn add_device(&mut self, device: Device) -> Result<()> {
-        let (_active, _relaxed) = (self.shared.context.enter()?, Relaxed::new());
+        let _active = self.shared.context.enter_relaxed()?;
         options::ensure_supported(device)?;
         if self.devices.contains(&device) {
             return Err(Error::invalid(format!("{device} is in the team already")));
@@ -203,7 +204,7 @@ impl Multicast {
         options: MulticastOptions,
         open: impl FnOnce() -> Result<CUmemGenericAllocationHandle>,
     ) -> Result<Self> {
-        let (_active, _relaxed) = (context.enter()?, Relaxed::new());
+        let _active = context.enter_relaxed()?;
         let granularity = options.granularity(context)?.minimum;
         ensure_primary(context)?;
         if bytes == 0 {
@@ -212,7 +213,7 @@ impl Multicast {
         ensure_multiple("a size", bytes, granularity)?;
         let kept = Arc::new(Object(open()?));
         let (raw, object) = (kept.0, Arc::downgrade(&kept));
-        let remnant = Some(context.at_end(Scope::Process, move || {
+        let finalizer = Some(context.at_end(Lifespan::Process, move || {
             drop(kept);
             Ok(())
         }));
@@ -221,7 +222,7 @@ impl Multicast {
             context: context.clone(),
             raw,
             object,
-            remnant,
+            finalizer,
         });
         Ok(Self {
             shared,
@@ -247,10 +248,9 @@ fn ensure_primary(context: &Context) -> Result<()> {
 impl Drop for Shared {
     fn drop(&mut self) {
         crate::base::sync::unlocked(&mut self.bindings).clear();
-        if let Some(remnant) = self.remnant.take() {
-            self.context.dispose("a multicast object", move || {
-                let _relaxed = Relaxed::new();
-                remnant.release()
+        if let Some(finalizer) = self.finalizer.take() {
+            self.context.dispose("a multicast object", move |active| {
+                finalizer.release(active)
             });
         }
     }

@@ -1,17 +1,13 @@
 //! Peer access between two contexts.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use crate::base::error::{Error, Result};
 use crate::base::status::Status;
 use crate::base::sync::lock;
 use crate::device::Device;
-use crate::engine::context::{Anchor, Context, Relaxed};
+use crate::engine::context::{Context, ContextCore};
 use crate::virtual_memory::Protection;
-
-/// The contexts that may use a context's memory.
-#[derive(Default)]
-struct Guests(Mutex<Vec<(Arc<Anchor>, Device)>>);
 
 impl Context {
     /// Lets this context's kernels, fills and copies use the buffers of `peer`, present and future.
@@ -28,11 +24,12 @@ impl Context {
         if self.device() == peer.device() {
             return Err(Error::unsupported("peer access within one device"));
         }
-        let _hold = peer.anchor.hold()?;
-        let (_active, _relaxed) = (self.enter()?, Relaxed::new());
+        let _hold = peer.core.hold()?;
+        let _active = self.enter_relaxed()?;
         self.device().ensure_can_access(peer.device())?;
-        let guests = peer.guests()?;
-        let mut guests = lock(&guests.0);
+        // Starting the allocator takes a lock that comes before the list's.
+        peer.allocator_pool(&peer.enter_relaxed()?)?;
+        let mut peer_access = lock(&peer.peer_access.0);
         // SAFETY: both contexts are alive.
         match unsafe { call!(cu_ctx_enable_peer_access(peer.as_raw(), 0)) } {
             Err(error) if error.status() == Some(Status::PeerAccessAlreadyEnabled) => {}
@@ -40,8 +37,8 @@ impl Context {
         }
         // SAFETY: nothing is taken away.
         unsafe { peer.set_pool_access(self.device(), Protection::ReadWrite) }?;
-        guests.retain(|(guest, _)| self.is_another(guest));
-        guests.push((self.anchor.clone(), self.device()));
+        peer_access.retain(|(visitor, _)| self.is_another(visitor));
+        peer_access.push((self.core.clone(), self.device()));
         Ok(())
     }
 
@@ -58,51 +55,38 @@ impl Context {
         if self.device() == peer.device() {
             return Ok(());
         }
-        let _hold = peer.anchor.hold()?;
+        let _hold = peer.core.hold()?;
         let _active = self.enter()?;
         self.synchronize()?;
-        let guests = peer.guests()?;
-        let mut guests = lock(&guests.0);
+        let mut peer_access = lock(&peer.peer_access.0);
         // SAFETY: both contexts are alive, our work is done, and the rest is the caller's promise.
         match unsafe { call!(cu_ctx_disable_peer_access(peer.as_raw())) } {
             Err(error) if error.status() == Some(Status::PeerAccessNotEnabled) => {}
             disabled => disabled?,
         }
-        let was_guest = guests
+        let had_access = peer_access
             .iter()
-            .any(|(guest, _)| Arc::ptr_eq(guest, &self.anchor));
-        guests.retain(|(guest, _)| self.is_another(guest));
-        if !was_guest || guests.iter().any(|(_, device)| *device == self.device()) {
+            .any(|(visitor, _)| Arc::ptr_eq(visitor, &self.core));
+        peer_access.retain(|(visitor, _)| self.is_another(visitor));
+        if !had_access
+            || peer_access
+                .iter()
+                .any(|(_, device)| *device == self.device())
+        {
             return Ok(());
         }
-        // SAFETY: as above, and no other context of this device is a guest.
+        // SAFETY: as above, and no other context of this device has access.
         unsafe { peer.set_pool_access(self.device(), Protection::None) }
     }
 
     /// Whether [`enable_peer_access`](Self::enable_peer_access) holds from this context to `peer`.
     pub fn has_peer_access(&self, peer: &Self) -> bool {
-        crate::base::process::ensure_callable().is_ok()
-            && !self.is_reset()
-            && !peer.is_reset()
-            && peer.is_open_to(self)
+        !self.is_reset() && !peer.is_reset() && peer.is_open_to(self)
     }
 
-    pub(crate) fn is_open_to(&self, guest: &Self) -> bool {
-        self.guests().is_ok_and(|guests| {
-            lock(&guests.0)
-                .iter()
-                .any(|(known, _)| Arc::ptr_eq(known, &guest.anchor))
-        })
-    }
-
-    fn guests(&self) -> Result<Arc<Guests>> {
-        crate::base::process::ensure_callable()?;
-        self.extension(|| Ok(Guests::default()))
-    }
-
-    /// Whether `guest` is a live context other than this one.
-    fn is_another(&self, guest: &Arc<Anchor>) -> bool {
-        !guest.gate.has_ended() && !Arc::ptr_eq(guest, &self.anchor)
+    /// Whether `visitor` is a live context other than this one.
+    fn is_another(&self, visitor: &Arc<ContextCore>) -> bool {
+        !visitor.gate.has_ended() && !Arc::ptr_eq(visitor, &self.core)
     }
 
     /// The driver's peer access leaves pools out, and ours holds nearly every buffer.
@@ -110,8 +94,8 @@ impl Context {
     /// # Safety
     /// No work of `device` needs more than `protection`.
     unsafe fn set_pool_access(&self, device: Device, protection: Protection) -> Result<()> {
-        let _active = self.enter()?;
-        match self.allocator_pool()? {
+        let active = self.enter()?;
+        match self.allocator_pool(&active)? {
             // SAFETY: the pool lives as long as the context, and there is one descriptor.
             Some(pool) => unsafe {
                 call!(cu_mem_pool_set_access(

@@ -21,7 +21,7 @@ use cuda_sys::{CUdeviceptr, CUmemorytype, CUpointer_attribute as Attribute};
 use crate::base::error::{Error, Result};
 use crate::base::status::Status;
 use crate::device::Device;
-use crate::engine::context::{Context, Relaxed};
+use crate::engine::context::Context;
 use crate::engine::resource::MemoryKind;
 use crate::memory::BufferRef;
 use crate::virtual_memory::Protection;
@@ -74,7 +74,7 @@ impl Context {
     /// `address` does not lie in pool memory that has been freed, which a dropped buffer's may be.
     #[doc(alias = "cuPointerGetAttributes")]
     pub unsafe fn pointer_info(&self, address: CUdeviceptr) -> Result<Option<PointerInfo>> {
-        let (_active, _relaxed) = (self.enter()?, Relaxed::new());
+        let _active = self.enter_relaxed()?;
         // The values have from one to eight bytes, and every platform with CUDA is little-endian.
         let (mut attributes, mut values) = (QUERIED, [0u64; QUERIED.len()]);
         let mut outputs = values
@@ -130,7 +130,7 @@ impl Context {
     /// As [`pointer_info`](Self::pointer_info).
     #[doc(alias = "cuPointerGetAttribute")]
     pub unsafe fn pointer_protection(&self, address: CUdeviceptr) -> Result<Protection> {
-        let (_active, _relaxed) = (self.enter()?, Relaxed::new());
+        let _active = self.enter_relaxed()?;
         let (attribute, mut flags) = (Attribute::CU_POINTER_ATTRIBUTE_ACCESS_FLAGS, 0u64);
         // SAFETY: the value fits the output, and the address is not followed.
         let asked = unsafe {
@@ -150,7 +150,7 @@ impl Context {
     /// The addresses of the allocation or mapping that holds `address`, or `None` if there is none.
     #[doc(alias = "cuMemGetAddressRange")]
     pub fn address_range(&self, address: CUdeviceptr) -> Result<Option<Range<CUdeviceptr>>> {
-        let (_active, _relaxed) = (self.enter()?, Relaxed::new());
+        let _active = self.enter_relaxed()?;
         let (mut start, mut bytes) = (0, 0);
         // SAFETY: both pointers are valid for the writes, and the address is not followed.
         let asked = unsafe { call!(cu_mem_get_address_range(&mut start, &mut bytes, address)) };
@@ -184,8 +184,8 @@ impl<T> BufferRef<T> {
     /// [`AllocOptions::exportable`](crate::AllocOptions::exportable) has it.
     #[doc(alias = "cuPointerSetAttribute")]
     pub fn set_sync_memops(&self, enabled: bool) -> Result<()> {
-        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
-        self.span.allocation().ensure_open_to_streams()?;
+        let _active = self.context().enter_relaxed()?;
+        self.span.resource().ensure_open_to_streams()?;
         if self.bytes() == 0 {
             return Ok(());
         }

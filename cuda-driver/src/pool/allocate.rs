@@ -7,10 +7,9 @@ use cuda_sys::CUdeviceptr;
 
 use super::{MemoryPool, ensure_supported};
 use crate::base::error::{Error, Result};
-use crate::base::sync::lock;
-use crate::engine::context::{Context, Relaxed, Scope};
-use crate::engine::order::Access;
-use crate::engine::resource::{Allocation, Backing, Origin};
+use crate::engine::allocator::PoolBlock;
+use crate::engine::context::Lifespan;
+use crate::engine::resource::{Backing, Reach, Resource};
 use crate::engine::stream::Stream;
 use crate::memory::{DeviceBuffer, block_len};
 
@@ -21,7 +20,7 @@ pub(crate) fn allocate<T: Pod>(
     len: usize,
 ) -> Result<DeviceBuffer<T>> {
     let (context, bytes) = (stream.context(), block_len::<T>(len)?);
-    let (_active, _relaxed) = (context.enter()?, Relaxed::new());
+    let active = context.enter_relaxed()?;
     pool.map_or_else(
         || ensure_supported(context),
         |pool| pool.ensure_serves(stream),
@@ -31,53 +30,57 @@ pub(crate) fn allocate<T: Pod>(
             "only the process that made a pool can allocate from it",
         ));
     }
-    stream.timeline().refuse_capture("allocating from a pool")?;
-    let raw = stream.timeline().raw();
+    stream.refuse_capture(&active, "allocating from a pool")?;
+    let raw = stream.queue().raw();
     // SAFETY: the pool and the stream are alive, and the new block is ours alone, long enough and aligned.
     let mut buffer = unsafe {
         let block = if bytes == 0 {
-            Allocation::new(context.clone(), 0, 0, Backing::Unowned)
-                .with_origin(Origin::Pool(pool.cloned()))
+            Resource::no_memory(context).provided_by(pool)
         } else {
-            let address = context.retry_after_trim(bytes, || match pool {
+            context.free_dropped_blocks(&active, Some(stream.queue()));
+            let address = context.allocating(&active, bytes, || match pool {
                 Some(pool) => query!(cu_mem_alloc_from_pool_async(_, bytes, pool.as_raw(), raw)),
                 None => query!(cu_mem_alloc_async(_, bytes, raw)),
             })?;
-            Allocation::pooled(context, pool, address, bytes)
+            Resource::pooled(stream, pool, address, bytes)
         };
-        DeviceBuffer::from_allocation(block, len)
+        DeviceBuffer::from_resource(block, len)
     };
-    stream
-        .submit(&mut [buffer.span.usage(Access::Write)], |_| Ok(()))
-        .inspect_err(|_| {
-            // Nothing says when the pool's allocation is complete, so it cannot be freed.
-            lock(&buffer.span.allocation().record).leaked = true;
-        })?;
+    stream.note_allocation(&active, buffer.span.resource())?;
     if pool.is_some_and(MemoryPool::is_shareable) {
         buffer.clear_block(stream)?;
     }
     Ok(buffer)
 }
 
-impl Allocation {
+impl Resource {
     /// A block that is freed in stream order, or when the context ends.
     ///
     /// # Safety
     /// `address` starts a block of `pool` that nothing else frees. It came from a call inside
-    /// [`Context::retry_after_trim`], which also starts the allocator that will free it.
+    /// `Context::allocating`, which also starts the allocator that will free it.
     pub(crate) unsafe fn pooled(
-        context: &Arc<Context>,
+        stream: &Stream,
         pool: Option<&MemoryPool>,
         address: CUdeviceptr,
         bytes: usize,
     ) -> Self {
-        let accounted = context.allocator.account(bytes);
-        let remnant = context.at_end(Scope::Process, move || {
+        let context = stream.context();
+        let (accounted, block) = context.allocator.account_block(address, bytes, stream);
+        let finalizer = context.at_end(Lifespan::Process, move || {
             drop(accounted);
             // SAFETY: once the context has ended, no handle can use or free the block.
             unsafe { call!(cu_mem_free(address)) }
         });
-        Self::new(context.clone(), address, bytes, Backing::OtherPool(remnant))
-            .with_origin(Origin::Pool(pool.cloned()))
+        let backing = Backing::Pool(PoolBlock::Other(finalizer));
+        let memory = Self::device_memory(context, address, bytes, Reach::Device, backing);
+        memory.with_block(block).provided_by(pool)
+    }
+
+    fn provided_by(self, pool: Option<&MemoryPool>) -> Self {
+        match pool {
+            Some(pool) => self.with_provider(Arc::new(pool.clone())),
+            None => self,
+        }
     }
 }

@@ -30,7 +30,7 @@ use crate::base::call::Handle;
 use crate::base::error::{Error, Recoverable, Result};
 use crate::base::process::driver_version;
 use crate::device::attribute;
-use crate::engine::context::{Context, Relaxed, Remnant, Scope};
+use crate::engine::context::{Context, Finalizer, Lifespan};
 use crate::engine::stream::Stream;
 use crate::shareable::HandleType;
 
@@ -78,7 +78,7 @@ struct Shared {
     raw: Handle<CUmemoryPool>,
     role: Role,
     /// Destroys the pool, unless it is borrowed.
-    remnant: Option<Remnant>,
+    finalizer: Option<Finalizer>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -95,7 +95,7 @@ impl MemoryPool {
     /// [`Error::Unsupported`] if the device has no pools, or cannot share them in this way.
     #[doc(alias = "cuMemPoolCreate")]
     pub fn new(context: &Arc<Context>, options: PoolOptions) -> Result<Self> {
-        let (_active, _relaxed) = (context.enter()?, Relaxed::new());
+        let _active = context.enter_relaxed()?;
         ensure_supported(context)?;
         HandleType::ensure_supported(options.shareable, context.device())?;
         const LIMITS_SINCE: Version = Version::new(12, 2);
@@ -127,7 +127,7 @@ impl MemoryPool {
     /// The pool that the device has from the start, and that the whole process shares.
     #[doc(alias = "cuDeviceGetDefaultMemPool")]
     pub fn device_default(context: &Arc<Context>) -> Result<Self> {
-        let (_active, _relaxed) = (context.enter()?, Relaxed::new());
+        let _active = context.enter_relaxed()?;
         ensure_supported(context)?;
         let device = context.device().as_raw();
         // SAFETY: the only pointer is the output, and a default pool cannot be destroyed.
@@ -164,7 +164,7 @@ impl MemoryPool {
     /// show other libraries' memory.
     #[doc(alias = "cuDeviceSetMemPool")]
     pub fn make_current(&self) -> Result<()> {
-        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        let _active = self.context().enter_relaxed()?;
         if self.0.role != Role::Private {
             return Err(Error::invalid(
                 "a pool that processes share cannot be the current one",
@@ -194,7 +194,7 @@ impl MemoryPool {
     /// # Safety
     /// `raw` is a live pool of the context's device that nothing else will destroy.
     pub unsafe fn from_raw(raw: CUmemoryPool, context: Arc<Context>) -> Result<Self> {
-        let _hold = context.anchor.hold()?;
+        let _hold = context.core.hold()?;
         // SAFETY: the caller's promise.
         unsafe { Self::own(raw, context.clone(), Role::Private) }
     }
@@ -209,7 +209,7 @@ impl MemoryPool {
             context,
             raw,
             role: Role::Private,
-            remnant: None,
+            finalizer: None,
         })))
     }
 
@@ -218,10 +218,12 @@ impl MemoryPool {
     /// # Errors
     /// [`Error::Busy`] while it has a clone, a buffer or an export.
     pub fn into_raw(mut self) -> Result<CUmemoryPool, Recoverable<Self>> {
-        let disowned = self.context().anchor.hold().and_then(|_hold| {
+        let disowned = self.context().core.hold().and_then(|_hold| {
             let reason = "other handles or live memory still refer to the pool";
             let shared = Arc::get_mut(&mut self.0).ok_or(Error::Busy { reason })?;
-            shared.remnant.take().and_then(Remnant::withdraw);
+            if let Some(finalizer) = shared.finalizer.take() {
+                finalizer.withdraw();
+            }
             Ok(shared.raw.get())
         });
         disowned.map_err(|error| Recoverable::new(error, self))
@@ -233,25 +235,18 @@ impl MemoryPool {
         let raw = Handle::non_null(raw, "pool")?;
         // SAFETY: runs once, and the driver keeps the pool for the frees that are still queued.
         let destroy = move || unsafe { call!(cu_mem_pool_destroy(raw.get())) };
-        let remnant = Some(context.at_end(Scope::Process, destroy));
+        let finalizer = Some(context.at_end(Lifespan::Process, destroy));
         Ok(Self(Arc::new(Shared {
             context,
             raw,
             role,
-            remnant,
+            finalizer,
         })))
     }
 
     pub(crate) fn ensure_serves(&self, stream: &Stream) -> Result<()> {
-        if self.context() == stream.context() {
-            Ok(())
-        } else if self.context().is_reset() || stream.context().is_reset() {
-            Err(Error::DeviceReset)
-        } else {
-            Err(Error::invalid(
-                "the pool belongs to another context than the stream",
-            ))
-        }
+        self.context()
+            .ensure_same(stream.context(), "the pool and the stream")
     }
 }
 
@@ -262,7 +257,7 @@ fn ensure_supported(context: &Context) -> Result<()> {
 }
 
 fn current_raw(context: &Context) -> Result<CUmemoryPool> {
-    let (_active, _relaxed) = (context.enter()?, Relaxed::new());
+    let _active = context.enter_relaxed()?;
     ensure_supported(context)?;
     // SAFETY: the only pointer is the output.
     unsafe { query!(cu_device_get_mem_pool(_, context.device().as_raw())) }
@@ -270,11 +265,9 @@ fn current_raw(context: &Context) -> Result<CUmemoryPool> {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        if let Some(remnant) = self.remnant.take() {
-            self.context.dispose("a memory pool", move || {
-                let _relaxed = Relaxed::new();
-                remnant.release()
-            });
+        if let Some(finalizer) = self.finalizer.take() {
+            self.context
+                .dispose("a memory pool", move |active| finalizer.release(active));
         }
     }
 }

@@ -4,7 +4,6 @@ use cuda_sys::CUmemPool_attribute as Attribute;
 
 use super::MemoryPool;
 use crate::base::error::Result;
-use crate::engine::context::Relaxed;
 
 bitflags::bitflags! {
     /// When a pool may give one stream the memory that another has freed. A new pool has all three.
@@ -102,14 +101,14 @@ impl MemoryPool {
     /// buffer counts as idle once the host has synchronized with its last stream.
     #[doc(alias = "cuMemPoolTrimTo")]
     pub fn trim_to(&self, keep: usize) -> Result<()> {
-        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        let _active = self.context().enter_relaxed()?;
         // SAFETY: the pool is alive.
         unsafe { call!(cu_mem_pool_trim_to(self.as_raw(), keep)) }
     }
 
     // The attributes have four or eight bytes, and every platform with CUDA is little-endian.
     fn read(&self, attribute: Attribute) -> Result<usize> {
-        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        let _active = self.context().enter_relaxed()?;
         let mut value = 0u64;
         // SAFETY: the pool is alive, and the attribute fits the output.
         unsafe {
@@ -123,7 +122,7 @@ impl MemoryPool {
     }
 
     fn write(&self, attribute: Attribute, value: usize) -> Result<()> {
-        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        let _active = self.context().enter_relaxed()?;
         let mut value = value as u64;
         // SAFETY: the pool is alive, and the value is at least as long as the attribute.
         unsafe {

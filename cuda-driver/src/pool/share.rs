@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::{MemoryPool, Role, ensure_supported};
 use crate::base::error::{Error, Result};
 use crate::device::Device;
-use crate::engine::context::{Context, Relaxed};
+use crate::engine::context::Context;
+use crate::engine::resource::Grants;
 use crate::shareable::{Exported, ShareableHandle};
 use crate::virtual_memory::Protection;
 
@@ -13,7 +14,7 @@ impl MemoryPool {
     /// What `device` may do with the pool's memory.
     #[doc(alias = "cuMemPoolGetAccess")]
     pub fn access(&self, device: Device) -> Result<Protection> {
-        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        let _active = self.context().enter_relaxed()?;
         // SAFETY: the pool is alive, and both pointers are valid.
         let flags = unsafe {
             query!(cu_mem_pool_get_access(
@@ -45,7 +46,7 @@ impl MemoryPool {
     /// No queued work, graph or concurrent call needs more than `protection`.
     #[doc(alias = "cuMemPoolSetAccess")]
     pub unsafe fn set_access(&self, device: Device, protection: Protection) -> Result<()> {
-        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        let _active = self.context().enter_relaxed()?;
         let own = self.context().device();
         if device == own && protection != Protection::ReadWrite {
             return Err(Error::invalid(
@@ -73,7 +74,7 @@ impl MemoryPool {
     /// [`Error::InvalidArgument`] unless it is [shareable](super::PoolOptions::shareable).
     #[doc(alias = "cuMemPoolExportToShareableHandle")]
     pub fn export(&self) -> Result<Exported<ShareableHandle>> {
-        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        let _active = self.context().enter_relaxed()?;
         let kind = match self.0.role {
             Role::Shareable(kind) => Some(kind),
             Role::Private | Role::Imported => None,
@@ -96,7 +97,7 @@ impl MemoryPool {
     /// Nothing can be allocated from it here.
     #[doc(alias = "cuMemPoolImportFromShareableHandle")]
     pub fn import(context: &Arc<Context>, handle: &ShareableHandle) -> Result<Self> {
-        let (_active, _relaxed) = (context.enter()?, Relaxed::new());
+        let _active = context.enter_relaxed()?;
         ensure_supported(context)?;
         let (handle, kind) = handle.as_arguments();
         // SAFETY: the handle is borrowed for the call, and the new pool is ours alone.
@@ -111,15 +112,17 @@ impl MemoryPool {
         Ok(pool)
     }
 
-    pub(crate) fn is_open_to(&self, device: Device) -> bool {
-        matches!(self.access(device), Ok(Protection::ReadWrite))
-    }
-
     pub(crate) fn is_shareable(&self) -> bool {
         matches!(self.0.role, Role::Shareable(_))
     }
 
     pub(crate) fn is_imported(&self) -> bool {
         self.0.role == Role::Imported
+    }
+}
+
+impl Grants for MemoryPool {
+    fn is_open_to(&self, device: Device) -> bool {
+        matches!(self.access(device), Ok(Protection::ReadWrite))
     }
 }

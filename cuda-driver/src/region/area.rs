@@ -10,7 +10,7 @@ use crate::base::call::Handle;
 use crate::base::error::{Error, Result};
 use crate::engine::context::Context;
 use crate::engine::order::{Access, Usage};
-use crate::engine::resource::Allocation;
+use crate::engine::resource::Resource;
 use crate::memory::{Endpoint, Residence, Span};
 
 /// Where the first element is, and how the others follow.
@@ -35,7 +35,7 @@ pub(crate) enum Place {
 #[derive(Clone, Copy)]
 pub(crate) struct Area<'a> {
     /// `None` for a slice.
-    pub(crate) allocation: Option<&'a Arc<Allocation>>,
+    pub(crate) resource: Option<&'a Arc<Resource>>,
     pub(crate) place: Place,
     pub(crate) extent: Extent,
     pub(crate) element_size: usize,
@@ -52,7 +52,7 @@ impl<'a> Area<'a> {
             return Err(Error::OutOfBounds { range, len });
         }
         Ok(Self {
-            allocation: start.allocation,
+            resource: start.resource,
             place: Place::Linear {
                 start: start.address,
                 pitch: spacing.pitch,
@@ -66,7 +66,7 @@ impl<'a> Area<'a> {
     /// The same elements without gaps, in a span that has their [bytes](Self::bytes).
     pub(super) fn packed_over<'s>(&self, span: &'s Span<u8>) -> Area<'s> {
         Area {
-            allocation: Some(span.allocation()),
+            resource: Some(span.resource()),
             place: Place::Linear {
                 start: span.address(),
                 pitch: self.row_bytes(),
@@ -94,11 +94,11 @@ impl<'a> Area<'a> {
     }
 
     pub(super) fn residence(&self) -> Residence {
-        Residence::of(self.allocation)
+        Residence::of(self.resource)
     }
 
     pub(crate) fn usage(&self, access: Access) -> Option<Usage<'a>> {
-        Some(Usage::new(self.allocation?, access))
+        Some(Usage::new(self.resource?, access))
     }
 
     pub(super) fn crop(self, offset: Offset, extent: Extent) -> Result<Self> {
@@ -154,11 +154,8 @@ impl<'a> Area<'a> {
         let Place::Linear { start: address, .. } = self.place else {
             return None;
         };
-        let allocation = self.allocation;
-        Some(Endpoint {
-            allocation,
-            address,
-        })
+        let resource = self.resource;
+        Some(Endpoint { resource, address })
     }
 
     /// The pitch and the rows of a slice, in linear memory. Where one is never applied it is as
@@ -187,20 +184,16 @@ impl<'a> Area<'a> {
 
     /// Whether a copy in `context` can name it without naming its context too.
     pub(super) fn is_local(&self, context: &Context) -> bool {
-        self.allocation.is_none_or(|allocation| match self.place {
-            Place::Linear { .. } => allocation.is_reachable(context),
-            Place::Array { .. } => *allocation.context == *context,
+        self.resource.is_none_or(|resource| match self.place {
+            Place::Linear { .. } => resource.is_reachable(context),
+            Place::Array { .. } => **resource.context() == *context,
         })
     }
 
     pub(crate) fn ensure_local(&self, context: &Context) -> Result<()> {
-        let Some(allocation) = self.allocation.filter(|_| !self.is_local(context)) else {
+        let Some(resource) = self.resource.filter(|_| !self.is_local(context)) else {
             return Ok(());
         };
-        allocation.ensure_reachable(context)?;
-        Err(Error::Unreachable {
-            stream: context.device().ordinal(),
-            memory: allocation.context.device().ordinal(),
-        })
+        context.ensure_owns(resource.context())
     }
 }

@@ -85,7 +85,7 @@ impl<'a> RegionCopy<'a> {
     fn needs_detour(&self) -> bool {
         let layer = |area: &Area<'a>| match area.place {
             Place::Array { shape, origin, .. } if !shape.is_volume() => {
-                Some((area.allocation?, origin.z))
+                Some((area.resource?, origin.z))
             }
             _ => None,
         };
@@ -113,15 +113,15 @@ impl<'a> RegionCopy<'a> {
         // SAFETY: the submission orders both sides, and waits if the copy needs that.
         let enqueue = |raw| unsafe { self.enqueue(stream, raw) };
         if !self.waits() {
-            return stream.submit(&mut self.usages()?, enqueue);
+            return stream.submit(&self.usages()?, enqueue);
         }
         if self.try_staged(stream)? {
             return Ok(());
         }
         let usages = [self.dst.usage(Access::Write), self.src.usage(Access::Read)];
-        let mut usages: Vec<_> = usages.into_iter().flatten().collect();
+        let usages: Vec<_> = usages.into_iter().flatten().collect();
         let what = "a region copy with a slice, or between two pinned buffers";
-        stream.submit_and_wait(what, &mut usages, enqueue)
+        stream.submit_and_wait(what, &usages, enqueue)
     }
 }
 

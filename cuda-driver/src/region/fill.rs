@@ -47,7 +47,7 @@ impl Stream {
     pub fn fill_region<T: Pod>(&self, dst: RegionMut<'_, T>, value: T) -> Result<()> {
         let area = dst.area;
         area.ensure_local(self.context())?;
-        let Some(allocation) = area.allocation else {
+        let Some(resource) = area.resource else {
             for row in area.rows().filter_map(|row| row.start()) {
                 for x in 0..area.extent.width {
                     // SAFETY: the element lies in a slice that the region borrows exclusively.
@@ -63,9 +63,9 @@ impl Stream {
         let Some(memsets) = memsets else {
             return self.stamp(area, value);
         };
-        self.submit(&mut [Usage::new(allocation, Access::Write)], |stream| {
+        self.submit(&[Usage::new(resource, Access::Write)], |stream| {
             // SAFETY: the rows are the region's, and the submission orders them.
-            let enqueue = |memset: Memset| unsafe { memset.enqueue(allocation.kind, stream) };
+            let enqueue = |memset: Memset| unsafe { memset.enqueue(resource.kind(), stream) };
             memsets.into_iter().try_for_each(enqueue)
         })
     }

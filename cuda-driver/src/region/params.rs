@@ -35,8 +35,8 @@ impl Side {
             pitch,
             slice_rows,
             context: area
-                .allocation
-                .map_or(ptr::null_mut(), |memory| memory.context.as_raw()),
+                .resource
+                .map_or(ptr::null_mut(), |memory| memory.context().as_raw()),
         };
         if let Place::Array { raw, origin, .. } = area.place {
             side.array = raw.get();

@@ -9,8 +9,8 @@ use cuda_sys::CUdeviceptr;
 
 use super::{Area, Extent, Layout, Place, Region, RegionMut};
 use crate::base::error::Result;
-use crate::engine::context::{Cleanup, Context, Cost, Relaxed};
-use crate::engine::resource::{Allocation, Backing, Origin};
+use crate::engine::context::{Active, Context, Cost};
+use crate::engine::resource::Resource;
 use crate::kernel::{Argument, AsArgument};
 use crate::memory::{BufferRef, DeviceBuffer, Owner};
 
@@ -49,13 +49,10 @@ impl Context {
         crate::memory::ensure_block_aligns::<T>()?;
         let extent = extent.into();
         let packed = Layout::new(extent).spacing(size_of::<T>())?;
-        let _active = self.enter()?;
-        self.collect(Cost::Synchronizing);
-        let (allocation, pitch) = match packed.bytes {
-            0 => (
-                Allocation::new(self.clone(), 0, 0, Backing::Unowned),
-                packed.pitch,
-            ),
+        let active = self.enter()?;
+        self.collect(&active, Cost::Synchronizing);
+        let (resource, pitch) = match packed.bytes {
+            0 => (Resource::no_memory(self), packed.pitch),
             _ => {
                 // The driver does not promise to notice that the padded size overflows.
                 let padded = packed.pitch.next_multiple_of(MOST_PADDING);
@@ -63,36 +60,34 @@ impl Context {
                 if padded.checked_mul(rows).is_none() {
                     return Err(extent.overflow(size_of::<T>()));
                 }
-                self.allocate_rows(packed.pitch, rows)?
+                self.allocate_rows(&active, packed.pitch, rows)?
             }
         };
-        let len = allocation.bytes;
+        let len = resource.bytes();
         Ok(PitchedBuffer {
             // SAFETY: the block is new, and this long.
-            bytes: DeviceBuffer(unsafe { Owner::new(Arc::new(allocation), 0, len) }),
+            bytes: DeviceBuffer(unsafe { Owner::new(Arc::new(resource), 0, len) }),
             extent,
             pitch,
             element: PhantomData,
         })
     }
 
-    /// The block and its pitch. The context must be active.
-    fn allocate_rows(self: &Arc<Self>, row: usize, rows: usize) -> Result<(Allocation, usize)> {
-        let _relaxed = Relaxed::new();
+    /// The block and its pitch.
+    fn allocate_rows(
+        self: &Arc<Self>,
+        active: &Active<'_>,
+        row: usize,
+        rows: usize,
+    ) -> Result<(Resource, usize)> {
+        let _relaxed = active.relax();
         let mut pitch = 0;
         // SAFETY: both pointers are valid for the writes.
-        let address = self.retry_after_trim(row * rows, || unsafe {
+        let address = self.allocating(active, row * rows, || unsafe {
             query!(cu_mem_alloc_pitch(_, &mut pitch, row, rows, WIDEST_ACCESS))
         })?;
-        let accounted = self.allocator.account(pitch * rows);
-        let free = Cleanup::new(Cost::Synchronizing, move || {
-            drop(accounted);
-            // SAFETY: a cleanup runs once, after all work on its memory.
-            unsafe { call!(cu_mem_free(address)) }
-        });
-        let allocation = Allocation::new(self.clone(), address, pitch * rows, free.into())
-            .with_origin(Origin::Plain);
-        Ok((allocation, pitch))
+        // SAFETY: the block is new, and this long.
+        Ok((unsafe { self.own_unpooled(address, pitch * rows) }, pitch))
     }
 }
 
@@ -152,7 +147,7 @@ impl<T> PitchedBuffer<T> {
 
     fn area(&self) -> Area<'_> {
         Area {
-            allocation: Some(self.bytes.span.allocation()),
+            resource: Some(self.bytes.span.resource()),
             place: Place::Linear {
                 start: self.as_raw(),
                 pitch: self.pitch,

@@ -78,9 +78,7 @@ impl RegionCopy<'_> {
         };
         // Before the first step, which a capture would take.
         let active = stream.context().enter()?;
-        stream
-            .timeline()
-            .refuse_capture("a region copy with a slice")?;
+        stream.refuse_capture(&active, "a region copy with a slice")?;
         drop(active);
         let staging = match stream.alloc::<u8>(host.bytes()) {
             Ok(staging) if is_worth_threads(&staging.span) => staging,

@@ -27,7 +27,7 @@ impl<H> Exported<H> {
     ) -> Result<Self> {
         Ok(Self {
             handle,
-            _hold: context.anchor.hold()?,
+            _hold: context.core.hold()?,
             _resource: Box::new(resource),
         })
     }

@@ -13,7 +13,7 @@ use crate::base::error::{Error, Result};
 use crate::device::attribute;
 use crate::engine::context::Context;
 use crate::engine::order::{Access, Usage};
-use crate::engine::resource::Allocation;
+use crate::engine::resource::Resource;
 use crate::engine::stream::Stream;
 use crate::memory::BufferRef;
 
@@ -53,7 +53,7 @@ pub enum BarrierScope {
 #[derive(Clone, Default)]
 pub struct MemOpBatch {
     params: Vec<CUstreamBatchMemOpParams>,
-    uses: Vec<(Arc<Allocation>, Access)>,
+    uses: Vec<(Arc<Resource>, Access)>,
     has_barrier: bool,
     has_flush: bool,
 }
@@ -138,7 +138,7 @@ impl MemOpBatch {
     fn add(&mut self, operation: Operation<'_>) -> Result<&mut Self> {
         self.push(operation.to_raw())?;
         self.uses
-            .push((operation.allocation.clone(), operation.access));
+            .push((operation.resource.clone(), operation.access));
         Ok(self)
     }
 
@@ -160,14 +160,14 @@ impl MemOpBatch {
 
     pub(crate) fn usages(&self) -> Vec<Usage<'_>> {
         let uses = self.uses.iter();
-        uses.map(|(allocation, access)| Usage::new(allocation, *access))
+        uses.map(|(resource, access)| Usage::new(resource, *access))
             .collect()
     }
 
     /// Whether `context` can reach all its memory and do all its operations.
     pub(crate) fn ensure_usable(&self, context: &Context) -> Result<()> {
-        for (allocation, _) in &self.uses {
-            allocation.ensure_reachable(context)?;
+        for (resource, _) in &self.uses {
+            resource.ensure_reachable(context)?;
         }
         let current = Export::cu_stream_batch_mem_op;
         if self.has_barrier && !available(current) {
@@ -193,7 +193,7 @@ impl Stream {
         let mut params = batch.raw_params();
         let (count, params) = (params.len() as u32, params.as_mut_ptr());
         // SAFETY: the array has `count` entries, whose words the submission keeps.
-        self.submit(&mut batch.usages(), |stream| unsafe {
+        self.submit(&batch.usages(), |stream| unsafe {
             if count == 0 {
                 Ok(())
             } else if available(Export::cu_stream_batch_mem_op) {

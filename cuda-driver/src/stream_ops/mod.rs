@@ -19,6 +19,7 @@
 //! queue, so queue a stream's write before another stream's wait for it.
 
 mod batch;
+mod cell;
 mod operation;
 mod signal;
 mod word;

@@ -11,12 +11,12 @@ use super::{Condition, Signal, Word};
 use crate::base::call::available;
 use crate::base::error::{Error, Result};
 use crate::engine::order::{Access, Usage};
-use crate::engine::resource::{Allocation, Backing, MemoryKind};
+use crate::engine::resource::{MemoryKind, Resource};
 use crate::engine::stream::Stream;
 use crate::memory::BufferRef;
 
 pub(super) struct Operation<'a> {
-    pub(super) allocation: &'a Arc<Allocation>,
+    pub(super) resource: &'a Arc<Resource>,
     pub(super) access: Access,
     address: CUdeviceptr,
     is_wide: bool,
@@ -28,11 +28,11 @@ pub(super) struct Operation<'a> {
 impl<'a> Operation<'a> {
     /// Every use of a signal counts as a read: that keeps it alive, and orders no streams.
     pub(super) fn signal<T: Word>(signal: &'a Signal<T>, value: T) -> Self {
-        Self::new(signal.allocation(), signal.as_raw(), value)
+        Self::new(signal.resource(), signal.as_raw(), value)
     }
 
     pub(super) fn wait_signal<T: Word>(signal: &'a Signal<T>, condition: Condition<T>) -> Self {
-        Self::wait(signal.allocation(), signal.as_raw(), condition)
+        Self::wait(signal.resource(), signal.as_raw(), condition)
     }
 
     pub(super) fn write_value<T: Word>(
@@ -43,7 +43,7 @@ impl<'a> Operation<'a> {
         let address = address_of(dst, index)?;
         Ok(Self {
             access: Access::Write,
-            ..Self::new(dst.span.allocation(), address, value)
+            ..Self::new(dst.span.resource(), address, value)
         })
     }
 
@@ -53,12 +53,12 @@ impl<'a> Operation<'a> {
         condition: Condition<T>,
     ) -> Result<Self> {
         let address = address_of(src, index)?;
-        Ok(Self::wait(src.span.allocation(), address, condition))
+        Ok(Self::wait(src.span.resource(), address, condition))
     }
 
-    fn new<T: Word>(allocation: &'a Arc<Allocation>, address: CUdeviceptr, value: T) -> Self {
+    fn new<T: Word>(resource: &'a Arc<Resource>, address: CUdeviceptr, value: T) -> Self {
         Self {
-            allocation,
+            resource,
             access: Access::Read,
             address,
             is_wide: size_of::<T>() == 8,
@@ -68,24 +68,26 @@ impl<'a> Operation<'a> {
     }
 
     fn wait<T: Word>(
-        allocation: &'a Arc<Allocation>,
+        resource: &'a Arc<Resource>,
         address: CUdeviceptr,
         condition: Condition<T>,
     ) -> Self {
         let (comparison, value) = condition.to_raw();
         Self {
             comparison: Some(comparison),
-            ..Self::new(allocation, address, value)
+            ..Self::new(resource, address, value)
         }
     }
 
     pub(super) fn submit(self, stream: &Stream) -> Result<()> {
-        self.allocation.ensure_reachable(stream.context())?;
-        let usages = &mut [Usage::new(self.allocation, self.access)];
+        self.resource.ensure_reachable(stream.context())?;
+        let usages = &mut [Usage::new(self.resource, self.access)];
         // SAFETY: the word is aligned and lies in the allocation, which the submission keeps.
         stream.submit(usages, |stream| unsafe { self.enqueue(stream) })
     }
 
+    /// # Safety
+    /// The submission that gave `stream` lists the operation's word.
     unsafe fn enqueue(&self, stream: CUstream) -> Result<()> {
         let flags = self.comparison.map_or(0, |comparison| comparison.0);
         macro_rules! either {
@@ -137,11 +139,7 @@ impl<'a> Operation<'a> {
 
 /// The driver refuses words of managed and of pooled memory.
 pub(super) fn takes_words<T>(buffer: &BufferRef<T>) -> bool {
-    let is_pooled = matches!(
-        buffer.span.allocation().backing,
-        Backing::Pool | Backing::OtherPool(_)
-    );
-    !is_pooled && buffer.kind() != MemoryKind::Managed
+    !buffer.span.resource().is_pooled() && buffer.kind() != MemoryKind::Managed
 }
 
 fn address_of<T>(buffer: &BufferRef<T>, index: usize) -> Result<CUdeviceptr> {

@@ -5,26 +5,22 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use cuda_sys::{CU_MEMHOSTREGISTER_DEVICEMAP, CU_MEMHOSTREGISTER_PORTABLE, CUdeviceptr};
+use cuda_sys::CUdeviceptr;
 
 use super::Word;
+use super::cell::Cell;
 use crate::base::error::{Error, Result};
 use crate::base::process;
-use crate::engine::context::{Cleanup, Context, Cost, Relaxed};
+use crate::engine::context::Context;
 use crate::engine::order::Access;
-use crate::engine::resource::{Allocation, MemoryKind};
+use crate::engine::resource::{MemoryKind, Resource};
 use crate::kernel::{Argument, AsArgument};
-
-/// Registering works on whole pages. A narrow word is the low half of the atomic.
-#[repr(align(4096))]
-struct Page(AtomicU64);
 
 /// A word in host memory that the host, streams and kernels read and write at any time, as an
 /// atomic. A clone is another handle to the same word.
 ///
 /// Unlike a buffer, it orders nothing by itself: that is what lets a later write end an earlier
-/// wait. Dropping it ends no wait, and leaves the unpinning to the next [`Context::synchronize`],
-/// [`Context::trim`] or pinned allocation after its work.
+/// wait. Dropping it ends no wait. Once its work is done, a later signal gets its word.
 ///
 /// ```
 /// # cuda_emulator::install()?;
@@ -45,38 +41,32 @@ struct Page(AtomicU64);
 /// ```
 #[derive(Clone)]
 pub struct Signal<T> {
-    /// Our own memory, not the driver's, so that the host can end a wait that a reset is behind.
-    page: Arc<Page>,
-    allocation: Arc<Allocation>,
+    cell: Cell,
+    resource: Arc<Resource>,
     word: PhantomData<T>,
 }
 
 impl<T: Word> Signal<T> {
-    /// A signal that holds `value`, for the streams of every context. It pins a page, which is
-    /// slow, so keep it and count upwards.
+    /// A signal that holds `value`, for the streams of every context.
     #[doc(alias("cuMemHostRegister", "cuMemHostGetDevicePointer"))]
     pub fn new(context: &Arc<Context>, value: T) -> Result<Self> {
-        let _active = context.enter()?;
-        let _relaxed = Relaxed::new();
-        let page = Arc::new(Page(AtomicU64::new(value.into())));
-        let host = page.0.as_ptr().cast();
-        let flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
-        // SAFETY: the page is ours, and the cleanup keeps it until it is unregistered.
-        unsafe { call!(cu_mem_host_register(host, size_of::<Page>(), flags)) }?;
-        let kept = page.clone();
-        let unregister = Cleanup::new(Cost::Synchronizing, move || {
-            // SAFETY: a cleanup runs once, after all work on its memory.
-            unsafe { call!(cu_mem_host_unregister(kept.0.as_ptr().cast())) }
-                .inspect_err(|_| std::mem::forget(kept))
-        });
-        let mut allocation = Allocation::new(context.clone(), 0, size_of::<T>(), unregister.into());
-        // SAFETY: the page is registered, and the other pointer is the output.
-        allocation.address = unsafe { query!(cu_mem_host_get_device_pointer(_, host, 0)) }?;
+        let active = context.enter_relaxed()?;
+        let (cell, give_back) = Cell::take(&active, context)?;
+        cell.word().store(value.into(), Ordering::Release);
+        let place = (cell.word().as_ptr().cast(), cell.address);
         // SAFETY: the word is initialised, and the cleanup keeps it.
-        let allocation = unsafe { allocation.visible_at(MemoryKind::Pinned, host.cast()) };
+        let resource = unsafe {
+            Resource::host_visible(
+                context,
+                MemoryKind::Pinned,
+                place,
+                size_of::<T>(),
+                give_back.into(),
+            )
+        };
         Ok(Self {
-            page,
-            allocation: Arc::new(allocation),
+            cell,
+            resource: Arc::new(resource),
             word: PhantomData,
         })
     }
@@ -104,7 +94,7 @@ impl<T: Word> Signal<T> {
         } else if self.context().is_reset() {
             Err(Error::DeviceReset)
         } else {
-            Ok(&self.page.0)
+            Ok(self.cell.word())
         }
     }
 }
@@ -112,23 +102,23 @@ impl<T: Word> Signal<T> {
 impl<T> Signal<T> {
     /// The context that it belongs to.
     pub fn context(&self) -> &Arc<Context> {
-        &self.allocation.context
+        self.resource.context()
     }
 
     /// The word's device address, valid while this signal lives. Access it atomically.
     pub fn as_raw(&self) -> CUdeviceptr {
-        self.allocation.address
+        self.resource.address()
     }
 
-    pub(super) fn allocation(&self) -> &Arc<Allocation> {
-        &self.allocation
+    pub(super) fn resource(&self) -> &Arc<Resource> {
+        &self.resource
     }
 }
 
 /// Passes the word's address, which the kernel may read and write with atomics of system scope.
 impl<T> AsArgument for &Signal<T> {
     fn as_argument(&mut self) -> Result<Argument<'_>> {
-        Ok(Argument::word(self.as_raw()).using(&self.allocation, Access::Read))
+        Ok(Argument::word(self.as_raw()).using(&self.resource, Access::Read))
     }
 }
 

@@ -10,7 +10,7 @@ use super::layout::{Layout, MAX_RANK, reversed, rule};
 use super::{DataType, Fill, Interleave, L2Promotion, Swizzle, TensorMap};
 use crate::base::error::{Error, Result};
 use crate::device::attribute;
-use crate::engine::resource::Allocation;
+use crate::engine::resource::Resource;
 use crate::memory::BufferRef;
 
 const MAX_TILE_EXTENT: usize = 256;
@@ -28,7 +28,7 @@ const MAX_STEP: usize = 8;
 #[derive(Clone)]
 #[must_use]
 pub struct TensorMapBuilder<'a> {
-    allocation: &'a Arc<Allocation>,
+    resource: &'a Arc<Resource>,
     address: CUdeviceptr,
     bytes: usize,
     data_type: DataType,
@@ -44,7 +44,7 @@ pub struct TensorMapBuilder<'a> {
 impl<'a> TensorMapBuilder<'a> {
     pub(super) fn new<T>(buffer: &'a BufferRef<T>, data_type: DataType, shape: &[usize]) -> Self {
         Self {
-            allocation: buffer.span.allocation(),
+            resource: buffer.span.resource(),
             address: buffer.as_raw(),
             bytes: buffer.bytes(),
             data_type,
@@ -261,7 +261,7 @@ impl<'a> TensorMapBuilder<'a> {
         let layout = Layout::new(&self.shape, strides, element, self.interleave)?;
         let address = layout.footprint.place(self.address, self.bytes)?;
 
-        let context = &self.allocation.context;
+        let context = self.resource.context();
         let _active = context.enter()?;
         let since = Export::cu_tensor_map_encode_tiled.since();
         Error::require_driver("a tensor map", since)?;
@@ -273,7 +273,7 @@ impl<'a> TensorMapBuilder<'a> {
         encode(&mut raw, address, &layout, steps)?;
         Ok(TensorMap {
             raw,
-            allocation: self.allocation.clone(),
+            resource: self.resource.clone(),
             footprint: layout.footprint,
         })
     }

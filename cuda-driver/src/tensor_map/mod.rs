@@ -29,7 +29,7 @@ use cuda_sys::CUtensorMap;
 use crate::base::error::Result;
 use crate::engine::context::Context;
 use crate::engine::order::Access;
-use crate::engine::resource::Allocation;
+use crate::engine::resource::Resource;
 use crate::kernel::{Argument, AsArgument};
 use crate::memory::BufferRef;
 pub use builder::TensorMapBuilder;
@@ -43,7 +43,7 @@ pub use options::{DataType, Fill, Interleave, L2Promotion, Swizzle};
 #[derive(Clone)]
 pub struct TensorMap {
     raw: CUtensorMap,
-    allocation: Arc<Allocation>,
+    resource: Arc<Resource>,
     footprint: Footprint,
 }
 
@@ -75,13 +75,13 @@ impl TensorMap {
             unsafe { call!(cu_tensor_map_replace_address(&mut raw, address)) }?;
         }
         self.raw = raw;
-        self.allocation = buffer.span.allocation().clone();
+        self.resource = buffer.span.resource().clone();
         Ok(())
     }
 
     /// The context of its buffer.
     pub fn context(&self) -> &Arc<Context> {
-        &self.allocation.context
+        self.resource.context()
     }
 
     /// The encoded descriptor. Nothing orders or tracks work that uses a copy of it.
@@ -90,7 +90,7 @@ impl TensorMap {
     }
 
     fn argument(&self, access: Access) -> Argument<'_> {
-        Argument::bytes(bytemuck::bytes_of(&self.raw.opaque)).using(&self.allocation, access)
+        Argument::bytes(bytemuck::bytes_of(&self.raw.opaque)).using(&self.resource, access)
     }
 }
 

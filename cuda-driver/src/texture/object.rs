@@ -7,9 +7,9 @@ use cuda_sys::CUDA_RESOURCE_DESC;
 use super::{Resource, TextureSource};
 use crate::base::error::{Error, Result};
 use crate::base::status::Status;
-use crate::engine::context::{Cleanup, Context, Cost, Relaxed};
+use crate::engine::context::{Cleanup, Context, Cost};
 use crate::engine::order::Access;
-use crate::engine::resource::Allocation;
+use crate::engine::resource::Resource as Tracked;
 use crate::kernel::Argument;
 
 /// A handle that kernels use, and the memory that they reach through it.
@@ -17,8 +17,8 @@ pub(super) struct Object {
     pub(super) raw: u64,
     /// Destroys the handle after the last launch. It does not keep `memory`, for that would make
     /// the context's queue of cleanups own the context.
-    handle: Arc<Allocation>,
-    memory: Arc<Allocation>,
+    handle: Arc<Tracked>,
+    memory: Arc<Tracked>,
 }
 
 impl Object {
@@ -30,18 +30,18 @@ impl Object {
         destroy: fn(u64) -> Result<()>,
     ) -> Result<Self> {
         source.ensure_mapped()?;
-        let (memory, context) = (source.allocation.clone(), &source.allocation.context);
+        let (memory, context) = (source.memory.clone(), source.memory.context());
         // A mapped resource's handle may be revoked.
         let _held = memory.open_scope(Access::Read)?;
-        let (_active, _relaxed) = (context.enter()?, Relaxed::new());
-        context.collect(Cost::Quick);
+        let active = context.enter_relaxed()?;
+        context.collect(&active, Cost::Quick);
         let raw = create().map_err(|error| match error.status() {
             Some(Status::InvalidValue) => Error::invalid(rules),
             _ => error,
         })?;
-        let cleanup = Cleanup::new(Cost::Quick, move || destroy(raw));
-        // Not empty, or every context would count as reaching it.
-        let handle = Arc::new(Allocation::new(context.clone(), 0, 1, cleanup.into()));
+        let cleanup = Cleanup::new(Cost::Quick, move |_| destroy(raw));
+
+        let handle = Arc::new(Tracked::object(context, cleanup.into()));
         Ok(Self {
             raw,
             handle,
@@ -50,7 +50,7 @@ impl Object {
     }
 
     pub(super) fn context(&self) -> &Arc<Context> {
-        &self.handle.context
+        self.handle.context()
     }
 
     /// `ask` is called with the handle, and the context current.

@@ -6,7 +6,7 @@ use cuda_sys::{CUDA_RESOURCE_DESC, CUdeviceptr, CUresourcetype};
 
 use crate::array::{Array, ArrayDescriptor, Format, MipmappedArray};
 use crate::base::error::{Error, Result};
-use crate::engine::resource::Allocation;
+use crate::engine::resource::Resource as Tracked;
 use crate::region::Layout;
 
 /// The memory behind a texture or surface.
@@ -38,10 +38,7 @@ pub enum Resource {
 impl Resource {
     /// # Safety
     /// The driver has filled in `raw`, for an object over `memory`.
-    pub(super) unsafe fn from_raw(
-        raw: &CUDA_RESOURCE_DESC,
-        memory: &Arc<Allocation>,
-    ) -> Result<Self> {
+    pub(super) unsafe fn from_raw(raw: &CUDA_RESOURCE_DESC, memory: &Arc<Tracked>) -> Result<Self> {
         // SAFETY: the type says which field holds the value, and `memory` keeps arrays alive.
         Ok(unsafe {
             match raw.resType {

@@ -11,14 +11,14 @@ use super::{Filter, Sampler, TextureFlags, TextureView};
 use crate::array::{Array, ArrayDescriptor, Format, MipmappedArray, Storage};
 use crate::base::error::{Error, Result};
 use crate::device::attribute;
-use crate::engine::resource::Allocation;
+use crate::engine::resource::Resource;
 use crate::memory::BufferRef;
 use crate::region::{Place, Region};
 
 /// What a [`Texture`](super::Texture) reads. `&Array` and `&MipmappedArray` convert.
 #[derive(Clone, Copy)]
 pub struct TextureSource<'a> {
-    pub(super) allocation: &'a Arc<Allocation>,
+    pub(super) memory: &'a Arc<Resource>,
     pub(super) raw: CUDA_RESOURCE_DESC,
     /// As kernels see it.
     format: Format,
@@ -35,7 +35,7 @@ impl<'a> TextureSource<'a> {
     /// buffer is empty, or its start is not a multiple of [`attribute::TEXTURE_ALIGNMENT`].
     pub fn buffer<T: Pod>(buffer: &'a BufferRef<T>, format: Format) -> Result<Self> {
         let mut source = Self::linear::<T>(
-            buffer.span.allocation(),
+            buffer.span.resource(),
             buffer.as_raw(),
             buffer.is_empty(),
             format,
@@ -57,16 +57,16 @@ impl<'a> TextureSource<'a> {
     /// [`attribute::TEXTURE_PITCH_ALIGNMENT`].
     pub fn pitched<T: Pod>(region: Region<'a, T>, format: Format) -> Result<Self> {
         let (area, extent) = (region.area, region.extent());
-        let (Some(allocation), Place::Linear { start, pitch, .. }, ..=1) =
-            (area.allocation, area.place, extent.depth)
+        let (Some(memory), Place::Linear { start, pitch, .. }, ..=1) =
+            (area.resource, area.place, extent.depth)
         else {
             return Err(Error::invalid(
                 "a pitched texture needs a two-dimensional region of a buffer",
             ));
         };
-        let mut source = Self::linear::<T>(allocation, start, extent.is_empty(), format)?;
-        let step = allocation
-            .context
+        let mut source = Self::linear::<T>(memory, start, extent.is_empty(), format)?;
+        let step = memory
+            .context()
             .device()
             .attribute(attribute::TEXTURE_PITCH_ALIGNMENT)?;
         if !pitch.is_multiple_of(step) {
@@ -124,7 +124,7 @@ impl<'a> TextureSource<'a> {
     }
 
     fn linear<T>(
-        allocation: &'a Arc<Allocation>,
+        memory: &'a Arc<Resource>,
         start: u64,
         is_empty: bool,
         format: Format,
@@ -136,8 +136,8 @@ impl<'a> TextureSource<'a> {
         if is_empty {
             return Err(Error::invalid("a texture cannot be empty"));
         }
-        let step = allocation
-            .context
+        let step = memory
+            .context()
             .device()
             .attribute(attribute::TEXTURE_ALIGNMENT)?;
         if !start.is_multiple_of(step as u64) {
@@ -145,12 +145,12 @@ impl<'a> TextureSource<'a> {
                 "a texture must start at a multiple of {step} bytes, and {start:#x} is not one"
             )));
         }
-        Ok(Self::over(allocation, format))
+        Ok(Self::over(memory, format))
     }
 
-    fn over(allocation: &'a Arc<Allocation>, format: Format) -> Self {
+    fn over(memory: &'a Arc<Resource>, format: Format) -> Self {
         Self {
-            allocation,
+            memory,
             format,
             raw: CUDA_RESOURCE_DESC::default(),
             view: None,
@@ -161,7 +161,7 @@ impl<'a> TextureSource<'a> {
 
 impl<'a> From<&'a Array> for TextureSource<'a> {
     fn from(array: &'a Array) -> Self {
-        let mut source = Self::over(&array.storage.allocation, array.descriptor().format);
+        let mut source = Self::over(&array.storage.resource, array.descriptor().format);
         source.raw.resType = CUresourcetype::CU_RESOURCE_TYPE_ARRAY;
         source.raw.res.array.hArray = array.as_raw();
         source.array = Some((&array.storage, array.descriptor(), 1));
@@ -171,7 +171,7 @@ impl<'a> From<&'a Array> for TextureSource<'a> {
 
 impl<'a> From<&'a MipmappedArray> for TextureSource<'a> {
     fn from(array: &'a MipmappedArray) -> Self {
-        let mut source = Self::over(&array.storage.allocation, array.descriptor().format);
+        let mut source = Self::over(&array.storage.resource, array.descriptor().format);
         source.raw.resType = CUresourcetype::CU_RESOURCE_TYPE_MIPMAPPED_ARRAY;
         source.raw.res.mipmap.hMipmappedArray = array.as_raw();
         source.array = Some((&array.storage, array.descriptor(), array.levels()));

@@ -9,7 +9,7 @@ use bytemuck::Pod;
 use super::{PhysicalMemory, PhysicalOptions, Reservation};
 use crate::base::error::{Error, Result};
 use crate::device::Device;
-use crate::engine::context::{Context, Cost, Relaxed};
+use crate::engine::context::{Context, Cost};
 use crate::engine::stream::Stream;
 use crate::memory::{BufferRef, BufferViewMut, block_len, byte_len};
 
@@ -63,8 +63,8 @@ impl<T: Pod> GrowableBuffer<T> {
         max_len: usize,
         options: PhysicalOptions,
     ) -> Result<Self> {
-        let _active = context.enter()?;
-        context.collect(Cost::Synchronizing);
+        let active = context.enter()?;
+        context.collect(&active, Cost::Synchronizing);
         let step = options.granularity(context)?.minimum;
         let reservation = Reservation::new(
             context,
@@ -121,11 +121,16 @@ impl<T: Pod> GrowableBuffer<T> {
             self.context().clone(),
             LARGEST_PIECE.next_multiple_of(self.step),
         );
-        let (_active, _relaxed) = (context.enter()?, Relaxed::new());
+        let active = context.enter_relaxed()?;
         // All are made before any is mapped, so that a growth which does not fit keeps nothing.
-        let pieces = context.retry_after_trim(needed - mapped, || {
+        let pieces = context.allocating(&active, needed - mapped, || {
             let create = |offset: usize| {
-                PhysicalMemory::create(&context, largest.min(needed - offset), self.options)
+                PhysicalMemory::create(
+                    &active,
+                    &context,
+                    largest.min(needed - offset),
+                    self.options,
+                )
             };
             (mapped..needed)
                 .step_by(largest)

@@ -2,22 +2,23 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use cuda_sys::{CUdeviceptr, CUmemGenericAllocationHandle};
 
 use super::Protection;
 use crate::base::error::{Error, Result, log_drop_failure};
-use crate::base::sync::lock;
+use crate::base::sync::{Mutex, lock, rank};
 use crate::device::Device;
 use crate::engine::allocator::Accounted;
+use crate::engine::context::Active;
+use crate::engine::resource::Grants;
 
-/// It refers to no context, so a context's own queues may hold it. Offsets are in bytes, and the
-/// methods that call the driver need an active context.
+/// It refers to no context, so a context's own queues may hold it. Offsets are in bytes.
 pub(crate) struct Mappings {
     start: CUdeviceptr,
     bytes: usize,
-    table: Mutex<Table>,
+    table: Mutex<Table, { rank::IN_SUBMISSION }>,
 }
 
 struct Table {
@@ -55,11 +56,6 @@ impl Mappings {
         }
     }
 
-    pub(crate) fn is_open_to(&self, device: Device) -> bool {
-        crate::base::process::ensure_callable().is_ok()
-            && lock(&self.table).devices.contains(&device)
-    }
-
     #[cfg(target_os = "linux")]
     pub(crate) fn is_for_rdma(&self, range: Range<usize>) -> bool {
         // One dma-buf cannot span devices, or memory with different properties.
@@ -91,6 +87,7 @@ impl Mappings {
     /// ordered with those through this one.
     pub(super) unsafe fn map(
         &self,
+        _: &Active<'_>,
         offset: usize,
         handle: CUmemGenericAllocationHandle,
         piece: Piece,
@@ -133,7 +130,14 @@ impl Mappings {
 
     /// # Safety
     /// Nothing uses the piece at `offset` any more.
-    pub(super) unsafe fn unmap(&self, offset: usize) -> Result<()> {
+    pub(super) unsafe fn unmap(&self, _: &Active<'_>, offset: usize) -> Result<()> {
+        // SAFETY: the caller's promise, and a context is current.
+        unsafe { self.unmap_piece(offset) }
+    }
+
+    /// # Safety
+    /// As [`unmap`](Self::unmap), with some context current.
+    unsafe fn unmap_piece(&self, offset: usize) -> Result<()> {
         let mut table = lock(&self.table);
         if let Some(piece) = table.pieces.get(&offset) {
             // SAFETY: this is a whole mapping, and the rest is the caller's promise.
@@ -143,7 +147,7 @@ impl Mappings {
         Ok(())
     }
 
-    pub(super) fn grant(&self, device: Device) -> Result<()> {
+    pub(super) fn grant(&self, _: &Active<'_>, device: Device) -> Result<()> {
         let mut table = lock(&self.table);
         let access = Protection::ReadWrite.for_device(device);
         for (&offset, piece) in &table.pieces {
@@ -173,9 +177,16 @@ impl Mappings {
         unsafe {
             offsets
                 .into_iter()
-                .map(|offset| self.unmap(offset))
+                .map(|offset| self.unmap_piece(offset))
                 .fold(Ok(()), Result::and)?;
             call!(cu_mem_address_free(self.start, self.bytes))
         }
+    }
+}
+
+impl Grants for Mappings {
+    fn is_open_to(&self, device: Device) -> bool {
+        crate::base::process::ensure_callable().is_ok()
+            && lock(&self.table).devices.contains(&device)
     }
 }

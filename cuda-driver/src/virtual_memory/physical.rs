@@ -1,17 +1,17 @@
 //! Device memory that has no address.
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use cuda_sys::{CUdeviceptr, CUmemGenericAllocationHandle};
 
 use super::reservation::Reservation;
 use super::{PhysicalOptions, ensure_multiple};
 use crate::base::error::{Error, Recoverable, Result};
-use crate::base::sync::lock;
+use crate::base::sync::{Mutex, lock};
 use crate::engine::allocator::Accounted;
-use crate::engine::context::{Cleanup, Context, Cost, Relaxed, Remnant, Scope};
-use crate::engine::resource::{Allocation, Backing};
+use crate::engine::context::{Active, Cleanup, Context, Cost, Finalizer, Lifespan};
+use crate::engine::resource::{Backing, Resource};
 use crate::engine::stream::Stream;
 use crate::memory::{BufferRef, Owner, byte_len};
 use crate::shareable::{Exported, ShareableHandle};
@@ -26,7 +26,7 @@ pub struct PhysicalMemory {
     raw: CUmemGenericAllocationHandle,
     bytes: usize,
     options: PhysicalOptions,
-    remnant: Arc<Mutex<Option<Remnant>>>,
+    finalizer: Arc<Mutex<Option<Finalizer>>>,
     /// Shared with the mapping, which keeps the memory after the handle's release.
     pub(super) accounted: Arc<Accounted>,
 }
@@ -39,17 +39,20 @@ impl PhysicalMemory {
     /// [granularity](PhysicalOptions::granularity); [`Error::OutOfMemory`]; [`Error::Unsupported`].
     #[doc(alias = "cuMemCreate")]
     pub fn new(context: &Arc<Context>, bytes: usize, options: PhysicalOptions) -> Result<Self> {
-        let (_active, _relaxed) = (context.enter()?, Relaxed::new());
+        let active = context.enter_relaxed()?;
         ensure_multiple(
             "a size",
             byte_len::<u8>(bytes)?,
             options.granularity(context)?.minimum,
         )?;
-        context.retry_after_trim(bytes, || Self::create(context, bytes, options))
+        context.allocating(&active, bytes, || {
+            Self::create(&active, context, bytes, options)
+        })
     }
 
-    /// The context must be active, and the size and options checked.
+    /// The size and the options have been checked.
     pub(super) fn create(
+        _: &Active<'_>,
         context: &Arc<Context>,
         bytes: usize,
         options: PhysicalOptions,
@@ -73,6 +76,10 @@ impl PhysicalMemory {
         Ok(memory)
     }
 
+    pub(crate) fn leave_to_graphs(&self) {
+        self.accounted.leave_to_graphs();
+    }
+
     /// Zeroes new memory through addresses of its own, so that no export shows what it held.
     fn clear(&self) -> Result<()> {
         let mut scratch = Reservation::<u8>::new(self.context(), self.bytes, 0, 0)?;
@@ -93,7 +100,7 @@ impl PhysicalMemory {
     /// [`Error::InvalidArgument`] if it is empty or not [shareable](PhysicalOptions::shareable).
     #[doc(alias = "cuMemExportToShareableHandle")]
     pub fn export(&self) -> Result<Exported<ShareableHandle>> {
-        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        let _active = self.context().enter_relaxed()?;
         self.ensure_not_empty("exported")?;
         // SAFETY: the handle is alive, and the call writes a new one of this type.
         let handle = unsafe {
@@ -101,7 +108,7 @@ impl PhysicalMemory {
                 call!(cu_mem_export_to_shareable_handle(output, self.raw, kind, 0))
             })
         }?;
-        Exported::new(handle, self.context(), self.allocation().clone())
+        Exported::new(handle, self.context(), self.resource().clone())
     }
 
     /// Opens memory that another process exported. The handle does not carry the size.
@@ -114,7 +121,7 @@ impl PhysicalMemory {
         handle: &ShareableHandle,
         bytes: usize,
     ) -> Result<Self> {
-        let (_active, _relaxed) = (context.enter()?, Relaxed::new());
+        let _active = context.enter_relaxed()?;
         let (handle, kind) = handle.as_arguments();
         // SAFETY: the handle is borrowed for the call, and the new one is ours alone.
         unsafe {
@@ -136,7 +143,7 @@ impl PhysicalMemory {
     /// Accesses through two mappings are ordered by the caller, unless both only read.
     #[doc(alias = "cuMemRetainAllocationHandle")]
     pub unsafe fn retain(context: &Arc<Context>, address: CUdeviceptr) -> Result<Self> {
-        let (_active, _relaxed) = (context.enter()?, Relaxed::new());
+        let _active = context.enter_relaxed()?;
         let unmapped = || Error::invalid(format!("no virtual memory is mapped at {address:#x}"));
         let range = context.address_range(address)?.ok_or_else(unmapped)?;
         // SAFETY: the address is not followed, and the new reference is ours alone.
@@ -163,7 +170,7 @@ impl PhysicalMemory {
 
     /// The context whose reset releases it.
     pub fn context(&self) -> &Arc<Context> {
-        &self.allocation().context
+        self.resource().context()
     }
 
     /// The raw handle, valid while this value lives and its device is not reset. Empty memory has 0.
@@ -190,17 +197,19 @@ impl PhysicalMemory {
     /// # Errors
     /// [`Error::Busy`] while an export or a multicast object uses it.
     pub fn into_raw(mut self) -> Result<CUmemGenericAllocationHandle, Recoverable<Self>> {
-        let disowned = self.context().anchor.hold().and_then(|_hold| {
-            self.owner.sole_allocation()?;
-            lock(&self.remnant).take().and_then(Remnant::withdraw);
+        let disowned = self.context().core.hold().and_then(|_hold| {
+            self.owner.sole_resource()?;
+            if let Some(finalizer) = lock(&self.finalizer).take() {
+                finalizer.withdraw();
+            }
             Ok(self.raw)
         });
         disowned.map_err(|error| Recoverable::new(error, self))
     }
 
     /// What keeps the handle alive.
-    pub(crate) fn allocation(&self) -> &Arc<Allocation> {
-        self.owner.span().allocation()
+    pub(crate) fn resource(&self) -> &Arc<Resource> {
+        self.owner.span().resource()
     }
 
     pub(crate) fn ensure_not_empty(&self, what: &str) -> Result<()> {
@@ -223,7 +232,7 @@ impl PhysicalMemory {
         counted: usize,
     ) -> Result<Self> {
         // SAFETY: runs once, and a mapping keeps the memory by itself.
-        let remnant = context.at_end(Scope::Process, move || unsafe {
+        let finalizer = context.at_end(Lifespan::Process, move || unsafe {
             call!(cu_mem_release(raw))
         });
         let mut memory = Self::assemble(
@@ -231,7 +240,7 @@ impl PhysicalMemory {
             bytes,
             context,
             PhysicalOptions::new(),
-            Some(remnant),
+            Some(finalizer),
             counted,
         );
         // SAFETY: the handle is alive, and the only pointer is the output.
@@ -245,27 +254,29 @@ impl PhysicalMemory {
         bytes: usize,
         context: &Arc<Context>,
         options: PhysicalOptions,
-        remnant: Option<Remnant>,
+        finalizer: Option<Finalizer>,
         counted: usize,
     ) -> Self {
-        let (remnant, accounted) = (
-            Arc::new(Mutex::new(remnant)),
-            Arc::new(context.allocator.account(counted)),
+        let (finalizer, accounted) = (
+            Arc::new(Mutex::new(finalizer)),
+            Arc::new(context.allocator.account(0, counted)),
         );
-        let (to_release, still_counted) = (remnant.clone(), accounted.clone());
-        let release = Cleanup::new(Cost::Quick, move || {
+        let (to_release, still_counted) = (finalizer.clone(), accounted.clone());
+        let release = Cleanup::new(Cost::Quick, move |active| {
             drop(still_counted);
-            lock(&to_release).take().map_or(Ok(()), Remnant::release)
+            lock(&to_release)
+                .take()
+                .map_or(Ok(()), |release| release.release(active))
         });
-        let allocation = Allocation::new(context.clone(), 0, 0, Backing::from(release));
+        let resource = Resource::keep_alive(context, Backing::from(release));
         // SAFETY: the span is empty.
-        let owner = unsafe { Owner::new(Arc::new(allocation), 0, 0) };
+        let owner = unsafe { Owner::new(Arc::new(resource), 0, 0) };
         Self {
             owner,
             raw,
             bytes,
             options,
-            remnant,
+            finalizer,
             accounted,
         }
     }

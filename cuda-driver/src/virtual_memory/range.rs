@@ -10,7 +10,7 @@ use cuda_sys::CUdeviceptr;
 use super::{PhysicalMemory, Protection, Reservation, ensure_multiple};
 use crate::base::error::{Error, Recoverable, Result};
 use crate::device::Device;
-use crate::engine::context::{Context, Cost, Relaxed};
+use crate::engine::context::{Context, Cost};
 use crate::memory::{BufferRef, BufferView, BufferViewMut};
 
 /// Device addresses, with [`PhysicalMemory`] mapped to parts of them. Offsets count bytes.
@@ -45,11 +45,11 @@ impl AddressRange {
                 "an alignment of {alignment} is no power of two"
             )));
         }
-        let _active = context.enter()?;
-        context.collect(Cost::Synchronizing);
+        let active = context.enter()?;
+        context.collect(&active, Cost::Synchronizing);
         let mut reservation = Reservation::new(context, bytes, alignment, hint.unwrap_or(0))?;
         // SAFETY: the span is the whole range, and only mapped parts of it are ever lent.
-        unsafe { reservation.owner.set_len(reservation.allocation().bytes) };
+        unsafe { reservation.owner.set_len(reservation.resource().bytes()) };
         Ok(Self(reservation))
     }
 
@@ -130,7 +130,7 @@ impl AddressRange {
     /// [`Error::OutOfBounds`].
     #[doc(alias = "cuMemGetAccess")]
     pub fn access(&self, offset: usize, device: Device) -> Result<Protection> {
-        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        let _active = self.context().enter_relaxed()?;
         let byte = self.checked(offset..=offset)?;
         if self.0.mappings.ensure_mapped(&byte).is_err() {
             return Ok(Protection::None);
@@ -156,7 +156,7 @@ impl AddressRange {
         device: Device,
         protection: Protection,
     ) -> Result<()> {
-        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        let _active = self.context().enter_relaxed()?;
         let bytes = self.mapped(bytes)?;
         ensure_multiple("an offset", bytes.start, self.0.granularity)?;
         ensure_multiple("a size", bytes.len(), self.0.granularity)?;
@@ -173,7 +173,7 @@ impl AddressRange {
 
     /// How many addresses it has.
     pub fn bytes(&self) -> usize {
-        self.0.allocation().bytes
+        self.0.resource().bytes()
     }
 
     /// What the offset of a mapping is a multiple of.
@@ -188,7 +188,7 @@ impl AddressRange {
 
     /// Its first address. Nothing orders or tracks work that uses it.
     pub fn as_raw(&self) -> CUdeviceptr {
-        self.0.allocation().address
+        self.0.resource().address()
     }
 
     fn checked(&self, bytes: impl RangeBounds<usize>) -> Result<Range<usize>> {

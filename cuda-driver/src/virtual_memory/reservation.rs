@@ -1,7 +1,6 @@
 //! A reserved range as one allocation, so that streams are ordered on it as on any buffer.
 
 use std::collections::BTreeMap;
-use std::mem;
 use std::sync::Arc;
 
 use cuda_sys::{CUdeviceptr, CUmemGenericAllocationHandle};
@@ -13,8 +12,8 @@ use crate::base::status::Status;
 use crate::base::sync::into_inner;
 use crate::device::Device;
 use crate::engine::allocator::Accounted;
-use crate::engine::context::{Cleanup, Context, Cost, Relaxed, Scope};
-use crate::engine::resource::{Allocation, Backing, Origin};
+use crate::engine::context::{Cleanup, Context, Cost, Lifespan};
+use crate::engine::resource::{Backing, Reach, Resource};
 use crate::memory::{Owner, byte_len};
 
 pub(crate) struct Reservation<T> {
@@ -34,7 +33,7 @@ impl<T> Reservation<T> {
         alignment: usize,
         hint: CUdeviceptr,
     ) -> Result<Self> {
-        let (_active, _relaxed) = (context.enter()?, Relaxed::new());
+        let _active = context.enter_relaxed()?;
         let granularity = PhysicalOptions::new().granularity(context)?.minimum;
         let bytes = byte_len::<u8>(bytes)?.next_multiple_of(granularity);
         let alignment = alignment.max(granularity);
@@ -55,14 +54,21 @@ impl<T> Reservation<T> {
         if bytes != 0 {
             let to_release = mappings.clone();
             // SAFETY: runs once, after all work on the range or when the context has ended.
-            let remnant = context.at_end(Scope::Process, move || unsafe { to_release.release() });
+            let finalizer =
+                context.at_end(Lifespan::Process, move || unsafe { to_release.release() });
             // The driver may wait for the device before it unmaps.
-            backing = Cleanup::new(Cost::Synchronizing, move || remnant.release()).into();
+            backing =
+                Cleanup::new(Cost::Synchronizing, move |active| finalizer.release(active)).into();
         }
-        let allocation = Allocation::new(context.clone(), start, bytes, backing)
-            .with_origin(Origin::Reserved(mappings.clone()));
+        let reach = if bytes == 0 {
+            Reach::Everywhere
+        } else {
+            Reach::OwnContext
+        };
+        let resource = Resource::device_memory(context, start, bytes, reach, backing)
+            .with_provider(mappings.clone());
         // SAFETY: the span is empty.
-        let owner = unsafe { Owner::new(Arc::new(allocation), 0, 0) };
+        let owner = unsafe { Owner::new(Arc::new(resource), 0, 0) };
         Ok(Self {
             owner,
             memories: BTreeMap::new(),
@@ -71,12 +77,12 @@ impl<T> Reservation<T> {
         })
     }
 
-    pub(super) fn allocation(&self) -> &Arc<Allocation> {
-        self.owner.span().allocation()
+    pub(super) fn resource(&self) -> &Arc<Resource> {
+        self.owner.span().resource()
     }
 
     pub(super) fn context(&self) -> &Arc<Context> {
-        &self.allocation().context
+        self.resource().context()
     }
 
     pub(super) fn map(
@@ -84,7 +90,7 @@ impl<T> Reservation<T> {
         offset: usize,
         memory: PhysicalMemory,
     ) -> Result<(), Recoverable<PhysicalMemory>> {
-        let mapped = memory.context().anchor.hold().and_then(|_hold| {
+        let mapped = memory.context().core.hold().and_then(|_hold| {
             memory.ensure_not_empty("mapped")?;
             self.context()
                 .device()
@@ -111,11 +117,12 @@ impl<T> Reservation<T> {
         _accounted: Option<Arc<Accounted>>,
         rdma: Option<(crate::device::Device, super::PhysicalOptions)>,
     ) -> Result<()> {
-        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        let active = self.context().enter_relaxed()?;
         ensure_multiple("an offset", offset, self.granularity)?;
         // SAFETY: the caller's promise.
         unsafe {
             self.mappings.map(
+                &active,
                 offset,
                 handle,
                 Piece {
@@ -130,34 +137,34 @@ impl<T> Reservation<T> {
     /// Waits for the work on the range. The caller sees to it that no span reaches the piece later.
     pub(super) fn unmap(&mut self, offset: usize) -> Result<PhysicalMemory> {
         let context = self.context().clone();
-        let (_active, _relaxed) = (context.enter()?, Relaxed::new());
+        let active = context.enter_relaxed()?;
         let std::collections::btree_map::Entry::Occupied(entry) = self.memories.entry(offset)
         else {
             return Err(Error::invalid(format!(
                 "no mapping starts at offset {offset}"
             )));
         };
-        self.owner.idle_allocation()?;
+        self.owner.idle_resource()?;
         // SAFETY: all work on the range is done, and nothing shares it.
-        unsafe { self.mappings.unmap(offset) }?;
+        unsafe { self.mappings.unmap(&active, offset) }?;
         Ok(entry.remove())
     }
 
     pub(super) fn grant_access(&self, device: Device) -> Result<()> {
-        let (_active, _relaxed) = (self.context().enter()?, Relaxed::new());
+        let active = self.context().enter_relaxed()?;
         let owners = self.memories.values().map(PhysicalMemory::context);
         owners
             .chain([self.context()])
             .try_for_each(|owner| device.ensure_can_access(owner.device()))?;
-        self.mappings.grant(device)
+        self.mappings.grant(&active, device)
     }
 
     /// Waits for the work on the range, and releases it without leaving that to a later call.
     pub(super) fn release_now(mut self) -> Result<()> {
         let context = self.context().clone();
-        let (_active, _relaxed) = (context.enter()?, Relaxed::new());
-        match mem::take(&mut self.owner.idle_allocation()?.backing) {
-            Backing::Cleanup(cleanup) => into_inner(cleanup).run(),
+        let active = context.enter_relaxed()?;
+        match self.owner.idle_resource()?.take_backing() {
+            Backing::Cleanup(cleanup) => into_inner(cleanup).run(&active),
             _ => Ok(()),
         }
     }

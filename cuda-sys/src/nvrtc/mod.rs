@@ -90,6 +90,8 @@ impl Nvrtc {
         Ok(Version::new(major as u32, minor as u32))
     }
 
+    /// # Safety
+    /// Each candidate that can be loaded is NVRTC.
     unsafe fn open(candidates: Vec<PathBuf>) -> Result<Self, LoaderError> {
         // SAFETY: the caller vouches for the candidates.
         let opened = unsafe { open_first(candidates) };

@@ -5,6 +5,7 @@ mod arrange;
 mod bridge;
 mod info;
 mod owned;
+mod parts;
 mod split;
 mod storage;
 mod view;

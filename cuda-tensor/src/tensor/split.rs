@@ -37,7 +37,7 @@ impl<T: Element> TensorRef<T> {
     }
 
     /// As [`split_at`](Self::split_at), for writing. Streams are ordered by whole allocations, so
-    /// work on the two parts does not overlap.
+    /// work on the two parts does not overlap. For that, see [`Tensor::split_off`](crate::Tensor::split_off).
     pub fn split_at_mut(
         &mut self,
         axis: usize,

@@ -80,6 +80,13 @@ impl<T: Element> Storage<T> {
         }
     }
 
+    pub(super) fn owned_mut(&mut self) -> &mut DeviceBuffer<T> {
+        match self {
+            Self::Owned(buffer) => buffer,
+            _ => unreachable!("only `Tensor` divides its storage"),
+        }
+    }
+
     #[inline]
     pub(super) fn into_owned(self) -> DeviceBuffer<T> {
         match self {

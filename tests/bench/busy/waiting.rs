@@ -94,8 +94,8 @@ pub(super) fn paged_cache(bench: &mut Bench, ours: &Ours, _: &Peer) -> Result<()
         (0..15).map(|_| step()).collect::<Result<_>>().map(median)
     };
     let separate = decode(&mut compute.alloc(PART)?, &compute.alloc(PART)?)?;
-    let mut cache = compute.alloc::<u8>(2 * PART)?;
-    let (mut active, idle) = cache.split_at_mut(PART)?;
+    let mut active = compute.alloc::<u8>(2 * PART)?;
+    let idle = active.split_off(PART)?;
     let row = Row::new(
         "paged_cache",
         Unit::Microseconds(1),

@@ -29,6 +29,10 @@
 //! | `CUDA_EMULATOR_DEVICES` | `1` | The number of devices |
 
 #![allow(
+    clippy::missing_safety_doc,
+    reason = "each unsafe function has the contract of the driver's export that it stands for"
+)]
+#![allow(
     clippy::arc_with_non_send_sync,
     reason = "all state is behind one lock"
 )]

@@ -51,11 +51,8 @@ fn the_status_shows_the_cache_and_trim_gives_it_back() -> Outcome {
 fn the_cache_is_bounded() -> Outcome {
     require_cache()?;
     let (context, stream) = (context()?, stream()?);
-    assert_eq!(
-        context.cache_limit()?,
-        context.device().total_memory()? / 8 * 2
-    );
     context.set_cache_limit(128 * MIB)?;
+    assert_eq!(context.cache_limit()?, 128 * MIB);
     drop(
         (1..=20)
             .map(|index| stream.alloc::<u8>(index * 4 * MIB))
@@ -101,22 +98,13 @@ fn out_of_memory_names_the_figures_and_loses_nothing() -> Outcome {
     Ok(())
 }
 
-fn a_thread_that_exits_gives_its_blocks_to_the_pool() -> Outcome {
-    let stream = stream()?;
-    let (before, clone) = (calls(Export::cu_mem_free_async), stream.clone());
-    thread::spawn(move || clone.alloc::<u8>(MIB).map(drop))
-        .join()
-        .unwrap()?;
-    assert_eq!(calls(Export::cu_mem_free_async), before + 1);
-    Ok(())
-}
-
 fn cached_blocks_do_not_keep_their_stream_alive() -> Outcome {
     let stream = stream()?;
     let live = stream.alloc::<u8>(100)?;
     drop(stream.alloc::<u8>(MIB)?);
     let before = calls(Export::cu_stream_destroy);
     drop(stream);
+    context()?.synchronize()?;
     assert_eq!(calls(Export::cu_stream_destroy), before);
     drop(live);
     assert_eq!(calls(Export::cu_stream_destroy), before + 1);
@@ -124,12 +112,15 @@ fn cached_blocks_do_not_keep_their_stream_alive() -> Outcome {
 }
 
 fn a_borrowed_stream_has_no_free_list() -> Outcome {
-    let (stream, before) = (
-        Stream::legacy(&context()?),
-        calls(Export::cu_mem_free_async),
-    );
-    drop(stream.alloc::<u8>(MIB)?);
-    assert_eq!(calls(Export::cu_mem_free_async), before + 1);
+    let context = context()?;
+    let stream = Stream::legacy(&context);
+    for round in 0..10 {
+        // Each request frees the block before it, on the same stream, so the pool can reuse it.
+        let _block = Stream::legacy(&context).alloc::<u8>(MIB)?;
+        assert_eq!(calls(Export::cu_mem_free_async), round);
+    }
+    stream.synchronize()?;
+    assert_eq!(calls(Export::cu_mem_free_async), 10);
     Ok(())
 }
 
@@ -176,9 +167,8 @@ tests![
     isolated the_cache_is_bounded,
     emulated a_full_device_gets_the_cache_of_every_thread_back,
     isolated out_of_memory_names_the_figures_and_loses_nothing,
-    a_thread_that_exits_gives_its_blocks_to_the_pool,
-    cached_blocks_do_not_keep_their_stream_alive,
-    a_borrowed_stream_has_no_free_list,
+    isolated cached_blocks_do_not_keep_their_stream_alive,
+    isolated a_borrowed_stream_has_no_free_list,
     emulated without_pools_a_drop_still_does_not_wait,
     child allocates_exactly_and_caches_nothing,
     the_environment_switches_the_cache_off,

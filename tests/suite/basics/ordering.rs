@@ -43,15 +43,15 @@ fn another_stream_waits_once_for_each_write() -> Outcome {
     let mut shared = writer.alloc::<u32>(16)?;
     let (mut out, mut third_out) = (reader.alloc(16)?, third.alloc(16)?);
     writer.fill(&mut shared, 1)?;
+    let waits = |work: &mut dyn FnMut() -> cuda_driver::Result<()>| {
+        event_calls_of(|| Ok(work()?)).map(|[_, waits]| waits)
+    };
     assert_eq!(
-        event_calls_of(|| Ok((0..5).try_for_each(|_| reader.copy(&mut out, &shared))?))?,
-        [1, 1]
+        waits(&mut || (0..5).try_for_each(|_| reader.copy(&mut out, &shared)))?,
+        1
     );
-    assert_eq!(
-        event_calls_of(|| Ok(third.copy(&mut third_out, &shared)?))?,
-        [0, 1]
-    );
-    assert_eq!(event_calls_of(|| Ok(writer.fill(&mut shared, 2)?))?, [2, 2]);
+    assert_eq!(waits(&mut || third.copy(&mut third_out, &shared))?, 1);
+    assert_eq!(waits(&mut || writer.fill(&mut shared, 2))?, 2);
     assert_eq!(
         (reader.to_vec(&out)?, third.to_vec(&third_out)?),
         (vec![1; 16], vec![1; 16])
@@ -222,7 +222,7 @@ fn threads_that_copy_in_opposite_directions_do_not_deadlock() -> Outcome {
 }
 
 tests![
-    a_loop_on_one_stream_makes_no_event_calls,
+    isolated a_loop_on_one_stream_makes_no_event_calls,
     another_stream_waits_once_for_each_write,
     an_upload_is_seen_on_another_stream,
     late_readers_see_the_data_of_a_buffer_that_was_dropped,

@@ -77,10 +77,9 @@ fn a_borrowed_stream_survives_us_and_may_end_before_our_memory() -> Outcome {
 
 fn handles_survive_the_trip_through_their_raw_form() -> Outcome {
     let (context, stream) = (context()?, stream()?);
-    let buffer = stream.alloc::<u8>(1)?;
-    let (error, stream) = stream.into_raw().unwrap_err().into_parts();
+    let buffer = stream.alloc_from_host(&[5u8])?;
+    let error = stream.clone().into_raw().unwrap_err().into_parts().0;
     assert!(matches!(error, Error::Busy { .. }));
-    drop(buffer);
     let (stream, event) = (stream.into_raw()?, Event::new(&context)?.into_raw()?);
     // SAFETY: both were just given up.
     let (stream, event) = unsafe {
@@ -93,6 +92,7 @@ fn handles_survive_the_trip_through_their_raw_form() -> Outcome {
     stream.record(&event)?;
     stream.synchronize()?;
     assert!(event.is_complete()?);
+    assert_eq!(stream.to_vec(&buffer)?, [5]);
     Ok(())
 }
 

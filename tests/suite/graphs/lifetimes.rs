@@ -221,7 +221,7 @@ fn a_reset_of_another_device_stops_graphs_that_use_its_memory() -> Outcome {
     let (mut here, there) = (stream.alloc::<u8>(1)?, far.alloc_from_host(&[6u8])?);
     let (graph, ()) = stream.capture(|stream| stream.copy(&mut here, &there))?;
     let replay = graph.instantiate()?;
-    assert_refused(far.launch_graph(&replay), "another context");
+    assert_refused(far.launch_graph(&replay), "different contexts");
     stream.launch_graph(&replay)?;
     far.device().reset()?;
     assert_eq!(stream.to_vec(&here)?, [6]);

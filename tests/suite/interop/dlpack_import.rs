@@ -20,11 +20,15 @@ struct Producer {
 /// The manager's context: the shape, the strides, and the witness of the deleter's call.
 type Kept = (Vec<i64>, Vec<i64>, Release);
 
+/// # Safety
+/// `managed` came from `Producer::import`, and is not used again.
 unsafe extern "C" fn delete(managed: *mut DLManagedTensorVersioned) {
     // SAFETY: both boxes were made by `Producer::import`.
     drop(unsafe { Box::from_raw(Box::from_raw(managed).manager_ctx.cast::<Kept>()) });
 }
 
+/// # Safety
+/// `managed` came from `Producer::import`, and is not used again.
 unsafe extern "C" fn delete_legacy(managed: *mut DLManagedTensor) {
     // SAFETY: the box was made by `Producer::import`, around a versioned tensor.
     unsafe { delete(Box::from_raw(managed).manager_ctx.cast()) };

@@ -194,7 +194,7 @@ fn a_context_records_only_its_own_events() -> Outcome {
     emulator().set_device_count(2);
     require_version(12, 5)?;
     let foreign = Event::new(&Device::new(1)?.primary_context()?)?;
-    assert_invalid(context()?.record(&foreign), "another context");
+    assert_invalid(context()?.record(&foreign), "different contexts");
     context()?.wait(&foreign)?;
     Device::new(1)?.reset()?;
     assert_err!(context()?.wait(&foreign), Error::DeviceReset);

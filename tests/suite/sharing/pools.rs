@@ -188,7 +188,7 @@ fn raw_handles_go_out_and_come_back() -> Outcome {
 fn a_stream_of_another_context_is_refused() -> Outcome {
     let pool = pool_for(&stream()?)?;
     let other = Stream::new(&pool.context().device().create_context()?)?;
-    assert_invalid(bytes_in(&pool, &other, 1), "another context");
+    assert_invalid(bytes_in(&pool, &other, 1), "different contexts");
     Ok(())
 }
 

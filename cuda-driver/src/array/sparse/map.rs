@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::slice;
-use std::sync::{Arc, MutexGuard};
+use std::sync::Arc;
 
 use cuda_sys::{CUarrayMapInfo, CUmemOperationType, CUresourcetype};
 
@@ -12,9 +12,10 @@ use super::properties::ensure_made_with;
 use super::{ArrayPart, MemoryRequirements, Residency, TilePool};
 use crate::array::{Array, ArrayFlags, MipmappedArray, Storage};
 use crate::base::error::{Error, Result};
-use crate::base::sync::lock;
+use crate::base::sync::{MutexGuard, lock};
+use crate::engine::context::Active;
 use crate::engine::order::{Access, Usage};
-use crate::engine::resource::Allocation;
+use crate::engine::resource::Resource;
 use crate::engine::stream::Stream;
 
 /// An array to map: `&mut Array` and `&mut MipmappedArray` convert.
@@ -55,9 +56,8 @@ struct Mapping<'a> {
 }
 
 impl<'a> Mapping<'a> {
-    /// The stream's context must be active.
-    fn new(stream: &'a Stream, target: MapTarget<'a>) -> Result<Self> {
-        stream.timeline().refuse_capture("mapping an array")?;
+    fn new(active: &Active<'_>, stream: &'a Stream, target: MapTarget<'a>) -> Result<Self> {
+        stream.refuse_capture(active, "mapping an array")?;
         let mut template = CUarrayMapInfo::default();
         let (descriptor, levels, is_part, storage) = match target.0 {
             Target::Plain(array) => {
@@ -77,7 +77,7 @@ impl<'a> Mapping<'a> {
             }
         };
         ensure_made_with(ArrayFlags::MAPPED_LATER, descriptor.flags, is_part)?;
-        storage.allocation.ensure_reachable(stream.context())?;
+        storage.resource.ensure_reachable(stream.context())?;
         let reason = "an array from a raw handle is mapped by its maker";
         let residency = storage.residency.as_ref().ok_or(Error::invalid(reason))?;
         let bit = 1u32.checked_shl(stream.device().ordinal() as u32);
@@ -121,12 +121,14 @@ impl<'a> Mapping<'a> {
         Ok(units)
     }
 
-    fn lease(&self, units: &[Unit], pool: &TilePool) -> Result<Vec<Lease>> {
+    fn lease(&self, active: &Active<'_>, units: &[Unit], pool: &TilePool) -> Result<Vec<Lease>> {
         match &self.needs {
-            Needs::AllAtOnce(needs) => pool.lease(&vec![needs.bytes; units.len()], needs.alignment),
+            Needs::AllAtOnce(needs) => {
+                pool.lease(active, &vec![needs.bytes; units.len()], needs.alignment)
+            }
             Needs::Tiles(tiling) => {
                 let sizes: Vec<_> = units.iter().map(|&unit| tiling.bytes(unit)).collect();
-                pool.lease(&sizes, TilePool::TILE_BYTES)
+                pool.lease(active, &sizes, TilePool::TILE_BYTES)
             }
         }
     }
@@ -150,15 +152,15 @@ impl<'a> Mapping<'a> {
     fn submit(
         mut self,
         mut infos: Vec<CUarrayMapInfo>,
-        pools: &[Arc<Allocation>],
+        pools: &[Arc<Resource>],
         queued: impl FnOnce(&mut HashMap<Unit, Lease>),
     ) -> Result<()> {
         let count = u32::try_from(infos.len()).map_err(|_| Error::unsupported("so many tiles"))?;
-        let written = pools.iter().chain([&self.storage.allocation]);
-        let mut usages: Vec<_> = written
+        let written = pools.iter().chain([&self.storage.resource]);
+        let usages: Vec<_> = written
             .map(|memory| Usage::new(memory, Access::Write))
             .collect();
-        self.stream.submit(&mut usages, |stream| {
+        self.stream.submit(&usages, |stream| {
             if count != 0 {
                 // SAFETY: the list is this long, and the submission orders the array and its pools.
                 unsafe { call!(cu_mem_map_array_async(infos.as_mut_ptr(), count, stream)) }?;
@@ -201,16 +203,11 @@ impl Stream {
         part: ArrayPart,
         pool: &TilePool,
     ) -> Result<()> {
-        let _active = self.context().enter()?;
-        if pool.context() != self.context() {
-            return Err(Error::Unreachable {
-                stream: self.device().ordinal(),
-                memory: pool.context().device().ordinal(),
-            });
-        }
-        let mut mapping = Mapping::new(self, array.into())?;
+        let active = self.context().enter()?;
+        self.context().ensure_owns(pool.context())?;
+        let mut mapping = Mapping::new(&active, self, array.into())?;
         let units = mapping.units(part, false)?;
-        let leases = mapping.lease(&units, pool)?;
+        let leases = mapping.lease(&active, &units, pool)?;
         let pairs = units.iter().zip(&leases);
         let infos = pairs
             .map(|(&unit, lease)| mapping.info(unit, Some(lease)))
@@ -229,13 +226,12 @@ impl Stream {
     /// a level, texture, batch or graph shares it.
     #[doc(alias = "cuMemMapArrayAsync")]
     pub fn unmap_array<'a>(&self, array: impl Into<MapTarget<'a>>, part: ArrayPart) -> Result<()> {
-        let _active = self.context().enter()?;
-        let mapping = Mapping::new(self, array.into())?;
+        let active = self.context().enter()?;
+        let mapping = Mapping::new(&active, self, array.into())?;
         let units = mapping.units(part, true)?;
         // Unlike a sparse array, it would fault when they use it.
-        let memory = &mapping.storage.allocation;
-        if units == [Unit::Whole] && (Arc::strong_count(memory) > 1 || lock(&memory.record).leaked)
-        {
+        let memory = &mapping.storage.resource;
+        if units == [Unit::Whole] && (memory.is_shared() || memory.history().is_leaked) {
             let reason = "a level, plane, texture, batch or graph still uses this array";
             return Err(Error::Busy { reason });
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use cuda_sys::{
     CU_MEM_CREATE_USAGE_TILE_POOL, CUmemAllocationGranularity_flags, CUmemAllocationProp,
@@ -11,9 +11,9 @@ use cuda_sys::{
 };
 
 use crate::base::error::{Error, Result, log_drop_failure};
-use crate::base::sync::lock;
-use crate::engine::context::{Context, Cost, Relaxed, Remnant, Scope};
-use crate::engine::resource::Allocation;
+use crate::base::sync::{Mutex, lock, rank};
+use crate::engine::context::{Active, Context, ContextCore, Cost, Finalizer, Lifespan};
+use crate::engine::resource::Resource;
 
 /// Device memory for [`Stream::map_array`](crate::Stream::map_array).
 ///
@@ -23,15 +23,16 @@ pub struct TilePool {
     /// First, so that the last reference is always that of a cleanup.
     pub(super) memory: Arc<PoolMemory>,
     /// Orders the mapping of a tile after its unmapping.
-    pub(super) order: Arc<Allocation>,
+    pub(super) order: Arc<Resource>,
 }
 
 /// Refers to no context, because it waits in the context's own queue.
 pub(super) struct PoolMemory {
     pub(super) handle: CUmemGenericAllocationHandle,
     tiles: usize,
-    free: Mutex<BTreeSet<usize>>,
-    release: Option<Remnant>,
+    free: Mutex<BTreeSet<usize>, { rank::LEAF }>,
+    release: Option<Finalizer>,
+    core: Arc<ContextCore>,
 }
 
 /// Consecutive tiles, which go back to their pool on drop.
@@ -50,8 +51,8 @@ impl TilePool {
     /// [`Error::OutOfMemory`].
     #[doc(alias("cuMemCreate", "cuMemRelease"))]
     pub fn new(context: &Arc<Context>, bytes: usize) -> Result<Self> {
-        let (_active, _relaxed) = (context.enter()?, Relaxed::new());
-        context.collect(Cost::Synchronizing);
+        let active = context.enter_relaxed()?;
+        context.collect(&active, Cost::Synchronizing);
         let mut properties = CUmemAllocationProp {
             type_: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
             ..Default::default()
@@ -68,9 +69,9 @@ impl TilePool {
         let bytes = bytes.unwrap_or(usize::MAX);
         // SAFETY: as above.
         let create = || unsafe { query!(cu_mem_create(_, bytes, &properties, 0)) };
-        let handle = context.retry_after_trim(bytes, create)?;
-        let accounted = context.allocator.account(bytes);
-        let release = context.at_end(Scope::Process, move || {
+        let handle = context.allocating(&active, bytes, create)?;
+        let accounted = context.allocator.account(0, bytes);
+        let release = context.at_end(Lifespan::Process, move || {
             drop(accounted);
             // SAFETY: runs once, after the arrays that were mapped to it, or with their context.
             unsafe { call!(cu_mem_release(handle)) }
@@ -81,8 +82,9 @@ impl TilePool {
             tiles,
             free: Mutex::new((0..tiles).collect()),
             release: Some(release),
+            core: context.core.clone(),
         });
-        let order = Allocation::keeping(context, memory.clone());
+        let order = Resource::keeping(context, memory.clone());
         Ok(Self { memory, order })
     }
 
@@ -98,7 +100,7 @@ impl TilePool {
 
     /// The context that owns it.
     pub fn context(&self) -> &Arc<Context> {
-        &self.order.context
+        self.order.context()
     }
 
     /// The raw handle, valid while the pool lives. The pool does not know what is mapped through it.
@@ -106,15 +108,20 @@ impl TilePool {
         self.memory.handle
     }
 
-    /// One lease for each of the sizes, or none at all. The context must be active.
-    pub(super) fn lease(&self, sizes: &[usize], alignment: usize) -> Result<Vec<Lease>> {
+    /// One lease for each of the sizes, or none at all.
+    pub(super) fn lease(
+        &self,
+        active: &Active<'_>,
+        sizes: &[usize],
+        alignment: usize,
+    ) -> Result<Vec<Lease>> {
         let step = alignment.div_ceil(Self::TILE_BYTES).max(1);
         let lease_all = || -> Option<Vec<_>> {
             let counts = sizes.iter().map(|bytes| bytes.div_ceil(Self::TILE_BYTES));
             counts.map(|count| self.lease_one(count, step)).collect()
         };
         let after_dropped_arrays = || {
-            self.context().collect(Cost::Synchronizing);
+            self.context().collect(active, Cost::Synchronizing);
             lease_all()
         };
         lease_all()
@@ -123,6 +130,7 @@ impl TilePool {
                 requested: sizes.iter().sum(),
                 free: self.free_bytes(),
                 cached: 0,
+                allocated: self.bytes() - self.free_bytes(),
             })
     }
 
@@ -154,10 +162,13 @@ impl Drop for Lease {
 
 impl Drop for PoolMemory {
     fn drop(&mut self) {
-        log_drop_failure(
-            "a tile pool",
-            self.release.take().map_or(Ok(()), Remnant::release),
-        );
+        if let Some(finalizer) = self.release.take() {
+            let active = self.core.enter_relaxed();
+            log_drop_failure(
+                "a tile pool",
+                active.and_then(|active| finalizer.release(&active)),
+            );
+        }
     }
 }
 

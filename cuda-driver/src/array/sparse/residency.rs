@@ -6,14 +6,14 @@ use std::sync::{Arc, Weak};
 use super::TilePool;
 use super::part::Unit;
 use super::pool::{Lease, PoolMemory};
-use crate::engine::resource::Allocation;
+use crate::engine::resource::Resource;
 
 #[derive(Default)]
 pub(in crate::array) struct Residency {
     pub(super) mapped: HashMap<Unit, Lease>,
     /// Kept until the array ends, because an unmapping may still be queued. A pool whose handle is
     /// gone maps nothing more, and so needs no ordering.
-    pools: Vec<(Arc<PoolMemory>, Weak<Allocation>)>,
+    pools: Vec<(Arc<PoolMemory>, Weak<Resource>)>,
 }
 
 impl Residency {
@@ -37,7 +37,7 @@ impl Residency {
     }
 
     /// What the mappings of its pools are ordered by.
-    pub(super) fn orders(&self) -> Vec<Arc<Allocation>> {
+    pub(super) fn orders(&self) -> Vec<Arc<Resource>> {
         self.pools
             .iter()
             .filter_map(|(_, order)| order.upgrade())

@@ -1,12 +1,19 @@
-//! The caching allocator: free lists for each thread and stream, in front of a pool.
+//! The caching allocator: free lists for each stream and thread, in front of a pool.
+//!
+//! A drop makes no driver call on a stream of the user's, because that blocks while the stream is
+//! full. It puts the block on the free list that it came from, or, if another stream may still be
+//! using it, into a backlog. Blocks go back to the pool later, from calls that reach the driver
+//! anyway: a request that the lists cannot serve, or a synchronize. `eviction` decides which.
 
+mod eviction;
+mod ledger;
 mod pool;
+mod reclaim;
 mod shard;
 mod size_class;
 mod status;
 
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, LazyLock, Mutex, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use cuda_sys::{CUdeviceptr, Export};
 
@@ -14,14 +21,21 @@ use crate::base::call::available;
 use crate::base::error::{Error, Result};
 use crate::base::process;
 use crate::base::status::Status;
-use crate::base::sync::{lock, unlocked};
+use crate::base::sync::{Mutex, lock};
 use crate::device::attribute;
-use crate::engine::context::{Cleanup, Context, Cost, Relaxed};
-use crate::engine::order::{Access, Record, Usage};
-use crate::engine::resource::{Allocation, Backing, Origin};
-use crate::engine::stream::Stream;
+use crate::engine::context::{Active, Cleanup, Context, Cost};
+use crate::engine::order::{Access, Backlog, Usage};
+use crate::engine::resource::{Backing, Reach, Resource};
+use crate::engine::stream::{Stream, WeakStream};
+use ledger::{BlockId, Ledger};
 use pool::Pool;
-pub use status::MemoryStatus;
+use shard::Shard;
+
+pub(crate) use ledger::Accounted;
+pub(crate) use pool::PoolBlock;
+pub(crate) use reclaim::enlist;
+pub(crate) use shard::Shards;
+pub use status::{LiveBlock, MemoryStatus};
 
 /// What the driver guarantees for the start of a block.
 pub(crate) const ALIGNMENT: usize = 256;
@@ -33,140 +47,168 @@ static CACHE_IS_OFF: LazyLock<bool> = LazyLock::new(|| {
 
 #[derive(Default)]
 pub(crate) struct Allocator {
-    pub(crate) shards: shard::Shards,
+    ledger: Arc<Ledger>,
+    /// Blocks of pools that wait for their work, or for a call that can free them.
+    backlog: Backlog<(CUdeviceptr, PoolBlock)>,
+    policy: eviction::Policy,
     source: OnceLock<Source>,
     starting: Mutex<()>,
-    /// The device memory that we hold, cached or not.
-    held: Arc<AtomicUsize>,
 }
 
 struct Source {
-    /// `None` where the device has no pools.
+    /// `None` where the device has no pools, or the process has no addresses for one.
     pool: Option<Pool>,
     device_bytes: usize,
 }
 
-/// Counts as allocated in the memory status, until it drops.
-pub(crate) struct Accounted {
-    held: Arc<AtomicUsize>,
-    bytes: usize,
-}
-
-impl Drop for Accounted {
-    fn drop(&mut self) {
-        self.held.fetch_sub(self.bytes, Ordering::Relaxed);
-    }
+/// What the allocator knows a resource by.
+pub(crate) struct Block {
+    id: BlockId,
+    /// The free lists that it returns to, whichever thread drops it.
+    home: Option<Arc<Shard>>,
 }
 
 /// A block of at least `bytes`, which counts as written by `stream`.
 #[inline]
-pub(crate) fn allocate(stream: &Stream, bytes: usize) -> Result<Arc<Allocation>> {
+pub(crate) fn allocate(stream: &Stream, bytes: usize) -> Result<Arc<Resource>> {
     process::ensure_callable()?;
-    let cached = match bytes {
-        0 => None,
-        _ => shard::take(stream.timeline().id, size_class::round_up(bytes)),
-    };
-    cached.map_or_else(|| allocate_from_driver(stream, bytes), Ok)
+    if bytes != 0
+        && let Some(shard) = stream.shards().of_this_thread()
+        && !stream.context().is_reset()
+        && let Some(block) = shard.take(size_class::round_up(bytes))
+    {
+        return Ok(block);
+    }
+    allocate_from_driver(stream, bytes)
 }
 
 /// Keeps a block for the next request of its size, or hands it back.
 #[inline]
-pub(crate) fn recycle(mut block: Arc<Allocation>) -> Option<Arc<Allocation>> {
-    let (Some(home), Ok(())) = (block.home, process::ensure_callable()) else {
-        return Some(block);
+pub(crate) fn recycle(mut resource: Arc<Resource>) -> Option<Arc<Resource>> {
+    let home = resource.block().and_then(|block| block.home.clone());
+    let (Some(home), Ok(())) = (home, process::ensure_callable()) else {
+        return Some(resource);
     };
-    let Some(unshared) = Arc::get_mut(&mut block) else {
-        return Some(block);
-    };
-    let record = unlocked(&mut unshared.record);
-    // Stream order alone then puts the next user after this one.
-    if record.leaked || record.sole_stream().is_none_or(|stream| stream.id != home) {
-        return Some(block);
+    let is_renewed = Arc::get_mut(&mut resource)
+        .is_some_and(|unshared| unshared.history_mut().renew(home.queue()));
+    if is_renewed {
+        home.put(resource)
+    } else {
+        Some(resource)
     }
-    record.renew();
-    shard::put(home, block)
 }
 
 #[inline(never)]
-fn allocate_from_driver(stream: &Stream, requested: usize) -> Result<Arc<Allocation>> {
-    let (timeline, context) = (stream.timeline(), stream.context());
-    let _active = context.enter()?;
-    if let Some(lane) = &timeline.lane {
-        let reusable = requested != 0 && !*CACHE_IS_OFF;
-        return lane.allocate(requested, reusable.then(|| size_class::round_up(requested)));
+fn allocate_from_driver(stream: &Stream, requested: usize) -> Result<Arc<Resource>> {
+    let (queue, context) = (stream.queue(), stream.context());
+    let active = context.enter_relaxed()?;
+    let is_exact = requested == 0 || *CACHE_IS_OFF;
+    let bytes = match is_exact {
+        true => requested,
+        false => size_class::round_up(requested),
+    };
+    if let Some(private) = stream.private() {
+        return private.allocate(requested, (!is_exact).then_some(bytes));
     }
     if requested == 0 {
-        return Ok(Arc::new(Allocation::new(
-            context.clone(),
-            0,
-            0,
-            Backing::Unowned,
-        )));
+        return Ok(Arc::new(Resource::no_memory(context)));
     }
-    let _relaxed = Relaxed::new();
-    let source = context.allocator.source(context)?;
+    let allocator = &context.allocator;
+    let source = allocator.source(&active, context)?;
     // In another library's capture, the pool would allocate for that graph and not for us.
-    let captured = timeline.is_in_foreign_capture()?;
-    let pool = source.pool.as_ref().filter(|_| !captured);
-    context.collect(if source.pool.is_some() {
-        Cost::Quick
-    } else {
-        Cost::Synchronizing
-    });
+    let uncaptured = (!queue.is_in_foreign_capture(&active)?).then_some(&**queue);
+    let pool = source.pool.as_ref().filter(|_| uncaptured.is_some());
+    let is_cached = queue.is_owned() && !*CACHE_IS_OFF;
+    let home = is_cached.then(|| stream.shards().open(queue.id, &allocator.ledger));
 
-    let bytes = if *CACHE_IS_OFF {
-        requested
-    } else {
-        size_class::round_up(requested)
+    reclaim::let_it_finish(context.device());
+    if requested <= source.device_bytes {
+        context.make_room(&active, uncaptured, home.map(|home| &**home), bytes);
+    }
+    let cost = match source.pool {
+        Some(_) => Cost::Quick,
+        None => Cost::Synchronizing,
     };
-    let (address, backing) = context.retry_after_trim(requested, || match pool {
+    context.collect(&active, cost);
+    let address = context.allocating(&active, requested, || match pool {
         // SAFETY: the stream is alive, and not captured.
-        Some(pool) => Ok((
-            unsafe { pool.allocate(&context.allocator, bytes, timeline.raw()) }?,
-            Backing::Pool,
-        )),
-        None => context.allocate_unpooled(bytes),
+        Some(pool) => unsafe { pool.allocate(&active, bytes, queue.raw()) },
+        // SAFETY: the only pointer is the output.
+        None => unsafe { query!(cu_mem_alloc(_, bytes)) },
     })?;
-    let mut block = Allocation::new(context.clone(), address, bytes, backing);
-    if pool.is_none() {
-        block.origin = Origin::Plain;
-    }
-    if timeline.is_owned() && !*CACHE_IS_OFF {
-        context.allocator.shards.open_local(timeline);
-        block.home = Some(timeline.id);
-    }
-    let block = Arc::new(block);
-    stream
-        .submit(&mut [Usage::new(&block, Access::Write)], |_| Ok(()))
-        .inspect_err(|_| {
-            // Nothing says when the pool's allocation is complete, so it cannot be freed.
-            lock(&block.record).leaked = true;
-        })?;
+
+    let ledger = &allocator.ledger;
+    let id = ledger.add(address, bytes, stream.downgrade(), pool.is_some());
+    let (reach, backing) = match pool {
+        Some(_) => (Reach::DeviceAndPeers, Backing::Pool(PoolBlock::Ours(id))),
+        None => (Reach::Peers, freeing(address, Accounted::new(ledger, id))),
+    };
+    let home = home.cloned();
+    let block = Resource::device_memory(context, address, bytes, reach, backing);
+    let block = Arc::new(block.with_block(Block { id, home }));
+    allocator.follow_demand(&active);
+    stream.note_allocation(&active, &block)?;
     Ok(block)
 }
 
+/// How a block from `cuMemAlloc` ends.
+fn freeing(address: CUdeviceptr, accounted: Accounted) -> Backing {
+    let free = Cleanup::new(Cost::Synchronizing, move |_| {
+        drop(accounted);
+        // SAFETY: a cleanup runs once, after all work on its memory.
+        unsafe { call!(cu_mem_free(address)) }
+    });
+    free.into()
+}
+
+impl Stream {
+    /// A pool's block exists only from this point of the stream on, so it counts as written there.
+    pub(crate) fn note_allocation(&self, active: &Active<'_>, block: &Arc<Resource>) -> Result<()> {
+        self.submit_in(active, &[Usage::new(block, Access::Write)], |_| Ok(()))
+            // Nothing says when the allocation is complete, so it cannot be freed.
+            .inspect_err(|_| block.history().is_leaked = true)
+    }
+}
+
 impl Allocator {
-    pub(crate) fn account(&self, bytes: usize) -> Accounted {
-        self.held.fetch_add(bytes, Ordering::Relaxed);
-        let held = self.held.clone();
-        Accounted { held, bytes }
+    /// Counts device memory as allocated, until the result drops.
+    pub(crate) fn account(&self, address: CUdeviceptr, bytes: usize) -> Accounted {
+        let id = self
+            .ledger
+            .add(address, bytes, WeakStream::default(), false);
+        Accounted::new(&self.ledger, id)
     }
 
-    /// Stops counting a block that the user takes over, and keeps a reset from freeing it.
-    pub(crate) fn disown(&self, address: CUdeviceptr) {
-        self.pool().and_then(|pool| pool.strike_off(address));
+    /// As [`account`](Self::account), for a block from another pool.
+    pub(crate) fn account_block(
+        &self,
+        address: CUdeviceptr,
+        bytes: usize,
+        stream: &Stream,
+    ) -> (Accounted, Block) {
+        let id = self.ledger.add(address, bytes, stream.downgrade(), false);
+        (Accounted::new(&self.ledger, id), Block { id, home: None })
+    }
+
+    pub(crate) fn note_dropped(&self, block: &Block) {
+        self.ledger.set_state(block.id, ledger::State::Dropped);
+    }
+
+    /// Its owner has dropped, and a graph keeps it.
+    pub(crate) fn leave_to_graphs(&self, block: &Block) {
+        self.ledger.set_state(block.id, ledger::State::InGraph);
+    }
+
+    /// A capture gives it a new owner.
+    pub(crate) fn take_from_graphs(&self, block: &Block) {
+        self.ledger.set_state(block.id, ledger::State::Live);
     }
 
     fn pool(&self) -> Option<&Pool> {
         self.source.get()?.pool.as_ref()
     }
 
-    /// The cache's limit is shared equally between the free lists and the pool.
-    fn pool_limit(&self) -> usize {
-        self.shards.budget.limit.load(Ordering::Relaxed)
-    }
-
-    fn source(&self, context: &Context) -> Result<&Source> {
+    fn source(&self, active: &Active<'_>, context: &Context) -> Result<&Source> {
         if let Some(source) = self.source.get() {
             return Ok(source);
         }
@@ -179,60 +221,67 @@ impl Allocator {
         let has_pools = available(Export::cu_mem_pool_create)
             && available(Export::cu_mem_alloc_from_pool_async)
             && device.attribute(attribute::MEMORY_POOLS_SUPPORTED)?;
-        let pool = has_pools.then(|| Pool::create(context)).transpose()?;
-        let half_limit = if *CACHE_IS_OFF { 0 } else { device_bytes / 8 };
-        self.shards
-            .budget
-            .limit
-            .store(half_limit, Ordering::Relaxed);
+        let pool = match has_pools {
+            true => context
+                .freeing_stream(active)
+                .and_then(|_| Pool::create(active, context))?,
+            false => None,
+        };
         Ok(self.source.get_or_init(|| Source { pool, device_bytes }))
     }
 }
 
 impl Context {
-    /// A block of its own from `cuMemAlloc`. The context must be active.
-    pub(crate) fn allocate_unpooled(&self, bytes: usize) -> Result<(CUdeviceptr, Backing)> {
-        // SAFETY: the only pointer is the output.
-        let address = unsafe { query!(cu_mem_alloc(_, bytes)) }?;
-        let accounted = self.allocator.account(bytes);
-        let free = Cleanup::new(Cost::Synchronizing, move || {
-            drop(accounted);
-            // SAFETY: a cleanup runs once, after all work on its memory.
-            unsafe { call!(cu_mem_free(address)) }
-        });
-        Ok((address, free.into()))
+    /// Takes over a block from `cuMemAlloc` or `cuMemAllocPitch`.
+    ///
+    /// # Safety
+    /// The block is this context's and this long, and nothing else frees it.
+    pub(crate) unsafe fn own_unpooled(
+        self: &Arc<Self>,
+        address: CUdeviceptr,
+        bytes: usize,
+    ) -> Resource {
+        let backing = freeing(address, self.allocator.account(address, bytes));
+        Resource::device_memory(self, address, bytes, Reach::Peers, backing)
     }
 
-    pub(crate) fn free_to_pool(&self, address: CUdeviceptr, record: &mut Record) -> Result<()> {
-        self.allocator
-            .pool()
-            .map_or(Ok(()), |pool| pool.free(address, record, self))
+    /// A block of its own, with no pool and no cache.
+    pub(crate) fn allocate_unpooled(
+        self: &Arc<Self>,
+        active: &Active<'_>,
+        bytes: usize,
+    ) -> Result<Resource> {
+        // SAFETY: the only pointer is the output, and the block is new.
+        unsafe {
+            let address = self.allocating(active, bytes, || query!(cu_mem_alloc(_, bytes)))?;
+            Ok(self.own_unpooled(address, bytes))
+        }
     }
 
-    /// Runs a call that takes `requested` bytes of device memory. If the device is full, gives the
-    /// cache back and tries once more. The context must be active, and no lock held.
-    pub(crate) fn retry_after_trim<R>(
+    /// Runs a call that takes `requested` bytes of device memory, and gives its failure for want of
+    /// them the figures that explain it. By then `call!` has given back all that was idle.
+    pub(crate) fn allocating<R>(
         &self,
+        active: &Active<'_>,
         requested: usize,
         mut allocate: impl FnMut() -> Result<R>,
     ) -> Result<R> {
-        let is_full = |result: &Result<R>| matches!(result, Err(error) if error.status() == Some(Status::OutOfMemory));
-        // No trim can help a request beyond the device, and the pool is slow to refuse one.
-        if requested <= self.allocator.source(self)?.device_bytes {
-            let mut result = allocate();
-            if is_full(&result) {
-                self.give_cache_back()?;
-                result = allocate();
-            }
-            if !is_full(&result) {
-                return result;
+        // Nothing can help a request beyond the device, and the pool is slow to refuse one.
+        if requested <= self.allocator.source(active, self)?.device_bytes {
+            // Twice, because another thread may have freed a block just after the first refusal.
+            for _ in 0..2 {
+                match allocate() {
+                    Err(error) if error.status() == Some(Status::OutOfMemory) => {}
+                    result => return result,
+                }
             }
         }
-        let MemoryStatus { free, cached, .. } = self.measure_memory()?;
+        let status = self.measure_memory(active)?;
         Err(Error::OutOfMemory {
             requested,
-            free,
-            cached,
+            free: status.free,
+            cached: status.cached,
+            allocated: status.allocated,
         })
     }
 }

@@ -1,192 +1,236 @@
-//! The stream-ordered pool behind the free lists. It is our own, so that its settings and its
-//! end affect no other library.
+//! The stream-ordered pool behind the free lists, and freeing into it. The pool is our own, so
+//! that its settings and its end affect no other library.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use cuda_sys::{
-    CUdeviceptr, CUevent_wait_flags, CUmemAllocationType, CUmemPool_attribute, CUmemPoolProps,
-    CUmemoryPool, CUstream,
+    CUdeviceptr, CUmemAllocationType, CUmemPool_attribute, CUmemPoolProps, CUmemoryPool, CUstream,
 };
 
-use super::{Accounted, Allocator};
+use super::CACHE_IS_OFF;
+use super::ledger::BlockId;
 use crate::base::call::Handle;
-use crate::base::error::Result;
-use crate::base::sync::lock;
-use crate::engine::context::{Context, Scope};
-use crate::engine::order::{Access, Record};
-use crate::engine::stream::NON_BLOCKING;
+use crate::base::error::{Result, log_drop_failure};
+use crate::base::status::Status;
+use crate::engine::context::{Active, Context, Finalizer, Lifespan};
+use crate::engine::order::Use;
+use crate::engine::stream::{NON_BLOCKING, Queue};
 
-/// The release threshold follows the bytes in use in steps of this, to save driver calls.
-const THRESHOLD_STEP: usize = 64 << 20;
-
-#[derive(Default)]
-struct Ledger {
-    /// Pool memory survives a reset, which frees it from this list.
-    blocks: HashMap<CUdeviceptr, Accounted>,
-    bytes: usize,
-    threshold: usize,
-}
-
-/// Its methods need its context active.
 pub(super) struct Pool {
     raw: Handle<CUmemoryPool>,
-    /// Frees blocks that several streams have used, so that none of them waits for the others.
-    janitor: Handle<CUstream>,
-    ledger: Arc<Mutex<Ledger>>,
+    /// What the driver was last told to keep.
+    threshold: AtomicUsize,
+}
+
+/// Frees blocks whose work has finished, when no stream of the user's is at hand. It never waits
+/// for another stream, so one block cannot hold up the others.
+struct FreeingStream(Handle<CUstream>);
+
+/// A block that is freed in stream order, and that survives its context unless it is.
+pub(crate) enum PoolBlock {
+    Ours(BlockId),
+    /// From a pool of the user's, or the device's.
+    Other(Finalizer),
+}
+
+impl PoolBlock {
+    /// Stops counting it, and keeps the end of the context from freeing it.
+    pub(crate) fn disown(self, context: &Context) {
+        match self {
+            Self::Ours(id) => context.allocator.ledger.remove(id),
+            Self::Other(finalizer) => finalizer.withdraw(),
+        }
+    }
 }
 
 impl Pool {
-    pub(super) fn create(context: &Context) -> Result<Self> {
+    /// `None` if the process lacks the addresses: a pool reserves twice the device's memory.
+    pub(super) fn create(_: &Active<'_>, context: &Context) -> Result<Option<Self>> {
         let properties = CUmemPoolProps {
             allocType: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
             location: context.device().location(),
             ..Default::default()
         };
-        let janitor = context.internal_stream()?;
         // SAFETY: the properties are initialised, and the other pointer is the output.
-        let raw = Handle::new(unsafe { query!(cu_mem_pool_create(_, &properties)) }?);
-        let ledger = Arc::<Mutex<Ledger>>::default();
-        let remaining = ledger.clone();
+        let raw = match unsafe { query!(cu_mem_pool_create(_, &properties)) } {
+            Err(error) if error.status() == Some(Status::OutOfMemory) => return Ok(None),
+            raw => Handle::new(raw?),
+        };
+        let ledger = context.allocator.ledger.clone();
         // SAFETY: once the context has ended, no handle can use or free these blocks.
-        context.at_end(Scope::Process, move || unsafe {
-            let blocks = std::mem::take(&mut lock(&remaining).blocks);
-            let freed = blocks
-                .into_keys()
-                .map(|address| call!(cu_mem_free(address)));
+        context.at_end(Lifespan::Process, move || unsafe {
+            let blocks = ledger.pooled_addresses().into_iter();
+            let freed = blocks.map(|address| call!(cu_mem_free(address)));
             freed
                 .fold(Ok(()), Result::and)
                 .and(call!(cu_mem_pool_destroy(raw.get())))
         });
-        Ok(Self {
-            raw,
-            janitor,
-            ledger,
-        })
-    }
-
-    pub(super) fn raw(&self) -> CUmemoryPool {
-        self.raw.get()
+        let threshold = AtomicUsize::new(0);
+        Ok(Some(Self { raw, threshold }))
     }
 
     /// # Safety
     /// `stream` is a live stream of the context, and is not being captured.
     pub(super) unsafe fn allocate(
         &self,
-        allocator: &Allocator,
+        _: &Active<'_>,
         bytes: usize,
         stream: CUstream,
     ) -> Result<CUdeviceptr> {
         // SAFETY: the caller's promise, and the only pointer is the output.
-        let address =
-            unsafe { query!(cu_mem_alloc_from_pool_async(_, bytes, self.raw(), stream)) }?;
-        let mut ledger = lock(&self.ledger);
-        ledger.blocks.insert(address, allocator.account(bytes));
-        ledger.bytes += bytes;
-        Ok(address)
-    }
-
-    /// Frees the block after the work in its record.
-    pub(super) fn free(
-        &self,
-        address: CUdeviceptr,
-        record: &mut Record,
-        context: &Context,
-    ) -> Result<()> {
-        let own_stream = record
-            .sole_stream()
-            .filter(|timeline| *timeline.context == *context);
-        let stream = match own_stream {
-            Some(timeline) if !timeline.is_in_foreign_capture()? => timeline.raw(),
-            _ => {
-                for marker in record.markers(Access::Write)? {
-                    // SAFETY: the janitor lives as long as the context, which is active.
-                    unsafe {
-                        marker.block(
-                            self.janitor.get(),
-                            CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT,
-                        )
-                    }?;
-                }
-                self.janitor.get()
-            }
-        };
-        // Struck off first, because the driver may give the address to another thread at once.
-        let accounted = self.strike_off(address);
-        // SAFETY: the stream comes after all work on the block, and nothing refers to it any more.
-        unsafe { call!(cu_mem_free_async(address, stream)) }.inspect_err(|_| {
-            let mut ledger = lock(&self.ledger);
-            ledger.bytes += accounted.as_ref().map_or(0, |accounted| accounted.bytes);
-            ledger
-                .blocks
-                .extend(accounted.map(|accounted| (address, accounted)));
-        })?;
-        self.keep_idle(context.allocator.pool_limit())
-    }
-
-    pub(super) fn strike_off(&self, address: CUdeviceptr) -> Option<Accounted> {
-        let mut ledger = lock(&self.ledger);
-        let accounted = ledger.blocks.remove(&address)?;
-        ledger.bytes -= accounted.bytes;
-        Some(accounted)
-    }
-
-    /// Lets the pool keep about `limit` idle bytes. The driver's threshold counts those in use too.
-    pub(super) fn keep_idle(&self, limit: usize) -> Result<()> {
-        let mut ledger = lock(&self.ledger);
-        let wanted = ledger.bytes / THRESHOLD_STEP * THRESHOLD_STEP + limit;
-        if wanted != ledger.threshold {
-            let attribute = CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
-            let mut value = wanted as u64;
-            // SAFETY: this attribute is a 64-bit integer.
-            unsafe {
-                call!(cu_mem_pool_set_attribute(
-                    self.raw(),
-                    attribute,
-                    (&raw mut value).cast()
-                ))
-            }?;
-            ledger.threshold = wanted;
+        unsafe {
+            query!(cu_mem_alloc_from_pool_async(
+                _,
+                bytes,
+                self.raw.get(),
+                stream
+            ))
         }
+    }
+
+    /// At each synchronize, the driver gives back what the pool has beyond this, in use or not.
+    pub(super) fn keep(&self, _: &Active<'_>, bytes: usize) -> Result<()> {
+        if self.threshold.load(Ordering::Relaxed) == bytes {
+            return Ok(());
+        }
+        let attribute = CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+        let mut value = bytes as u64;
+        let value = (&raw mut value).cast();
+        // SAFETY: this attribute is a 64-bit integer.
+        unsafe { call!(cu_mem_pool_set_attribute(self.raw.get(), attribute, value)) }?;
+        self.threshold.store(bytes, Ordering::Relaxed);
         Ok(())
     }
 
-    /// What the pool has taken from the device and not handed out.
-    pub(super) fn idle_bytes(&self) -> Result<usize> {
+    /// What the pool has taken from the device.
+    pub(super) fn reserved(&self, _: &Active<'_>) -> Result<usize> {
         let attribute = CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT;
         let mut reserved = 0u64;
+        let value = (&raw mut reserved).cast();
         // SAFETY: this attribute is a 64-bit integer.
-        unsafe {
-            call!(cu_mem_pool_get_attribute(
-                self.raw(),
-                attribute,
-                (&raw mut reserved).cast()
-            ))
-        }?;
-        Ok((reserved as usize).saturating_sub(lock(&self.ledger).bytes))
+        unsafe { call!(cu_mem_pool_get_attribute(self.raw.get(), attribute, value)) }?;
+        Ok(reserved as usize)
     }
 
-    pub(super) fn trim(&self) -> Result<()> {
+    /// It releases only blocks whose frees the host has seen finish.
+    pub(super) fn trim(&self, _: &Active<'_>) -> Result<()> {
         // SAFETY: the pool is alive.
-        unsafe { call!(cu_mem_pool_trim_to(self.raw(), 0)) }
+        unsafe { call!(cu_mem_pool_trim_to(self.raw.get(), 0)) }
     }
 }
 
 impl Context {
-    /// The pool behind the free lists, if the device has pools. The context must be active.
-    pub(crate) fn allocator_pool(&self) -> Result<Option<CUmemoryPool>> {
-        Ok(self.allocator.source(self)?.pool.as_ref().map(Pool::raw))
+    /// The pool behind the free lists, if there is one.
+    pub(crate) fn allocator_pool(&self, active: &Active<'_>) -> Result<Option<CUmemoryPool>> {
+        let pool = self.allocator.source(active, self)?.pool.as_ref();
+        Ok(pool.map(|pool| pool.raw.get()))
     }
 
-    /// A stream for the crate's own use, which lives as long as the context. That must be active.
-    pub(crate) fn internal_stream(&self) -> Result<Handle<CUstream>> {
+    /// A stream for the crate's own use, which lives as long as the context.
+    pub(crate) fn internal_stream(&self, _: &Active<'_>) -> Result<Handle<CUstream>> {
         // SAFETY: the only pointer is the output, and the stream is destroyed once, at the end.
         unsafe {
             let stream = Handle::new(query!(cu_stream_create(_, NON_BLOCKING))?);
-            self.at_end(Scope::Context, move || {
+            self.at_end(Lifespan::Context, move || {
                 call!(cu_stream_destroy(stream.get()))
             });
             Ok(stream)
         }
+    }
+
+    /// Made before the first block, because a full device has no room for a stream.
+    pub(super) fn freeing_stream(&self, active: &Active<'_>) -> Result<CUstream> {
+        let create = || self.internal_stream(active).map(FreeingStream);
+        Ok(self.extension(create)?.0.get())
+    }
+
+    /// For a drop: frees the block at once if its work is known to be over, and else later.
+    pub(crate) fn free_after(
+        &self,
+        active: &Active<'_>,
+        unfinished: Vec<Use>,
+        address: CUdeviceptr,
+        block: PoolBlock,
+    ) -> Result<()> {
+        // A sanitizer must see the free where the program has it, even at the risk of blocking.
+        if let (true, [only]) = (*CACHE_IS_OFF, &unfinished[..])
+            && Arc::ptr_eq(&only.queue().core, &self.core)
+        {
+            let free = |active: &Active<'_>, stream| {
+                if only.queue().is_in_foreign_capture(active)? {
+                    return Ok(false);
+                }
+                // SAFETY: the stream comes after all work on the block, which nothing refers to.
+                unsafe { call!(cu_mem_free_async(address, stream)) }.map(|()| true)
+            };
+            if only.queue().with_raw(free)? == Some(true) {
+                block.disown(self);
+                return Ok(());
+            }
+        }
+        self.free_or_file(active, None, unfinished, address, block)
+    }
+
+    /// Frees the block if its unfinished work is all on `on`, and else files it in the backlog.
+    /// `on` is the queue of the present call, and is not being captured.
+    pub(super) fn free_or_file(
+        &self,
+        active: &Active<'_>,
+        on: Option<&Queue>,
+        unfinished: Vec<Use>,
+        address: CUdeviceptr,
+        block: PoolBlock,
+    ) -> Result<()> {
+        let is_ordered = |used: &Use| on.is_some_and(|on| used.is_on(on));
+        if unfinished.iter().all(is_ordered) {
+            return self.free_on(active, on, &unfinished, address, block);
+        }
+        self.allocator.backlog.push(unfinished, (address, block));
+        Ok(())
+    }
+
+    /// Frees what the backlog has ready. Returns whether there was anything.
+    pub(super) fn free_backlog(
+        &self,
+        active: &Active<'_>,
+        on: Option<&Queue>,
+        patience: usize,
+    ) -> bool {
+        let mut has_freed = false;
+        let backlog = &self.allocator.backlog;
+        backlog.release(on, patience, |(address, block), unfinished| {
+            has_freed = true;
+            let free = |uses: Vec<Use>| self.free_on(active, on, &uses, address, block);
+            log_drop_failure("memory", unfinished.and_then(free));
+        });
+        has_freed
+    }
+
+    /// A block that fails to be freed stays until the context ends.
+    pub(super) fn free_on(
+        &self,
+        active: &Active<'_>,
+        on: Option<&Queue>,
+        unfinished: &[Use],
+        address: CUdeviceptr,
+        block: PoolBlock,
+    ) -> Result<()> {
+        let stream = match on {
+            Some(queue) => queue.raw(),
+            None => self.freeing_stream(active)?,
+        };
+        // Another queue with the same handle is the same stream, unless the driver has reused the
+        // handle. So this wait costs nothing, or is needed.
+        for used in unfinished {
+            if on.is_none_or(|on| !used.is_on(on)) {
+                // SAFETY: the stream is alive during this call.
+                unsafe { used.block(active, stream) }?;
+            }
+        }
+        // SAFETY: the stream comes after all work on the block, which nothing refers to any more.
+        unsafe { call!(cu_mem_free_async(address, stream)) }?;
+        block.disown(self);
+        Ok(())
     }
 }

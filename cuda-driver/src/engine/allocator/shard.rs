@@ -1,206 +1,193 @@
-//! The free lists. Each thread has its own for each stream, so a hit shares nothing.
+//! The free lists. A stream has a shard of them for each thread, so a hit shares nothing.
 
-use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::cell::Cell;
+use std::collections::{BTreeMap, VecDeque};
 use std::mem;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
-use crate::base::sync::{lock, unlocked};
-use crate::engine::resource::Allocation;
-use crate::engine::stream::Timeline;
+use super::ledger::Ledger;
+use crate::base::sync::{Mutex, lock, rank};
+use crate::engine::resource::Resource;
 
-thread_local! {
-    /// By stream id.
-    static LOCAL: RefCell<Vec<(u64, Arc<Shard>)>> = const { RefCell::new(Vec::new()) };
-}
+/// Further threads share, which is right but slower.
+const SHARDS: usize = 32;
 
-/// The bytes that a context's free lists may hold. A shard borrows its share once and keeps it,
-/// so that hits and frees leave this counter alone.
+/// A stream's shards, each made by the first request of its thread.
 #[derive(Default)]
-pub(super) struct Budget {
-    pub(super) limit: AtomicUsize,
-    lent: AtomicUsize,
-}
+pub(crate) struct Shards([OnceLock<Arc<Shard>>; SHARDS]);
 
-impl Budget {
-    fn borrow(&self, bytes: usize) -> bool {
-        let limit = self.limit.load(Ordering::Relaxed);
-        let within = |lent: usize| lent.checked_add(bytes).filter(|&total| total <= limit);
-        self.lent
-            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, within)
-            .is_ok()
-    }
-}
-
-type Blocks = BTreeMap<usize, Vec<Arc<Allocation>>>;
-
-#[derive(Default)]
-struct Lists {
-    /// By size class.
-    blocks: Blocks,
-    bytes: usize,
-    share: usize,
-    /// Its stream was dropped or its device reset.
-    closed: bool,
-}
-
-/// Only its thread takes blocks from it. The lock is for those who empty it.
+/// Holds blocks whose unfinished work is all on its stream, which can therefore use them at once.
 #[repr(align(128))]
 pub(super) struct Shard {
-    stream: u64,
-    budget: Arc<Budget>,
-    lists: Mutex<Lists>,
+    pub(super) id: u64,
+    queue: u64,
+    ledger: Arc<Ledger>,
+    pub(super) lists: Mutex<Lists, { rank::LISTS }>,
 }
 
-impl Lists {
-    /// The blocks are returned so that they are freed after the lock is released.
-    fn empty(&mut self, budget: &Budget) -> Blocks {
-        budget
-            .lent
-            .fetch_sub(mem::take(&mut self.share), Ordering::Relaxed);
-        self.bytes = 0;
-        mem::take(&mut self.blocks)
+#[derive(Default)]
+pub(super) struct Lists {
+    /// By size class, oldest first. Each block has the value of `drops` at its own drop.
+    classes: BTreeMap<usize, VecDeque<(u64, Arc<Resource>)>>,
+    pub(super) idle: usize,
+    /// The part of `idle` that the ledger still counts as allocated. Taking it again then changes
+    /// nothing there, so a steady loop leaves the ledger alone and its peak is exact all the same.
+    pub(super) unreported: usize,
+    /// Whether the ledger knows that there may be something unreported, and something idle.
+    pub(super) is_known: bool,
+    pub(super) is_closed: bool,
+    /// By how much the thread's live bytes on the stream lie below their last high.
+    fall: usize,
+    /// The largest recent `fall`, which is the size of the temporaries without the weights.
+    pub(super) swing: usize,
+    drops: u64,
+    drops_at_last_aging: u64,
+    /// The blocks that were dropped before this have been idle for a whole period.
+    pub(super) stale_before: u64,
+}
+
+#[inline]
+fn index_of_this_thread() -> usize {
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    thread_local! {
+        static INDEX: Cell<usize> = const { Cell::new(SHARDS) };
+    }
+    if INDEX.get() == SHARDS {
+        INDEX.set(NEXT.fetch_add(1, Ordering::Relaxed) % SHARDS);
+    }
+    INDEX.get()
+}
+
+impl Shards {
+    #[inline]
+    pub(super) fn of_this_thread(&self) -> Option<&Arc<Shard>> {
+        self.0[index_of_this_thread()].get()
     }
 
-    #[inline]
-    fn make_room(&mut self, bytes: usize, budget: &Budget) -> bool {
-        let missing = (self.bytes + bytes).saturating_sub(self.share);
-        let has_room = missing == 0 || budget.borrow(missing);
-        if has_room {
-            self.share += missing;
+    pub(super) fn open(&self, queue: u64, ledger: &Arc<Ledger>) -> &Arc<Shard> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        self.0[index_of_this_thread()].get_or_init(|| {
+            Arc::new(Shard {
+                id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+                queue,
+                ledger: ledger.clone(),
+                lists: Mutex::default(),
+            })
+        })
+    }
+
+    /// For a stream whose last handle drops. Its blocks are released like any dropped resource.
+    pub(crate) fn close(self) {
+        for shard in self.0.iter().filter_map(OnceLock::get) {
+            shard.close();
         }
-        has_room
     }
 }
 
 impl Shard {
     #[inline]
-    fn pop(&self, class: usize) -> Option<Arc<Allocation>> {
+    pub(super) fn queue(&self) -> u64 {
+        self.queue
+    }
+
+    /// The latest block of the class, whose memory is likeliest to be in the device's cache.
+    #[inline]
+    pub(super) fn take(&self, class: usize) -> Option<Arc<Resource>> {
         let mut lists = lock(&self.lists);
-        let block = lists.blocks.get_mut(&class)?.pop()?;
-        lists.bytes -= class;
+        lists.fall = lists.fall.saturating_sub(class);
+        let (_, block) = lists.classes.get_mut(&class)?.pop_back()?;
+        lists.idle -= class;
+        let reported = class.saturating_sub(lists.unreported);
+        lists.unreported -= class - reported;
+        drop(lists);
+        if reported != 0 {
+            self.ledger.count_again(reported);
+        }
         Some(block)
     }
 
-    /// Hands the block back if there is no room, along with any blocks that it displaced.
+    /// Hands the block back if the stream has closed.
     #[inline]
-    fn push(&self, block: Arc<Allocation>) -> (Option<Arc<Allocation>>, Option<Blocks>) {
-        let (mut lists, class) = (lock(&self.lists), block.bytes);
-        let mut displaced = None;
-        if lists.closed {
-            return (Some(block), None);
+    pub(super) fn put(self: &Arc<Self>, block: Arc<Resource>) -> Option<Arc<Resource>> {
+        let mut guard = lock(&self.lists);
+        let lists = &mut *guard;
+        if lists.is_closed {
+            return Some(block);
         }
-        if !lists.make_room(class, &self.budget) {
-            // Starting afresh keeps sizes that are no longer asked for from filling the budget.
-            displaced = (class <= lists.share).then(|| lists.empty(&self.budget));
-            if displaced.is_none() || !lists.make_room(class, &self.budget) {
-                return (Some(block), displaced);
-            }
+        let class = block.bytes();
+        lists.idle += class;
+        lists.unreported += class;
+        lists.fall += class;
+        lists.swing = lists.swing.max(lists.fall);
+        let list = lists.classes.entry(class).or_default();
+        list.push_back((lists.drops, block));
+        lists.drops += 1;
+        let is_known = mem::replace(&mut lists.is_known, true);
+        drop(guard);
+        if !is_known {
+            self.ledger.get_to_know(self);
         }
-        lists.bytes += class;
-        lists.blocks.entry(class).or_default().push(block);
-        (None, displaced)
-    }
-}
-
-impl Drop for Shard {
-    fn drop(&mut self) {
-        unlocked(&mut self.lists).empty(&self.budget);
-    }
-}
-
-#[inline]
-fn with_local<R>(stream: u64, f: impl FnOnce(&Shard) -> R) -> Option<R> {
-    let found = LOCAL.try_with(|shards| {
-        let shards = shards.try_borrow().ok()?;
-        shards
-            .iter()
-            .find(|(id, _)| *id == stream)
-            .map(|(_, shard)| f(shard))
-    });
-    found.ok().flatten()
-}
-
-/// A block of this class that this thread dropped on this stream.
-#[inline]
-pub(super) fn take(stream: u64, class: usize) -> Option<Arc<Allocation>> {
-    with_local(stream, |shard| shard.pop(class)).flatten()
-}
-
-/// Puts a block on this thread's list for `stream`, or hands it back.
-#[inline]
-pub(super) fn put(stream: u64, block: Arc<Allocation>) -> Option<Arc<Allocation>> {
-    let mut block = Some(block);
-    match with_local(stream, |shard| block.take().map(|block| shard.push(block))).flatten() {
-        Some((refused, _displaced)) => refused,
-        None => block,
-    }
-}
-
-/// All shards of one context.
-#[derive(Default)]
-pub(crate) struct Shards {
-    all: Mutex<Vec<Weak<Shard>>>,
-    pub(super) budget: Arc<Budget>,
-}
-
-impl Shards {
-    /// Gives this thread a shard for the stream. Only threads that allocate get one, so blocks
-    /// do not pile up on a thread that only drops them.
-    pub(super) fn open_local(&self, timeline: &Timeline) {
-        // A thread that is exiting has no lists.
-        let _ = LOCAL.try_with(|local| {
-            let Ok(mut local) = local.try_borrow_mut() else {
-                return;
-            };
-            local.retain(|(_, shard)| !lock(&shard.lists).closed);
-            if local.iter().any(|(id, _)| *id == timeline.id) {
-                return;
-            }
-            let shard = Arc::new(Shard {
-                stream: timeline.id,
-                budget: self.budget.clone(),
-                lists: Mutex::default(),
-            });
-            let mut all = lock(&self.all);
-            all.retain(|shard| shard.strong_count() != 0);
-            all.push(Arc::downgrade(&shard));
-            local.push((timeline.id, shard));
-        });
+        None
     }
 
-    fn live(&self) -> Vec<Arc<Shard>> {
-        lock(&self.all).iter().filter_map(Weak::upgrade).collect()
-    }
-
-    pub(super) fn cached_bytes(&self) -> usize {
-        self.live()
-            .iter()
-            .map(|shard| lock(&shard.lists).bytes)
-            .sum()
-    }
-
-    /// Frees every cached block.
-    pub(super) fn empty_all(&self) {
-        self.empty(|_| true, false);
-    }
-
-    pub(crate) fn close_all(&self) {
-        self.empty(|_| true, true);
-    }
-
-    pub(crate) fn close_stream(&self, stream: u64) {
-        self.empty(|shard| shard.stream == stream, true);
-    }
-
-    fn empty(&self, chosen: impl Fn(&Shard) -> bool, close: bool) {
-        for shard in self.live().into_iter().filter(|shard| chosen(shard)) {
-            let mut lists = lock(&shard.lists);
-            lists.closed |= close;
-            let blocks = lists.empty(&self.budget);
+    /// Takes out the oldest blocks while `goes` accepts them, given the lists, the block's age and
+    /// what was taken so far.
+    pub(super) fn evict(&self, mut goes: impl FnMut(&Lists, u64, &Evicted) -> bool) -> Evicted {
+        let mut evicted = Evicted::default();
+        let mut lists = lock(&self.lists);
+        while let Some((age, class)) = lists.oldest()
+            && goes(&lists, age, &evicted)
+            && let Some((_, block)) = lists.classes.get_mut(&class).and_then(VecDeque::pop_front)
+        {
+            lists.idle -= class;
+            evicted.bytes += class;
+            evicted.blocks.push(block);
+        }
+        if !evicted.blocks.is_empty() {
+            lists.classes.retain(|_, list| !list.is_empty());
+            let unreported = mem::take(&mut lists.unreported);
             drop(lists);
-            drop(blocks);
+            self.ledger.note_evicted(&evicted.blocks, unreported);
         }
+        evicted
+    }
+
+    pub(super) fn close(&self) {
+        lock(&self.lists).is_closed = true;
+        let evicted = self.evict(|_, _, _| true);
+        self.ledger.forget_if_empty(self);
+        drop(evicted);
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Evicted {
+    pub(super) blocks: Vec<Arc<Resource>>,
+    pub(super) bytes: usize,
+}
+
+impl Lists {
+    /// The age and class of the oldest block. Classes are few, since each has at least one block.
+    fn oldest(&self) -> Option<(u64, usize)> {
+        let fronts = self.classes.iter();
+        fronts
+            .filter_map(|(&class, list)| Some((list.front()?.0, class)))
+            .min()
+    }
+
+    pub(super) fn blocks(&self) -> impl Iterator<Item = &Arc<Resource>> {
+        self.classes.values().flatten().map(|(_, block)| block)
+    }
+
+    /// Starts a new period, and lets the memory of a large swing fade.
+    pub(super) fn age(&mut self) {
+        self.stale_before = mem::replace(&mut self.drops_at_last_aging, self.drops);
+        self.fall = self.fall.min(self.idle);
+        self.swing = self.fall.max(self.swing / 2);
+    }
+
+    pub(super) fn forget_swing(&mut self) {
+        (self.fall, self.swing) = (0, 0);
     }
 }

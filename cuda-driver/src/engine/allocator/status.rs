@@ -1,10 +1,10 @@
 //! Seeing and limiting what the allocator holds.
 
-use std::sync::atomic::Ordering;
+use cuda_sys::CUdeviceptr;
 
-use super::Pool;
 use crate::base::error::Result;
-use crate::engine::context::{Context, Cost, Relaxed};
+use crate::engine::context::{Active, Context, Cost};
+use crate::engine::stream::Stream;
 
 /// A device's memory, in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -16,81 +16,124 @@ pub struct MemoryStatus {
     pub total: usize,
     /// What all processes hold together: `total - free`.
     pub used: usize,
-    /// What this context's live buffers hold, each rounded up to its size class.
+    /// What this context's live buffers and graphs hold, each block rounded up to its size class.
     pub allocated: usize,
     /// What this context keeps for reuse, and [`Context::trim`] would give back.
     pub cached: usize,
+    /// The part of `allocated` that only graphs keep: their temporaries, and the buffers that
+    /// were dropped while a graph uses them.
+    pub held_by_graphs: usize,
+}
+
+/// One of the blocks that make up [`MemoryStatus::allocated`], from [`Context::live_blocks`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LiveBlock {
+    /// Where it starts. Zero for arrays and physical memory, which have no address of their own.
+    pub address: CUdeviceptr,
+    /// Its size, which may be more than its buffer shows.
+    pub bytes: usize,
+    /// The stream that allocated it, if one did and still has a handle.
+    pub stream: Option<Stream>,
+    /// Whether it counts as [`MemoryStatus::held_by_graphs`].
+    pub is_held_by_graphs: bool,
 }
 
 impl Context {
     /// The device's memory, and this context's part of it.
     #[doc(alias = "cuMemGetInfo")]
     pub fn memory_status(&self) -> Result<MemoryStatus> {
+        let active = self.enter_relaxed()?;
+        self.collect(&active, Cost::Synchronizing);
+        self.free_dropped_with(&active, None, usize::MAX);
+        self.measure_memory(&active)
+    }
+
+    /// The most that [`MemoryStatus::allocated`] has been, since the context began or the peak was
+    /// [reset](Self::reset_peak_allocated).
+    pub fn peak_allocated(&self) -> Result<usize> {
         let _active = self.enter()?;
-        self.collect(Cost::Synchronizing);
-        self.measure_memory()
+        Ok(self.allocator.ledger.totals(0).peak)
+    }
+
+    /// Makes the [peak](Self::peak_allocated) start again from what is allocated now.
+    pub fn reset_peak_allocated(&self) -> Result<()> {
+        let _active = self.enter()?;
+        self.allocator.ledger.lower_peaks(|totals| totals.peak = 0);
+        Ok(())
+    }
+
+    /// The blocks that make up [`MemoryStatus::allocated`], largest first.
+    ///
+    /// ```
+    /// # cuda_emulator::install()?;
+    /// let context = cuda_driver::Device::new(0)?.primary_context()?;
+    /// let stream = context.shared_stream()?;
+    /// let weights = stream.alloc::<f32>(1 << 20)?;
+    /// drop(stream.alloc::<u8>(100)?);
+    ///
+    /// let blocks = context.live_blocks()?;
+    /// assert_eq!(blocks.len(), 1);
+    /// assert_eq!((blocks[0].address, blocks[0].bytes), (weights.as_raw(), 4 << 20));
+    /// assert_eq!(blocks[0].stream, Some(stream));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn live_blocks(&self) -> Result<Vec<LiveBlock>> {
+        let _active = self.enter()?;
+        let mut blocks = self.allocator.ledger.live_blocks();
+        blocks.sort_unstable_by_key(|block| (std::cmp::Reverse(block.bytes), block.address));
+        Ok(blocks)
     }
 
     /// Waits for the device, and gives all cached memory back to the driver, for other libraries
     /// and processes. During a graph capture it does not wait, and gives back what it can.
     pub fn trim(&self) -> Result<()> {
-        let _active = self.enter()?;
-        self.give_cache_back()
+        let active = self.enter_relaxed()?;
+        self.collect(&active, Cost::Quick);
+        self.run_all_cleanups(&active)?;
+        self.give_back_finished(&active)?;
+        self.allocator.ledger.lower_peaks(|totals| {
+            (totals.recent_peak, totals.recent_pooled) = (0, 0);
+        });
+        self.allocator.follow_demand(&active);
+        Ok(())
     }
 
-    /// About how many bytes the cache keeps at most: a quarter of the device, unless set.
+    /// About how many bytes the cache keeps at most. Unless it is set, it follows what the context
+    /// has recently had allocated, and so changes.
     pub fn cache_limit(&self) -> Result<usize> {
         let _active = self.enter()?;
-        self.allocator.source(self)?;
-        Ok(self.allocator.pool_limit() * 2)
+        let limit = self.allocator.policy.limit();
+        Ok(limit.unwrap_or_else(|| self.allocator.pool_threshold()))
     }
 
-    /// Sets the [limit](Self::cache_limit), and [trims](Self::trim).
+    /// Fixes the [limit](Self::cache_limit), and [trims](Self::trim). A drop frees nothing, so the
+    /// limit holds again after each synchronize, and each allocation that the cache cannot serve.
     pub fn set_cache_limit(&self, bytes: usize) -> Result<()> {
-        let _active = self.enter()?;
-        let source = self.allocator.source(self)?;
-        let half = (bytes / 2).min(source.device_bytes);
-        self.allocator
-            .shards
-            .budget
-            .limit
-            .store(half, Ordering::Relaxed);
-        source
-            .pool
-            .as_ref()
-            .map_or(Ok(()), |pool| pool.keep_idle(half))?;
-        self.give_cache_back()
+        let active = self.enter_relaxed()?;
+        let device_bytes = self.allocator.source(&active, self)?.device_bytes;
+        self.allocator.policy.set_limit(bytes.min(2 * device_bytes));
+        self.trim()
     }
 
-    pub(super) fn measure_memory(&self) -> Result<MemoryStatus> {
-        let _relaxed = Relaxed::new();
+    pub(super) fn measure_memory(&self, active: &Active<'_>) -> Result<MemoryStatus> {
+        let _relaxed = active.relax();
         let (mut free, mut total) = (0, 0);
         // SAFETY: both pointers are valid for the writes.
         unsafe { call!(cu_mem_get_info(&mut free, &mut total)) }?;
-        let listed = self.allocator.shards.cached_bytes();
+        let reserved = self
+            .allocator
+            .pool()
+            .map_or(Ok(0), |pool| pool.reserved(active))?;
+        let totals = self.allocator.ledger.exact_totals();
         Ok(MemoryStatus {
             free,
             total,
             used: total.saturating_sub(free),
-            allocated: self
-                .allocator
-                .held
-                .load(Ordering::Relaxed)
-                .saturating_sub(listed),
-            cached: listed + self.allocator.pool().map_or(Ok(0), Pool::idle_bytes)?,
+            allocated: totals.allocated,
+            cached: totals.held.saturating_sub(totals.allocated)
+                + reserved.saturating_sub(totals.pooled),
+            held_by_graphs: totals.in_graphs,
         })
-    }
-
-    pub(super) fn give_cache_back(&self) -> Result<()> {
-        let _relaxed = Relaxed::new();
-        self.collect(Cost::Quick);
-        self.allocator.shards.empty_all();
-        // The pool releases only blocks whose frees the host has seen complete.
-        match self.synchronize() {
-            // A capture is in progress.
-            Err(crate::base::error::Error::Busy { .. }) => {}
-            waited => waited?,
-        }
-        self.allocator.pool().map_or(Ok(()), Pool::trim)
     }
 }

@@ -1,5 +1,4 @@
-//! The driver's calls on a stream that is being captured. Each needs a live stream, and its context
-//! active.
+//! The driver's calls on a stream that is being captured.
 
 use std::sync::Arc;
 use std::{ptr, slice};
@@ -10,20 +9,24 @@ use cuda_sys::{
 
 use crate::base::error::{Error, Result};
 use crate::engine::capture::topology::list_pointer;
-use crate::engine::context::Context;
+use crate::engine::context::{Active, Context};
 use crate::engine::event::Event;
 
-pub(crate) struct Progress {
+pub(crate) struct Status {
     pub(crate) status: CUstreamCaptureStatus,
     pub(crate) id: u64,
 }
 
 /// With null for `nodes` and `len`, the list that another thread could invalidate is not asked for.
+///
+/// # Safety
+/// `stream` is a live stream of the active context, and the pointers are null or valid for a write.
 unsafe fn query(
+    _: &Active<'_>,
     stream: CUstream,
     nodes: *mut *const CUgraphNode,
     len: *mut usize,
-) -> Result<Progress> {
+) -> Result<Status> {
     let (mut status, mut id) = (CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE, 0);
     // SAFETY: the caller's promise, and the other pointers are valid for the writes.
     unsafe {
@@ -36,20 +39,25 @@ unsafe fn query(
             len
         ))
     }?;
-    Ok(Progress { status, id })
+    Ok(Status { status, id })
 }
 
-pub(crate) unsafe fn progress(stream: CUstream) -> Result<Progress> {
+/// # Safety
+/// `stream` is a live stream of the active context.
+pub(crate) unsafe fn status(active: &Active<'_>, stream: CUstream) -> Result<Status> {
     // SAFETY: the caller's promise.
-    unsafe { query(stream, ptr::null_mut(), ptr::null_mut()) }
+    unsafe { query(active, stream, ptr::null_mut(), ptr::null_mut()) }
 }
 
-/// The nodes that the stream's next one will depend on. The capture must be ours, and locked.
-pub(crate) unsafe fn frontier(stream: CUstream) -> Result<Vec<CUgraphNode>> {
+/// The nodes that the stream's next one will depend on.
+///
+/// # Safety
+/// `stream` is a private stream of the active context, and its capture is locked.
+pub(crate) unsafe fn frontier(active: &Active<'_>, stream: CUstream) -> Result<Vec<CUgraphNode>> {
     let (mut nodes, mut len) = (ptr::null(), 0);
     // SAFETY: the caller's promise.
-    let progress = unsafe { query(stream, &mut nodes, &mut len) }?;
-    if progress.status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE {
+    let capture = unsafe { query(active, stream, &mut nodes, &mut len) }?;
+    if capture.status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE {
         return Err(Error::invalid(
             "the driver has invalidated this capture, because of a call that it cannot capture",
         ));
@@ -61,8 +69,13 @@ pub(crate) unsafe fn frontier(stream: CUstream) -> Result<Vec<CUgraphNode>> {
     Ok(unsafe { slice::from_raw_parts(nodes, len) }.to_vec())
 }
 
-/// The nodes must be of the stream's capture.
-pub(crate) unsafe fn set_frontier(stream: CUstream, nodes: Vec<CUgraphNode>) -> Result<()> {
+/// # Safety
+/// `stream` is a live stream of the active context, and the nodes are of its capture.
+pub(crate) unsafe fn set_frontier(
+    _: &Active<'_>,
+    stream: CUstream,
+    nodes: Vec<CUgraphNode>,
+) -> Result<()> {
     let replace = CUstreamUpdateCaptureDependencies_flags::CU_STREAM_SET_CAPTURE_DEPENDENCIES.0;
     let list = list_pointer(&nodes).cast_mut();
     // SAFETY: the caller's promise, and the list, which the driver only reads, has this length.
@@ -77,7 +90,11 @@ pub(crate) unsafe fn set_frontier(stream: CUstream, nodes: Vec<CUgraphNode>) -> 
 }
 
 /// Makes `to` continue after `from`, which is how the driver wants streams to enter and leave.
+///
+/// # Safety
+/// Both are live streams of `context`.
 pub(crate) unsafe fn link(context: &Arc<Context>, from: CUstream, to: CUstream) -> Result<()> {
+    let _active = context.enter()?;
     let event = Event::new(context)?;
     // SAFETY: the caller's promise, and the event is ours alone.
     unsafe {

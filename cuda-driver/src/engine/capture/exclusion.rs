@@ -1,8 +1,9 @@
 //! A wait for a whole context invalidates its captures, so the two exclude each other.
 
-use std::sync::{Condvar, Mutex};
+use std::sync::Condvar;
 
-use crate::base::sync::{lock, wait};
+use crate::base::sync::{Mutex, lock, rank, wait};
+use crate::base::user_code::Postponing;
 
 #[derive(Default)]
 struct Counts {
@@ -14,12 +15,15 @@ struct Counts {
 /// Our captures in one context.
 #[derive(Default)]
 pub(crate) struct Captures {
-    counts: Mutex<Counts>,
+    counts: Mutex<Counts, { rank::LEAF }>,
     wait_ended: Condvar,
 }
 
-/// No capture starts while it lives.
-pub(crate) struct NoCapture<'a>(&'a Captures);
+/// No capture starts while it lives. The user's code waits meanwhile, because it might start one.
+pub(crate) struct NoCapture<'a> {
+    captures: &'a Captures,
+    _postponing: Postponing,
+}
 
 impl Captures {
     pub(crate) fn any(&self) -> bool {
@@ -31,7 +35,10 @@ impl Captures {
         let mut counts = lock(&self.counts);
         (counts.captures == 0).then(|| {
             counts.waits += 1;
-            NoCapture(self)
+            NoCapture {
+                captures: self,
+                _postponing: Postponing::new(),
+            }
         })
     }
 
@@ -51,10 +58,10 @@ impl Captures {
 
 impl Drop for NoCapture<'_> {
     fn drop(&mut self) {
-        let mut counts = lock(&self.0.counts);
+        let mut counts = lock(&self.captures.counts);
         counts.waits -= 1;
         if counts.captures != 0 {
-            self.0.wait_ended.notify_all();
+            self.captures.wait_ended.notify_all();
         }
     }
 }

@@ -5,16 +5,15 @@ use std::sync::Arc;
 
 use super::node::Node;
 use crate::base::error::Result;
-use crate::base::sync::lock;
 use crate::engine::context::Hold;
-use crate::engine::order::{Access, AccessList, Claim, Usage};
-use crate::engine::resource::Allocation;
+use crate::engine::order::{Access, Claim, Usage};
+use crate::engine::resource::{GraphRef, Resource};
 
-/// The address of an [`Allocation`] on the host, which is also the order of locking.
+/// The address of a [`Resource`] on the host.
 pub(crate) type Key = usize;
 
-pub(crate) fn key(allocation: &Arc<Allocation>) -> Key {
-    Arc::as_ptr(allocation).addr()
+pub(crate) fn key(resource: &Arc<Resource>) -> Key {
+    Arc::as_ptr(resource).addr()
 }
 
 /// Keeps resets, and the ends of scopes, from taking what the driver is about to look at.
@@ -24,18 +23,18 @@ pub(crate) struct Holds {
 }
 
 impl Holds {
-    /// Fails if any of the allocations has been taken already. No record may be locked.
-    fn new<'a>(allocations: impl Iterator<Item = &'a Arc<Allocation>> + Clone) -> Result<Self> {
-        let mut contexts: Vec<_> = allocations
+    /// Fails if any of the resources has been taken already.
+    fn new<'a>(resources: impl Iterator<Item = &'a Arc<Resource>> + Clone) -> Result<Self> {
+        let mut contexts: Vec<_> = resources
             .clone()
-            .map(|allocation| &allocation.context)
+            .map(|resource| resource.context())
             .collect();
         contexts.dedup();
-        let holds = contexts.into_iter().map(|context| context.anchor.hold());
+        let holds = contexts.into_iter().map(|context| context.core.hold());
         let _contexts = holds.collect::<Result<_>>()?;
-        let scoped = allocations.filter(|allocation| lock(&allocation.record).scoped);
+        let scoped = resources.filter(|resource| resource.is_scoped());
         let _scopes = scoped
-            .map(|allocation| allocation.open_scope(Access::Read))
+            .map(|resource| resource.open_scope(Access::Read))
             .collect::<Result<_>>()?;
         Ok(Self { _contexts, _scopes })
     }
@@ -61,7 +60,7 @@ impl User {
 
 #[derive(Clone)]
 pub(crate) struct Entry {
-    pub(crate) allocation: Arc<Allocation>,
+    pub(crate) resource: GraphRef,
     pub(crate) users: BTreeMap<User, Access>,
 }
 
@@ -78,7 +77,7 @@ pub(crate) struct Lifetime {
     pub(crate) free: Option<Node>,
 }
 
-/// Holds exactly one reference to each allocation.
+/// Holds exactly one reference to each resource.
 #[derive(Clone, Default)]
 pub(crate) struct Footprint {
     entries: BTreeMap<Key, Entry>,
@@ -88,16 +87,13 @@ pub(crate) struct Footprint {
 }
 
 impl Footprint {
-    pub(crate) fn add(&mut self, user: User, allocation: &Arc<Allocation>, access: Access) {
-        let entry = self
-            .entries
-            .entry(key(allocation))
-            .or_insert_with(|| Entry {
-                allocation: allocation.clone(),
-                users: BTreeMap::new(),
-            });
+    pub(crate) fn add(&mut self, user: User, resource: &Arc<Resource>, access: Access) {
+        let entry = self.entries.entry(key(resource)).or_insert_with(|| Entry {
+            resource: GraphRef::new(resource),
+            users: BTreeMap::new(),
+        });
         let known = entry.users.entry(user).or_insert_with(|| {
-            self.by_user.entry(user).or_default().push(key(allocation));
+            self.by_user.entry(user).or_default().push(key(resource));
             access
         });
         *known = access.max(*known);
@@ -105,7 +101,7 @@ impl Footprint {
 
     pub(crate) fn add_all(&mut self, user: User, usages: &[Usage<'_>]) {
         for usage in usages {
-            self.add(user, usage.allocation, usage.access);
+            self.add(user, usage.resource, usage.access);
         }
     }
 
@@ -132,10 +128,10 @@ impl Footprint {
         unused
     }
 
-    /// What the graph as a whole does to each allocation.
+    /// What the graph as a whole does to each resource.
     pub(crate) fn usages(&self) -> Vec<Usage<'_>> {
         self.entries()
-            .map(|entry| Usage::new(&entry.allocation, entry.strongest()))
+            .map(|entry| Usage::new(&entry.resource, entry.strongest()))
             .collect()
     }
 
@@ -147,29 +143,26 @@ impl Footprint {
     }
 
     /// What a launch uses, apart from the memory that only exists within it.
-    pub(crate) fn access_list(&self) -> AccessList {
+    pub(crate) fn launch_usages(&self) -> Vec<(Arc<Resource>, Access)> {
         let outside = self
             .entries
             .iter()
             .filter(|(key, _)| !self.lifetimes.contains_key(key));
-        AccessList::new(
-            outside
-                .map(|(_, entry)| (entry.allocation.clone(), entry.strongest()))
-                .collect(),
-        )
+        outside
+            .map(|(_, entry)| (Arc::clone(&entry.resource), entry.strongest()))
+            .collect()
     }
 
     /// Checks that a node of this graph may have the usages, and holds them.
     pub(crate) fn admit(&self, usages: &[Usage<'_>]) -> Result<Holds> {
-        let allocations = usages.iter().map(|usage| usage.allocation);
-        let holds = Holds::new(allocations.clone())?;
-        let mut outside =
-            allocations.filter(|allocation| !self.lifetimes.contains_key(&key(allocation)));
-        outside.try_for_each(|allocation| allocation.ensure_open_to_streams())?;
+        let resources = usages.iter().map(|usage| usage.resource);
+        let holds = Holds::new(resources.clone())?;
+        let mut outside = resources.filter(|resource| !self.lifetimes.contains_key(&key(resource)));
+        outside.try_for_each(|resource| resource.ensure_open_to_streams())?;
         Ok(holds)
     }
 
     pub(crate) fn hold(&self) -> Result<Holds> {
-        Holds::new(self.entries.values().map(|entry| &entry.allocation))
+        Holds::new(self.entries.values().map(|entry| &*entry.resource))
     }
 }

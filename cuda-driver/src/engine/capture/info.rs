@@ -3,7 +3,7 @@
 use cuda_sys::CUstreamCaptureStatus;
 
 use super::node::Node;
-use super::{Lane, driver};
+use super::{PrivateStream, driver};
 use crate::base::error::{Error, Result};
 use crate::engine::stream::Stream;
 
@@ -24,31 +24,30 @@ impl Stream {
     /// Whether its work is going into a graph, ours or another library's, instead of running.
     #[doc(alias = "cuStreamIsCapturing")]
     pub fn is_capturing(&self) -> Result<bool> {
-        let _active = self.context().enter()?;
-        self.timeline()
-            .lane
-            .as_ref()
-            .map_or(Ok(()), Lane::ensure_open)?;
-        self.timeline().driver_is_capturing()
+        let active = self.context().enter()?;
+        self.private().map_or(Ok(()), PrivateStream::ensure_open)?;
+        self.queue().driver_is_capturing(&active)
     }
 
     /// The state of its capture, or `None` if it is not being captured.
     #[doc(alias = "cuStreamGetCaptureInfo")]
     pub fn capture_info(&self) -> Result<Option<CaptureInfo>> {
-        let _active = self.context().enter()?;
-        // SAFETY: the stream is alive, and its context current.
-        let progress = || unsafe { driver::progress(self.timeline().raw()) };
-        let active = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE;
-        let (progress, dependencies) = match &self.timeline().lane {
-            None => (progress()?, None),
-            Some(lane) => lane.with_state(|state| {
-                let progress = progress()?;
-                let frontier = (progress.status == active).then(|| state.frontier(lane.index));
-                Ok((progress, frontier.transpose()?))
+        let active = self.context().enter()?;
+        // SAFETY: the stream is alive.
+        let status = || unsafe { driver::status(&active, self.queue().raw()) };
+        let is_valid = |capture: &driver::Status| {
+            capture.status == CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE
+        };
+        let (capture, dependencies) = match self.private() {
+            None => (status()?, None),
+            Some(private) => private.with_state(|active, state| {
+                let capture = status()?;
+                let frontier = is_valid(&capture).then(|| state.frontier(active, private.index));
+                Ok((capture, frontier.transpose()?))
             })?,
         };
-        let id = (progress.status == active).then_some(progress.id);
-        let is_capturing = progress.status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        let id = is_valid(&capture).then_some(capture.id);
+        let is_capturing = capture.status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
         Ok(is_capturing.then_some(CaptureInfo { id, dependencies }))
     }
 
@@ -58,10 +57,10 @@ impl Stream {
     /// [`Error::InvalidArgument`] unless this is a private stream, and the nodes are of its capture.
     #[doc(alias = "cuStreamUpdateCaptureDependencies")]
     pub fn add_capture_dependencies(&self, nodes: &[Node]) -> Result<()> {
-        let lane = self.lane()?;
-        lane.with_state(|state| {
-            let frontier = [&state.frontier(lane.index)?, nodes].concat();
-            state.set_frontier(lane.index, &frontier)
+        let private = self.ensure_private()?;
+        private.with_state(|active, state| {
+            let frontier = [&state.frontier(active, private.index)?, nodes].concat();
+            state.set_frontier(active, private.index, &frontier)
         })
     }
 
@@ -72,17 +71,18 @@ impl Stream {
     /// As [`add_capture_dependencies`](Self::add_capture_dependencies).
     #[doc(alias = "cuStreamUpdateCaptureDependencies")]
     pub fn set_capture_dependencies(&self, nodes: &[Node]) -> Result<()> {
-        let lane = self.lane()?;
-        lane.with_state(|state| {
-            state.catch_up(lane.index)?;
-            state.set_frontier(lane.index, nodes)?;
-            state.start_branch(lane.index);
+        let private = self.ensure_private()?;
+        private.with_state(|active, state| {
+            state.catch_up(active, private.index)?;
+            state.set_frontier(active, private.index, nodes)?;
+            state.start_branch(private.index);
             Ok(())
         })
     }
 
-    fn lane(&self) -> Result<&Lane> {
-        let lane = self.timeline().lane.as_ref();
-        lane.ok_or_else(|| Error::invalid("this is not the private stream of a capture"))
+    fn ensure_private(&self) -> Result<&PrivateStream> {
+        let _active = self.context().enter()?;
+        let private = self.private();
+        private.ok_or_else(|| Error::invalid("this is not the private stream of a capture"))
     }
 }

@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use cuda_sys::{CUevent, CUstream};
 
-use super::driver;
+use super::{Arena, DroppedBlocks, driver};
 use crate::base::call::Handle;
 use crate::base::error::Result;
-use crate::base::sync::lock;
 use crate::engine::capture::footprint::{Footprint, Key, User, key};
 use crate::engine::capture::node::{Node, NodeTable};
 use crate::engine::capture::topology;
-use crate::engine::order::{Access, Usage};
-use crate::engine::resource::Allocation;
+use crate::engine::context::Active;
+use crate::engine::order::{Access, Accesses, Refusal, Usage};
+use crate::engine::resource::Resource;
 use crate::engine::stream::Stream;
 
 /// A place in a branch.
@@ -22,24 +22,6 @@ pub(crate) struct Point {
     branch: usize,
     step: usize,
     frontier: Vec<Node>,
-}
-
-/// Stands in for an allocation's record, which captured work leaves alone.
-#[derive(Default)]
-struct Shadow {
-    write: Option<Point>,
-    /// The latest read of each branch since that write.
-    reads: Vec<Point>,
-}
-
-impl Shadow {
-    fn conflicts(&self, access: Access) -> &[Point] {
-        if access == Access::Write && !self.reads.is_empty() {
-            &self.reads
-        } else {
-            self.write.as_slice()
-        }
-    }
 }
 
 /// One private stream.
@@ -59,7 +41,7 @@ impl Track {
     }
 }
 
-/// Its methods need the context active. `lane` is the index of a private stream.
+/// In its methods, `track` is the index of a private stream.
 #[derive(Default)]
 pub(crate) struct State {
     pub(crate) nodes: NodeTable,
@@ -69,9 +51,14 @@ pub(crate) struct State {
     /// There may be nodes whose usages are not ordered, so the graph must not run.
     pub(crate) has_lost_track: bool,
     tracks: Vec<Track>,
-    shadows: HashMap<Key, Shadow>,
-    /// What was allocated inside, by size class.
-    blocks: HashMap<usize, Vec<Key>>,
+    /// They stand in for the resources' histories, which captured work leaves alone. The reads are
+    /// the latest of each branch.
+    shadows: HashMap<Key, Accesses<Point>>,
+    /// What was allocated inside.
+    blocks: Vec<Key>,
+    dropped: Arc<DroppedBlocks>,
+    /// How much of its arena the capture has handed out.
+    shared_bytes: usize,
     /// Numbers both branches and steps.
     counter: usize,
 }
@@ -84,9 +71,7 @@ impl State {
     }
 
     pub(crate) fn streams(&self) -> impl ExactSizeIterator<Item = CUstream> {
-        self.tracks
-            .iter()
-            .map(|track| track.stream.timeline().raw())
+        self.tracks.iter().map(|track| track.stream.queue().raw())
     }
 
     pub(crate) fn add_stream(&mut self, stream: Stream) {
@@ -105,19 +90,19 @@ impl State {
         self.counter
     }
 
-    fn raw(&self, lane: usize) -> CUstream {
-        self.tracks[lane].stream.timeline().raw()
+    fn raw(&self, track: usize) -> CUstream {
+        self.tracks[track].stream.queue().raw()
     }
 
     /// The stream's present end, and the nodes before it that we had not seen.
-    fn discover(&mut self, lane: usize) -> Result<(Point, Vec<Node>)> {
-        self.walk_back(lane)
+    fn discover(&mut self, active: &Active<'_>, track: usize) -> Result<(Point, Vec<Node>)> {
+        self.walk_back(active, track)
             .inspect_err(|_| self.has_lost_track = true)
     }
 
-    fn walk_back(&mut self, lane: usize) -> Result<(Point, Vec<Node>)> {
+    fn walk_back(&mut self, active: &Active<'_>, track: usize) -> Result<(Point, Vec<Node>)> {
         // SAFETY: the track keeps the stream alive.
-        let frontier = unsafe { driver::frontier(self.raw(lane)) }?;
+        let frontier = unsafe { driver::frontier(active, self.raw(track)) }?;
         let (mut unvisited, mut new) = (frontier.clone(), Vec::new());
         while let Some(raw) = unvisited.pop() {
             if self.nodes.find(raw).is_none() {
@@ -127,7 +112,7 @@ impl State {
             }
         }
         let point = Point {
-            branch: self.tracks[lane].branch,
+            branch: self.tracks[track].branch,
             step: self.next_number(),
             frontier: self.nodes.names(frontier),
         };
@@ -135,133 +120,174 @@ impl State {
     }
 
     /// The stream's present end. Nodes that appeared since our last call are another library's.
-    pub(crate) fn catch_up(&mut self, lane: usize) -> Result<Point> {
-        let (point, foreign) = self.discover(lane)?;
-        let mut lent = std::mem::take(&mut self.tracks[lane].lent);
+    pub(crate) fn catch_up(&mut self, active: &Active<'_>, track: usize) -> Result<Point> {
+        let (point, foreign) = self.discover(active, track)?;
+        let mut lent = std::mem::take(&mut self.tracks[track].lent);
         lent.retain(|&(key, access)| {
-            let Some(allocation) = self
+            let Some(resource) = self
                 .footprint
                 .get(key)
-                .map(|entry| entry.allocation.clone())
+                .map(|entry| Arc::clone(&entry.resource))
             else {
                 return false;
             };
             for &node in &foreign {
-                self.footprint.add(User::Node(node), &allocation, access);
+                self.footprint.add(User::Node(node), &resource, access);
             }
-            allocation.is_lent()
+            resource.is_lent()
         });
-        self.tracks[lane].lent = lent;
+        self.tracks[track].lent = lent;
         Ok(point)
     }
 
-    pub(crate) fn frontier(&mut self, lane: usize) -> Result<Vec<Node>> {
-        Ok(self.catch_up(lane)?.frontier)
+    pub(crate) fn frontier(&mut self, active: &Active<'_>, track: usize) -> Result<Vec<Node>> {
+        Ok(self.catch_up(active, track)?.frontier)
     }
 
     /// Makes the stream's next node depend on these points.
-    pub(crate) fn follow(&mut self, lane: usize, points: &[Point]) -> Result<()> {
-        let mut frontier = self.frontier(lane)?;
+    pub(crate) fn follow(
+        &mut self,
+        active: &Active<'_>,
+        track: usize,
+        points: &[Point],
+    ) -> Result<()> {
+        let mut frontier = self.frontier(active, track)?;
         let known = frontier.len();
         let unseen = points
             .iter()
-            .filter(|point| !self.tracks[lane].is_after(point));
+            .filter(|point| !self.tracks[track].is_after(point));
         frontier.extend(unseen.flat_map(|point| &point.frontier));
         if frontier.len() > known {
-            self.set_frontier(lane, &frontier)?;
+            self.set_frontier(active, track, &frontier)?;
         }
         for point in points {
-            let step = self.tracks[lane].follows.entry(point.branch).or_default();
+            let step = self.tracks[track].follows.entry(point.branch).or_default();
             *step = point.step.max(*step);
         }
         Ok(())
     }
 
     /// Makes one stream continue after all that another holds.
-    pub(crate) fn join(&mut self, lane: usize, other: usize) -> Result<()> {
-        let end = self.catch_up(other)?;
-        self.follow(lane, &[end])?;
+    pub(crate) fn join(&mut self, active: &Active<'_>, track: usize, other: usize) -> Result<()> {
+        let end = self.catch_up(active, other)?;
+        self.follow(active, track, &[end])?;
         for (branch, step) in self.tracks[other].follows.clone() {
-            let known = self.tracks[lane].follows.entry(branch).or_default();
+            let known = self.tracks[track].follows.entry(branch).or_default();
             *known = step.max(*known);
         }
         Ok(())
     }
 
-    pub(crate) fn set_frontier(&mut self, lane: usize, nodes: &[Node]) -> Result<()> {
+    pub(crate) fn set_frontier(
+        &mut self,
+        active: &Active<'_>,
+        track: usize,
+        nodes: &[Node],
+    ) -> Result<()> {
         // SAFETY: the track keeps the stream alive, and the nodes are this capture's.
-        unsafe { driver::set_frontier(self.raw(lane), self.nodes.raw_set(nodes)?) }
+        unsafe { driver::set_frontier(active, self.raw(track), self.nodes.raw_set(nodes)?) }
     }
 
     /// Assumes no order any more between the stream and what was captured so far.
-    pub(crate) fn start_branch(&mut self, lane: usize) {
-        self.tracks[lane].branch = self.next_number();
-        self.tracks[lane].follows.clear();
+    pub(crate) fn start_branch(&mut self, track: usize) {
+        self.tracks[track].branch = self.next_number();
+        self.tracks[track].follows.clear();
     }
 
     /// Orders the stream after the captured work that conflicts with these usages.
-    pub(crate) fn order(&mut self, lane: usize, usages: &[Usage<'_>]) -> Result<()> {
+    pub(crate) fn order(
+        &mut self,
+        active: &Active<'_>,
+        track: usize,
+        usages: &[Usage<'_>],
+    ) -> Result<()> {
         let mut points = Vec::new();
         for usage in usages {
-            let shadow = self.shadows.get(&key(usage.allocation));
+            let shadow = self.shadows.get(&key(usage.resource));
             let conflicts = shadow.map_or(&[][..], |shadow| shadow.conflicts(usage.access));
             let unseen = conflicts
                 .iter()
-                .filter(|point| !self.tracks[lane].is_after(point));
+                .filter(|point| !self.tracks[track].is_after(point));
             points.extend(unseen.cloned());
         }
-        self.follow(lane, &points)
+        self.follow(active, track, &points)
     }
 
     /// Notes the usages of the operation that was just queued, and gives the place after it.
-    pub(crate) fn note(&mut self, lane: usize, usages: &[Usage<'_>]) -> Result<Point> {
-        let discovered = self.discover(lane);
+    pub(crate) fn note(
+        &mut self,
+        active: &Active<'_>,
+        track: usize,
+        usages: &[Usage<'_>],
+    ) -> Result<Point> {
+        let discovered = self.discover(active, track);
         let nodes = discovered.as_ref().map_or(&[][..], |(_, nodes)| nodes);
         for &node in nodes {
             self.footprint.add_all(User::Node(node), usages);
         }
         if nodes.is_empty() {
             self.footprint.add_all(User::Graph, usages);
-            let lent = usages.iter().filter(|usage| usage.allocation.is_lent());
-            (self.tracks[lane].lent)
-                .extend(lent.map(|usage| (key(usage.allocation), usage.access)));
+            let lent = usages.iter().filter(|usage| usage.resource.is_lent());
+            (self.tracks[track].lent).extend(lent.map(|usage| (key(usage.resource), usage.access)));
         }
         let (point, _) = discovered?;
         for usage in usages {
-            let shadow = self.shadows.entry(key(usage.allocation)).or_default();
-            if usage.access == Access::Write {
-                shadow.write = Some(point.clone());
-                shadow.reads.clear();
-            } else {
+            let shadow = self.shadows.entry(key(usage.resource)).or_default();
+            if usage.access == Access::Read {
                 shadow.reads.retain(|read| read.branch != point.branch);
-                shadow.reads.push(point.clone());
             }
+            shadow.push(usage.access, point.clone());
         }
         Ok(point)
     }
 
-    pub(crate) fn add_block(&mut self, block: &Arc<Allocation>) {
-        lock(&block.record).is_scratch = true;
+    pub(crate) fn add_block(&mut self, block: &Arc<Resource>) {
+        block.history().scratch_of = Some(Arc::downgrade(&self.dropped));
         self.footprint.add(User::Graph, block, Access::Read);
-        self.blocks.entry(block.bytes).or_default().push(key(block));
+        self.blocks.push(key(block));
+    }
+
+    /// The next block of the arena. Other graphs may be running in it, so no stream gets it.
+    pub(crate) fn shared_block(
+        &mut self,
+        arena: &dyn Arena,
+        bytes: usize,
+    ) -> Result<Option<Arc<Resource>>> {
+        let Some(block) = arena.block(self.shared_bytes, bytes)?.map(Arc::new) else {
+            return Ok(None);
+        };
+        self.shared_bytes += bytes;
+        block.refuse(Some(Refusal::SharedTemporary));
+        self.add_block(&block);
+        Ok(Some(block))
+    }
+
+    /// What was allocated inside.
+    pub(crate) fn blocks(&self) -> impl Iterator<Item = &Arc<Resource>> {
+        self.blocks
+            .iter()
+            .filter_map(|&key| Some(&*self.footprint.get(key)?.resource))
     }
 
     /// A block that was allocated and dropped inside. One that a parallel branch has used is left
     /// alone, since taking it would make the two branches wait for each other.
-    pub(crate) fn dropped_block(&self, lane: usize, class: usize) -> Option<Arc<Allocation>> {
+    pub(crate) fn dropped_block(&self, track: usize, class: usize) -> Option<Arc<Resource>> {
         let is_behind = |key: Key| {
             let shadow = self.shadows.get(&key);
             let uses = shadow.map_or(&[][..], |shadow| shadow.conflicts(Access::Write));
-            uses.iter().all(|point| self.tracks[lane].is_after(point))
+            uses.iter().all(|point| self.tracks[track].is_after(point))
         };
-        let is_scratch = |block: &Allocation| {
-            let record = lock(&block.record);
-            record.is_scratch && !record.leaked
+        let is_scratch = |block: &Resource| {
+            let history = block.history();
+            history.scratch_of.is_some() && !history.is_leaked
         };
-        let keys = self.blocks.get(&class)?.iter().rev();
-        keys.filter_map(|&key| Some(&self.footprint.get(key)?.allocation))
-            .filter(|block| Arc::strong_count(block) == 1)
-            .find(|block| is_behind(key(block)) && is_scratch(block))
-            .cloned()
+        let block = self.dropped.take(class, |key| {
+            let block = &self.footprint.get(key)?.resource;
+            (!block.is_shared() && is_behind(key) && is_scratch(block)).then(|| Arc::clone(block))
+        })?;
+        if let Some(entry) = block.block() {
+            block.context().allocator.take_from_graphs(entry);
+        }
+        Some(block)
     }
 }

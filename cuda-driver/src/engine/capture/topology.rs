@@ -1,7 +1,6 @@
 //! The driver's lists of nodes and edges.
 //!
-//! Each function needs a live handle, whose graph no other thread is using. The older queries refuse
-//! programmatic edges, which only drivers that have the newer ones can make.
+//! The older queries refuse programmatic edges, which only drivers that have the newer ones can make.
 
 use std::ptr::null_mut;
 
@@ -57,11 +56,15 @@ fn or_with_edge_data(
     }
 }
 
+/// # Safety
+/// The handle is alive, and no other thread is using its graph.
 pub(crate) unsafe fn nodes(graph: CUgraph) -> Result<Vec<CUgraphNode>> {
     // SAFETY: the caller's promise, and the list has room for `len`.
     list(|nodes, len| unsafe { call!(cu_graph_get_nodes(graph, nodes, len)) })
 }
 
+/// # Safety
+/// The handle is alive, and no other thread is using its graph.
 pub(crate) unsafe fn dependencies(node: CUgraphNode) -> Result<Vec<CUgraphNode>> {
     // SAFETY: the caller's promise, and each list has room for `len`.
     list(|nodes, len| unsafe {
@@ -73,6 +76,8 @@ pub(crate) unsafe fn dependencies(node: CUgraphNode) -> Result<Vec<CUgraphNode>>
     })
 }
 
+/// # Safety
+/// The handle is alive, and no other thread is using its graph.
 pub(crate) unsafe fn dependents(node: CUgraphNode) -> Result<Vec<CUgraphNode>> {
     // SAFETY: the caller's promise, and each list has room for `len`.
     list(|nodes, len| unsafe {
@@ -85,6 +90,9 @@ pub(crate) unsafe fn dependents(node: CUgraphNode) -> Result<Vec<CUgraphNode>> {
 }
 
 /// Where each edge starts, and where it ends.
+///
+/// # Safety
+/// The handle is alive, and no other thread is using its graph.
 pub(crate) unsafe fn edges(graph: CUgraph) -> Result<(Vec<CUgraphNode>, Vec<CUgraphNode>)> {
     let mut ends = Vec::new();
     // SAFETY: the caller's promise, and each list has room for `len`.

@@ -41,9 +41,7 @@ impl Context {
         record: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         self.wait_with(event, || {
-            if **event.context() != *self {
-                return Err(Error::invalid("the event belongs to another context"));
-            }
+            self.ensure_same(event.context(), "the event and the streams")?;
             record()
         })
     }
@@ -51,7 +49,7 @@ impl Context {
     /// Runs a call on `event` and on all streams, while both contexts are kept from ending.
     pub(crate) fn wait_with(&self, event: &Event, call: impl FnOnce() -> Result<()>) -> Result<()> {
         let _active = self.enter()?;
-        let _pass = event.context().anchor.gate.pass()?;
+        let _pass = event.context().core.gate.pass()?;
         let _no_capture = self.ensure_no_capture()?;
         call()
     }

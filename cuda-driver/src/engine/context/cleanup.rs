@@ -1,18 +1,19 @@
 //! Releases that cannot happen in stream order. They wait in a queue that later calls drain.
 
 use std::mem;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use super::{Context, Relaxed};
+use super::{Active, Context};
 use crate::base::error::{Result, log_drop_failure};
-use crate::base::process;
-use crate::base::sync::lock;
-use crate::engine::order::Marker;
+use crate::base::sync::{Mutex, lock, rank};
+use crate::base::user_code::{self, Postponing};
+use crate::engine::order::{Backlog, Use};
 
-/// Runs with its context current. If the context has ended it is only dropped, which releases
-/// the host values that it captured.
-pub(crate) type Action = Box<dyn FnOnce() -> Result<()> + Send>;
+/// How many busy streams an ordinary call asks about, so that its cost stays bounded.
+const PATIENCE: usize = 4;
+
+/// If the context has ended it is only dropped, which releases the host values that it captured.
+type Action = Box<dyn FnOnce(&Active<'_>) -> Result<()> + Send>;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Cost {
@@ -29,64 +30,53 @@ pub(crate) struct Cleanup {
 }
 
 impl Cleanup {
-    pub(crate) fn new(cost: Cost, action: impl FnOnce() -> Result<()> + Send + 'static) -> Self {
+    /// A value of the user's that `action` captures must be a [`user_code::UserValue`].
+    pub(crate) fn new(
+        cost: Cost,
+        action: impl FnOnce(&Active<'_>) -> Result<()> + Send + 'static,
+    ) -> Self {
         let action = Box::new(action);
         Self { cost, action }
     }
 
-    /// It may drop a value of the user's, whose panic is only logged.
-    pub(crate) fn run(self) -> Result<()> {
-        process::contain_panic("the drop of a resource's owner", self.action).unwrap_or(Ok(()))
+    /// One that only drops a value, which may be the user's.
+    pub(crate) fn dropping(value: impl Send + 'static) -> Self {
+        let value = user_code::UserValue::new(value);
+        Self::new(Cost::Quick, move |_| {
+            drop(value);
+            Ok(())
+        })
     }
-}
 
-pub(super) struct Pending {
-    after: Vec<Marker>,
-    cleanup: Cleanup,
+    pub(crate) fn run(self, active: &Active<'_>) -> Result<()> {
+        (self.action)(active)
+    }
 }
 
 #[derive(Default)]
 pub(super) struct CleanupQueue {
-    pub(super) pending: Mutex<Vec<Pending>>,
-    maybe_pending: AtomicBool,
+    in_use: Backlog<Cleanup>,
+    /// Their work has finished, and they wait for a call that may synchronize.
+    synchronizing: Mutex<Vec<Cleanup>, { rank::LEAF }>,
 }
 
 impl CleanupQueue {
-    fn extend(&self, entries: impl IntoIterator<Item = Pending>) {
-        let mut pending = lock(&self.pending);
-        pending.extend(entries);
-        self.maybe_pending
-            .store(!pending.is_empty(), Ordering::Relaxed);
+    pub(super) fn take_all(&self) -> Vec<(Vec<Use>, Cleanup)> {
+        let unused = mem::take(&mut *lock(&self.synchronizing));
+        let unused = unused.into_iter().map(|cleanup| (Vec::new(), cleanup));
+        unused.chain(self.in_use.take_all()).collect()
     }
 
-    pub(super) fn take(&self) -> Vec<Pending> {
-        mem::take(&mut lock(&self.pending))
-    }
-}
-
-impl Pending {
-    /// Runs the cleanup if its work is done, and otherwise hands it back.
-    fn run_if_ready(self, allowed: Cost) -> Option<Self> {
-        if self.cleanup.cost > allowed {
-            return Some(self);
-        }
-        let mut states = self.after.iter().map(Marker::is_complete);
-        match states.find(|state| !matches!(state, Ok(true))) {
-            None => log_drop_failure("a resource", self.cleanup.run()),
-            Some(Ok(_)) => return Some(self),
-            Some(Err(error)) => {
+    fn after_work(&self, active: &Active<'_>, cleanup: Cleanup, finished: Result<()>) {
+        match (finished, cleanup.cost) {
+            (Ok(()), Cost::Quick) => log_drop_failure("a resource", cleanup.run(active)),
+            (Ok(()), Cost::Synchronizing) => lock(&self.synchronizing).push(cleanup),
+            (Err(error), _) => {
                 // The device may still be using it.
-                mem::forget(self.cleanup);
+                mem::forget(cleanup);
                 log_drop_failure("a resource", Err(error));
             }
         }
-        None
-    }
-
-    pub(super) fn run_when_ready(self) {
-        // A failed wait shows again in the query.
-        let _ = self.after.iter().try_for_each(Marker::synchronize);
-        mem::forget(self.run_if_ready(Cost::Synchronizing));
     }
 }
 
@@ -95,38 +85,60 @@ impl Context {
     pub(crate) fn dispose(
         self: &Arc<Self>,
         what: &'static str,
-        destroy: impl FnOnce() -> Result<()> + Send + 'static,
+        destroy: impl FnOnce(&Active<'_>) -> Result<()> + Send + 'static,
     ) {
         let context = self.clone();
-        process::run_drop(move || {
-            log_drop_failure(what, context.enter().and_then(|_active| destroy()));
+        user_code::run_drop(move || {
+            let active = context.enter_relaxed();
+            log_drop_failure(what, active.and_then(|active| destroy(&active)));
         });
     }
 
-    /// Runs `cleanup` once the work before each marker is done. The context must be active.
-    pub(crate) fn clean_up_after(&self, after: Vec<Marker>, cleanup: Cleanup) {
-        self.cleanups
-            .extend(Pending { after, cleanup }.run_if_ready(Cost::Quick));
+    /// Runs `cleanup` once those operations have finished. It does not wait for them.
+    pub(crate) fn clean_up_after(&self, active: &Active<'_>, after: Vec<Use>, cleanup: Cleanup) {
+        let mut states = after.iter().map(Use::has_finished);
+        match states.find(|state| !matches!(state, Ok(true))) {
+            Some(Ok(_)) => self.cleanups.in_use.push(after, cleanup),
+            Some(Err(error)) => self.cleanups.after_work(active, cleanup, Err(error)),
+            None => self.cleanups.after_work(active, cleanup, Ok(())),
+        }
     }
 
-    /// Runs the cleanups that are due. The context must be active, and no lock held.
-    pub(crate) fn collect(&self, allowed: Cost) {
-        process::run_postponed_drops();
-        if !self.cleanups.maybe_pending.load(Ordering::Relaxed) {
+    pub(crate) fn has_cleanups(&self) -> bool {
+        !(self.cleanups.in_use.is_empty() && lock(&self.cleanups.synchronizing).is_empty())
+    }
+
+    /// Runs the cleanups that are due.
+    pub(crate) fn collect(&self, active: &Active<'_>, allowed: Cost) {
+        user_code::run_drops_left_by_callbacks();
+        if allowed == Cost::Quick && self.cleanups.in_use.is_empty() {
             return;
         }
-        let _relaxed = Relaxed::new();
-        let entries = self.cleanups.take().into_iter();
-        let waiting: Vec<_> = entries
-            .filter_map(|entry| {
-                // Synchronizing the device would invalidate a capture.
-                let synchronizes = entry.cleanup.cost.min(allowed) == Cost::Synchronizing;
-                match synchronizes.then(|| self.captures.exclude()).flatten() {
-                    Some(_no_capture) => entry.run_if_ready(allowed),
-                    None => entry.run_if_ready(Cost::Quick),
-                }
-            })
-            .collect();
-        self.cleanups.extend(waiting);
+        let _relaxed = active.relax();
+        let patience = match allowed {
+            Cost::Quick => PATIENCE,
+            Cost::Synchronizing => usize::MAX,
+        };
+        // An owner's `Drop` that calls back in must not find cleanups half done.
+        let postponing = Postponing::new();
+        self.cleanups
+            .in_use
+            .release(None, patience, |cleanup, finished| {
+                self.cleanups
+                    .after_work(active, cleanup, finished.map(drop));
+            });
+        drop(postponing);
+        // Synchronizing the device would invalidate a capture. One cleanup may add another.
+        while allowed == Cost::Synchronizing
+            && let Some(_no_capture) = self.captures.exclude()
+        {
+            let due = mem::take(&mut *lock(&self.cleanups.synchronizing));
+            if due.is_empty() {
+                return;
+            }
+            for cleanup in due {
+                log_drop_failure("a resource", cleanup.run(active));
+            }
+        }
     }
 }

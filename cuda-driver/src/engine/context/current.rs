@@ -39,7 +39,7 @@ impl Context {
     #[doc(alias("cuCtxPushCurrent", "cuCtxPopCurrent"))]
     pub fn with_current<R>(&self, f: impl FnOnce() -> R) -> Result<R> {
         process::ensure_callable()?;
-        let _pass = self.anchor.gate.pass()?;
+        let _pass = self.core.gate.pass()?;
         // SAFETY: the pass keeps the context alive.
         let _pushed = unsafe { Pushed::new(self.as_raw()) }?;
         Ok(f())
@@ -52,7 +52,7 @@ impl Context {
     #[doc(alias = "cuCtxSetCurrent")]
     pub fn make_current(&self) -> Result<()> {
         process::ensure_callable()?;
-        let _pass = self.anchor.gate.pass()?;
+        let _pass = self.core.gate.pass()?;
         if !self.is_primary() {
             return Err(Error::invalid(
                 "only a primary context may stay current; use `with_current`",
@@ -66,7 +66,7 @@ impl Context {
     #[doc(alias = "cuCtxGetCurrent")]
     pub fn is_current(&self) -> Result<bool> {
         process::ensure_callable()?;
-        let _pass = self.anchor.gate.pass()?;
+        let _pass = self.core.gate.pass()?;
         // SAFETY: the only pointer is the output.
         Ok(unsafe { query!(cu_ctx_get_current(_)) }? == self.as_raw())
     }

@@ -2,14 +2,14 @@
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use super::Context;
 use crate::base::error::Result;
-use crate::base::sync::lock;
+use crate::base::sync::{Mutex, lock, rank};
 
 #[derive(Default)]
-pub(super) struct Extensions(Mutex<HashMap<TypeId, Arc<dyn Any + Send + Sync>>>);
+pub(super) struct Extensions(Mutex<HashMap<TypeId, Arc<dyn Any + Send + Sync>>, { rank::LEAF }>);
 
 impl Context {
     /// The context's one `T`. It must not own the context, which would then never drop.
@@ -26,9 +26,11 @@ impl Context {
             Some(value) => value,
             None => {
                 let created = Arc::new(create()?);
-                lock(&self.extensions.0)
+                // The loser of a race drops after the unlock.
+                let mut extensions = lock(&self.extensions.0);
+                extensions
                     .entry(key)
-                    .or_insert(created)
+                    .or_insert_with(|| created.clone())
                     .clone()
             }
         };

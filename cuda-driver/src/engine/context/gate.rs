@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 
 // Not from `std`, so that the loom test can compile this file against its own.
 use crate::base::error::{Error, Result};
-use crate::base::sync::{AtomicBool, AtomicUsize, Mutex, MutexGuard, lock};
+use crate::base::sync::{AtomicBool, AtomicUsize, Mutex, MutexGuard, lock, wait_for_unlock};
 
 /// Set in the count while a reset is being decided, and for ever once the context has ended.
 const CLOSED: usize = 1 << (usize::BITS - 1);
@@ -36,7 +36,7 @@ impl Gate {
     pub(crate) fn pass(&self) -> Result<Pass<'_>> {
         while self.users.0.fetch_add(1, Ordering::Acquire) & CLOSED != 0 {
             self.leave();
-            drop(lock(&self.closing));
+            wait_for_unlock(&self.closing);
             if self.has_ended() {
                 return Err(Error::DeviceReset);
             }
@@ -53,6 +53,11 @@ impl Gate {
     #[inline]
     pub(crate) fn has_ended(&self) -> bool {
         self.ended.load(Ordering::Acquire)
+    }
+
+    /// Whether a call would have to wait for a reset, or fail.
+    pub(crate) fn is_closed(&self) -> bool {
+        self.users.0.load(Ordering::Acquire) & CLOSED != 0
     }
 
     /// Closes the gate, unless something is using the context.

@@ -1,38 +1,40 @@
 //! Contexts: the owners of memory, streams and code on a device.
 
-mod anchor;
 mod barriers;
 mod cleanup;
+mod core;
 mod current;
 mod extensions;
+mod finalizers;
 mod gate;
 mod options;
 mod primary;
 mod raw;
-mod remains;
 mod reset;
 mod settings;
 mod teardown;
 
+use std::any::Any;
 use std::fmt;
-use std::sync::Arc;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::{Arc, OnceLock};
 
 use cuda_sys::CUcontext;
 
-use crate::base::call::Handle;
+use crate::base::call::{Handle, Ownership};
 use crate::base::error::{Error, Result};
 use crate::device::Device;
-use crate::engine::allocator::Allocator;
+use crate::engine::allocator::{self, Allocator};
 use crate::engine::capture::{Captures, NoCapture};
-use crate::engine::order::Visits;
-use crate::engine::stream::SharedStream;
-use crate::memory::transfer::Staging;
+use crate::engine::order::{HistoryLock, PeerWork};
+use crate::engine::resource::PeerAccess;
+use crate::engine::stream::{Queue, SharedStream};
 
-pub(crate) use anchor::{Active, Anchor, Hold, Relaxed};
+pub(crate) use self::core::{Active, ContextCore, Hold};
 pub(crate) use cleanup::{Cleanup, Cost};
 pub(crate) use current::Pushed;
+pub(crate) use finalizers::{Finalizer, Lifespan};
 pub(crate) use gate::Pass;
-pub(crate) use remains::{Remnant, Scope};
 
 pub use options::{ContextFlags, ContextOptions};
 pub use settings::{CacheConfig, Limit};
@@ -44,37 +46,29 @@ pub use settings::{CacheConfig, Limit};
 ///
 /// Dropping the last handle of any other context waits for the work in it.
 pub struct Context {
-    pub(crate) anchor: Arc<Anchor>,
+    pub(crate) core: Arc<ContextCore>,
     device: Device,
+    /// A primary context counts as borrowed, because only a reset ends it.
     ownership: Ownership,
     pub(crate) allocator: Allocator,
-    pub(crate) staging: Staging,
+    pub(crate) histories: HistoryLock,
+    pub(crate) staging: OnceLock<Box<dyn Staging>>,
     pub(crate) shared_stream: SharedStream,
-    pub(crate) visits: Visits,
+    pub(crate) peer_access: PeerAccess,
+    pub(crate) peer_work: PeerWork,
     pub(crate) captures: Captures,
+    /// Ends what a higher level has made and a reset cannot, or refuses the reset.
+    pub(crate) before_reset: OnceLock<fn(&Self) -> Result<()>>,
     cleanups: cleanup::CleanupQueue,
-    remains: remains::Remains,
+    finalizers: finalizers::Finalizers,
     extensions: extensions::Extensions,
 }
 
-/// What happens to the driver's context when the last handle drops.
-pub(crate) enum Ownership {
-    /// Only a reset ends it.
-    Primary,
-    /// This action destroys it.
-    Owned(std::sync::Mutex<cleanup::Action>),
-    Borrowed,
-}
-
-impl Ownership {
-    pub(crate) fn owned(destroy: impl FnOnce() -> Result<()> + Send + 'static) -> Self {
-        Self::Owned(std::sync::Mutex::new(Box::new(destroy)))
-    }
-
-    fn destroying(raw: Handle<CUcontext>) -> Self {
-        // SAFETY: runs once, after the last handle and call of the context.
-        Self::owned(move || unsafe { call!(cu_ctx_destroy(raw.get())) })
-    }
+/// The memory of the transfer engine, a level above. It is no [extension](Context::extension),
+/// because every small copy looks it up.
+pub(crate) trait Staging: Any + Send + Sync + RefUnwindSafe + UnwindSafe {
+    /// The user's last handle of a stream that we own is dropping, or giving the stream away.
+    fn stream_closes(&self, context: &Context, queue: &Arc<Queue>);
 }
 
 impl Device {
@@ -86,37 +80,44 @@ impl Device {
 }
 
 impl Context {
-    pub(crate) fn assemble(
+    fn assemble(
         raw: Handle<CUcontext>,
         device: Device,
         ownership: Ownership,
+        is_primary: bool,
     ) -> Arc<Self> {
-        let anchor = Anchor {
+        let core = ContextCore {
             raw,
-            is_primary: matches!(ownership, Ownership::Primary),
+            is_primary,
             gate: Default::default(),
             spare_events: Default::default(),
+            own_queues: Default::default(),
         };
-        Arc::new(Self {
-            anchor: Arc::new(anchor),
+        let context = Arc::new(Self {
+            core: Arc::new(core),
             device,
             ownership,
             allocator: Default::default(),
+            histories: Default::default(),
             staging: Default::default(),
             shared_stream: Default::default(),
-            visits: Default::default(),
+            peer_access: Default::default(),
+            peer_work: Default::default(),
             captures: Default::default(),
+            before_reset: Default::default(),
             cleanups: Default::default(),
-            remains: Default::default(),
+            finalizers: Default::default(),
             extensions: Default::default(),
-        })
+        });
+        allocator::enlist(&context);
+        context
     }
 
     /// # Safety
     /// `raw` was just created on this thread, which left it on top of the thread's stack.
     pub(crate) unsafe fn adopt_created(raw: CUcontext, device: Device) -> Result<Arc<Self>> {
         let raw = Handle::non_null(raw, "context")?;
-        let context = Self::assemble(raw, device, Ownership::destroying(raw));
+        let context = Self::assemble(raw, device, Ownership::Owned, false);
         // SAFETY: the only pointer is the output.
         unsafe { query!(cu_ctx_pop_current(_)) }?;
         Ok(context)
@@ -130,14 +131,14 @@ impl Context {
 
     /// Whether this is the device's primary context.
     pub fn is_primary(&self) -> bool {
-        self.anchor.is_primary
+        self.core.is_primary
     }
 
     /// Whether a [reset](Device::reset) has ended it, so that its handles answer
     /// [`Error::DeviceReset`].
     #[inline]
     pub fn is_reset(&self) -> bool {
-        self.anchor.gate.has_ended()
+        self.core.gate.has_ended()
     }
 
     /// Waits for all work in the context, and releases what was dropped while it ran.
@@ -146,19 +147,66 @@ impl Context {
     /// [`Error::Busy`] during a graph capture, which the wait would invalidate.
     #[doc(alias = "cuCtxSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
-        let _active = self.enter()?;
-        let no_capture = self.ensure_no_capture()?;
+        let active = self.enter()?;
+        self.wait_for_all_work(&active)?;
+        // Freeing a block may let go of what needs a cleanup, and a cleanup may let go of a block.
+        self.free_all_dropped_blocks(&active)?;
+        self.collect(&active, Cost::Synchronizing);
+        self.free_all_dropped_blocks(&active)
+    }
+
+    /// Fails with [`Error::Busy`] during a capture.
+    pub(crate) fn wait_for_all_work(&self, _: &Active<'_>) -> Result<()> {
+        let _no_capture = self.ensure_no_capture()?;
+        // Older drivers do not promise to wait for the streams of green contexts.
+        let queues = self.core.own_queues();
+        let ordinary = queues.iter().filter(|queue| queue.green.is_none());
+        let latest: Vec<_> = ordinary.map(Queue::latest).collect();
         // SAFETY: the context is current.
         unsafe { call!(cu_ctx_synchronize()) }?;
-        drop(no_capture);
-        self.collect(Cost::Synchronizing);
+        latest.iter().for_each(|used| used.retire());
         Ok(())
     }
 
     /// Every driver call that needs a context is made while the result lives.
     #[inline]
     pub(crate) fn enter(&self) -> Result<Active<'_>> {
-        self.anchor.enter()
+        self.core.enter()
+    }
+
+    /// As [`enter`](Self::enter), for calls that another library's capture would refuse, or that
+    /// would invalidate it: those that allocate, free, load, wait or query.
+    pub(crate) fn enter_relaxed(&self) -> Result<Active<'_>> {
+        self.core.enter_relaxed()
+    }
+
+    /// The one check that two handles belong together. A context that was reset is never the same
+    /// as its successor, and that is the error to report.
+    #[inline]
+    pub(crate) fn ensure_same_or(&self, other: &Self, error: impl FnOnce() -> Error) -> Result<()> {
+        if self == other {
+            Ok(())
+        } else if self.is_reset() || other.is_reset() {
+            Err(Error::DeviceReset)
+        } else {
+            Err(error())
+        }
+    }
+
+    /// `whose` names the two handles, as in "the event and the stream".
+    #[inline]
+    pub(crate) fn ensure_same(&self, other: &Self, whose: &str) -> Result<()> {
+        self.ensure_same_or(other, || {
+            Error::invalid(format!("{whose} belong to different contexts"))
+        })
+    }
+
+    /// For a stream of this context, and memory that must be of it too.
+    pub(crate) fn ensure_owns(&self, memory: &Self) -> Result<()> {
+        self.ensure_same_or(memory, || Error::Unreachable {
+            stream: self.device.ordinal(),
+            memory: memory.device.ordinal(),
+        })
     }
 
     pub(crate) fn is_capturing(&self) -> bool {

@@ -1,15 +1,15 @@
 //! The primary contexts. We hold one retain of each, from first use until a reset.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use cuda_sys::CUcontext;
 
-use super::{Context, Ownership};
-use crate::base::call::Handle;
+use super::Context;
+use crate::base::call::{Handle, Ownership};
 use crate::base::error::Result;
 use crate::base::process;
-use crate::base::sync::lock;
+use crate::base::sync::{Mutex, lock};
 use crate::device::Device;
 
 pub(super) static PRIMARIES: Mutex<BTreeMap<Device, Arc<Context>>> = Mutex::new(BTreeMap::new());
@@ -24,7 +24,7 @@ impl Device {
         if let Some(context) = primaries.get(&self) {
             return Ok(context.clone());
         }
-        let context = Context::assemble(self.retain_primary()?, self, Ownership::Primary);
+        let context = Context::assemble(self.retain_primary()?, self, Ownership::Borrowed, true);
         primaries.insert(self, context.clone());
         Ok(context)
     }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use cuda_sys::{CU_STREAM_PER_THREAD, CUcontext, CUstream, Export};
 
-use super::anchor::Binding;
-use super::{Context, Ownership};
-use crate::base::call::{Handle, available};
+use super::Context;
+use super::core::Binding;
+use crate::base::call::{Handle, Ownership, available};
 use crate::base::error::{Error, Recoverable, Result};
 use crate::base::process;
 use crate::device::Device;
@@ -15,7 +15,7 @@ use crate::device::Device;
 impl Context {
     /// The raw handle, valid while this context lives and is not reset.
     pub fn as_raw(&self) -> CUcontext {
-        self.anchor.raw.get()
+        self.core.raw.get()
     }
 
     /// Takes over a context, to destroy it on drop. A primary context is shared instead.
@@ -24,7 +24,7 @@ impl Context {
     /// `raw` is a live context that nothing else will destroy.
     pub unsafe fn from_raw(raw: CUcontext) -> Result<Arc<Self>> {
         // SAFETY: the caller's promise.
-        unsafe { Self::adopt(raw, Ownership::destroying) }
+        unsafe { Self::adopt(raw, Ownership::Owned) }
     }
 
     /// Uses another library's context, and never destroys it.
@@ -34,7 +34,7 @@ impl Context {
     #[doc(alias = "cuCtxGetDevice")]
     pub unsafe fn borrow_raw(raw: CUcontext) -> Result<Arc<Self>> {
         // SAFETY: the caller's promise.
-        unsafe { Self::adopt(raw, |_| Ownership::Borrowed) }
+        unsafe { Self::adopt(raw, Ownership::Borrowed) }
     }
 
     /// The context of another library's stream, as [`Stream::borrow_raw`](crate::Stream::borrow_raw)
@@ -72,10 +72,9 @@ impl Context {
         Ok(context.as_raw())
     }
 
-    unsafe fn adopt(
-        raw: CUcontext,
-        ownership: fn(Handle<CUcontext>) -> Ownership,
-    ) -> Result<Arc<Self>> {
+    /// # Safety
+    /// `raw` is null or a live context, which outlives the result.
+    unsafe fn adopt(raw: CUcontext, ownership: Ownership) -> Result<Arc<Self>> {
         process::start()?;
         let raw = Handle::non_null(raw, "context")?;
         // SAFETY: the caller promises a live context.
@@ -89,7 +88,7 @@ impl Context {
                 return device.primary_context();
             }
         }
-        Ok(Self::assemble(raw, device, ownership(raw)))
+        Ok(Self::assemble(raw, device, ownership, false))
     }
 }
 

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use super::anchor::Binding;
+use super::core::Binding;
 use super::primary::PRIMARIES;
-use super::{Context, Scope};
+use super::{Context, Lifespan};
 use crate::base::error::{Error, Result};
 use crate::base::process;
 use crate::base::sync::lock;
+use crate::base::user_code;
 use crate::device::Device;
 
 const IN_USE: Error = Error::Busy {
@@ -56,20 +57,21 @@ impl Device {
     /// must be as it was.
     fn reset_by(self, end: impl FnOnce(&Context) -> Result<Retain>) -> Result<()> {
         let context = self.primary_context()?;
-        process::run_postponed_drops();
-        context.end_green_contexts()?;
+        user_code::run_drops_left_by_callbacks();
+        if let Some(before_reset) = context.before_reset.get() {
+            before_reset(&context)?;
+        }
         let mut primaries = lock(&PRIMARIES);
         if context.is_reset() {
             return Ok(());
         }
-        let closed = context.anchor.gate.close().ok_or(IN_USE)?;
+        let closed = context.core.gate.close().ok_or(IN_USE)?;
         context.wait_until_idle()?;
         let retain = end(&context)?;
         closed.end();
         primaries.remove(&self);
         let released = context.release_what_survives(retain);
         drop(primaries);
-        // Last and without locks, because it drops values of the user's.
         context.forget_host_state();
         released
     }
@@ -84,7 +86,7 @@ enum Retain {
 
 impl Context {
     fn wait_until_idle(&self) -> Result<()> {
-        self.visits.synchronize()?;
+        self.peer_work.synchronize()?;
         // SAFETY: our retain keeps the context alive.
         unsafe {
             let _binding = Binding::new(self.as_raw(), true)?;
@@ -119,13 +121,14 @@ impl Context {
 
     fn release_what_survives(&self, retain: Retain) -> Result<()> {
         let mut released = Ok(());
-        if self.remains.any_outlives_context() {
+        if self.finalizers.any_outlives_context() {
             // Freeing needs a current context, so a new one lives for a moment.
             let raw = self.device.retain_primary()?;
             // SAFETY: that retain keeps it alive, and is given up after the binding.
             unsafe {
                 let binding = Binding::new(raw.get(), false);
-                released = binding.map(|_binding| self.remains.release(&[Scope::Process]));
+                released =
+                    binding.map(|bound| self.finalizers.release(&bound, &[Lifespan::Process]));
                 self.device.release_primary()?;
             }
         }
@@ -137,9 +140,9 @@ impl Context {
     }
 
     fn forget_host_state(self: Arc<Self>) {
-        self.allocator.shards.close_all();
+        self.allocator.forget_blocks();
         self.shared_stream.clear();
-        self.remains.release(&[]);
-        drop(self.cleanups.take());
+        self.finalizers.clear();
+        drop(self.cleanups.take_all());
     }
 }

@@ -1,37 +1,41 @@
 //! What happens when the last handle of a context drops.
 
+use std::mem;
 use std::sync::Arc;
-use std::{mem, thread};
 
-use super::cleanup::Pending;
-use super::remains::Remains;
-use super::{Anchor, Context, Ownership, Scope};
+use super::finalizers::Finalizers;
+use super::{Cleanup, Context, ContextCore, Lifespan};
+use crate::base::call::Ownership;
 use crate::base::error::{Result, log_drop_failure};
-use crate::base::process;
-use crate::base::sync::{into_inner, unlocked};
-use crate::engine::order::Visits;
+use crate::base::sync::poll_until;
+use crate::base::{process, user_code};
+use crate::engine::order::{PeerWork, Use};
 
 struct Teardown {
-    anchor: Arc<Anchor>,
+    core: Arc<ContextCore>,
     ownership: Ownership,
-    visits: Visits,
-    cleanups: Vec<Pending>,
-    remains: Remains,
+    peer_work: PeerWork,
+    cleanups: Vec<(Vec<Use>, Cleanup)>,
+    finalizers: Finalizers,
 }
 
 impl Drop for Context {
     fn drop(&mut self) {
+        if process::is_forked() {
+            // The owners that the cleanups keep belong to the parent.
+            return mem::forget(mem::take(&mut self.cleanups));
+        }
         if self.is_reset() {
             return;
         }
         let teardown = Teardown {
-            anchor: self.anchor.clone(),
-            ownership: mem::replace(&mut self.ownership, Ownership::Borrowed),
-            visits: mem::take(&mut self.visits),
-            cleanups: mem::take(unlocked(&mut self.cleanups.pending)),
-            remains: self.remains.clone(),
+            core: self.core.clone(),
+            ownership: self.ownership,
+            peer_work: mem::take(&mut self.peer_work),
+            cleanups: self.cleanups.take_all(),
+            finalizers: self.finalizers.clone(),
         };
-        process::run_drop(move || teardown.run());
+        user_code::run_drop(move || teardown.run());
     }
 }
 
@@ -42,27 +46,30 @@ impl Teardown {
             mem::forget(self);
             return log_drop_failure("a context", Err(error));
         }
-        // Only calls on other contexts that are looking at our events remain, and those are done.
-        let closed = loop {
-            match self.anchor.gate.close() {
-                Some(closed) => break closed,
-                None => thread::yield_now(),
-            }
-        };
-        closed.end();
-        if let Ownership::Owned(destroy) = self.ownership {
-            let destroy = into_inner(destroy);
-            log_drop_failure("a context", destroy());
+        // Only calls on other contexts that are looking at our events remain, and those are brief.
+        poll_until(|| self.core.gate.close().map(|closed| closed.end()).is_some());
+        if self.ownership == Ownership::Owned {
+            // SAFETY: this runs once, after the last handle and call of the context.
+            let destroyed = unsafe { call!(cu_ctx_destroy(self.core.raw.get())) };
+            log_drop_failure("a context", destroyed);
         }
     }
 
     fn release_contents(&mut self) -> Result<()> {
-        let _active = self.anchor.enter()?;
-        self.visits.synchronize()?;
+        let active = self.core.enter_relaxed()?;
+        self.peer_work.synchronize()?;
         // SAFETY: the context is current.
         unsafe { call!(cu_ctx_synchronize()) }?;
-        self.cleanups.drain(..).for_each(Pending::run_when_ready);
-        self.remains.release(&[Scope::Context, Scope::Process]);
-        self.anchor.spare_events.destroy()
+        // All work on the context's resources is its own or its peers', and so has finished.
+        for (_, cleanup) in self.cleanups.drain(..) {
+            log_drop_failure("a resource", cleanup.run(&active));
+        }
+        // The histories of other contexts' memory may still name these.
+        for queue in self.core.own_queues() {
+            log_drop_failure("a stream", queue.destroy(&active));
+        }
+        let all = [Lifespan::Context, Lifespan::Process];
+        self.finalizers.release(&active.binding, &all);
+        self.core.spare_events.destroy(&active)
     }
 }

@@ -1,20 +1,20 @@
-//! Accesses that last across a wait on the host, and so cannot hold the allocation's lock.
+//! Accesses that last across a wait on the host, and so cannot hold the histories' lock.
 
-use std::sync::{Arc, MutexGuard};
+use std::sync::Arc;
 
-use super::{Access, Marker, Record};
+use super::history::{Histories, HistoryGuard};
+use super::{Access, Usage, Use};
 use crate::base::error::{Error, Result};
 use crate::base::process;
-use crate::base::sync::{lock, wait};
 use crate::engine::context::Hold;
-use crate::engine::resource::Allocation;
+use crate::engine::resource::Resource;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Claimant {
     /// The user's code decides when it ends, so a conflicting operation gets `Busy`.
     Guard,
-    /// A blocking copy ends by itself, so a conflicting operation waits.
-    Transfer,
+    /// A call of ours, such as a blocking copy. It ends by itself, so a conflicting operation waits.
+    Call,
     /// A lent pointer. Device work is ordered around it, and a conflicting guard gets `Busy`.
     Scope,
 }
@@ -22,26 +22,30 @@ pub(crate) enum Claimant {
 #[derive(Default)]
 pub(super) struct Claims {
     /// By claimant, then by access.
-    counts: [[usize; 2]; 3],
-    has_waiter: bool,
-    bar: Option<Bar>,
+    counts: [[u32; 2]; 3],
+    refusal: Option<Refusal>,
 }
 
-/// Why no stream, and no host access, may use the memory.
-#[derive(Clone, Copy)]
-enum Bar {
+/// Why no stream, and no host access, may use a resource.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Refusal {
     /// It was lent for a scope, which has ended.
     Revoked,
     /// It exists only while its graph runs.
     GraphOnly,
+    /// It is a temporary of a capture, in memory that other graphs may be using.
+    SharedTemporary,
 }
 
-impl Bar {
+impl Refusal {
     #[cold]
-    fn error(self) -> Error {
+    pub(crate) fn error(self) -> Error {
         Error::invalid(match self {
             Self::Revoked => "this memory was registered or mapped for a scope that has ended",
             Self::GraphOnly => "only the nodes of the graph that allocates this memory can use it",
+            Self::SharedTemporary => {
+                "a capture that shares its temporaries has allocated this memory, so only its own streams can use it"
+            }
         })
     }
 }
@@ -49,135 +53,146 @@ impl Bar {
 impl Claims {
     #[inline]
     fn conflict(&self, claimant: Claimant, access: Access) -> bool {
-        let [readers, writers] = self.counts[claimant as usize];
-        writers != 0 || (access == Access::Write && readers != 0)
+        let counts = &self.counts[claimant as usize];
+        let is_held = |held: Access| counts[held as usize] != 0 && access.conflicts_with(held);
+        is_held(Access::Read) || is_held(Access::Write)
     }
 
-    /// Whether the access can go ahead now, as opposed to after a transfer.
+    /// Whether the access can go ahead now, as opposed to after another call.
     #[inline]
     pub(super) fn admit(&self, access: Access) -> Result<bool> {
-        if let Some(bar) = self.bar {
-            return Err(bar.error());
+        if let Some(refusal) = self.refusal {
+            return Err(refusal.error());
         }
         if self.conflict(Claimant::Guard, access) {
             let reason = "the host is accessing this memory through a guard";
             return Err(Error::Busy { reason });
         }
-        Ok(!self.conflict(Claimant::Transfer, access))
+        Ok(!self.conflict(Claimant::Call, access))
     }
 }
 
-impl Allocation {
-    /// Locks the record once no transfer conflicts. No other record may be locked.
-    pub(super) fn admit(&self, access: Access) -> Result<MutexGuard<'_, Record>> {
-        let mut record = lock(&self.record);
-        while !record.claims.admit(access)? {
-            record.claims.has_waiter = true;
-            record = wait(&self.claim_ended, record);
+impl Histories<'_> {
+    pub(super) fn add_claim(&mut self, usage: Usage<'_>, claimant: Claimant) {
+        self.of(usage.resource).claims.counts[claimant as usize][usage.access as usize] += 1;
+    }
+
+    pub(super) fn end_claim(&mut self, usage: Usage<'_>, claimant: Claimant) {
+        self.of(usage.resource).claims.counts[claimant as usize][usage.access as usize] -= 1;
+        self.wake_waiters(usage.resource.context());
+    }
+}
+
+impl Resource {
+    /// Locks the history once no other call's claim conflicts.
+    pub(super) fn admit(&self, access: Access) -> Result<HistoryGuard<'_>> {
+        let mut history = self.history();
+        while !history.claims.admit(access)? {
+            history = history.wait_for_a_claim();
         }
-        Ok(record)
+        Ok(history)
     }
 
     /// Waits for the queued work that conflicts with `access`, and keeps more from being queued.
     pub(crate) fn claim(self: &Arc<Self>, claimant: Claimant, access: Access) -> Result<Claim> {
-        let hold = self.context.anchor.hold()?;
-        let mut record = self.admit(access)?;
-        if matches!(claimant, Claimant::Guard) && record.claims.conflict(Claimant::Scope, access) {
+        let hold = self.context().core.hold()?;
+        let mut history = self.admit(access)?;
+        if matches!(claimant, Claimant::Guard) && history.claims.conflict(Claimant::Scope, access) {
             let reason = "a pointer to this memory is lent to another library";
             return Err(Error::Busy { reason });
         }
-        let markers = record.markers(access)?;
-        let claim = Claim::new(self, &mut record, claimant, access, hold);
-        drop(record);
-        markers.iter().try_for_each(Marker::synchronize)?;
+        let unfinished = history.unfinished(access);
+        let usage = Usage::new(self, access);
+        let claim = Claim::new(&mut history.histories, usage, claimant, hold);
+        drop(history);
+        unfinished.iter().try_for_each(Use::synchronize)?;
         Ok(claim)
     }
 
-    pub(crate) fn confine_to_graph(&self) {
-        lock(&self.record).claims.bar = Some(Bar::GraphOnly);
+    pub(crate) fn refuse(&self, refusal: Option<Refusal>) {
+        self.history().claims.refusal = refusal;
     }
 
-    /// Fails for memory that was revoked, or is confined to a graph.
+    pub(crate) fn refusal(&self) -> Option<Refusal> {
+        self.history().claims.refusal
+    }
+
+    /// Fails for memory that was revoked, or is confined to a graph. A shared temporary passes,
+    /// since a graph that gets one cannot be launched until its capture has ended well.
     pub(crate) fn ensure_open_to_streams(&self) -> Result<()> {
-        lock(&self.record)
-            .claims
-            .bar
-            .map_or(Ok(()), |bar| Err(bar.error()))
+        match self.refusal() {
+            None | Some(Refusal::SharedTemporary) => Ok(()),
+            Some(refusal) => Err(refusal.error()),
+        }
     }
 
     /// Whether other code has the pointer.
     pub(crate) fn is_lent(&self) -> bool {
-        lock(&self.record)
-            .claims
-            .conflict(Claimant::Scope, Access::Write)
+        let claims = &self.history().claims;
+        claims.conflict(Claimant::Scope, Access::Write)
     }
 
-    /// Refuses all later use, also by the graphs and textures that share it, and gives the points
-    /// at which earlier use is over. Guards that were forgotten do not stand in its way.
-    pub(crate) fn revoke(&self) -> Result<Vec<Marker>> {
-        let mut record = lock(&self.record);
-        record.watchers.wake();
-        record.claims.bar = Some(Bar::Revoked);
-        let ends_by_itself = [Claimant::Transfer, Claimant::Scope];
+    /// Refuses all later use, also by the graphs and textures that share it, and gives the earlier
+    /// work that may be unfinished. Guards that were forgotten do not stand in its way.
+    pub(crate) fn revoke(&self) -> Vec<Use> {
+        let mut history = self.history();
+        history.claims.refusal = Some(Refusal::Revoked);
+        let ends_by_itself = [Claimant::Call, Claimant::Scope];
         while ends_by_itself
             .iter()
-            .any(|&claimant| record.claims.conflict(claimant, Access::Write))
+            .any(|&claimant| history.claims.conflict(claimant, Access::Write))
         {
-            record.claims.has_waiter = true;
-            record = wait(&self.claim_ended, record);
+            history = history.wait_for_a_claim();
         }
-        record.markers(Access::Write)
+        history.unfinished(Access::Write)
     }
 
     /// Keeps conflicting guards away while other code has the pointer.
     pub(crate) fn open_scope(self: &Arc<Self>, access: Access) -> Result<Claim> {
-        let hold = self.context.anchor.hold()?;
-        Ok(Claim::new(
-            self,
-            &mut *self.admit(access)?,
-            Claimant::Scope,
-            access,
-            hold,
-        ))
+        let hold = self.context().core.hold()?;
+        let mut history = match self.refusal() {
+            // The submission that follows refuses every stream but a capture's.
+            Some(Refusal::SharedTemporary) => self.history(),
+            _ => self.admit(access)?,
+        };
+        let histories = &mut history.histories;
+        let usage = Usage::new(self, access);
+        Ok(Claim::new(histories, usage, Claimant::Scope, hold))
     }
 }
 
-/// Keeps conflicting work off an allocation, and its context from being reset.
+/// Keeps conflicting work off a resource, and its context from being reset.
 pub(crate) struct Claim {
-    allocation: Arc<Allocation>,
+    // Before the resource, whose drop may end the context and would then wait for this hold.
+    _hold: Hold,
+    resource: Arc<Resource>,
     claimant: Claimant,
     access: Access,
-    _hold: Hold,
 }
 
 impl Claim {
-    pub(super) fn new(
-        allocation: &Arc<Allocation>,
-        record: &mut Record,
+    fn new(
+        histories: &mut Histories<'_>,
+        usage: Usage<'_>,
         claimant: Claimant,
-        access: Access,
         hold: Hold,
     ) -> Self {
-        record.watchers.wake();
-        record.claims.counts[claimant as usize][access as usize] += 1;
+        histories.add_claim(usage, claimant);
         Self {
-            allocation: allocation.clone(),
-            claimant,
-            access,
             _hold: hold,
+            resource: usage.resource.clone(),
+            claimant,
+            access: usage.access,
         }
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        if process::is_forked() {
-            return;
-        }
-        let claims = &mut lock(&self.allocation.record).claims;
-        claims.counts[self.claimant as usize][self.access as usize] -= 1;
-        if std::mem::take(&mut claims.has_waiter) {
-            self.allocation.claim_ended.notify_all();
+        if !process::is_forked() {
+            let usage = Usage::new(&self.resource, self.access);
+            let histories = &mut self.resource.history().histories;
+            histories.end_claim(usage, self.claimant);
         }
     }
 }

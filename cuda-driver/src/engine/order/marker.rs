@@ -1,25 +1,23 @@
-//! Points in a stream that other streams, and the host, can wait for.
+//! Recorded events, which other streams and the host can wait for.
 
-use std::sync::{Arc, Mutex};
+use std::mem;
+use std::sync::Arc;
 
 use cuda_sys::{CUevent, CUevent_flags, CUevent_wait_flags, CUstream};
 
 use crate::base::call::{Handle, is_ready};
 use crate::base::error::{Error, Result};
 use crate::base::process;
-use crate::base::sync::lock;
-use crate::engine::context::Anchor;
+use crate::base::sync::{Mutex, lock, rank};
+use crate::engine::context::{Active, ContextCore};
 
-type SharedEvent = Arc<Handle<CUevent>>;
-
-/// Events that no marker uses, so that ordering creates and allocates nothing in a steady state.
+/// Events that no marker uses, so that ordering creates none in a steady state.
 #[derive(Default)]
-pub(crate) struct SpareEvents(Mutex<Vec<SharedEvent>>);
+pub(crate) struct SpareEvents(Mutex<Vec<Handle<CUevent>>, { rank::LEAF }>);
 
 impl SpareEvents {
-    /// Their context must be active.
-    pub(crate) fn destroy(&self) -> Result<()> {
-        let events = std::mem::take(&mut *lock(&self.0));
+    pub(crate) fn destroy(&self, _: &Active<'_>) -> Result<()> {
+        let events = mem::take(&mut *lock(&self.0));
         // SAFETY: no marker refers to a spare event.
         events
             .iter()
@@ -29,47 +27,50 @@ impl SpareEvents {
 
 /// A recorded event. Once its context has ended it counts as complete, since ending waits.
 #[derive(Clone)]
-pub(crate) struct Marker {
-    anchor: Arc<Anchor>,
-    /// `None` only during drop.
-    event: Option<SharedEvent>,
+pub(crate) struct Marker(Arc<Recorded>);
+
+struct Recorded {
+    core: Arc<ContextCore>,
+    event: Handle<CUevent>,
 }
 
 impl Marker {
     /// Marks the present end of `stream`.
     ///
     /// # Safety
-    /// `anchor` is active, and `stream` is a live stream of it.
-    pub(crate) unsafe fn record(anchor: &Arc<Anchor>, stream: CUstream) -> Result<Self> {
-        let spare = lock(&anchor.spare_events.0).pop();
+    /// `stream` is a live stream of the active context.
+    pub(crate) unsafe fn record(active: &Active<'_>, stream: CUstream) -> Result<Self> {
+        let core = active.core().clone();
+        let spare = lock(&core.spare_events.0).pop();
         let event = match spare {
             Some(event) => event,
             None => {
                 let flags = CUevent_flags::CU_EVENT_DISABLE_TIMING.0;
                 // SAFETY: the context is current, and the only pointer is the output.
-                Arc::new(Handle::new(unsafe { query!(cu_event_create(_, flags)) }?))
+                Handle::new(unsafe { query!(cu_event_create(_, flags)) }?)
             }
         };
-        let raw = event.get();
-        let marker = Self {
-            anchor: anchor.clone(),
-            event: Some(event),
-        };
+        let recorded = Recorded { core, event };
         // SAFETY: the event is ours alone, and the caller vouches for the stream.
-        unsafe { call!(cu_event_record(raw, stream)) }?;
-        Ok(marker)
+        unsafe { call!(cu_event_record(event.get(), stream)) }?;
+        Ok(Self(Arc::new(recorded)))
     }
 
     /// Makes later work on `stream` wait for this point.
     ///
     /// # Safety
-    /// `stream` is live, and its context active.
-    pub(crate) unsafe fn block(&self, stream: CUstream, flags: CUevent_wait_flags) -> Result<()> {
-        let Ok(_pass) = self.anchor.gate.pass() else {
+    /// `stream` is a live stream of the active context.
+    pub(crate) unsafe fn block(
+        &self,
+        _: &Active<'_>,
+        stream: CUstream,
+        flags: CUevent_wait_flags,
+    ) -> Result<()> {
+        let Ok(_pass) = self.0.core.gate.pass() else {
             return Ok(());
         };
         // SAFETY: the pass keeps the event alive, and the caller vouches for the stream.
-        unsafe { call!(cu_stream_wait_event(stream, self.raw(), flags.0)) }
+        unsafe { call!(cu_stream_wait_event(stream, self.0.event.get(), flags.0)) }
     }
 
     pub(crate) fn synchronize(&self) -> Result<()> {
@@ -83,31 +84,18 @@ impl Marker {
     }
 
     fn if_alive(&self, call: impl FnOnce(CUevent) -> Result<()>) -> Result<()> {
-        match self.anchor.enter() {
-            Ok(_active) => call(self.raw()),
+        match self.0.core.enter_relaxed() {
+            Ok(_active) => call(self.0.event.get()),
             Err(Error::DeviceReset) => Ok(()),
             Err(error) => Err(error),
         }
     }
-
-    fn raw(&self) -> CUevent {
-        self.event
-            .as_ref()
-            .map_or(std::ptr::null_mut(), |event| event.get())
-    }
 }
 
-impl Drop for Marker {
+impl Drop for Recorded {
     fn drop(&mut self) {
-        if process::is_forked() {
-            return;
+        if !process::is_forked() {
+            lock(&self.core.spare_events.0).push(self.event);
         }
-        // Clones let go under the lock, so that exactly one of them finds itself the last.
-        let mut spare = lock(&self.anchor.spare_events.0);
-        spare.extend(
-            self.event
-                .take()
-                .filter(|event| Arc::strong_count(event) == 1),
-        );
     }
 }

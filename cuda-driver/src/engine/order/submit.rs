@@ -1,289 +1,315 @@
-//! Queues work on a stream, after whatever else uses its memory.
+//! Queues work on a stream, after whatever else uses its resources.
 
-use std::cmp::Reverse;
 use std::sync::Arc;
-use std::{mem, ptr};
+use std::{mem, ptr, slice};
 
 use cuda_sys::{CUevent_wait_flags, CUstream};
 
-use super::{Claim, Claimant, Marker, Record, Usage};
-use crate::base::error::Result;
-use crate::base::sync::lock;
-use crate::engine::resource::Allocation;
-use crate::engine::stream::{Stream, Timeline, drain};
+use super::history::Histories;
+use super::turn::{Need, Turn};
+use super::{Claimant, Usage, Use};
+use crate::base::error::{Error, Result};
+use crate::engine::context::{Active, Context, Pass};
+use crate::engine::stream::{Queue, Stream, drain};
 
 impl Stream {
-    /// Orders the stream, calls `enqueue` with the context current, and notes the usages, even if
-    /// `enqueue` fails. Records are locked meanwhile, so `enqueue` must not wait for the device,
-    /// run the user's code, or submit. On a capture's private stream the graph gets the usages.
+    /// Orders the stream, and calls `enqueue` to queue one operation, which counts as queued even
+    /// if that fails. The stream's turn is held meanwhile, so `enqueue` must not wait for the
+    /// device or submit. On a capture's private stream the graph gets the usages.
     #[inline]
     pub(crate) fn submit<R>(
         &self,
-        usages: &mut [Usage<'_>],
+        usages: &[Usage<'_>],
         enqueue: impl FnOnce(CUstream) -> Result<R>,
     ) -> Result<R> {
-        let _active = self.context().enter()?;
-        self.submit_while_active(usages, enqueue)
+        let active = self.context().enter()?;
+        self.submit_in(&active, usages, enqueue)
     }
 
     /// As [`submit`](Self::submit), for a caller that has entered the stream's context.
     #[inline]
-    pub(crate) fn submit_while_active<R>(
+    pub(crate) fn submit_in<R>(
         &self,
-        usages: &mut [Usage<'_>],
+        active: &Active<'_>,
+        usages: &[Usage<'_>],
         enqueue: impl FnOnce(CUstream) -> Result<R>,
     ) -> Result<R> {
-        let timeline = self.timeline();
-        if let Some(lane) = &timeline.lane {
-            return lane.submit(usages, enqueue);
+        if let Some(private) = self.private() {
+            return private.submit(usages, enqueue);
         }
-        let mut locked = Locked::new(timeline, usages)?;
-        if timeline.is_in_foreign_capture()? {
-            locked.surrender_to_capture()?;
-            return enqueue(timeline.raw());
+        if self.queue().is_in_foreign_capture(active)? {
+            let _contexts = self.surrender_to_capture(active, usages)?;
+            return enqueue(self.queue().raw());
         }
-        if locked.is_settled {
-            return enqueue(timeline.raw());
-        }
-        locked.wait()?;
-        let result = enqueue(timeline.raw());
-        let noted = locked.note(true);
-        result.and_then(|value| noted.map(|()| value))
+        self.submit_uncaptured(active, usages.iter().copied(), enqueue)
     }
 
-    /// For work that borrows host memory, or waits: orders the stream, calls `work` with the
-    /// context current and no lock held, and returns once the stream is idle, even on an error.
-    /// Conflicting operations of other threads wait meanwhile. `work` must not submit.
+    /// As [`submit_in`](Self::submit_in), on a stream that is known not to be captured.
+    #[inline]
+    pub(crate) fn submit_uncaptured<'u, R>(
+        &self,
+        active: &Active<'_>,
+        usages: impl Iterator<Item = Usage<'u>> + Clone,
+        enqueue: impl FnOnce(CUstream) -> Result<R>,
+    ) -> Result<R> {
+        let queue = self.queue_of_this_call();
+        let operation = Operation::new(self.context(), &queue, usages)?;
+        let (turn, is_crowded) = operation.begin(active)?;
+        let result = enqueue(queue.raw());
+        let finished = operation.finish(active, turn, is_crowded);
+        result.and_then(|value| finished.map(|()| value))
+    }
+
+    /// For work that borrows host memory, or waits: orders the stream, calls `work` with no lock
+    /// held, and returns once the stream is idle, even on an error. Conflicting operations of other
+    /// threads wait meanwhile. `work` must not submit.
     pub(crate) fn submit_and_wait<R>(
         &self,
         what: &'static str,
-        usages: &mut [Usage<'_>],
+        usages: &[Usage<'_>],
         work: impl FnOnce(CUstream) -> Result<R>,
     ) -> Result<R> {
-        let timeline = self.timeline();
-        let _active = timeline.context.enter()?;
-        timeline.refuse_capture(what)?;
-        // Declared first, because ending a claim takes the lock that `locked` holds.
-        let mut claims = Vec::with_capacity(usages.len());
-        let mut locked = Locked::new(timeline, usages)?;
-        locked.wait()?;
-        locked.claim(&mut claims)?;
-        drop(locked);
-        // The records need no note: the work is over before anything can conflict with it.
-        let result = work(timeline.raw());
-        // SAFETY: the stream is alive and its context current.
-        let drained = unsafe { drain(timeline.raw()) };
+        let active = self.context().enter_relaxed()?;
+        self.refuse_capture(&active, what)?;
+        let queue = self.queue_of_this_call();
+        let operation = Operation::new(self.context(), &queue, usages.iter().copied())?;
+        let (histories, conflicts) = operation.look_once_admitted()?;
+        // The histories need no entry: the work is over before anything can conflict with it.
+        let _claimed = operation.claim(histories);
+        operation.wait_for(&active, &conflicts)?;
+        let result = work(queue.raw());
+        let queued = queue.progress.queued();
+        // SAFETY: the stream is alive during a call on it.
+        let drained = unsafe { drain(&active, queue.raw()) };
+        let drained = drained.map(|()| {
+            queue.progress.retire(queued);
+            conflicts.iter().for_each(Use::retire);
+        });
         result.and_then(|value| drained.map(|()| value))
-    }
-}
-
-/// The records of one operation, locked. The timeline's context is active.
-pub(super) struct Locked<'a, 'u> {
-    timeline: &'a Arc<Timeline>,
-    usages: &'a mut [Usage<'u>],
-    /// There is nothing to wait for or to note, as is usual for work that stays on one stream.
-    is_settled: bool,
-}
-
-impl<'a, 'u> Locked<'a, 'u> {
-    #[inline(always)]
-    pub(super) fn new(timeline: &'a Arc<Timeline>, usages: &'a mut [Usage<'u>]) -> Result<Self> {
-        let is_settled = try_lock_settled(timeline, usages);
-        let locked = Self {
-            timeline,
-            usages,
-            is_settled,
-        };
-        if is_settled {
-            Ok(locked)
-        } else {
-            locked.lock_in_order()
-        }
-    }
-
-    #[inline(never)]
-    fn lock_in_order(mut self) -> Result<Self> {
-        self.unlock();
-        // Address order rules out deadlock. Of an allocation's usages, the strongest comes first.
-        self.usages
-            .sort_unstable_by_key(|usage| (Arc::as_ptr(usage.allocation), Reverse(usage.access)));
-        while let Some(blocked) = self.lock_all()? {
-            self.unlock();
-            let usage = &self.usages[blocked];
-            drop(usage.allocation.admit(usage.access)?);
-        }
-        Ok(self)
-    }
-
-    /// Stops at a usage that must wait for a transfer, and returns its index.
-    #[inline]
-    fn lock_all(&mut self) -> Result<Option<usize>> {
-        let mut previous = ptr::null();
-        for (index, usage) in self.usages.iter_mut().enumerate() {
-            let allocation = usage.allocation;
-            if mem::replace(&mut previous, Arc::as_ptr(allocation)) == Arc::as_ptr(allocation) {
-                continue;
-            }
-            if allocation.context != self.timeline.context {
-                usage.pass = Some(allocation.context.anchor.gate.pass()?);
-            }
-            let record = usage.record.insert(lock(&allocation.record));
-            if !record.admit(self.timeline, usage.access)? {
-                return Ok(Some(index));
-            }
-        }
-        Ok(None)
-    }
-
-    #[inline]
-    fn unlock(&mut self) {
-        for usage in &mut *self.usages {
-            usage.record = None;
-            usage.pass = None;
-        }
-    }
-
-    #[inline]
-    fn for_each_wait(&mut self, mut wait: impl FnMut(&Marker) -> Result<()>) -> Result<()> {
-        for usage in &mut *self.usages {
-            if let Some(record) = &mut usage.record {
-                record.for_each_wait(self.timeline, usage.access, &mut wait)?;
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) fn wait(&mut self) -> Result<()> {
-        let (stream, flags) = (
-            self.timeline.raw(),
-            CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT,
-        );
-        // SAFETY: the stream is alive and its context active.
-        self.for_each_wait(|marker| unsafe { marker.block(stream, flags) })
     }
 
     /// Another library's graph may replay at any time, so what it uses is kept for ever.
     #[cold]
-    fn surrender_to_capture(&mut self) -> Result<()> {
-        let mut records = self.usages.iter().filter_map(|usage| usage.record.as_ref());
-        if records.any(|record| record.scoped) {
+    fn surrender_to_capture<'a>(
+        &'a self,
+        active: &Active<'_>,
+        usages: &[Usage<'a>],
+    ) -> Result<Vec<Pass<'a>>> {
+        if usages.iter().any(|usage| usage.resource.is_scoped()) {
             let what = "using memory that is registered or mapped for a scope";
-            return Err(crate::base::error::Error::Capturing { what });
+            return Err(Error::Capturing { what });
         }
-        self.leak();
-        let (stream, flags) = (
-            self.timeline.raw(),
-            CUevent_wait_flags::CU_EVENT_WAIT_EXTERNAL,
-        );
-        self.for_each_wait(|marker| {
-            mem::forget(marker.clone());
-            // SAFETY: the stream is alive and its context active.
-            unsafe { marker.block(stream, flags) }
+        let operation = Operation::new(self.context(), self.queue(), usages.iter().copied())?;
+        let (mut histories, conflicts) = operation.look_once_admitted()?;
+        for usage in usages {
+            histories.of(usage.resource).is_leaked = true;
+        }
+        drop(histories);
+        for conflict in conflicts {
+            if let Some(marker) = conflict.marker_for_a_stream()? {
+                let flags = CUevent_wait_flags::CU_EVENT_WAIT_EXTERNAL;
+                // The graph names the event, so that is never recorded again.
+                let marker = mem::ManuallyDrop::new(marker);
+                // SAFETY: the stream is alive during a call on it.
+                unsafe { marker.block(active, self.queue().raw(), flags) }?;
+            }
+        }
+        Ok(operation.passes)
+    }
+}
+
+/// One operation on its way to the driver.
+struct Operation<'a, U> {
+    context: &'a Context,
+    queue: &'a Arc<Queue>,
+    usages: U,
+    need: Need,
+    /// All contexts in address order, if a resource is of another than the stream's.
+    contexts: Vec<&'a Context>,
+    /// They keep those other contexts from ending.
+    passes: Vec<Pass<'a>>,
+}
+
+/// The locked histories and the unfinished operations to wait for, or else a usage that conflicts
+/// with another call's claim.
+type Found<'a, 'u> = Result<(Histories<'a>, Vec<Use>), Usage<'u>>;
+
+impl<'a, 'u: 'a, U: Iterator<Item = Usage<'u>> + Clone> Operation<'a, U> {
+    #[inline]
+    fn new(context: &'a Context, queue: &'a Arc<Queue>, usages: U) -> Result<Self> {
+        let mut operation = Self {
+            context,
+            queue,
+            usages: usages.clone(),
+            need: Need::None,
+            contexts: Vec::new(),
+            passes: Vec::new(),
+        };
+        for usage in usages {
+            if **usage.resource.context() != *context {
+                operation.add_context(usage.resource.context())?;
+            } else if usage.resource.is_host_visible() {
+                operation.need = operation.need.max(Need::Wanted);
+            }
+        }
+        if !queue.is_owned() {
+            operation.need = Need::Required;
+        }
+        Ok(operation)
+    }
+
+    #[cold]
+    fn add_context(&mut self, other: &'a Context) -> Result<()> {
+        if self.contexts.is_empty() {
+            self.contexts.push(self.context);
+        }
+        let address = |context: &&Context| ptr::from_ref(*context);
+        if let Err(index) = self
+            .contexts
+            .binary_search_by_key(&address(&other), address)
+        {
+            self.passes.push(other.core.gate.pass()?);
+            self.contexts.insert(index, other);
+        }
+        self.need = Need::Required;
+        Ok(())
+    }
+
+    #[inline]
+    fn lock(&self) -> Histories<'a> {
+        Histories::lock(match self.contexts.is_empty() {
+            true => slice::from_ref(&self.context),
+            false => &self.contexts,
         })
     }
 
-    fn leak(&mut self) {
-        let records = self
-            .usages
-            .iter_mut()
-            .filter_map(|usage| usage.record.as_mut());
-        records.for_each(|record| record.leaked = true);
-    }
-
-    /// With `shares_mark`, a mark that one usage needs goes to all. A late one would lie behind the
-    /// stream's later copies, which would stop a ring of buffers from overlapping.
-    pub(super) fn note(&mut self, shares_mark: bool) -> Result<()> {
-        let timeline = self.timeline;
-        if !self.usages.iter().any(|usage| usage.needs_mark(timeline)) {
-            for usage in &mut *self.usages {
-                if let Some(record) = &mut usage.record {
-                    record.note(timeline, usage.access, None);
-                }
-            }
-            return Ok(());
-        }
-        let gets_mark = |usage: &Usage| shares_mark || usage.needs_mark(timeline);
-        let marked = self.usages.iter_mut().filter(|usage| gets_mark(usage));
-        marked
-            .filter_map(|usage| usage.record.as_mut())
-            .for_each(|record| record.watchers.wake());
-        let marker = self.mark()?;
-        for usage in &mut *self.usages {
-            if usage.pass.is_some() {
-                let visits = &usage.allocation.context.visits;
-                visits.note(timeline.queue_id(), marker.clone());
-            }
-            let marker = gets_mark(usage).then(|| marker.clone());
-            if let Some(record) = &mut usage.record {
-                record.note(timeline, usage.access, marker);
-            }
-        }
-        Ok(())
-    }
-
-    /// The records that `note(false)` leaves without a mark.
-    pub(super) fn unmarked(&mut self) -> impl Iterator<Item = (&'u Arc<Allocation>, &mut Record)> {
-        let unmarked = self
-            .usages
-            .iter_mut()
-            .filter(|usage| !usage.needs_mark(self.timeline));
-        unmarked.filter_map(|usage| Some((usage.allocation, usage.record.as_deref_mut()?)))
-    }
-
-    fn mark(&mut self) -> Result<Marker> {
-        let stream = self.timeline.raw();
-        // SAFETY: the stream is alive and its context active.
-        unsafe {
-            Marker::record(&self.timeline.context.anchor, stream).inspect_err(|_| {
-                // Work that cannot be noted must be over before anything else gets the memory.
-                if drain(stream).is_err() {
-                    self.leak();
-                }
-            })
-        }
-    }
-
-    fn claim(&mut self, claims: &mut Vec<Claim>) -> Result<()> {
-        for usage in &mut *self.usages {
-            if let Some(record) = &mut usage.record {
-                let hold = usage.allocation.context.anchor.hold()?;
-                let claimant = Claimant::Transfer;
-                claims.push(Claim::new(
-                    usage.allocation,
-                    record,
-                    claimant,
-                    usage.access,
-                    hold,
-                ));
-            }
-        }
-        Ok(())
-    }
-}
-
-/// It waits for no record, so any order will do. Stops at the first that is not settled.
-#[inline(always)]
-fn try_lock_settled(timeline: &Arc<Timeline>, usages: &mut [Usage<'_>]) -> bool {
-    for usage in usages {
-        if usage.allocation.context != timeline.context || usage.needs_mark(timeline) {
-            return false;
-        }
-        let Ok(record) = usage.allocation.record.try_lock() else {
-            return false;
-        };
-        let record = usage.record.insert(record);
-        if !record.is_settled(timeline, usage.access)
-            || !matches!(record.admit(timeline, usage.access), Ok(true))
-        {
-            return false;
-        }
-    }
-    true
-}
-
-impl Drop for Locked<'_, '_> {
     #[inline]
+    fn look(&self) -> Result<Found<'a, 'u>> {
+        let mut histories = self.lock();
+        let mut conflicts = Vec::new();
+        for usage in self.usages.clone() {
+            let history = histories.of(usage.resource);
+            if !history.claims.admit(usage.access)? {
+                return Ok(Err(usage));
+            }
+            for earlier in history.conflicts(self.queue, usage.access) {
+                self.add_conflict(&mut conflicts, earlier);
+            }
+        }
+        Ok(Ok((histories, conflicts)))
+    }
+
+    fn look_once_admitted(&self) -> Result<(Histories<'a>, Vec<Use>)> {
+        loop {
+            match self.look()? {
+                Ok(found) => return Ok(found),
+                Err(usage) => drop(usage.resource.admit(usage.access)?),
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn add_conflict(&self, conflicts: &mut Vec<Use>, earlier: &Use) {
+        // Data that goes one way soon needs a wait the other way, when its buffer is used again.
+        earlier.queue.progress.note_exchange();
+        self.queue.progress.note_exchange();
+        if earlier.is_retired() {
+            return;
+        }
+        match conflicts.binary_search_by_key(&earlier.queue.id, |known| known.queue.id) {
+            Ok(index) if conflicts[index].operation >= earlier.operation => {}
+            Ok(index) => conflicts[index].operation = earlier.operation,
+            Err(index) => conflicts.insert(index, earlier.clone()),
+        }
+    }
+
+    /// Takes the stream's turn, makes the stream wait, and enters the operation in the histories.
+    /// Also tells whether one of those has many reads.
+    #[inline(never)]
+    fn begin(&self, active: &Active<'_>) -> Result<(Turn<'a>, bool)> {
+        if self.usages.clone().next().is_none() {
+            // Such an operation is an event, a wait or a callback, and may hold the stream up.
+            let mut turn = Turn::take(self.queue);
+            turn.mark_earlier_work(active, Need::Wanted);
+            return Ok((turn, false));
+        }
+        let (mut turn, mut histories, conflicts) = loop {
+            let turn = Turn::take(self.queue);
+            match self.look()? {
+                Ok((histories, conflicts)) => break (turn, histories, conflicts),
+                Err(usage) => {
+                    drop(turn);
+                    drop(usage.resource.admit(usage.access)?);
+                }
+            }
+        };
+        if !conflicts.is_empty() {
+            // The claims keep the conflicts as they are, and a failed wait leaves no trace.
+            let claimed = self.claim(histories);
+            turn.mark_earlier_work(active, self.need);
+            self.wait_for(active, &conflicts)?;
+            histories = claimed.end();
+        }
+        let number = turn.number();
+        let mut is_crowded = false;
+        for usage in self.usages.clone() {
+            let history = histories.of(usage.resource);
+            is_crowded |= history.note(self.queue, number, usage.access);
+        }
+        drop(histories);
+        turn.mark_earlier_work(active, self.need);
+        Ok((turn, is_crowded))
+    }
+
+    #[inline(never)]
+    fn finish(&self, active: &Active<'_>, turn: Turn<'_>, is_crowded: bool) -> Result<()> {
+        if let Some((number, marker)) = turn.finish(active, self.need)? {
+            for other in self.contexts.iter().filter(|other| **other != self.context) {
+                other.peer_work.note(self.queue.id, number, marker.clone());
+            }
+        }
+        if is_crowded {
+            self.usages
+                .clone()
+                .for_each(|usage| usage.resource.prune_reads());
+        }
+        Ok(())
+    }
+
+    fn wait_for(&self, active: &Active<'_>, conflicts: &[Use]) -> Result<()> {
+        // SAFETY: the stream is alive during a call on it.
+        let block = |earlier: &Use| unsafe { earlier.block(active, self.queue.raw()) };
+        conflicts.iter().try_for_each(block)
+    }
+
+    fn claim(&self, mut histories: Histories<'_>) -> Claimed<'_, 'a, 'u, U> {
+        for usage in self.usages.clone() {
+            histories.add_claim(usage, Claimant::Call);
+        }
+        Claimed(self)
+    }
+
+    fn end_claims(&self) -> Histories<'a> {
+        let mut histories = self.lock();
+        for usage in self.usages.clone() {
+            histories.end_claim(usage, Claimant::Call);
+        }
+        histories
+    }
+}
+
+/// Makes conflicting operations wait until it ends.
+struct Claimed<'o, 'a, 'u: 'a, U: Iterator<Item = Usage<'u>> + Clone>(&'o Operation<'a, U>);
+
+impl<'a, 'u, U: Iterator<Item = Usage<'u>> + Clone> Claimed<'_, 'a, 'u, U> {
+    /// Keeps the histories locked, so that nothing comes between the claims and an entry.
+    fn end(self) -> Histories<'a> {
+        mem::ManuallyDrop::new(self).0.end_claims()
+    }
+}
+
+impl<'u, U: Iterator<Item = Usage<'u>> + Clone> Drop for Claimed<'_, '_, 'u, U> {
     fn drop(&mut self) {
-        self.unlock();
+        self.0.end_claims();
     }
 }

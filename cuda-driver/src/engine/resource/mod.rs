@@ -1,21 +1,24 @@
-//! One block of memory: the unit that is tracked, cached and freed.
+//! Whatever queued work uses, and so must not be released before that work ends: memory of every
+//! kind, but also arrays, textures, modules, events and closures.
 
 mod reach;
+mod release;
 
-use std::mem;
-use std::sync::{Arc, Condvar, Mutex};
+use std::any::Any;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{mem, ptr};
 
 use cuda_sys::CUdeviceptr;
 
 use crate::base::call::Handle;
-use crate::base::error::{Result, log_drop_failure};
-use crate::base::process;
-use crate::base::sync::{into_inner, unlocked};
-use crate::engine::allocator;
-use crate::engine::context::{Cleanup, Context, Relaxed, Remnant};
-use crate::engine::order::{Access, Record};
-use crate::pool::MemoryPool;
-use crate::virtual_memory::Mappings;
+use crate::engine::allocator::Block;
+use crate::engine::context::{Cleanup, Context};
+use crate::engine::order::{History, HistoryCell};
+
+pub(crate) use reach::{Grants, PeerAccess, Reach};
+pub(crate) use release::Backing;
 
 /// Where memory lives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,97 +32,170 @@ pub enum MemoryKind {
     Managed,
 }
 
-/// How an allocation ends.
-#[derive(Default)]
-pub(crate) enum Backing {
-    /// It is empty, or somebody else frees it.
-    #[default]
-    Unowned,
-    /// From the context's pool, and so freed in stream order.
-    Pool,
-    /// From another pool. The remnant frees it if the context ends first.
-    OtherPool(Remnant),
-    /// Anything else. The lock only makes the closure `Sync`.
-    Cleanup(Mutex<Cleanup>),
-}
-
-impl From<Cleanup> for Backing {
-    fn from(cleanup: Cleanup) -> Self {
-        Self::Cleanup(Mutex::new(cleanup))
-    }
-}
-
-/// Where device memory came from, which decides who can reach it and how it is exported.
-#[derive(Default)]
-pub(crate) enum Origin {
-    /// Nothing is known beyond its backing.
-    #[default]
-    Other,
-    /// From `cuMemAlloc`, so peer access covers it.
-    Plain,
-    /// As `Plain`, and the driver's block holds nothing else.
-    Exportable,
-    /// Adopted from a raw address, or opened from another process.
-    Foreign,
-    /// From a pool of the user's, or from the device's current one if there is none.
-    Pool(Option<MemoryPool>),
-    /// A reserved range of addresses, of which only parts may be mapped.
-    Reserved(Arc<Mappings>),
-}
-
 /// Buffers, graphs and exports share it. It is released after the last of them, and after all
-/// work in its record. Anything that queued work uses can be one, with an address of 0.
+/// work in its history.
 ///
-/// Aligned so that threads never contend for two neighbouring allocations.
+/// Aligned so that threads never contend for two neighbouring resources.
 #[repr(align(64))]
-pub(crate) struct Allocation {
-    pub(crate) context: Arc<Context>,
-    pub(crate) kind: MemoryKind,
-    pub(crate) address: CUdeviceptr,
-    /// Null unless the host can access it. Its bytes are always initialised.
-    pub(crate) host: Handle<*mut u8>,
+pub(crate) struct Resource {
+    context: Arc<Context>,
+    kind: MemoryKind,
+    reach: Reach,
+    /// It is lent for a scope, so it cannot be leaked.
+    is_scoped: bool,
+    /// The driver's block holds nothing else and was zeroed, so another process may see it.
+    is_exportable: bool,
+    /// Zero, as are the bytes, for what is no linear memory.
+    address: CUdeviceptr,
     /// The whole block, which may be more than its buffer shows.
-    pub(crate) bytes: usize,
-    pub(crate) backing: Backing,
-    pub(crate) origin: Origin,
-    /// The stream whose free list may take the block.
-    pub(crate) home: Option<u64>,
-    pub(crate) record: Mutex<Record>,
-    pub(crate) claim_ended: Condvar,
+    bytes: usize,
+    /// Null unless the host can access it. Its bytes are always initialised.
+    host: Handle<*mut u8>,
+    history: HistoryCell,
+    backing: Backing,
+    /// Present if it came from the allocator.
+    block: Option<Block>,
+    /// The pool or the mappings that it came from.
+    provider: Option<Arc<dyn Grants>>,
+    graphs: AtomicUsize,
 }
 
-impl Allocation {
-    pub(crate) fn new(
-        context: Arc<Context>,
-        address: CUdeviceptr,
-        bytes: usize,
-        backing: Backing,
-    ) -> Self {
+/// The constructors, one for each role.
+impl Resource {
+    fn new(context: &Arc<Context>, reach: Reach, backing: Backing) -> Self {
         Self {
-            context,
+            context: context.clone(),
             kind: MemoryKind::Device,
-            address,
-            host: Handle::new(std::ptr::null_mut()),
-            bytes,
+            reach,
+            is_scoped: false,
+            is_exportable: false,
+            address: 0,
+            bytes: 0,
+            host: Handle::new(ptr::null_mut()),
+            history: HistoryCell::default(),
             backing,
-            origin: Origin::Other,
-            home: None,
-            record: Mutex::default(),
-            claim_ended: Condvar::new(),
+            block: None,
+            provider: None,
+            graphs: AtomicUsize::new(0),
         }
     }
 
-    pub(crate) fn with_origin(mut self, origin: Origin) -> Self {
-        self.origin = origin;
+    /// What work only needs to stay alive, such as a module or an event. Any context may list it.
+    pub(crate) fn keep_alive(context: &Arc<Context>, backing: Backing) -> Self {
+        Self::new(context, Reach::Everywhere, backing)
+    }
+
+    /// Drops `value` once the result is gone, and all work that has listed it is done.
+    pub(crate) fn keeping(context: &Arc<Context>, value: impl Send + 'static) -> Arc<Self> {
+        Arc::new(Self::keep_alive(context, Cleanup::dropping(value).into()))
+    }
+
+    /// What kernels use through a handle that is valid in one context, such as an array.
+    pub(crate) fn object(context: &Arc<Context>, backing: Backing) -> Self {
+        Self::new(context, Reach::OwnContext, backing)
+    }
+
+    pub(crate) fn device_memory(
+        context: &Arc<Context>,
+        address: CUdeviceptr,
+        bytes: usize,
+        reach: Reach,
+        backing: Backing,
+    ) -> Self {
+        let mut memory = Self::new(context, reach, backing);
+        (memory.address, memory.bytes) = (address, bytes);
+        memory
+    }
+
+    /// The memory of an empty buffer, which works everywhere.
+    pub(crate) fn no_memory(context: &Arc<Context>) -> Self {
+        Self::device_memory(context, 0, 0, Reach::Everywhere, Backing::Unowned)
+    }
+
+    /// Pinned or managed memory, which devices see at `address`.
+    ///
+    /// # Safety
+    /// `host` is valid for `bytes`, which are initialised, until the resource is released.
+    pub(crate) unsafe fn host_visible(
+        context: &Arc<Context>,
+        kind: MemoryKind,
+        (host, address): (*mut u8, CUdeviceptr),
+        bytes: usize,
+        backing: Backing,
+    ) -> Self {
+        let mut memory = Self::device_memory(context, address, bytes, Reach::Everywhere, backing);
+        (memory.kind, memory.host) = (kind, Handle::new(host));
+        memory
+    }
+
+    /// The same memory with a history of its own, which starts as a copy of this one. The memory
+    /// is released only after the part's work too.
+    pub(crate) fn part(self: &Arc<Self>) -> Self {
+        // Parts of parts would otherwise form a chain, which drops recursively.
+        let whole = match &self.backing {
+            Backing::Part(whole) => whole,
+            _ => self,
+        };
+        let mut part = Self::new(&self.context, self.reach, Backing::Part(whole.clone()));
+        (part.kind, part.host) = (self.kind, self.host);
+        (part.address, part.bytes) = (self.address, self.bytes);
+        part.is_exportable = self.is_exportable;
+        part.provider = self.provider.clone();
+        *part.history.get_mut() = self.history().for_a_part();
+        part
+    }
+
+    pub(crate) fn with_provider(mut self, provider: Arc<dyn Grants>) -> Self {
+        self.provider = Some(provider);
         self
     }
 
-    /// # Safety
-    /// `host` is valid for the allocation's bytes, which are initialised, until it is released.
-    pub(crate) unsafe fn visible_at(mut self, kind: MemoryKind, host: *mut u8) -> Self {
-        self.kind = kind;
-        self.host = Handle::new(host);
+    /// For an import, whose size the driver tells only afterwards.
+    pub(crate) fn with_bytes(mut self, bytes: usize) -> Self {
+        self.bytes = bytes;
         self
+    }
+
+    pub(crate) fn with_block(mut self, block: Block) -> Self {
+        self.block = Some(block);
+        self
+    }
+
+    pub(crate) fn exportable(mut self) -> Self {
+        self.is_exportable = true;
+        self
+    }
+
+    pub(crate) fn scoped(mut self) -> Self {
+        self.is_scoped = true;
+        self
+    }
+}
+
+impl Resource {
+    #[inline]
+    pub(crate) fn context(&self) -> &Arc<Context> {
+        &self.context
+    }
+
+    #[inline]
+    pub(crate) fn kind(&self) -> MemoryKind {
+        self.kind
+    }
+
+    #[inline]
+    pub(crate) fn address(&self) -> CUdeviceptr {
+        self.address
+    }
+
+    #[inline]
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    #[inline]
+    pub(crate) fn host(&self) -> *mut u8 {
+        self.host.get()
     }
 
     #[inline]
@@ -127,74 +203,79 @@ impl Allocation {
         self.kind != MemoryKind::Device
     }
 
-    /// An owner lets go: the block is cached, released, or left to those who share it.
+    pub(crate) fn is_scoped(&self) -> bool {
+        self.is_scoped
+    }
+
+    pub(crate) fn is_exportable(&self) -> bool {
+        self.is_exportable
+    }
+
+    pub(crate) fn provider<P: Grants>(&self) -> Option<&P> {
+        let provider: &dyn Any = self.provider.as_deref()?;
+        provider.downcast_ref()
+    }
+
     #[inline]
-    pub(crate) fn give_up(self: Arc<Self>) -> Result<()> {
-        match allocator::recycle(self).and_then(Arc::into_inner) {
-            Some(mut allocation) => allocation.release(),
-            None => Ok(()),
-        }
+    pub(crate) fn block(&self) -> Option<&Block> {
+        self.block.as_ref()
     }
 
-    fn release(&mut self) -> Result<()> {
-        if matches!(self.backing, Backing::Unowned) {
-            return Ok(());
-        }
-        // On failure the allocation stays whole, and its `Drop` postpones or leaks it.
-        process::ensure_callable()?;
-        self.take_remains().release()
+    #[inline]
+    pub(crate) fn history_cell(&self) -> &HistoryCell {
+        &self.history
     }
 
-    fn take_remains(&mut self) -> Unreleased {
-        Unreleased {
-            context: self.context.clone(),
-            address: self.address,
-            backing: mem::take(&mut self.backing),
-            record: mem::take(unlocked(&mut self.record)),
-        }
+    #[inline]
+    pub(crate) fn history_mut(&mut self) -> &mut History {
+        self.history.get_mut()
+    }
+
+    pub(crate) fn set_backing(&mut self, backing: Backing) {
+        self.backing = backing;
+    }
+
+    /// The resource is then no longer released.
+    pub(crate) fn take_backing(&mut self) -> Backing {
+        mem::take(&mut self.backing)
+    }
+
+    pub(crate) fn is_used_by_a_graph(&self) -> bool {
+        self.graphs.load(Ordering::Acquire) != 0
+    }
+
+    /// Whether anything but the caller's own reference keeps it: a graph, texture, batch or export.
+    pub(crate) fn is_shared(self: &Arc<Self>) -> bool {
+        Arc::strong_count(self) > 1
     }
 }
 
-impl Drop for Allocation {
+/// A graph's reference to a resource.
+pub(crate) struct GraphRef(Arc<Resource>);
+
+impl GraphRef {
+    pub(crate) fn new(resource: &Arc<Resource>) -> Self {
+        resource.graphs.fetch_add(1, Ordering::AcqRel);
+        Self(resource.clone())
+    }
+}
+
+impl Clone for GraphRef {
+    fn clone(&self) -> Self {
+        Self::new(self)
+    }
+}
+
+impl Deref for GraphRef {
+    type Target = Arc<Resource>;
+
+    fn deref(&self) -> &Arc<Resource> {
+        &self.0
+    }
+}
+
+impl Drop for GraphRef {
     fn drop(&mut self) {
-        if !matches!(self.backing, Backing::Unowned) {
-            let remains = self.take_remains();
-            process::run_drop(move || log_drop_failure("memory", remains.release()));
-        }
-    }
-}
-
-struct Unreleased {
-    context: Arc<Context>,
-    address: CUdeviceptr,
-    backing: Backing,
-    record: Record,
-}
-
-impl Unreleased {
-    fn release(mut self) -> Result<()> {
-        // Every early return leaks, because the device may still be using the memory.
-        let backing = mem::ManuallyDrop::new(self.backing);
-        let active = self.context.enter();
-        if self.context.is_reset() {
-            drop(mem::ManuallyDrop::into_inner(backing));
-            return active.map(drop);
-        }
-        let (_active, _relaxed) = (active?, Relaxed::new());
-        if self.record.leaked {
-            return Ok(());
-        }
-        if matches!(*backing, Backing::Pool | Backing::OtherPool(_)) {
-            if let Backing::OtherPool(remnant) = mem::ManuallyDrop::into_inner(backing) {
-                // First, because the driver may give the address to another thread at once.
-                remnant.withdraw();
-            }
-            return self.context.free_to_pool(self.address, &mut self.record);
-        }
-        let after = self.record.markers(Access::Write)?;
-        if let Backing::Cleanup(cleanup) = mem::ManuallyDrop::into_inner(backing) {
-            self.context.clean_up_after(after, into_inner(cleanup));
-        }
-        Ok(())
+        self.0.graphs.fetch_sub(1, Ordering::AcqRel);
     }
 }

@@ -1,45 +1,69 @@
-//! Which contexts can address an allocation.
+//! Which contexts can address a resource.
 
-use super::{Allocation, Backing, Origin};
-use crate::base::error::{Error, Result};
-use crate::engine::context::Context;
+use std::any::Any;
+use std::panic::RefUnwindSafe;
+use std::sync::Arc;
 
-impl Allocation {
-    /// Whether kernels and fills of `context` can use its address.
+use super::Resource;
+use crate::base::error::Result;
+use crate::base::process;
+use crate::base::sync::{Mutex, lock, rank};
+use crate::device::Device;
+use crate::engine::context::{Context, ContextCore};
+
+/// Who can use a resource besides its own context, and the devices that its provider has granted.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Reach {
+    OwnContext,
+    /// The contexts that have enabled peer access, as for memory from `cuMemAlloc`.
+    Peers,
+    /// All contexts of the device, which is what a pool belongs to.
+    Device,
+    /// Both, for the allocator's pool, which follows peer access.
+    DeviceAndPeers,
+    Everywhere,
+}
+
+/// A source of memory that keeps its own list of devices: a pool, or a range's mappings.
+pub(crate) trait Grants: Any + Send + Sync + RefUnwindSafe {
+    fn is_open_to(&self, device: Device) -> bool;
+}
+
+/// The contexts that may use a context's memory. It stays locked while the driver is told.
+#[derive(Default)]
+pub(crate) struct PeerAccess(
+    pub(crate) Mutex<Vec<(Arc<ContextCore>, Device)>, { rank::IN_SUBMISSION }>,
+);
+
+impl Context {
+    pub(crate) fn is_open_to(&self, visitor: &Self) -> bool {
+        let is_visitor = |(known, _): &(_, _)| Arc::ptr_eq(known, &visitor.core);
+        process::ensure_callable().is_ok() && lock(&self.peer_access.0).iter().any(is_visitor)
+    }
+}
+
+impl Resource {
+    /// Whether kernels and fills of `context` can use it.
     #[inline]
     pub(crate) fn is_reachable(&self, context: &Context) -> bool {
-        *self.context == *context
-            || self.bytes == 0
-            || self.is_host_visible()
-            || self.is_open_to(context)
+        *self.context == *context || self.reach == Reach::Everywhere || self.is_open_to(context)
     }
 
-    /// For device memory of another context. Pools and mappings belong to a device, not to a context.
     #[cold]
     fn is_open_to(&self, context: &Context) -> bool {
         let device = context.device();
-        let same_device = self.context.device() == device;
-        match (&self.origin, &self.backing) {
-            (Origin::Reserved(mappings), _) => mappings.is_open_to(device),
-            (Origin::Pool(Some(pool)), _) => same_device || pool.is_open_to(device),
-            (Origin::Pool(None), _) => same_device,
-            (_, Backing::Pool) => same_device || self.context.is_open_to(context),
-            (Origin::Plain | Origin::Exportable, _) => self.context.is_open_to(context),
-            (Origin::Other | Origin::Foreign, _) => false,
-        }
+        let by_device = matches!(self.reach, Reach::Device | Reach::DeviceAndPeers);
+        let by_peer_access = matches!(self.reach, Reach::Peers | Reach::DeviceAndPeers);
+        (by_device && self.context.device() == device)
+            || (by_peer_access && self.context.is_open_to(context))
+            || (self.provider.as_ref()).is_some_and(|provider| provider.is_open_to(device))
     }
 
     #[inline]
     pub(crate) fn ensure_reachable(&self, context: &Context) -> Result<()> {
         if self.is_reachable(context) {
-            Ok(())
-        } else if self.context.is_reset() || context.is_reset() {
-            Err(Error::DeviceReset)
-        } else {
-            Err(Error::Unreachable {
-                stream: context.device().ordinal(),
-                memory: self.context.device().ordinal(),
-            })
+            return Ok(());
         }
+        context.ensure_owns(&self.context)
     }
 }

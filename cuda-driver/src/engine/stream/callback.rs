@@ -1,16 +1,16 @@
 //! Closures that a stream runs on the host.
 
 use std::ffi::c_void;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use cuda_sys::{CUhostFn, CUresult, CUstream};
 
 use crate::base::error::Result;
-use crate::base::process::run_callback;
-use crate::base::sync::lock;
+use crate::base::sync::{Mutex, lock};
+use crate::base::user_code::run_callback;
 use crate::engine::context::Context;
 use crate::engine::order::{Access, Usage};
-use crate::engine::resource::Allocation;
+use crate::engine::resource::Resource;
 use crate::engine::stream::Stream;
 
 type Repeatable = Mutex<Box<dyn FnMut() + Send>>;
@@ -18,7 +18,7 @@ type Repeatable = Mutex<Box<dyn FnMut() + Send>>;
 /// A closure that a graph calls at each replay.
 pub(crate) struct Callback {
     data: *const Repeatable,
-    allocation: Arc<Allocation>,
+    resource: Arc<Resource>,
 }
 
 impl Callback {
@@ -26,14 +26,16 @@ impl Callback {
         let closure: Arc<Repeatable> = Arc::new(Mutex::new(Box::new(closure)));
         Self {
             data: Arc::as_ptr(&closure),
-            allocation: Allocation::keeping(context, closure),
+            resource: Resource::keeping(context, closure),
         }
     }
 
     /// What the driver calls with [`data`](Self::data).
     pub(crate) fn function(&self) -> CUhostFn {
+        /// # Safety
+        /// `data` is that of a callback whose resource is alive.
         unsafe extern "C" fn call(data: *mut c_void) {
-            // SAFETY: the allocation keeps the closure until the work that lists it is done.
+            // SAFETY: the resource keeps the closure until the work that lists it is done.
             let closure = unsafe { &*data.cast::<Repeatable>() };
             run_callback(|| lock(closure)());
         }
@@ -45,8 +47,8 @@ impl Callback {
     }
 
     /// Owns the closure. Work that calls it must list this as written.
-    pub(crate) fn allocation(&self) -> &Arc<Allocation> {
-        &self.allocation
+    pub(crate) fn resource(&self) -> &Arc<Resource> {
+        &self.resource
     }
 }
 
@@ -77,9 +79,9 @@ impl Stream {
             return self.launch_host_fn_once(callback);
         }
         let callback = Callback::new(self.context(), callback);
-        let usage = Usage::new(callback.allocation(), Access::Write);
+        let usage = Usage::new(callback.resource(), Access::Write);
         // SAFETY: the stream is alive, and the capture keeps the closure through the usage.
-        self.submit(&mut [usage], |stream| unsafe {
+        self.submit(&[usage], |stream| unsafe {
             call!(cu_launch_host_func(
                 stream,
                 callback.function(),
@@ -95,6 +97,8 @@ impl Stream {
     #[doc(alias = "cuStreamAddCallback")]
     pub fn launch_host_fn_once<F: FnOnce() + Send + 'static>(&self, callback: F) -> Result<()> {
         // Unlike a host function, this kind of callback is also called after a fault.
+        /// # Safety
+        /// `data` is a `Box<F>` that nothing else will use.
         unsafe extern "C" fn call<F: FnOnce()>(_: CUstream, status: CUresult, data: *mut c_void) {
             // SAFETY: the box below, which the driver passes to exactly one call.
             let callback = unsafe { Box::from_raw(data.cast::<F>()) };
@@ -105,10 +109,9 @@ impl Stream {
             });
         }
         let mut unqueued = Some(Box::new(callback));
-        let _active = self.context().enter()?;
-        self.timeline()
-            .refuse_capture("a callback that can run only once")?;
-        self.submit(&mut [], |stream| {
+        let active = self.context().enter()?;
+        self.refuse_capture(&active, "a callback that can run only once")?;
+        self.submit(&[], |stream| {
             let data = unqueued.take().map_or(std::ptr::null_mut(), Box::into_raw);
             // SAFETY: the stream is alive. The box is the driver's, unless the call fails.
             unsafe {

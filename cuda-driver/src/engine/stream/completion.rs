@@ -10,9 +10,8 @@ use std::{fmt, mem, thread};
 use super::watcher::{Point, Watch, pause_after};
 use crate::base::error::{Error, Result};
 use crate::base::process;
-use crate::engine::context::{Context, Cost};
+use crate::engine::context::Context;
 use crate::engine::event::Event;
-use crate::engine::order::Marker;
 use crate::engine::stream::Stream;
 
 /// The end of work on a device, as a future that any executor can run.
@@ -83,8 +82,8 @@ impl fmt::Debug for Completion {
 
 /// A program that only ever awaits must get its dropped resources released too.
 fn release_finished(context: &Context) {
-    if let Ok(_active) = context.enter() {
-        context.collect(Cost::Quick);
+    if let Ok(active) = context.enter() {
+        context.release_finished(&active);
     }
 }
 
@@ -123,10 +122,13 @@ impl Stream {
     }
 
     fn present_end(&self, what: &'static str) -> Result<Point> {
-        let _active = self.context().enter()?;
-        self.timeline().refuse_capture(what)?;
-        // SAFETY: the stream is alive and its context active.
-        unsafe { Marker::record(&self.context().anchor, self.timeline().raw()) }.map(Point::Marker)
+        let active = self.context().enter()?;
+        self.refuse_capture(&active, what)?;
+        let queue = self.queue_of_this_call();
+        let latest = queue.latest();
+        // SAFETY: the stream is alive during a call on it.
+        let (_, marker) = unsafe { queue.mark_end(&active, queue.raw()) }?;
+        Ok(Point::Marker(marker, latest))
     }
 }
 

@@ -1,10 +1,13 @@
 //! Branches of a stream, which are written alike in and outside a capture.
 
+use std::sync::Arc;
+
 use cuda_sys::CUstream;
 
-use super::{NON_BLOCKING, Role, Stream, Timeline};
+use super::{NON_BLOCKING, Open, Queue, Stream};
+use crate::base::call::Ownership;
 use crate::base::error::{Error, Result};
-use crate::engine::capture::Lane;
+use crate::engine::capture::PrivateStream;
 use crate::engine::event::Event;
 
 impl Stream {
@@ -12,10 +15,10 @@ impl Stream {
     ///
     /// In a [capture](Self::capture) it is private too, and becomes a parallel branch of the graph.
     pub fn fork(&self) -> Result<Self> {
-        if let Some(lane) = &self.timeline().lane {
-            return lane.fork();
+        if let Some(private) = self.private() {
+            return private.fork();
         }
-        let fork = Self::from_timeline(self.sibling(Role::Owned)?);
+        let fork = Self::owned(self.context(), self.sibling()?, self.queue().green.clone());
         fork.join(self)?;
         Ok(fork)
     }
@@ -27,42 +30,51 @@ impl Stream {
     /// # Errors
     /// [`Error::InvalidArgument`] if one stream is private to a capture and the other is not of it.
     pub fn join(&self, other: &Self) -> Result<()> {
-        match (&self.timeline().lane, &other.timeline().lane) {
+        match (self.private(), other.private()) {
             (None, None) => {
                 let event = Event::new(other.context())?;
                 other.record(&event)?;
                 self.wait(&event)
             }
-            (Some(lane), Some(other)) if lane.shares_capture_with(other) => lane.join(other),
+            (Some(private), Some(other)) if private.shares_capture_with(other) => {
+                private.join(other)
+            }
             _ => Err(Error::invalid(
                 "a capture's streams can be joined only with each other",
             )),
         }
     }
 
-    /// A new stream like this one, for the lane of a capture that `lane` makes.
-    pub(crate) fn private_sibling(&self, lane: impl FnOnce(CUstream) -> Lane) -> Result<Self> {
-        let mut timeline = self.sibling(Role::Private)?;
-        timeline.lane = Some(lane(timeline.raw()));
-        Ok(Self::from_timeline(timeline))
+    /// A new stream like this one, at the place in a capture that `place` gives it.
+    pub(crate) fn private_sibling(
+        &self,
+        place: impl FnOnce(CUstream) -> PrivateStream,
+    ) -> Result<Self> {
+        let (context, raw) = (self.context(), self.sibling()?);
+        let green = self.queue().green.clone();
+        Ok(Self(Arc::new(Open {
+            queue: Queue::new(&context.core, raw, Ownership::Owned, green),
+            context: context.clone(),
+            shards: Default::default(),
+            private: Some(place(raw)),
+            _counted: None,
+            owner: None,
+        })))
     }
 
     /// A new stream with this one's priority, and in its green context if it has one.
-    fn sibling(&self, role: Role) -> Result<Timeline> {
-        let (own, priority) = (self.timeline(), self.priority()?);
-        let _active = own.context.enter()?;
+    fn sibling(&self) -> Result<CUstream> {
+        let priority = self.priority()?;
+        let _active = self.context().enter()?;
         // SAFETY: the context is current, and the stream keeps its green context alive.
-        let raw = unsafe {
-            if own.parent.get().is_some() {
+        unsafe {
+            if self.queue().green.is_some() {
                 let mut green = std::ptr::null_mut();
-                call!(cu_stream_get_green_ctx(own.raw(), &mut green))?;
+                call!(cu_stream_get_green_ctx(self.queue().raw(), &mut green))?;
                 query!(cu_green_ctx_stream_create(_, green, NON_BLOCKING, priority))
             } else {
                 query!(cu_stream_create_with_priority(_, NON_BLOCKING, priority))
             }
-        }?;
-        let mut timeline = Timeline::new(own.context.clone(), raw, role);
-        timeline.parent = own.parent.clone();
-        Ok(timeline)
+        }
     }
 }

@@ -4,32 +4,35 @@ mod callback;
 mod completion;
 mod fork;
 mod idle;
+mod queue;
 mod raw;
 mod settings;
 mod shared;
-mod timeline;
 mod watcher;
 
+use std::borrow::Cow;
 use std::fmt;
 use std::ops::RangeInclusive;
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
 
 use cuda_sys::{CUstream, CUstream_flags};
 
-use crate::base::call::is_ready;
-use crate::base::error::Result;
-use crate::base::process;
+use crate::base::call::{Ownership, is_ready};
+use crate::base::error::{Error, Result};
+use crate::base::sync::lock;
+use crate::base::user_code::{self, UserValue};
 use crate::device::Device;
-use crate::engine::capture::Lane;
-use crate::engine::context::{Context, Cost};
+use crate::engine::allocator::Shards;
+use crate::engine::capture::PrivateStream;
+use crate::engine::context::{Active, Context, Cost};
+use crate::engine::order::Counted;
 
 pub(crate) use callback::Callback;
 pub use completion::Completion;
 pub(crate) use idle::CollectIfIdle;
+pub(crate) use queue::{Green, Queue, drain};
 pub use settings::{MemoryDomain, WaitPolicy};
 pub(crate) use shared::SharedStream;
-pub(crate) use timeline::{Role, Timeline, drain};
 
 pub(crate) const NON_BLOCKING: u32 = CUstream_flags::CU_STREAM_NON_BLOCKING.0;
 
@@ -43,9 +46,46 @@ pub struct Stream(Arc<Open>);
 
 /// Shared by the user's handles alone, so that their end can be noticed.
 struct Open {
-    timeline: Arc<Timeline>,
+    queue: Arc<Queue>,
+    context: Arc<Context>,
+    shards: Shards,
+    /// The place of a private stream in its capture. No work runs on one, so no history names it.
+    private: Option<PrivateStream>,
+    _counted: Option<Counted>,
     /// What keeps a borrowed stream alive.
-    owner: Option<Arc<dyn Send + Sync>>,
+    owner: Option<Arc<UserValue<Box<dyn Send + Sync>>>>,
+}
+
+/// Names a stream without keeping it open.
+#[derive(Clone, Default)]
+pub(crate) struct WeakStream(Weak<Open>);
+
+impl WeakStream {
+    pub(crate) fn upgrade(&self) -> Option<Stream> {
+        self.0.upgrade().map(Stream)
+    }
+}
+
+impl Open {
+    fn new(
+        context: Arc<Context>,
+        raw: CUstream,
+        ownership: Ownership,
+        green: Option<Green>,
+    ) -> Self {
+        let queue = Queue::new(&context.core, raw, ownership, green);
+        if queue.is_owned() {
+            lock(&context.core.own_queues).insert(queue.id, Arc::downgrade(&queue));
+        }
+        Self {
+            queue,
+            context,
+            shards: Shards::default(),
+            private: None,
+            _counted: Some(Counted::new()),
+            owner: None,
+        }
+    }
 }
 
 impl Stream {
@@ -55,7 +95,7 @@ impl Stream {
         let _active = context.enter()?;
         // SAFETY: the context is current, and the only pointer is the output.
         let raw = unsafe { query!(cu_stream_create(_, NON_BLOCKING)) }?;
-        Ok(Self::assemble(context.clone(), raw, Role::Owned))
+        Ok(Self::owned(context, raw, None))
     }
 
     /// A new stream whose kernels go before those of streams with a higher number.
@@ -65,35 +105,68 @@ impl Stream {
         let _active = context.enter()?;
         // SAFETY: the context is current, and the only pointer is the output.
         let raw = unsafe { query!(cu_stream_create_with_priority(_, NON_BLOCKING, priority)) }?;
-        Ok(Self::assemble(context.clone(), raw, Role::Owned))
+        Ok(Self::owned(context, raw, None))
     }
 
-    pub(crate) fn assemble(context: Arc<Context>, raw: CUstream, role: Role) -> Self {
-        Self::from_timeline(Timeline::new(context, raw, role))
+    /// For a stream that was just created.
+    pub(crate) fn owned(context: &Arc<Context>, raw: CUstream, green: Option<Green>) -> Self {
+        let open = Open::new(context.clone(), raw, Ownership::Owned, green);
+        Self(Arc::new(open))
     }
 
-    fn from_timeline(timeline: Timeline) -> Self {
-        let timeline = Arc::new(timeline);
-        Self(Arc::new(Open {
-            timeline,
-            owner: None,
-        }))
+    pub(crate) fn downgrade(&self) -> WeakStream {
+        WeakStream(Arc::downgrade(&self.0))
     }
 
     /// The stream that a private stream's capture started from, or else this one.
     pub(crate) fn uncaptured(&self) -> &Self {
-        self.timeline().lane.as_ref().map_or(self, Lane::origin)
+        self.private().map_or(self, PrivateStream::origin)
     }
 
     #[inline]
-    pub(crate) fn timeline(&self) -> &Arc<Timeline> {
-        &self.0.timeline
+    pub(crate) fn private(&self) -> Option<&PrivateStream> {
+        self.0.private.as_ref()
+    }
+
+    #[inline]
+    pub(crate) fn queue(&self) -> &Arc<Queue> {
+        &self.0.queue
+    }
+
+    /// The calls on the per-thread stream are not ordered with each other, so each has its own.
+    #[inline]
+    pub(crate) fn queue_of_this_call(&self) -> Cow<'_, Arc<Queue>> {
+        let queue = self.queue();
+        if queue.is_one_stream() {
+            return Cow::Borrowed(queue);
+        }
+        Cow::Owned(Queue::new(
+            &queue.core,
+            queue.raw(),
+            Ownership::Borrowed,
+            None,
+        ))
+    }
+
+    #[inline]
+    pub(crate) fn shards(&self) -> &Shards {
+        &self.0.shards
+    }
+
+    /// For operations that wait, or that borrow host memory.
+    pub(crate) fn refuse_capture(&self, active: &Active<'_>, what: &'static str) -> Result<()> {
+        match self.private() {
+            Some(private) => private.ensure_open()?,
+            None if !self.queue().is_in_foreign_capture(active)? => return Ok(()),
+            None => {}
+        }
+        Err(Error::Capturing { what })
     }
 
     /// The context that it belongs to.
     #[inline]
     pub fn context(&self) -> &Arc<Context> {
-        &self.timeline().context
+        &self.0.context
     }
 
     /// The device that it runs on.
@@ -108,22 +181,27 @@ impl Stream {
         let _active = self.context().enter()?;
         let mut priority = 0;
         // SAFETY: the stream is alive, and the pointer is valid for the write.
-        unsafe { call!(cu_stream_get_priority(self.timeline().raw(), &mut priority)) }?;
+        unsafe { call!(cu_stream_get_priority(self.queue().raw(), &mut priority)) }?;
         Ok(priority)
     }
 
     /// Waits for all its work.
     ///
     /// # Errors
-    /// [`Error::Fault`](crate::Error::Fault) if work has faulted, and
-    /// [`Error::Capturing`](crate::Error::Capturing) during a capture.
+    /// [`Error::Fault`] if work has faulted, and
+    /// [`Error::Capturing`] during a capture.
     #[doc(alias = "cuStreamSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
-        let _active = self.context().enter()?;
-        self.timeline().refuse_capture("synchronizing")?;
+        let active = self.context().enter_relaxed()?;
+        self.refuse_capture(&active, "synchronizing")?;
+        // Before the wait, after which the pool can give these blocks to any stream.
+        self.context()
+            .free_dropped_blocks(&active, Some(self.queue()));
+        let queued = self.queue().progress.queued();
         // SAFETY: the stream is alive.
-        unsafe { call!(cu_stream_synchronize(self.timeline().raw())) }?;
-        self.context().collect(Cost::Quick);
+        unsafe { call!(cu_stream_synchronize(self.queue().raw())) }?;
+        self.queue().progress.retire(queued);
+        self.context().collect(&active, Cost::Quick);
         Ok(())
     }
 
@@ -133,10 +211,15 @@ impl Stream {
     /// As [`synchronize`](Self::synchronize).
     #[doc(alias = "cuStreamQuery")]
     pub fn is_complete(&self) -> Result<bool> {
-        let _active = self.context().enter()?;
-        self.timeline().refuse_capture("querying the stream")?;
+        let active = self.context().enter_relaxed()?;
+        self.refuse_capture(&active, "querying the stream")?;
+        let queued = self.queue().progress.queued();
         // SAFETY: the stream is alive.
-        is_ready(unsafe { call!(cu_stream_query(self.timeline().raw())) })
+        let is_complete = is_ready(unsafe { call!(cu_stream_query(self.queue().raw())) })?;
+        if is_complete {
+            self.queue().progress.retire(queued);
+        }
+        Ok(is_complete)
     }
 }
 
@@ -152,23 +235,19 @@ impl Context {
     }
 }
 
-impl Timeline {
-    /// Gives back the cached blocks and staging slots that rely on the stream.
-    fn release_caches(self: &Arc<Self>) {
-        self.context.allocator.shards.close_stream(self.id);
-        self.context.release_staging_of(self);
-    }
-}
-
 impl Drop for Open {
     fn drop(&mut self) {
-        self.timeline.closed.store(true, Ordering::Release);
-        if let Some(owner) = self.owner.take() {
-            process::run_drop(move || drop(owner));
-        }
-        if self.timeline.is_owned() {
-            let timeline = self.timeline.clone();
-            process::run_drop(move || timeline.release_caches());
+        if self.queue.is_owned() && self.private.is_none() {
+            let (context, queue) = (self.context.clone(), self.queue.clone());
+            let shards = std::mem::take(&mut self.shards);
+            user_code::run_drop(move || {
+                shards.close();
+                if let Some(staging) = context.staging.get() {
+                    staging.stream_closes(&context, &queue);
+                }
+                // Before the context, whose end would otherwise find the stream still there.
+                drop(queue);
+            });
         }
     }
 }
@@ -185,7 +264,7 @@ impl fmt::Debug for Stream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Stream")
             .field("device", &self.device())
-            .field("raw", &self.timeline().raw())
+            .field("raw", &self.queue().raw())
             .finish_non_exhaustive()
     }
 }

@@ -1,31 +1,34 @@
 //! Streams to and from raw handles, and the driver's default streams.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use cuda_sys::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUstream};
 
-use super::{Open, Role, Stream, Timeline};
+use super::{Open, Stream};
+use crate::base::call::Ownership;
 use crate::base::error::{Error, Recoverable, Result};
-use crate::base::process;
+use crate::base::user_code::UserValue;
 use crate::engine::context::Context;
 
-fn or_legacy(raw: CUstream) -> CUstream {
-    if raw.is_null() { CU_STREAM_LEGACY } else { raw }
-}
-
 impl Stream {
+    fn borrowed(context: Arc<Context>, raw: CUstream, owner: Option<Box<dyn Send + Sync>>) -> Self {
+        let raw = if raw.is_null() { CU_STREAM_LEGACY } else { raw };
+        let mut open = Open::new(context, raw, Ownership::Borrowed, None);
+        open.owner = owner.map(|owner| Arc::new(UserValue::new(owner)));
+        Self(Arc::new(open))
+    }
+
     /// The legacy default stream, on which PyTorch runs unless told otherwise.
     ///
     /// Like every borrowed stream it records an event after each operation, and has no free list.
     /// The driver orders a copy between two contexts on it with all other work in both.
     pub fn legacy(context: &Arc<Context>) -> Self {
-        Self::assemble(context.clone(), CU_STREAM_LEGACY, Role::Borrowed)
+        Self::borrowed(context.clone(), CU_STREAM_LEGACY, None)
     }
 
     /// The default stream of whichever thread makes each call. It counts as borrowed.
     pub fn per_thread(context: &Arc<Context>) -> Self {
-        Self::assemble(context.clone(), CU_STREAM_PER_THREAD, Role::Borrowed)
+        Self::borrowed(context.clone(), CU_STREAM_PER_THREAD, None)
     }
 
     /// Uses another library's stream, and never destroys it. Null is the legacy stream.
@@ -33,7 +36,7 @@ impl Stream {
     /// # Safety
     /// `raw` is a stream of `context`, alive during every call made on the result.
     pub unsafe fn borrow_raw(raw: CUstream, context: Arc<Context>) -> Self {
-        Self::assemble(context, or_legacy(raw), Role::Borrowed)
+        Self::borrowed(context, raw, None)
     }
 
     /// As [`borrow_raw`](Self::borrow_raw), for a stream that `owner` keeps alive. The owner is
@@ -46,12 +49,7 @@ impl Stream {
         context: Arc<Context>,
         owner: impl Send + Sync + 'static,
     ) -> Self {
-        let timeline = Arc::new(Timeline::new(context, or_legacy(raw), Role::Borrowed));
-        let owner: Arc<dyn Send + Sync> = Arc::new(owner);
-        Self(Arc::new(Open {
-            timeline,
-            owner: Some(owner),
-        }))
+        Self::borrowed(context, raw, Some(Box::new(owner)))
     }
 
     /// Takes over a stream, to destroy it on drop. A default stream is borrowed instead.
@@ -63,49 +61,50 @@ impl Stream {
             // SAFETY: a default stream lives as long as its context.
             return unsafe { Self::borrow_raw(raw, context) };
         }
-        let stream = Self::assemble(context, raw, Role::Owned);
-        stream.timeline().exposed.store(true, Ordering::Relaxed);
+        let stream = Self::owned(&context, raw, None);
+        stream.queue().expose();
         stream
     }
 
     /// The raw handle, valid while this stream lives. Work queued through it is not tracked:
     /// get its pointers from [`with_ptr`](crate::BufferRef::with_ptr).
     pub fn as_raw(&self) -> CUstream {
-        self.timeline().exposed.store(true, Ordering::Relaxed);
-        self.timeline().raw()
+        self.queue().expose();
+        self.queue().raw()
     }
 
     /// Gives the stream up without destroying it.
     ///
     /// # Errors
-    /// [`Error::Busy`] while it has a clone, or is the last to have used memory that still lives.
-    pub fn into_raw(mut self) -> Result<CUstream, Recoverable<Self>> {
-        let timeline = self.timeline();
-        let raw = timeline.raw();
-        if timeline.is_private() {
+    /// [`Error::Busy`] while it has a clone, or another library is capturing it.
+    pub fn into_raw(self) -> Result<CUstream, Recoverable<Self>> {
+        let raw = self.queue().raw();
+        if self.private().is_some() {
             let error = Error::invalid("a capture's private stream cannot be given away");
             return Err(Recoverable::new(error, self));
         }
-        if !timeline.is_owned() {
+        if !self.queue().is_owned() {
             // The handle has to stay valid.
             std::mem::forget(self.0.owner.clone());
             return Ok(raw);
         }
-        if let Err(error) = process::ensure_callable() {
-            return Err(Recoverable::new(error, self));
-        }
-        timeline.release_caches();
-        match Arc::get_mut(&mut self.0).and_then(|open| Arc::get_mut(&mut open.timeline)) {
-            Some(timeline) => {
-                timeline.role = Role::Borrowed;
-                timeline.context.note_own_stream(raw, false);
-                std::mem::forget(timeline.parent.take());
-                Ok(raw)
+        let open = Arc::try_unwrap(self.0).map_err(|open| {
+            let reason = "other handles still refer to the stream";
+            Recoverable::new(Error::Busy { reason }, Self(open))
+        })?;
+        // The work so far can no longer be marked once the handle is the caller's.
+        let queue = open.queue.clone();
+        let marked = open.context.enter().and_then(|active| {
+            if queue.latest().is_retired() {
+                return Ok(());
             }
-            None => {
-                let reason = "other handles or live memory still refer to the stream";
-                Err(Recoverable::new(Error::Busy { reason }, self))
-            }
+            // SAFETY: the stream is still ours, and its context is active.
+            unsafe { queue.mark_end(&active, raw) }.map(drop)
+        });
+        if let Err(error) = marked {
+            return Err(Recoverable::new(error, Self(Arc::new(open))));
         }
+        queue.let_go();
+        Ok(raw)
     }
 }

@@ -48,7 +48,7 @@ impl Stream {
         let _active = self.context().enter()?;
         let mut id = 0;
         // SAFETY: the stream is alive, and the pointer is valid for the write.
-        unsafe { call!(cu_stream_get_id(self.timeline().raw(), &mut id)) }?;
+        unsafe { call!(cu_stream_get_id(self.queue().raw(), &mut id)) }?;
         Ok(id)
     }
 
@@ -59,7 +59,7 @@ impl Stream {
         let _active = self.context().enter()?;
         let mut flags = 0;
         // SAFETY: the stream is alive, and the pointer is valid for the write.
-        unsafe { call!(cu_stream_get_flags(self.timeline().raw(), &mut flags)) }?;
+        unsafe { call!(cu_stream_get_flags(self.queue().raw(), &mut flags)) }?;
         Ok(flags & NON_BLOCKING == 0)
     }
 
@@ -106,19 +106,16 @@ impl Stream {
     #[doc(alias = "cuStreamCopyAttributes")]
     pub fn copy_settings_from(&self, src: &Self) -> Result<()> {
         let _active = self.context().enter()?;
-        let _pass = src.context().anchor.gate.pass()?;
-        if self.context() != src.context() {
-            let reason = "the two streams belong to different contexts";
-            return Err(Error::invalid(reason));
-        }
-        let (dst, src) = (self.timeline().raw(), src.timeline().raw());
+        self.context()
+            .ensure_same(src.context(), "the two streams")?;
+        let (dst, src) = (self.queue().raw(), src.queue().raw());
         // SAFETY: both streams are alive.
         unsafe { call!(cu_stream_copy_attributes(dst, src)) }
     }
 
     pub(crate) fn setting(&self, id: Id) -> Result<CUstreamAttrValue> {
         let _active = self.context().enter()?;
-        let (stream, mut value) = (self.timeline().raw(), CUstreamAttrValue::default());
+        let (stream, mut value) = (self.queue().raw(), CUstreamAttrValue::default());
         // SAFETY: the stream is alive, and the pointer is valid for the write.
         unsafe { call!(cu_stream_get_attribute(stream, id, &mut value)) }?;
         Ok(value)
@@ -133,6 +130,6 @@ impl Stream {
         let mut value = CUstreamAttrValue::default();
         write(&mut value);
         // SAFETY: the stream is alive, and the union is initialised.
-        unsafe { call!(cu_stream_set_attribute(self.timeline().raw(), id, &value)) }
+        unsafe { call!(cu_stream_set_attribute(self.queue().raw(), id, &value)) }
     }
 }

@@ -1,10 +1,10 @@
 //! The one stream of each context that independent code can agree on.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
 use super::{Open, Stream};
 use crate::base::error::Result;
-use crate::base::sync::lock;
+use crate::base::sync::{Mutex, lock};
 use crate::engine::context::Context;
 
 #[derive(Default)]

@@ -3,18 +3,17 @@
 //! It asks the driver instead of being called back: a host function stalls its stream, is never
 //! called after a fault, and cannot follow an event.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Condvar, Weak};
 use std::task::Waker;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{mem, thread};
 
 use crate::base::error::{Error, Result};
 use crate::base::process;
-use crate::base::sync::{lock, wait};
-use crate::engine::context::Relaxed;
+use crate::base::sync::{Mutex, lock, wait, wait_at_most};
+use crate::base::user_code::contain_panic;
 use crate::engine::event::Event;
-use crate::engine::order::Marker;
+use crate::engine::order::{Marker, Use};
 
 const SHORTEST_PAUSE: Duration = Duration::from_micros(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(1);
@@ -26,17 +25,20 @@ pub(super) fn pause_after(waited: Duration) -> Duration {
 
 /// What is waited for.
 pub(super) enum Point {
-    Marker(Marker),
+    /// The end of a stream, and the last operation before it.
+    Marker(Marker, Use),
     Event(Event),
 }
 
 impl Point {
     pub(super) fn is_complete(&self) -> Result<bool> {
         process::ensure_callable()?;
-        // Otherwise the query would invalidate another thread's global capture.
-        let _relaxed = Relaxed::new();
         let complete = match self {
-            Self::Marker(marker) => marker.is_complete(),
+            Self::Marker(marker, latest) => marker.is_complete().inspect(|&is_complete| {
+                if is_complete {
+                    latest.retire();
+                }
+            }),
             Self::Event(event) => event.is_complete(),
         };
         match complete {
@@ -137,8 +139,7 @@ fn watch_for_ever() {
             arrivals = if watches.is_empty() {
                 wait(&ARRIVED, arrivals)
             } else {
-                let woken = ARRIVED.wait_timeout(arrivals, pause);
-                woken.unwrap_or_else(PoisonError::into_inner).0
+                wait_at_most(&ARRIVED, arrivals, pause)
             };
         }
         watches.append(&mut arrivals.watches);
@@ -146,8 +147,7 @@ fn watch_for_ever() {
         pause = LONGEST_PAUSE;
         watches.retain(|watch| {
             // One executor's panic must not strand the futures of the others.
-            let next = catch_unwind(AssertUnwindSafe(|| watch.upgrade()?.look()));
-            let next = next.map_err(mem::forget).ok().flatten();
+            let next = contain_panic("a waker", || watch.upgrade()?.look()).flatten();
             next.inspect(|&next| pause = pause.min(next)).is_some()
         });
     }

@@ -165,7 +165,7 @@ impl<'a> Operation<'a> {
             };
             sink(
                 RawOperation::Host(raw),
-                &[Usage::new(callback.allocation(), Access::Write)],
+                &[Usage::new(callback.resource(), Access::Write)],
             )
         })
     }
@@ -192,11 +192,7 @@ impl<'a> Operation<'a> {
     #[doc(alias = "cuGraphExecEventRecordNodeSetEvent")]
     pub fn record(event: &'a Event) -> Self {
         Self::new(move |context, sink| {
-            if event.context() != context {
-                return Err(Error::invalid(
-                    "the event belongs to another context than the graph",
-                ));
-            }
+            context.ensure_same(event.context(), "the event and the graph")?;
             sink(
                 RawOperation::Record(event.as_raw()),
                 &[Usage::new(&event.kept(), Access::Read)],

@@ -81,6 +81,9 @@ impl RawOperation<'_> {
     }
 
     /// Adds the node, which [`complete`](Self::complete) must follow.
+    ///
+    /// # Safety
+    /// `graph` is open and has the nodes, and what the operation uses is alive.
     pub(in crate::graph) unsafe fn add(
         &self,
         graph: CUgraph,
@@ -118,6 +121,9 @@ impl RawOperation<'_> {
     }
 
     /// Gives a new node what its first call has no room for.
+    ///
+    /// # Safety
+    /// `node` was just added for this operation, and its graph is open.
     pub(in crate::graph) unsafe fn complete(&self, node: CUgraphNode) -> Result<()> {
         let Self::Kernel(_, config) = self else {
             return Ok(());
@@ -128,6 +134,8 @@ impl RawOperation<'_> {
         })
     }
 
+    /// # Safety
+    /// `node`'s graph is open, and what the operation uses is alive.
     pub(in crate::graph) unsafe fn set(&self, node: CUgraphNode) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
@@ -162,6 +170,8 @@ impl RawOperation<'_> {
         }
     }
 
+    /// # Safety
+    /// `node` is a live node of the graph behind `exec`, and what the operation uses is alive.
     pub(in crate::graph) unsafe fn update(
         &self,
         exec: CUgraphExec,
@@ -199,6 +209,8 @@ impl RawOperation<'_> {
         }
     }
 
+    /// # Safety
+    /// `node`'s graph is open.
     unsafe fn ensure_replaces(&self, node: CUgraphNode) -> Result<()> {
         // SAFETY: the caller's promise.
         let (old, new) = (unsafe { NodeKind::of(node) }?, self.kind());

@@ -100,7 +100,7 @@ impl Drop for Consumer {
     fn drop(&mut self) {
         let raw = self.raw;
         // SAFETY: the connection is ours, and every frame has been released.
-        self.context.dispose("an EGL consumer", move || unsafe {
+        self.context.dispose("an EGL consumer", move |_| unsafe {
             call!(cu_egl_stream_consumer_disconnect(&mut raw.get()))
         });
     }

@@ -118,7 +118,7 @@ impl<'a> Frame<'a> {
         match &self.planes[self.checked(plane)?] {
             // SAFETY: it is the same array, with the same record.
             Plane::Array(array) => unsafe {
-                Array::over(array.as_raw(), array.storage.allocation.clone())
+                Array::over(array.as_raw(), array.storage.resource.clone())
             },
             Plane::Pitched(..) => Err(Error::invalid("the frame is pitched, and has no arrays")),
         }
@@ -186,7 +186,7 @@ fn area<'a, T>(bytes: &'a Owner<u8>, shape: &PlaneShape) -> Result<Area<'a>> {
         return Err(Error::TypeMismatch { expected, found });
     }
     Ok(Area {
-        allocation: Some(bytes.span().allocation()),
+        resource: Some(bytes.span().resource()),
         place: Place::Linear {
             start: bytes.span().address(),
             pitch: shape.pitch,

@@ -68,8 +68,8 @@ impl Image {
             let mut frame = unsafe { Frame::of_resource(lease, self.as_raw(), layer, level) }?;
             Ok(f(&mut frame))
         };
-        // SAFETY: the stream is alive and its context active.
-        let wait = |stream, ()| unsafe { drain(stream) };
+        // SAFETY: the stream is alive.
+        let wait = |raw, ()| unsafe { drain(&stream.context().enter()?, raw) };
         Lease::run(self.context(), stream, |_| Ok(()), body, wait)
     }
 }

@@ -11,9 +11,9 @@ use super::{Frame, FrameFormat, FrameStorage, timeout_or};
 use crate::array::{Array, ArrayDescriptor, ArrayFlags};
 use crate::base::call::Handle;
 use crate::base::error::{Error, Result};
-use crate::engine::context::{Cleanup, Context, Cost, Hold, Relaxed};
+use crate::engine::context::{Active, Context, Hold};
 use crate::engine::order::{Access, Usage};
-use crate::engine::resource::Allocation;
+use crate::engine::resource::Resource;
 use crate::engine::stream::Stream;
 use crate::graphics::explain;
 use crate::graphics::lease::{Lease, ensure_same_context};
@@ -32,7 +32,7 @@ pub struct Producer {
 }
 
 /// An array or an address, and what keeps it alive.
-type Plane = (Handle<*mut c_void>, Arc<Allocation>);
+type Plane = (Handle<*mut c_void>, Arc<Resource>);
 
 /// The memory of one frame.
 struct Slot {
@@ -67,8 +67,8 @@ impl Producer {
         if frames == 0 {
             return Err(Error::invalid("a producer needs at least one frame"));
         }
-        let (_active, _relaxed) = (context.enter()?, Relaxed::new());
-        let _hold = context.anchor.hold()?;
+        let _active = context.enter_relaxed()?;
+        let _hold = context.core.hold()?;
         let slots = (0..frames).map(|_| Slot::new(context, format, pitch as usize));
         let slots = slots.collect::<Result<_>>()?;
         let (width, height) = (width.cast_signed(), height.cast_signed());
@@ -111,18 +111,18 @@ impl Producer {
         stream: &Stream,
         draw: impl FnOnce(&mut Frame<'_>) -> Result<R>,
     ) -> Result<R> {
-        let _active = self.context.enter()?;
+        let active = self.context.enter()?;
         ensure_same_context(&self.context, stream)?;
-        stream.timeline().refuse_capture("presenting a frame")?;
+        stream.refuse_capture(&active, "presenting a frame")?;
         // SAFETY: the stream is alive and its context active.
-        let slot = unsafe { free_slot(&mut self.slots, self.raw, stream.timeline().raw()) }?;
+        let slot = unsafe { free_slot(&mut self.slots, self.raw, stream.queue().raw()) }?;
         let frame = slot.describe(self.format)?;
         // The frame's own record orders one `draw` after another, and its release after the last.
-        let note = || stream.submit(&mut slot.usages(), |_| Ok(()));
+        let note = || stream.submit(&slot.usages(), |_| Ok(()));
         // SAFETY: the planes are the slot's, and the consumer does not have them.
         let body = |lease: &Lease<'_>, ()| draw(&mut unsafe { Frame::new(lease, &frame) }?);
         let value = Lease::run(&self.context, stream, |_| note(), body, |_, ()| note())?;
-        let (mut connection, mut stream) = (self.raw.get(), stream.timeline().raw());
+        let (mut connection, mut stream) = (self.raw.get(), stream.queue().raw());
         // SAFETY: the connection and the stream are alive, and the planes outlive the connection.
         unsafe {
             call!(cu_egl_stream_producer_present_frame(
@@ -170,12 +170,13 @@ unsafe fn free_slot(
 
 impl Slot {
     fn new(context: &Arc<Context>, format: FrameFormat, pitch: usize) -> Result<Self> {
+        let active = context.enter_relaxed()?;
         let planes = format
             .planes(pitch)
             .into_iter()
             .map(|shape| match format.storage {
                 FrameStorage::Array => array_plane(context, shape),
-                FrameStorage::Pitched => pitched_plane(context, shape),
+                FrameStorage::Pitched => pitched_plane(&active, context, shape),
             });
         Ok(Self {
             planes: planes.collect::<Result<_>>()?,
@@ -195,10 +196,8 @@ impl Slot {
     }
 
     fn usages(&self) -> Vec<Usage<'_>> {
-        let allocations = self.planes.iter().map(|(_, allocation)| allocation);
-        allocations
-            .map(|it| Usage::new(it, Access::Write))
-            .collect()
+        let resources = self.planes.iter().map(|(_, resource)| resource);
+        resources.map(|it| Usage::new(it, Access::Write)).collect()
     }
 }
 
@@ -207,30 +206,23 @@ fn array_plane(context: &Arc<Context>, shape: PlaneShape) -> Result<Plane> {
     let array = Array::new(context, descriptor)?;
     Ok((
         Handle::new(array.as_raw().cast()),
-        array.storage.allocation.clone(),
+        array.storage.resource.clone(),
     ))
 }
 
-/// Not from the pool, whose memory the driver cannot share. The context must be active.
-fn pitched_plane(context: &Arc<Context>, shape: PlaneShape) -> Result<Plane> {
+/// Not from the pool, whose memory the driver cannot share.
+fn pitched_plane(active: &Active<'_>, context: &Arc<Context>, shape: PlaneShape) -> Result<Plane> {
     let bytes = shape.pitch * shape.size[1];
-    // SAFETY: the only pointer is the output.
-    let address = context.retry_after_trim(bytes, || unsafe { query!(cu_mem_alloc(_, bytes)) })?;
-    let accounted = context.allocator.account(bytes);
-    let free = Cleanup::new(Cost::Synchronizing, move || {
-        drop(accounted);
-        // SAFETY: runs once, after the connection has ended and all work is done.
-        unsafe { call!(cu_mem_free(address)) }
-    });
-    let allocation = Allocation::new(context.clone(), address, bytes, free.into());
-    Ok((Handle::new(address as *mut c_void), Arc::new(allocation)))
+    let resource = context.allocate_unpooled(active, bytes)?;
+    let address = resource.address();
+    Ok((Handle::new(address as *mut c_void), Arc::new(resource)))
 }
 
 impl Drop for Producer {
     fn drop(&mut self) {
         let (raw, slots) = (self.raw, mem::take(&mut self.slots));
         // SAFETY: the connection is ours. While it lasts, the frames must too.
-        self.context.dispose("an EGL producer", move || unsafe {
+        self.context.dispose("an EGL producer", move |_| unsafe {
             call!(cu_egl_stream_producer_disconnect(&mut raw.get()))
                 .inspect_err(|_| mem::forget(slots))
         });

@@ -7,7 +7,7 @@ use cuda_sys::{CUdeviceptr, CUfunction, CUstream};
 
 use crate::base::call::Handle;
 use crate::base::error::{Error, Result};
-use crate::engine::context::{Context, Relaxed, Scope};
+use crate::engine::context::{Active, Context, Lifespan};
 
 const PTX: &str = concat!(include_str!("fill.ptx"), "\0");
 const THREADS: u32 = 128;
@@ -21,18 +21,18 @@ pub(super) struct FillKernel(Handle<CUfunction>);
 
 impl FillKernel {
     pub(super) fn of(context: &Context) -> Result<Self> {
-        let _active = context.enter()?;
+        let active = context.enter()?;
         context
-            .extension(|| Self::load(context))
+            .extension(|| Self::load(&active, context))
             .map(|kernel| *kernel)
     }
 
-    fn load(context: &Context) -> Result<Self> {
-        let _relaxed = Relaxed::new();
+    fn load(active: &Active<'_>, context: &Context) -> Result<Self> {
+        let _relaxed = active.relax();
         // SAFETY: the image is PTX that ends in NUL, and the module lives as long as the context.
         unsafe {
             let module = Handle::new(query!(cu_module_load_data(_, PTX.as_ptr().cast()))?);
-            context.at_end(Scope::Context, move || {
+            context.at_end(Lifespan::Context, move || {
                 call!(cu_module_unload(module.get()))
             });
             let name = c"cuda_driver_fill".as_ptr();

@@ -23,14 +23,14 @@ impl Stream {
     #[doc(alias("cuMemsetD8", "cuMemsetD16", "cuMemsetD32"))]
     pub fn fill<T: Pod>(&self, dst: &mut BufferRef<T>, value: T) -> Result<()> {
         let dst = &dst.span;
-        dst.allocation().ensure_reachable(self.context())?;
+        dst.resource().ensure_reachable(self.context())?;
         let (start, bytes) = (dst.address(), dst.bytes());
         let (usages, element) = (&mut [dst.usage(Access::Write)], bytemuck::bytes_of(&value));
         if bytes == 0 {
             return self.submit(usages, |_| Ok(()));
         }
         if let Some(memset) = Memset::new(start, bytes, element) {
-            let kind = dst.allocation().kind;
+            let kind = dst.resource().kind();
             // SAFETY: the range is the span's, and the submission orders it.
             return self.submit(usages, |stream| unsafe { memset.enqueue(kind, stream) });
         }
@@ -60,6 +60,9 @@ fn shortest_repeat(element: &[u8]) -> &[u8] {
 }
 
 /// Writes the first element, then copies the filled part onto the next until all is filled.
+///
+/// # Safety
+/// The range holds whole elements, and the submission that gave `stream` writes it.
 unsafe fn seed_and_double(
     kernel: FillKernel,
     start: CUdeviceptr,

@@ -9,8 +9,8 @@ use bytemuck::Pod;
 
 use super::registration::Registration;
 use crate::base::error::{Error, Recoverable, Result};
-use crate::engine::context::{Cleanup, Context, Cost};
-use crate::engine::resource::Backing;
+use crate::base::user_code::UserValue;
+use crate::engine::context::{Active, Cleanup, Context, Cost};
 use crate::memory::{BufferRef, Owner};
 
 /// The elements of a `Vec` or another owner, pinned where they are. It dereferences to
@@ -82,18 +82,20 @@ impl Context {
         // SAFETY: nothing else touches the owner until the registration, and this borrow, end.
         let elements = NonNull::from(unsafe { owner.0.as_mut() }.as_mut());
         // SAFETY: as above.
-        let (registration, mut allocation) = match unsafe { Registration::new(self, elements, 0) } {
+        let (registration, mut resource) = match unsafe { Registration::new(self, elements, 0) } {
             Ok(registered) => registered,
             Err(error) => return Err(Recoverable::new(error, owner.into_inner())),
         };
         let owner = Arc::new(owner);
-        let kept = owner.clone();
-        // SAFETY: the cleanup runs once, after all work and guards.
-        let end = move || unsafe { registration.end() }.inspect_err(|_| mem::forget(kept));
-        allocation.backing = Cleanup::new(Cost::Synchronizing, end).into();
+        let kept = UserValue::new(owner.clone());
+        let end = move |active: &Active<'_>| {
+            // SAFETY: the cleanup runs once, after all work and guards.
+            unsafe { registration.end(active) }.inspect_err(|_| mem::forget(kept))
+        };
+        resource.set_backing(Cleanup::new(Cost::Synchronizing, end).into());
         Ok(RegisteredBuffer {
             // SAFETY: the allocation is those elements, which are borrowed exclusively.
-            buffer: unsafe { Owner::new(Arc::new(allocation), 0, elements.len()) },
+            buffer: unsafe { Owner::new(Arc::new(resource), 0, elements.len()) },
             registration,
             owner,
         })
@@ -117,19 +119,19 @@ impl<T, O> RegisteredBuffer<T, O> {
 
     fn unregister(&mut self) -> Result<()> {
         let context = self.context().clone();
-        let allocation = match context.enter() {
+        let resource = match context.enter() {
             // The reset has waited for the work, and ended the registration.
-            Err(Error::DeviceReset) => self.buffer.sole_allocation()?,
+            Err(Error::DeviceReset) => self.buffer.sole_resource()?,
             active => {
-                let _active = active?;
+                let active = active?;
                 let _no_capture = context.ensure_no_capture()?;
-                let allocation = self.buffer.idle_allocation()?;
+                let resource = self.buffer.idle_resource()?;
                 // SAFETY: the memory is idle and ours alone, and the cleanup is dropped below.
-                unsafe { self.registration.end() }?;
-                allocation
+                unsafe { self.registration.end(&active) }?;
+                resource
             }
         };
-        allocation.backing = Backing::Unowned;
+        resource.take_backing();
         Ok(())
     }
 }

@@ -8,8 +8,8 @@ use cuda_sys::{CU_MEMHOSTREGISTER_DEVICEMAP, CU_MEMHOSTREGISTER_PORTABLE};
 use crate::base::call::Handle;
 use crate::base::error::{Error, Result, log_drop_failure};
 use crate::base::status::Status;
-use crate::engine::context::{Context, Cost, Relaxed};
-use crate::engine::resource::{Allocation, Backing, MemoryKind};
+use crate::engine::context::{Active, Context, Cost};
+use crate::engine::resource::{Backing, MemoryKind, Resource};
 use crate::memory::device_address;
 
 /// The start of a registered range, or null for an empty one, which the driver never sees.
@@ -25,38 +25,56 @@ impl Registration {
         context: &Arc<Context>,
         elements: NonNull<[T]>,
         extra_flags: u32,
-    ) -> Result<(Self, Allocation)> {
-        let (_active, _relaxed) = (context.enter()?, Relaxed::new());
-        context.collect(Cost::Synchronizing);
+    ) -> Result<(Self, Resource)> {
+        let active = context.enter_relaxed()?;
+        context.collect(&active, Cost::Synchronizing);
         let bytes = elements.len() * size_of::<T>();
         let (host, address) = match bytes {
             0 => (std::ptr::null_mut(), 0),
             _ => {
                 let host = elements.as_ptr().cast();
                 // SAFETY: the caller's promise.
-                (host, unsafe { register(host, bytes, extra_flags) }?)
+                (host, unsafe {
+                    register(&active, host, bytes, extra_flags)
+                }?)
             }
         };
-        let allocation = Allocation::new(context.clone(), address, bytes, Backing::Unowned);
+
         // SAFETY: the caller's promise.
-        let allocation = unsafe { allocation.visible_at(MemoryKind::Pinned, host) };
-        Ok((Self(Handle::new(host)), allocation))
+        let resource = unsafe {
+            Resource::host_visible(
+                context,
+                MemoryKind::Pinned,
+                (host, address),
+                bytes,
+                Backing::Unowned,
+            )
+        };
+        Ok((Self(Handle::new(host)), resource))
     }
 
     /// # Safety
-    /// The context is active, no work uses the memory, and the registration has not ended.
-    pub(super) unsafe fn end(self) -> Result<()> {
+    /// No work uses the memory, and the registration has not ended.
+    pub(super) unsafe fn end(self, active: &Active<'_>) -> Result<()> {
         if self.0.get().is_null() {
             return Ok(());
         }
-        let _relaxed = Relaxed::new();
+        let _relaxed = active.relax();
         // SAFETY: the caller's promise.
         unsafe { call!(cu_mem_host_unregister(self.0.get().cast())) }
     }
 }
 
 /// Gives the address at which devices see the bytes.
-unsafe fn register(host: *mut u8, bytes: usize, extra_flags: u32) -> Result<u64> {
+///
+/// # Safety
+/// The bytes stay valid until their registration has ended.
+unsafe fn register(
+    active: &Active<'_>,
+    host: *mut u8,
+    bytes: usize,
+    extra_flags: u32,
+) -> Result<u64> {
     let flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
     // SAFETY: the caller vouches for the range.
     let attempt = |flags| unsafe { call!(cu_mem_host_register(host.cast(), bytes, flags)) };
@@ -78,10 +96,10 @@ unsafe fn register(host: *mut u8, bytes: usize, extra_flags: u32) -> Result<u64>
         ),
         _ => error,
     })?;
-    device_address(host).inspect_err(|_| {
+    device_address(active, host).inspect_err(|_| {
         // SAFETY: just registered, and nothing knows of it.
         log_drop_failure("a registration", unsafe {
-            Registration(Handle::new(host)).end()
+            Registration(Handle::new(host)).end(active)
         });
     })
 }

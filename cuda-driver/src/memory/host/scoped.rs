@@ -9,9 +9,8 @@ use cuda_sys::CU_MEMHOSTREGISTER_READ_ONLY;
 use super::registration::Registration;
 use crate::base::error::{Error, Result, log_drop_failure};
 use crate::base::process;
-use crate::base::sync::unlocked;
 use crate::engine::context::{Context, Hold};
-use crate::engine::order::Marker;
+use crate::engine::order::Use;
 use crate::memory::{BufferRef, Owner};
 
 impl Context {
@@ -72,19 +71,18 @@ impl<T: Pod> Scope<T> {
     /// # Safety
     /// The elements are borrowed until the scope is closed or dropped.
     unsafe fn open(context: &Arc<Context>, elements: NonNull<[T]>, flags: u32) -> Result<Self> {
-        let _hold = context.anchor.hold()?;
+        let _hold = context.core.hold()?;
         // A graph that used the slice could never run.
         if context.is_capturing() {
             let reason = "a graph capture is in progress in this context";
             return Err(Error::Busy { reason });
         }
         // SAFETY: the caller's promise.
-        let (registration, mut allocation) =
-            unsafe { Registration::new(context, elements, flags) }?;
-        unlocked(&mut allocation.record).scoped = true;
+        let (registration, resource) = unsafe { Registration::new(context, elements, flags) }?;
+
         Ok(Self {
             // SAFETY: the allocation is those elements, and is revoked when their borrow ends.
-            buffer: unsafe { Owner::new(Arc::new(allocation), 0, elements.len()) },
+            buffer: unsafe { Owner::new(Arc::new(resource.scoped()), 0, elements.len()) },
             registration: Some(registration),
             _hold,
         })
@@ -97,19 +95,17 @@ impl<T> Scope<T> {
             return Ok(());
         };
         process::ensure_callable()?;
-        let allocation = self.buffer.span().allocation();
+        let resource = self.buffer.span().resource();
         // Borrowed memory cannot be leaked, so no failure may skip a later step.
-        let waited = allocation
-            .revoke()
-            .and_then(|markers| markers.iter().try_for_each(Marker::synchronize));
-        let _active = allocation.context.enter()?;
+        let waited = resource.revoke().iter().try_for_each(Use::synchronize);
+        let active = resource.context().enter()?;
         if waited.is_err() {
             // SAFETY: the context is current. If this fails too, a fault has stopped the work.
             let _ = unsafe { call!(cu_ctx_synchronize()) };
-            let _ = allocation.context.visits.synchronize();
+            let _ = resource.context().peer_work.synchronize();
         }
         // SAFETY: the work is over, and no more can be queued.
-        waited.and(unsafe { registration.end() })
+        waited.and(unsafe { registration.end(&active) })
     }
 }
 

@@ -24,7 +24,7 @@ impl Stream {
         offset: u64,
     ) -> Result<()> {
         let dst = &dst.span;
-        dst.allocation().ensure_reachable(self.context())?;
+        dst.resource().ensure_reachable(self.context())?;
         let (end, metadata) = (end_of_range(offset, dst.bytes())?, file.metadata()?);
         if metadata.is_file() && end > metadata.len() {
             let reason = format!(
@@ -51,7 +51,7 @@ impl Stream {
     /// [`Error::Io`], after which the range may be partly written.
     pub fn copy_to_file<T: Pod>(&self, file: &File, offset: u64, src: &BufferRef<T>) -> Result<()> {
         let src = &src.span;
-        src.allocation().ensure_reachable(self.context())?;
+        src.resource().ensure_reachable(self.context())?;
         end_of_range(offset, src.bytes())?;
         let consume = |at: usize, chunk: &[u8]| {
             repeat(chunk.len(), |done| {

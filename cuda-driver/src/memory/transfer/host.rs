@@ -18,7 +18,7 @@ pub(super) const DOWNLOAD: &str = "a copy to a slice or file";
 const THREADED_FROM: usize = 4 << 20;
 
 fn may_use_lanes<T>(span: &Span<T>) -> bool {
-    span.allocation().kind != MemoryKind::Pinned && transfer_threads() > 1
+    span.resource().kind() != MemoryKind::Pinned && transfer_threads() > 1
 }
 
 pub(crate) fn is_worth_threads<T>(span: &Span<T>) -> bool {
@@ -36,7 +36,7 @@ impl Stream {
     pub fn copy_from_host<T: Pod>(&self, dst: &mut BufferRef<T>, src: &[T]) -> Result<()> {
         ensure_same_len(dst.len(), src.len())?;
         let (dst, bytes) = (&dst.span, dst.bytes());
-        dst.allocation().ensure_reachable(self.context())?;
+        dst.resource().ensure_reachable(self.context())?;
         let src: &[u8] = if bytes == 0 {
             &[]
         } else {
@@ -58,7 +58,7 @@ impl Stream {
             };
             return self.upload_large(dst, &produce);
         }
-        self.submit_and_wait(UPLOAD, &mut [dst.usage(Access::Write)], |stream| {
+        self.submit_and_wait(UPLOAD, &[dst.usage(Access::Write)], |stream| {
             // SAFETY: both sides are this long, and the copy is over before the borrow is.
             unsafe {
                 self.enqueue_copy(
@@ -102,7 +102,7 @@ impl Stream {
     /// # Safety
     /// `dst` is valid for writing the span's bytes, and nothing else uses it during the call.
     unsafe fn download<T>(&self, dst: *mut u8, src: &Span<T>) -> Result<()> {
-        src.allocation().ensure_reachable(self.context())?;
+        src.resource().ensure_reachable(self.context())?;
         let (shared_dst, bytes) = (Handle::new(dst), src.bytes());
         let consume = move |offset: usize, chunk: &[u8]| {
             // SAFETY: chunks lie within the copy and are disjoint, so threads do not collide.
@@ -116,7 +116,7 @@ impl Stream {
         if may_use_lanes(src) {
             return self.download_large(src, dst.addr(), &consume);
         }
-        self.submit_and_wait(DOWNLOAD, &mut [src.usage(Access::Read)], |stream| {
+        self.submit_and_wait(DOWNLOAD, &[src.usage(Access::Read)], |stream| {
             // SAFETY: both sides are this long, and the copy is over before the borrow is.
             unsafe { self.enqueue_copy(Endpoint::slice(dst), Endpoint::of(src), bytes, stream) }
         })

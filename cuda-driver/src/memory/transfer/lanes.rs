@@ -2,7 +2,7 @@
 //! the other.
 
 use std::ops::Range;
-use std::sync::{Condvar, Mutex, OnceLock};
+use std::sync::{Condvar, OnceLock};
 
 use cuda_sys::{CUdeviceptr, CUstream};
 
@@ -11,10 +11,10 @@ use super::slot::Slot;
 use super::workers::{self, MOST_THREADS, transfer_threads};
 use crate::base::call::Handle;
 use crate::base::error::Result;
-use crate::base::sync::{lock, wait};
-use crate::engine::context::{Context, Relaxed};
+use crate::base::sync::{Mutex, lock, wait};
+use crate::engine::context::Context;
 use crate::engine::order::{Access, Usage};
-use crate::engine::stream::{Stream, drain};
+use crate::engine::stream::Stream;
 use crate::memory::Span;
 
 pub(super) const MOST_PINNED_BYTES: usize = MOST_THREADS * 2 * LARGEST_CHUNK;
@@ -47,6 +47,7 @@ pub(super) struct Lanes {
 impl Lanes {
     /// An idle lane or a new one. If all are taken, waits or gives `None`.
     fn take(&self, context: &Context, must_wait: bool) -> Result<Option<Lane>> {
+        let active = context.enter()?;
         let mut stock = lock(&self.stock);
         while stock.idle.is_empty() && stock.created == MOST_THREADS {
             if !must_wait {
@@ -59,11 +60,11 @@ impl Lanes {
         }
         let downloads = match stock.downloads {
             Some(stream) => stream,
-            None => *stock.downloads.insert(context.internal_stream()?),
+            None => *stock.downloads.insert(context.internal_stream(&active)?),
         };
         stock.created += 1;
         drop(stock);
-        let lane = context.internal_stream().and_then(|uploads| {
+        let lane = context.internal_stream(&active).and_then(|uploads| {
             let slots = Slot::create_many(context, 2, LARGEST_CHUNK)?;
             Ok(Some(Lane {
                 uploads,
@@ -81,6 +82,8 @@ impl Lanes {
 }
 
 impl Lane {
+    /// # Safety
+    /// The chunks lie in device memory from `dst` on, which the caller has claimed.
     unsafe fn upload(
         &mut self,
         chunks: &Chunks,
@@ -97,6 +100,8 @@ impl Lane {
         Ok(())
     }
 
+    /// # Safety
+    /// The chunks lie in device memory from `src` on, which the caller has claimed.
     unsafe fn download(
         &mut self,
         chunks: &Chunks,
@@ -130,7 +135,7 @@ impl Lane {
         waited.inspect_err(|_| {
             for stream in [self.uploads, self.downloads] {
                 // SAFETY: the stream lives as long as the context, which is active.
-                drop(unsafe { drain(stream.get()) });
+                drop(unsafe { call!(cu_stream_synchronize(stream.get())) });
             }
         })
     }
@@ -182,17 +187,14 @@ impl Stream {
         work: &(dyn Fn(&mut Lane) -> Result<()> + Sync),
     ) -> Result<()> {
         let context = &**self.context();
-        let lanes = &context.staging.lanes;
+        let lanes = &context.staging().lanes;
         let failure = OnceLock::new();
         let take_part = |is_caller: bool| {
-            let lane = context.enter().and_then(|active| {
-                let relaxed = Relaxed::new();
-                Ok(lanes
-                    .take(context, is_caller)?
-                    .map(|lane| (lane, relaxed, active)))
-            });
+            let lane = context
+                .enter_relaxed()
+                .and_then(|active| Ok(lanes.take(context, is_caller)?.map(|lane| (lane, active))));
             let result = match lane {
-                Ok(Some((mut lane, _relaxed, _active))) => {
+                Ok(Some((mut lane, _active))) => {
                     let result = work(&mut lane).and(lane.finish());
                     lanes.update(|stock| stock.idle.push(lane));
                     result
@@ -206,7 +208,7 @@ impl Stream {
                 let _ = failure.set(error);
             }
         };
-        self.submit_and_wait(what, &mut [usage], |stream| {
+        self.submit_and_wait(what, &[usage], |stream| {
             // Before any lane is taken, so that a copy that has to wait holds up no other.
             // SAFETY: the stream is alive and its context current.
             unsafe { call!(cu_stream_synchronize(stream)) }?;

@@ -13,6 +13,12 @@ mod small;
 mod streaming;
 mod workers;
 
+use std::any::Any;
+use std::sync::Arc;
+
+use crate::engine::context::Context;
+use crate::engine::stream::Queue;
+
 pub(crate) use host::is_worth_threads;
 pub(crate) use streaming::copy_part;
 pub use workers::{set_transfer_threads, transfer_threads};
@@ -25,3 +31,16 @@ pub(crate) struct Staging {
 }
 
 const _: () = assert!(small::PINNED_BYTES + lanes::MOST_PINNED_BYTES <= 64 << 20);
+
+impl crate::engine::context::Staging for Staging {
+    fn stream_closes(&self, context: &Context, queue: &Arc<Queue>) {
+        context.release_staging_of(queue);
+    }
+}
+
+impl Context {
+    fn staging(&self) -> &Staging {
+        let staging: &dyn Any = &**self.staging.get_or_init(|| Box::<Staging>::default());
+        staging.downcast_ref().expect("only this module sets it")
+    }
+}

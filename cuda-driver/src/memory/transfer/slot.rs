@@ -6,8 +6,7 @@ use cuda_sys::{CUdeviceptr, CUevent, CUevent_flags, CUstream};
 
 use crate::base::call::{Handle, is_ready};
 use crate::base::error::Result;
-use crate::engine::context::{Context, Relaxed, Scope};
-use crate::engine::stream::drain;
+use crate::engine::context::{Context, Lifespan};
 use crate::memory::pin;
 
 /// Its methods need its context active.
@@ -25,11 +24,11 @@ impl Slot {
         count: usize,
         capacity: usize,
     ) -> Result<Vec<Self>> {
-        let block = pin(count * capacity)?;
+        let block = pin(&context.enter()?, count * capacity)?;
         // SAFETY: the block is new, and is freed once, when no slot can be used any more.
         unsafe {
             block.get().write_bytes(0, count * capacity);
-            context.at_end(Scope::Context, move || {
+            context.at_end(Lifespan::Context, move || {
                 call!(cu_mem_free_host(block.get().cast()))
             });
         }
@@ -38,7 +37,9 @@ impl Slot {
             let event = unsafe {
                 let flags = CUevent_flags::CU_EVENT_DISABLE_TIMING.0;
                 let event = Handle::new(query!(cu_event_create(_, flags))?);
-                context.at_end(Scope::Context, move || call!(cu_event_destroy(event.get())));
+                context.at_end(Lifespan::Context, move || {
+                    call!(cu_event_destroy(event.get()))
+                });
                 event
             };
             Ok(Self {
@@ -53,7 +54,6 @@ impl Slot {
 
     pub(super) fn is_idle(&mut self) -> Result<bool> {
         if self.in_flight {
-            let _relaxed = Relaxed::new();
             // SAFETY: the event lives as long as the context.
             self.in_flight = !is_ready(unsafe { call!(cu_event_query(self.event.get())) })?;
         }
@@ -128,7 +128,8 @@ impl Slot {
     pub(super) unsafe fn mark(&mut self, stream: CUstream) -> Result<()> {
         // SAFETY: the stream is alive. Without an event, only waiting now makes the slot safe.
         unsafe {
-            call!(cu_event_record(self.event.get(), stream)).inspect_err(|_| drop(drain(stream)))
+            call!(cu_event_record(self.event.get(), stream))
+                .inspect_err(|_| drop(call!(cu_stream_synchronize(stream))))
         }?;
         self.in_flight = true;
         Ok(())

@@ -5,17 +5,17 @@
 
 use std::collections::VecDeque;
 use std::slice;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
 use super::host::{DOWNLOAD, UPLOAD};
 use super::slot::Slot;
 use super::streaming::prepare_for_copy;
 use crate::base::error::Result;
-use crate::base::sync::lock;
+use crate::base::sync::{Mutex, lock};
 use crate::engine::context::Context;
 use crate::engine::order::Access;
 use crate::engine::resource::MemoryKind;
-use crate::engine::stream::{Stream, Timeline};
+use crate::engine::stream::{Queue, Stream};
 use crate::memory::Span;
 
 const SLOT_BYTES: usize = 256 << 10;
@@ -28,7 +28,7 @@ struct OpenSlot {
     slot: Slot,
     used: usize,
     /// Alive while the slot is in the ring: a stream that closes takes its slots out.
-    stream: Weak<Timeline>,
+    stream: Weak<Queue>,
 }
 
 /// The slots that no call is using.
@@ -47,7 +47,7 @@ struct Slots {
 pub(super) struct Ring(Mutex<Slots>);
 
 impl OpenSlot {
-    fn belongs_to(&self, stream: &Arc<Timeline>) -> bool {
+    fn belongs_to(&self, stream: &Arc<Queue>) -> bool {
         self.stream.as_ptr() == Arc::as_ptr(stream)
     }
 
@@ -63,13 +63,18 @@ impl OpenSlot {
 }
 
 impl Slots {
-    fn take(&mut self, stream: &Arc<Timeline>, bytes: usize) -> Result<Option<OpenSlot>> {
+    fn take(
+        &mut self,
+        context: &Context,
+        stream: &Arc<Queue>,
+        bytes: usize,
+    ) -> Result<Option<OpenSlot>> {
         let suits = |open: &OpenSlot| open.belongs_to(stream) && open.has_room(bytes);
         if let Some(index) = self.open.iter().position(suits) {
             return Ok(Some(self.open.swap_remove(index)));
         }
         if !self.created {
-            self.idle = Slot::create_many(&stream.context, SLOTS, SLOT_BYTES)?;
+            self.idle = Slot::create_many(context, SLOTS, SLOT_BYTES)?;
             self.created = true;
         }
         // So that slots with little room left, or of streams gone quiet, come round again.
@@ -113,7 +118,14 @@ impl Slots {
         // SAFETY: an owned stream lives as long as its timeline, and any other is only marked
         // during the call that used it. It is not being captured.
         let mut mark = || unsafe { open.slot.mark(stream.raw()) };
-        if matches!(stream.is_in_foreign_capture(), Ok(false)) && mark().is_ok() {
+        if matches!(
+            stream
+                .core
+                .enter()
+                .and_then(|active| stream.is_in_foreign_capture(&active)),
+            Ok(false)
+        ) && mark().is_ok()
+        {
             self.marked.push_back(open.slot);
         }
     }
@@ -126,9 +138,9 @@ impl Slots {
 
 impl Context {
     /// For a stream that is closing: its slots stop depending on it.
-    pub(crate) fn release_staging_of(&self, stream: &Arc<Timeline>) {
+    pub(crate) fn release_staging_of(&self, stream: &Arc<Queue>) {
         let active = self.enter();
-        let mut slots = lock(&self.staging.small.0);
+        let mut slots = lock(&self.staging().small.0);
         match active {
             Ok(_) => slots.mark_where(|open| open.belongs_to(stream)),
             Err(_) => slots.open.retain(|open| !open.belongs_to(stream)),
@@ -147,15 +159,15 @@ impl Stream {
         if !(1..=SLOT_BYTES).contains(&bytes) {
             return Ok(None);
         }
-        let (timeline, ring) = (self.timeline(), &self.context().staging.small);
-        let _active = self.context().enter()?;
-        timeline.refuse_capture(what)?;
-        let Some(mut open) = lock(&ring.0).take(timeline, bytes)? else {
+        let (queue, ring) = (self.queue(), &self.context().staging().small);
+        let active = self.context().enter_relaxed()?;
+        self.refuse_capture(&active, what)?;
+        let Some(mut open) = lock(&ring.0).take(self.context(), queue, bytes)? else {
             return Ok(None);
         };
         let result = copy(&mut open);
         // The next copy is likely to be as long, and an event after a copy delays nothing.
-        let keep_open = timeline.is_owned() && open.has_room(bytes);
+        let keep_open = queue.is_owned() && open.has_room(bytes);
         lock(&ring.0).put_back(open, keep_open);
         result.map(Some)
     }
@@ -167,7 +179,7 @@ impl Stream {
         produce: impl FnOnce(&mut [u8]) -> Result<()>,
     ) -> Result<Option<()>> {
         // The driver waits in a copy from host to host, which a submission must not.
-        if dst.allocation().kind == MemoryKind::Pinned {
+        if dst.resource().kind() == MemoryKind::Pinned {
             return Ok(None);
         }
         let bytes = dst.bytes();
@@ -176,7 +188,7 @@ impl Stream {
             produce(staged)?;
             let from = staged.as_ptr().cast();
             open.used += bytes.next_multiple_of(PACKING);
-            self.submit_while_active(&mut [dst.usage(Access::Write)], |stream| {
+            self.submit(&[dst.usage(Access::Write)], |stream| {
                 // SAFETY: both sides are this long, and the staged bytes now count as used.
                 unsafe { call!(cu_memcpy_htod_async(dst.address(), from, bytes, stream)) }
             })?;
@@ -196,7 +208,7 @@ impl Stream {
         let bytes = src.bytes();
         self.with_slot(DOWNLOAD, bytes, |open| {
             let into = open.unused(bytes).as_mut_ptr().cast();
-            self.submit_and_wait(DOWNLOAD, &mut [src.usage(Access::Read)], |stream| {
+            self.submit_and_wait(DOWNLOAD, &[src.usage(Access::Read)], |stream| {
                 // SAFETY: both sides are this long, and the copy is over when the call returns.
                 unsafe { call!(cu_memcpy_dtoh_async(into, src.address(), bytes, stream)) }
             })?;

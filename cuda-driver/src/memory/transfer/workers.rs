@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, Condvar};
 use std::{mem, thread};
 
 use crate::base::error::{Error, Result};
-use crate::base::sync::{lock, wait};
+use crate::base::sync::{Mutex, lock, wait};
 
 /// Each needs a lane, and this many lanes fill the pinned memory that staging may hold.
 pub(super) const MOST_THREADS: usize = 15;

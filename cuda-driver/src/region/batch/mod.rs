@@ -10,7 +10,7 @@ use bytemuck::Pod;
 use super::overlap::Footprint;
 use super::{Area, Region, RegionCopy, RegionMut};
 use crate::base::error::{Error, Result};
-use crate::engine::resource::Allocation;
+use crate::engine::resource::Resource;
 use crate::engine::stream::Stream;
 use crate::memory::{BufferRef, ensure_same_len};
 
@@ -45,12 +45,12 @@ pub struct CopyBatch {
 
 /// An area that owns its allocation.
 struct Kept {
-    allocation: Arc<Allocation>,
+    resource: Arc<Resource>,
     area: Area<'static>,
 }
 
 impl Kept {
-    fn new(allocation: &Arc<Allocation>, area: Area<'_>) -> Self {
+    fn new(resource: &Arc<Resource>, area: Area<'_>) -> Self {
         let Area {
             place,
             extent,
@@ -58,9 +58,9 @@ impl Kept {
             ..
         } = area;
         Self {
-            allocation: allocation.clone(),
+            resource: resource.clone(),
             area: Area {
-                allocation: None,
+                resource: None,
                 place,
                 extent,
                 element_size,
@@ -69,9 +69,9 @@ impl Kept {
     }
 
     fn area(&self) -> Area<'_> {
-        let allocation = Some(&self.allocation);
+        let resource = Some(&self.resource);
         Area {
-            allocation,
+            resource,
             ..self.area
         }
     }
@@ -99,7 +99,7 @@ impl CopyBatch {
     /// or two layers of one array.
     pub fn push_region<T: Pod>(&mut self, dst: RegionMut<'_, T>, src: Region<'_, T>) -> Result<()> {
         let copy = RegionCopy::new(dst, src)?;
-        let [to, from] = copy.usages()?.map(|usage| usage.allocation);
+        let [to, from] = copy.usages()?.map(|usage| usage.resource);
         self.copies
             .push([Kept::new(to, copy.dst), Kept::new(from, copy.src)]);
         self.conflict.take();
@@ -195,8 +195,8 @@ impl Stream {
                 "copies {first} and {second} of the batch overlap, and one of them writes there"
             )));
         }
-        let _active = self.context().enter()?;
-        let is_captured = self.timeline().refuse_capture("a batch").is_err();
+        let active = self.context().enter()?;
+        let is_captured = self.refuse_capture(&active, "a batch").is_err();
         let mut calls = params::Calls::new(self, is_captured, batch.overlaps_compute);
         let mut usages = Vec::with_capacity(2 * batch.len());
         for copy in batch.copies() {
@@ -208,9 +208,9 @@ impl Stream {
         // on another.
         let enqueue = |raw| unsafe { calls.enqueue(raw) };
         if batch.copies().any(|copy| copy.waits()) {
-            self.submit_and_wait("a copy between two pinned buffers", &mut usages, enqueue)
+            self.submit_and_wait("a copy between two pinned buffers", &usages, enqueue)
         } else {
-            self.submit(&mut usages, enqueue)
+            self.submit(&usages, enqueue)
         }
     }
 }

@@ -29,7 +29,7 @@ pub(super) struct Calls<'a> {
 
 impl<'a> Calls<'a> {
     pub(super) fn new(stream: &'a Stream, is_captured: bool, overlaps_compute: bool) -> Self {
-        let allowed = !is_captured && stream.timeline().raw() != CU_STREAM_LEGACY;
+        let allowed = !is_captured && stream.queue().raw() != CU_STREAM_LEGACY;
         let takes = |forms: [Export; 2]| allowed && forms.into_iter().any(available);
         let flags = match overlaps_compute {
             true => CUmemcpyFlags::CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE,

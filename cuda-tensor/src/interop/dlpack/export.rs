@@ -123,6 +123,8 @@ impl Export {
     }
 }
 
+/// # Safety
+/// `managed` is null, or came from `send` and is not used again.
 unsafe extern "C" fn delete<Managed>(managed: *mut Managed) {
     if !managed.is_null() {
         // SAFETY: the consumer passes what `send` returned, once.

@@ -16,6 +16,8 @@ const BYTES: usize = 4096;
 
 static DELETED: AtomicUsize = AtomicUsize::new(0);
 
+/// # Safety
+/// `managed` is a box that is not used again.
 unsafe extern "C" fn delete(managed: *mut DLManagedTensorVersioned) {
     // SAFETY: the test leaked this box for one import.
     drop(unsafe { Box::from_raw(managed) });

@@ -1,7 +1,8 @@
-//! The part of a context that making a call needs: its handle and its gate.
+//! The part of a context that making a call needs: its handle, its gate and its streams.
 
+use std::collections::HashMap;
 use std::mem;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use cuda_sys::{CUcontext, CUstreamCaptureMode};
 
@@ -9,24 +10,30 @@ use super::gate::{Gate, Pass};
 use crate::base::call::Handle;
 use crate::base::error::{Result, log_drop_failure};
 use crate::base::process;
+use crate::base::sync::{Mutex, lock, rank};
 use crate::engine::order::SpareEvents;
+use crate::engine::stream::Queue;
 
-/// What a context's own queues refer to, since referring to the context would be a cycle.
-pub(crate) struct Anchor {
+/// Queues and markers refer to this and not to the context, which keeps some of them.
+pub(crate) struct ContextCore {
     pub(crate) raw: Handle<CUcontext>,
     pub(crate) is_primary: bool,
     pub(crate) gate: Gate,
     pub(crate) spare_events: SpareEvents,
+    /// The streams that we destroy and that run work, by their queues' ids.
+    pub(crate) own_queues: Mutex<HashMap<u64, Weak<Queue>>, { rank::LEAF }>,
 }
 
-/// The context is current on this thread, and cannot end.
+/// Proof that the context is current on this thread, and cannot end.
 pub(crate) struct Active<'a> {
-    _binding: Binding,
+    core: &'a Arc<ContextCore>,
+    relaxed: Option<Relaxed>,
+    pub(super) binding: Binding,
     _pass: Pass<'a>,
 }
 
 /// Makes reset answer `Busy`, for as long as a guard, capture or export lives.
-pub(crate) struct Hold(Arc<Anchor>);
+pub(crate) struct Hold(Arc<ContextCore>);
 
 /// Puts back the context that was displaced.
 pub(super) struct Binding(Option<CUcontext>);
@@ -34,20 +41,51 @@ pub(super) struct Binding(Option<CUcontext>);
 /// Allows calls that a capture on this thread, or a global one on any, would otherwise refuse.
 pub(crate) struct Relaxed(Option<CUstreamCaptureMode>);
 
-impl Anchor {
+impl ContextCore {
     #[inline]
-    pub(crate) fn enter(&self) -> Result<Active<'_>> {
+    pub(crate) fn enter(self: &Arc<Self>) -> Result<Active<'_>> {
         process::ensure_callable()?;
         let _pass = self.gate.pass()?;
         // SAFETY: the pass keeps the context alive.
-        let _binding = unsafe { Binding::new(self.raw.get(), self.is_primary) }?;
-        Ok(Active { _binding, _pass })
+        let binding = unsafe { Binding::new(self.raw.get(), self.is_primary) }?;
+        Ok(Active {
+            core: self,
+            relaxed: None,
+            binding,
+            _pass,
+        })
+    }
+
+    pub(crate) fn enter_relaxed(self: &Arc<Self>) -> Result<Active<'_>> {
+        let mut active = self.enter()?;
+        active.relaxed = Some(Relaxed::new());
+        Ok(active)
     }
 
     pub(crate) fn hold(self: &Arc<Self>) -> Result<Hold> {
         process::ensure_callable()?;
         mem::forget(self.gate.pass()?);
         Ok(Hold(self.clone()))
+    }
+
+    pub(crate) fn own_queues(&self) -> Vec<Arc<Queue>> {
+        let queues = lock(&self.own_queues);
+        queues.values().filter_map(Weak::upgrade).collect()
+    }
+}
+
+impl Active<'_> {
+    #[inline]
+    pub(crate) fn core(&self) -> &Arc<ContextCore> {
+        self.core
+    }
+
+    /// Puts the thread into relaxed capture mode while the result lives, if it is not yet.
+    pub(crate) fn relax(&self) -> Relaxed {
+        match self.relaxed {
+            Some(_) => Relaxed(None),
+            None => Relaxed::new(),
+        }
     }
 }
 
@@ -88,7 +126,7 @@ impl Drop for Binding {
 }
 
 impl Relaxed {
-    pub(crate) fn new() -> Self {
+    fn new() -> Self {
         let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
         // SAFETY: the pointer is valid for the exchange. If it fails, the guarded call says why.
         let exchanged = unsafe { call!(cu_thread_exchange_stream_capture_mode(&mut mode)) };

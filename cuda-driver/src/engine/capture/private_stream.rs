@@ -10,9 +10,10 @@ use crate::base::call::Handle;
 use crate::base::error::{Error, Result};
 use crate::base::sync::lock;
 use crate::engine::allocator;
+use crate::engine::context::Active;
 use crate::engine::event::Event;
 use crate::engine::order::{Access, Usage};
-use crate::engine::resource::Allocation;
+use crate::engine::resource::Resource;
 use crate::engine::stream::Stream;
 
 pub(crate) const ENDED: Error = Error::InvalidArgument {
@@ -20,13 +21,13 @@ pub(crate) const ENDED: Error = Error::InvalidArgument {
 };
 
 /// The place of a private stream in its capture.
-pub(crate) struct Lane {
+pub(crate) struct PrivateStream {
     capture: Arc<Capture>,
     pub(crate) index: usize,
     pub(crate) raw: Handle<CUstream>,
 }
 
-impl Lane {
+impl PrivateStream {
     pub(crate) fn new_stream(capture: &Arc<Capture>, index: usize) -> Result<Stream> {
         capture.origin.private_sibling(|raw| Self {
             capture: capture.clone(),
@@ -44,13 +45,16 @@ impl Lane {
     }
 
     pub(crate) fn ensure_open(&self) -> Result<()> {
-        self.with_state(|_| Ok(()))
+        self.with_state(|_, _| Ok(()))
     }
 
     /// The capture cannot end, and its other streams wait, during `f`.
-    pub(crate) fn with_state<R>(&self, f: impl FnOnce(&mut State) -> Result<R>) -> Result<R> {
-        let _active = self.origin().context().enter()?;
-        f(lock(&self.capture.state).as_mut().ok_or(ENDED)?)
+    pub(crate) fn with_state<R>(
+        &self,
+        f: impl FnOnce(&Active<'_>, &mut State) -> Result<R>,
+    ) -> Result<R> {
+        let active = self.origin().context().enter()?;
+        f(&active, lock(&self.capture.state).as_mut().ok_or(ENDED)?)
     }
 
     #[cold]
@@ -60,33 +64,40 @@ impl Lane {
         usages: &[Usage<'_>],
         enqueue: impl FnOnce(CUstream) -> Result<R>,
     ) -> Result<R> {
-        let (value, _) = self.with_state(|state| self.submit_to(state, usages, enqueue))?;
+        let (value, _) =
+            self.with_state(|active, state| self.submit_to(active, state, usages, enqueue))?;
         Ok(value)
     }
 
     fn submit_to<R>(
         &self,
+        active: &Active<'_>,
         state: &mut State,
         usages: &[Usage<'_>],
         enqueue: impl FnOnce(CUstream) -> Result<R>,
     ) -> Result<(R, Point)> {
         let _holds = state.footprint.admit(usages)?;
-        state.order(self.index, usages)?;
+        state.order(active, self.index, usages)?;
         let result = enqueue(self.raw.get());
-        let noted = state.note(self.index, usages);
+        let noted = state.note(active, self.index, usages);
         Ok((result?, noted?))
     }
 
     /// A block that stays with the graph. `class` is the size of those that may be used again.
-    pub(crate) fn allocate(&self, bytes: usize, class: Option<usize>) -> Result<Arc<Allocation>> {
-        let dropped =
-            |state: &mut State| Ok(class.and_then(|class| state.dropped_block(self.index, class)));
-        if let Some(block) = self.with_state(dropped)? {
+    pub(crate) fn allocate(&self, bytes: usize, class: Option<usize>) -> Result<Arc<Resource>> {
+        let found = self.with_state(|_, state| {
+            let Some(class) = class else { return Ok(None) };
+            match (state.dropped_block(self.index, class), &self.capture.arena) {
+                (None, Some(arena)) => state.shared_block(&**arena, class),
+                (dropped, _) => Ok(dropped),
+            }
+        })?;
+        if let Some(block) = found {
             return Ok(block);
         }
-        // Without the lock, because allocating may drop values of the user's.
+        // Without the lock, under which a full device could not run the cleanups that make room.
         let block = allocator::allocate(self.origin(), bytes)?;
-        self.with_state(|state| {
+        self.with_state(|_, state| {
             state.add_block(&block);
             Ok(())
         })?;
@@ -94,20 +105,20 @@ impl Lane {
     }
 
     pub(crate) fn fork(&self) -> Result<Stream> {
-        self.with_state(|state| {
+        self.with_state(|active, state| {
             let index = state.streams().len();
             let fork = Self::new_stream(&self.capture, index)?;
-            state.catch_up(self.index)?;
-            // SAFETY: both streams are alive, and their context is active.
-            unsafe { driver::link(fork.context(), self.raw.get(), fork.timeline().raw()) }?;
+            state.catch_up(active, self.index)?;
+            // SAFETY: both streams are alive.
+            unsafe { driver::link(fork.context(), self.raw.get(), fork.queue().raw()) }?;
             state.add_stream(fork.clone());
-            state.join(index, self.index)?;
+            state.join(active, index, self.index)?;
             Ok(fork)
         })
     }
 
     pub(crate) fn join(&self, other: &Self) -> Result<()> {
-        self.with_state(|state| state.join(self.index, other.index))
+        self.with_state(|active, state| state.join(active, self.index, other.index))
     }
 
     /// Adds a node that records the event. A plain recording would instead turn the event into a way
@@ -117,8 +128,9 @@ impl Lane {
         let external = CUevent_record_flags::CU_EVENT_RECORD_EXTERNAL.0;
         // SAFETY: the stream is being captured, and the graph keeps the event alive.
         let enqueue = |stream| unsafe { call!(cu_event_record_with_flags(raw, stream, external)) };
-        self.with_state(|state| {
-            let ((), point) = self.submit_to(state, &[Usage::new(&kept, Access::Read)], enqueue)?;
+        self.with_state(|active, state| {
+            let ((), point) =
+                self.submit_to(active, state, &[Usage::new(&kept, Access::Read)], enqueue)?;
             state.events.insert(Handle::new(raw), point);
             Ok(())
         })
@@ -129,11 +141,13 @@ impl Lane {
         let external = CUevent_wait_flags::CU_EVENT_WAIT_EXTERNAL.0;
         // SAFETY: the stream is being captured, and the graph keeps the event alive.
         let enqueue = |stream| unsafe { call!(cu_stream_wait_event(stream, raw, external)) };
-        self.with_state(|state| match state.events.get(&Handle::new(raw)).cloned() {
-            Some(point) => state.follow(self.index, &[point]),
-            None => self
-                .submit_to(state, &[Usage::new(&kept, Access::Read)], enqueue)
-                .map(drop),
-        })
+        self.with_state(
+            |active, state| match state.events.get(&Handle::new(raw)).cloned() {
+                Some(point) => state.follow(active, self.index, &[point]),
+                None => self
+                    .submit_to(active, state, &[Usage::new(&kept, Access::Read)], enqueue)
+                    .map(drop),
+            },
+        )
     }
 }
