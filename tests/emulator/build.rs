@@ -12,6 +12,9 @@ use cuda_sys::Export;
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=build.rs");
+    // The interpreter points out when it is slow for want of optimisation.
+    let level = env::var("OPT_LEVEL").unwrap_or_default();
+    println!("cargo::rustc-env=OPT_LEVEL={level}");
     let target = |key| env::var(format!("CARGO_CFG_TARGET_{key}")).unwrap_or_default();
     let each = |line: fn(&str) -> String| -> String {
         Export::all().map(|e| line(e.name()) + "\n").collect()

@@ -9,6 +9,7 @@ mod host;
 mod interop;
 mod kernels;
 mod platform;
+mod ptx;
 mod regions;
 mod sharing;
 mod tensor;

@@ -1,7 +1,8 @@
 //! Compiles every `NAME.cu` of the workspace to the `NAME.ptx` beside it.
 //!
 //! The compiler is CUDA 11's NVRTC, because drivers refuse PTX that is newer than they are.
-//! A source names a higher architecture than the default in a line `// arch: compute_90`.
+//! A source names a higher architecture than the default in a line `// arch: compute_90`,
+//! and gets line numbers in its PTX with a line `// line numbers`.
 
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::path::Path;
@@ -58,7 +59,14 @@ fn compile_file(compiler: &Compiler, path: &Path) -> Result<GeneratedFile> {
         format!("--include-path={}", folder.display()),
         "--std=c++17".to_owned(),
     ];
+    let numbered = source.lines().find(|&line| line == "// line numbers");
+    let numbering = numbered.map(|_| "--generate-line-info".to_owned());
+    let flags = Vec::from_iter(flags.into_iter().chain(numbering));
     let mut ptx = compiler.compile(&source, &flags)?;
+    // The compiler names the source by a path that depends on the machine.
+    let named = std::env::current_dir()?.join("source.cu");
+    let name = path.file_name().context("a file has a name")?;
+    ptx = ptx.replace(&*named.to_string_lossy(), &name.to_string_lossy());
     if arch.is_none() {
         // The default architecture has no instruction newer than ISA 7.4, the one of CUDA 11.4.
         ptx = ptx.replacen(".version 7.8", ".version 7.4", 1);

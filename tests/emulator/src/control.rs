@@ -7,7 +7,7 @@ use cuda_sys::{CUresult, Driver, Export, LoaderError, Version};
 
 use crate::settings::PlannedFailure;
 use crate::state::{Call, lock};
-use crate::{Leak, Violation, entry};
+use crate::{Leak, Violation, entry, memory};
 
 /// Makes the emulator the process's driver. Doing so again gives the same emulator.
 ///
@@ -16,6 +16,9 @@ use crate::{Leak, Violation, entry};
 pub fn install() -> Result<Emulator, LoaderError> {
     static INSTALLED: OnceLock<Result<Emulator, LoaderError>> = OnceLock::new();
     let resolve = |name: &std::ffi::CStr| {
+        if name == memory::SET_USABLE_BYTES {
+            return memory::cuEmulatorSetUsableBytes as *mut _;
+        }
         let export = name.to_str().ok().and_then(Export::from_name);
         let export = export.filter(|&export| lock().settings.exports(export));
         export.map_or(ptr::null_mut(), entry::address)

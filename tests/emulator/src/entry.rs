@@ -61,9 +61,13 @@ const BEFORE_INIT: [Export; 11] = [
     Export::cu_logs_unregister_callback,
 ];
 
-fn dispatch(export: Export, body: &mut dyn FnMut(&mut Call) -> Answer) -> CUresult {
+pub(crate) fn is_forked_child() -> bool {
     static PROCESS: OnceLock<u32> = OnceLock::new();
-    if *PROCESS.get_or_init(std::process::id) != std::process::id() {
+    *PROCESS.get_or_init(std::process::id) != std::process::id()
+}
+
+fn dispatch(export: Export, body: &mut dyn FnMut(&mut Call) -> Answer) -> CUresult {
+    if is_forked_child() {
         return CUresult::CUDA_ERROR_NOT_INITIALIZED;
     }
     let mut call = Call::new(export);

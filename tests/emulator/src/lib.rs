@@ -8,9 +8,15 @@
 //!
 //! It is harsher than hardware. Queued work runs as late as the ordering allows, and new memory is
 //! poisoned. Races, accesses out of bounds or after a free, and wrong contexts become
-//! [`Violation`]s. It does not interpret PTX: a kernel runs if a host function was
-//! [registered](Emulator::register_kernel) under its name. Whatever it does not model answers
-//! `CUDA_ERROR_NOT_SUPPORTED`.
+//! [`Violation`]s. Whatever it does not model answers `CUDA_ERROR_NOT_SUPPORTED`.
+//!
+//! It runs a kernel's PTX, and reports a mistake in it with the block, the thread and the source
+//! line. Kernels are about ten times faster with this in your workspace's `Cargo.toml`:
+//!
+//! ```toml
+//! [profile.dev.package.cuda-emulator]
+//! opt-level = 2
+//! ```
 //!
 //! ```
 //! let emulator = cuda_emulator::install()?;
@@ -27,6 +33,8 @@
 //! |---|---|---|
 //! | `CUDA_EMULATOR_VERSION` | `13.0` | The driver's version |
 //! | `CUDA_EMULATOR_DEVICES` | `1` | The number of devices |
+//! | `CUDA_EMULATOR_RACE_CHECKS` | `1` | `0` turns off the [checks for races within kernels](Emulator::set_race_checks) |
+//! | `CUDA_EMULATOR_STEP_LIMIT` | `100000000` | The [step limit](Emulator::set_step_limit) |
 
 #![allow(
     clippy::missing_safety_doc,

@@ -22,6 +22,16 @@ pub enum ViolationKind {
     InvalidHandle,
     /// Another rule of the driver was broken.
     Misuse,
+    /// A kernel's access at an address that is not a multiple of its size.
+    Misaligned,
+    /// A kernel read shared or local memory that nothing had written.
+    Uninitialized,
+    /// Threads that must meet at a barrier, a shuffle or a vote did not.
+    DivergentBarrier,
+    /// A kernel ran past the [step limit](crate::Emulator::set_step_limit).
+    StepLimit,
+    /// A kernel was refused, because it has an instruction that the emulator does not run.
+    UnsupportedInstruction,
 }
 
 /// A mistake that hardware might have let pass. Each is also printed to the standard error.

@@ -36,7 +36,7 @@ impl Default for Settings {
     }
 }
 
-fn from_env<T>(name: &str, parse: impl Fn(&str) -> Option<T>, default: T) -> T {
+pub(crate) fn from_env<T>(name: &str, parse: impl Fn(&str) -> Option<T>, default: T) -> T {
     let Ok(text) = env::var(name) else {
         return default;
     };

@@ -6,6 +6,7 @@ use std::process::{Command, ExitCode};
 use std::{env, thread};
 
 use anyhow::{Context, Result};
+use cuda_emulator::Emulator;
 use cuda_sys::Export;
 
 use super::{Mode, Skipped, Test, backend};
@@ -81,7 +82,8 @@ fn run(name: &str) -> Result<()> {
     })
 }
 
-/// Runs a test and, if it passes, appends the calls that succeeded in it to the call log.
+/// Runs a test and, if it passes, appends to the call log the calls that succeeded in it, and the
+/// kernels whose PTX the emulator ran.
 fn recorded(test: impl FnOnce() -> Result<()>) -> Result<()> {
     let Some(log) = env::var_os("CUDA_TEST_CALL_LOG") else {
         return test();
@@ -90,8 +92,11 @@ fn recorded(test: impl FnOnce() -> Result<()>) -> Result<()> {
     test()?;
     let called =
         Export::all().filter(|&export| crate::calls::successes(export) > before[export.index()]);
-    let lines: String = called
-        .map(|export| format!("{} {export}\n", backend::current()))
+    let calls = called.map(|export| format!("{} {export}\n", backend::current()));
+    let kernels = backend::installed_emulator().map(Emulator::executed_kernels);
+    let kernels = kernels.iter().flatten();
+    let lines: String = calls
+        .chain(kernels.map(|name| format!("kernel {name}\n")))
         .collect();
     Ok(OpenOptions::new()
         .create(true)

@@ -4,7 +4,7 @@ use std::{env, fs};
 
 use cuda_driver::nvrtc::{self, Program};
 use cuda_driver::{Error, LaunchConfig, Module};
-use cuda_tests::{Outcome, assert_err, context, kernels, require_gpu, skip, stream, tests};
+use cuda_tests::{Outcome, assert_err, context, kernels, skip, stream, tests};
 
 use super::assert_refused;
 use super::images::{assert_every_truncation_is_refused, assert_increments};
@@ -66,7 +66,6 @@ fn code_for_another_architecture_loads_from_its_ptx() -> Outcome {
 
 fn templates_headers_and_macros_work() -> Outcome {
     require_compiler()?;
-    require_gpu("the emulator does not run compiled code")?;
     let (stream, folder) = (stream()?, tempfile::tempdir()?);
     fs::write(folder.path().join("disk.h"), "#define ON_DISK 100")?;
     let source = "#include <disk.h>\n#include \"memory.h\"

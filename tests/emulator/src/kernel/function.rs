@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use cuda_sys::{CUfunc_cache, CUfunction, CUfunction_attribute as Attribute, CUmodule, Version};
 
+use super::interpreter::Code;
 use super::ptx::Signature;
 use crate::context::ContextId;
 use crate::objects::Object;
@@ -17,6 +18,8 @@ pub(crate) struct Function {
     pub(crate) context: ContextId,
     pub(crate) module: CUmodule,
     pub(crate) signature: Rc<Signature>,
+    /// Decoded at its first launch.
+    pub(super) code: Option<Rc<Code>>,
     settings: HashMap<Attribute, c_int>,
 }
 
@@ -31,6 +34,7 @@ impl Function {
             context,
             module,
             signature,
+            code: None,
             settings,
         }
     }

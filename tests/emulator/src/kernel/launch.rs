@@ -1,4 +1,4 @@
-//! Launches, which run the host function that was registered under the kernel's name.
+//! Launches, which run the kernel's PTX, or the host function that was registered in its place.
 
 use std::collections::HashMap;
 use std::ffi::{c_uint, c_void};
@@ -10,20 +10,23 @@ use cuda_sys::{
 };
 
 use super::function::Function;
+use super::interpreter::{self, Code};
+use super::module::Module;
 use super::occupancy::PROCESSORS;
-use super::{Fault, Launch, builtin};
+use super::{Fault, Launch};
+use crate::memory::LaunchNumber;
 use crate::schedule::{Progress, Run, Work};
 use crate::state::{Answer, Call, INVALID_VALUE, NOT_SUPPORTED, State, ensure, lock};
 use crate::{Emulator, ViolationKind};
 
-pub(super) type HostFunction = Rc<dyn Fn(&mut Launch<'_, '_>) -> Result<(), Fault>>;
+type HostFunction = Rc<dyn Fn(&mut Launch<'_, '_>) -> Result<(), Fault>>;
 
 #[derive(Default)]
 struct Registered(HashMap<String, HostFunction>);
 
 impl Emulator {
-    /// Has `kernel` do the work of a whole grid, whenever a kernel of this name is launched.
-    /// It runs inside the emulator, and must not call CUDA.
+    /// Has `kernel` do the work of a whole grid, whenever a kernel of this name is launched,
+    /// in place of its PTX. It runs inside the emulator, and must not call CUDA.
     pub fn register_kernel(
         self,
         name: &str,
@@ -103,14 +106,23 @@ impl Shape {
         Ok(Some(cluster))
     }
 
+    fn most_resident_blocks(&self, function: &Function) -> usize {
+        function.active_blocks(self.threads(), self.shared_memory) * PROCESSORS
+    }
+
     fn checked(mut self, function: &Function) -> Answer<Self> {
         let [x, y, z] = self.grid;
         let grid_fits = x < 1 << 31 && y < 1 << 16 && z < 1 << 16 && volume(self.grid) != 0;
-        let resident = function.active_blocks(self.threads(), self.shared_memory) * PROCESSORS;
-        ensure(
-            grid_fits && resident != 0 && self.block[2] <= 64,
-            INVALID_VALUE,
-        )?;
+        let resident = self.most_resident_blocks(function);
+        let signature = &function.signature;
+        let block_fits = self.block[2] <= 64
+            && signature
+                .most_threads
+                .is_none_or(|most| self.threads() as u64 <= most)
+            && signature
+                .required_block
+                .is_none_or(|sides| sides == self.block.map(u64::from));
+        ensure(grid_fits && block_fits && resident != 0, INVALID_VALUE)?;
         ensure(
             !self.cooperative || volume(self.grid) <= resident,
             CUresult::CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE,
@@ -120,7 +132,7 @@ impl Shape {
     }
 }
 
-fn volume(extent: [u32; 3]) -> usize {
+pub(super) fn volume(extent: [u32; 3]) -> usize {
     let multiply = |product: usize, side| product.saturating_mul(side as usize);
     extent.into_iter().fold(1, multiply)
 }
@@ -139,7 +151,15 @@ pub(crate) struct KernelWork {
     pub(crate) function: CUfunction,
     pub(crate) shape: Shape,
     pub(crate) arguments: Vec<Vec<u8>>,
-    host_function: HostFunction,
+    pub(super) number: LaunchNumber,
+    pub(super) most_resident_blocks: usize,
+    body: Body,
+}
+
+#[derive(Clone)]
+enum Body {
+    Registered(HostFunction),
+    Interpreted(Rc<Code>),
 }
 
 impl Work for KernelWork {
@@ -148,12 +168,40 @@ impl Work for KernelWork {
         run.state
             .object::<Function, _>(self.function)
             .map_err(|_| Fault::TRAP.0)?;
-        (self.host_function)(&mut Launch { run, work: self }).map_err(|fault| fault.0)?;
-        Ok(Progress::Done)
+        match &self.body {
+            Body::Interpreted(code) => interpreter::run(code, self, run),
+            Body::Registered(function) => {
+                function(&mut Launch { run, work: self }).map_err(|fault| fault.0)?;
+                Ok(Progress::Done)
+            }
+        }
     }
 }
 
 impl State {
+    fn body(&mut self, function: CUfunction, name: &str) -> Answer<Body> {
+        if let Some(registered) = self.area::<Registered>().0.get(name) {
+            return Ok(Body::Registered(registered.clone()));
+        }
+        let found = self.object::<Function, _>(function)?;
+        if let Some(code) = &found.code {
+            return Ok(Body::Interpreted(code.clone()));
+        }
+        let module = found.module;
+        let program = self.object::<Module, _>(module)?.program.clone();
+        let mut globals = |variable: &str| Some(self.global(module, variable).ok()?.0);
+        let code = interpreter::decode(&program, name, &mut globals).map_err(|problem| {
+            let message = format!(
+                "the emulator cannot run kernel `{name}`: {problem}. \
+                 `Emulator::register_kernel` can run a host function in its place"
+            );
+            self.violation(ViolationKind::UnsupportedInstruction, message);
+            NOT_SUPPORTED
+        })?;
+        let found = self.object::<Function, _>(function)?;
+        Ok(Body::Interpreted(found.code.insert(Rc::new(code)).clone()))
+    }
+
     /// # Safety
     /// `parameters` has a pointer for each parameter of the function, to a value of its size.
     pub(crate) unsafe fn kernel_work(
@@ -163,14 +211,13 @@ impl State {
         parameters: *mut *mut c_void,
     ) -> Answer<KernelWork> {
         let found = self.object::<Function, _>(function)?;
-        let (shape, signature) = (shape.checked(found)?, found.signature.clone());
+        let shape = shape.checked(found)?;
+        let most_resident_blocks = shape.most_resident_blocks(found);
+        let signature = found.signature.clone();
         ensure(
             signature.parameters.is_empty() || !parameters.is_null(),
             INVALID_VALUE,
         )?;
-        let name = signature.name.to_string_lossy();
-        let registered = self.area::<Registered>().0.get(&*name).cloned();
-        let host_function = registered.or_else(|| builtin::find(&name));
         let copy = |(index, &(_, size))| {
             // SAFETY: the caller's promise.
             unsafe { slice::from_raw_parts((*parameters.add(index)).cast::<u8>(), size) }.to_vec()
@@ -179,7 +226,9 @@ impl State {
             function,
             shape,
             arguments: signature.parameters.iter().enumerate().map(copy).collect(),
-            host_function: host_function.ok_or(NOT_SUPPORTED)?,
+            number: self.number_launch(),
+            most_resident_blocks,
+            body: self.body(function, &signature.name.to_string_lossy())?,
         })
     }
 }

@@ -1,8 +1,8 @@
-//! Code on the device, as host functions, and callbacks on the host.
+//! Code on the device, interpreted or as host functions, and callbacks on the host.
 
-mod builtin;
 mod function;
 mod host_call;
+mod interpreter;
 mod launch;
 mod library;
 mod module;

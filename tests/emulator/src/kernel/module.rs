@@ -20,7 +20,7 @@ pub(super) const NOT_FOUND: CUresult = CUresult::CUDA_ERROR_NOT_FOUND;
 
 pub(super) struct Module {
     context: ContextId,
-    program: Rc<Program>,
+    pub(super) program: Rc<Program>,
     /// In the order of the program's kernels.
     pub(super) functions: Vec<CUfunction>,
     /// Allocated on first use, so that an idle module holds no memory.
@@ -111,6 +111,9 @@ impl State {
         let address = block.start;
         let globals = &mut self.object::<Module, _>(handle)?.globals;
         globals.insert(name.to_owned(), address);
+        for pointer in &variable.pointers {
+            pointer.write(contents, self.global(handle, &pointer.target)?.0);
+        }
         Ok((address, variable.bytes))
     }
 }

@@ -111,6 +111,13 @@ impl Launch<'_, '_> {
             .access(address, bytes, access)
             .map_err(Fault)?
             .cast::<T>();
+        let start = self.run.state.space.find(address).expect("just used").start;
+        let range = address..address + bytes as u64;
+        if let Err((kind, problem)) = self.run.leased(self.work.number, start, range) {
+            let message = format!("a kernel uses {bytes} bytes at {address:#x}, {problem}");
+            self.run.state.violation(kind, message);
+            return Err(Fault(CUresult::CUDA_ERROR_ILLEGAL_ADDRESS));
+        }
         ensure(host.is_aligned(), CUresult::CUDA_ERROR_MISALIGNED_ADDRESS).map_err(Fault)?;
         // SAFETY: the range was checked and is aligned, and borrowing `self` excludes a second one.
         Ok(unsafe { slice::from_raw_parts_mut(host, len) })

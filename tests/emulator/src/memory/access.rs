@@ -17,9 +17,35 @@ pub(crate) enum Access {
 
 struct Touch {
     range: Range<u64>,
+    /// The parts of the range that were used, in order. Empty if all of it was.
+    pieces: Vec<Range<u64>>,
     access: Access,
     tick: Tick,
     export: Export,
+}
+
+impl Touch {
+    fn pieces(&self) -> &[Range<u64>] {
+        match self.pieces.is_empty() {
+            true => std::slice::from_ref(&self.range),
+            false => &self.pieces,
+        }
+    }
+
+    /// The first address that both use.
+    fn meets(&self, other: &Self) -> Option<u64> {
+        let theirs = other.pieces();
+        self.pieces().iter().find_map(|ours| {
+            let next = theirs.get(theirs.partition_point(|piece| piece.end <= ours.start))?;
+            (next.start < ours.end).then(|| next.start.max(ours.start))
+        })
+    }
+
+    fn covers(&self, other: &Self) -> bool {
+        self.range.start <= other.range.start
+            && other.range.end <= self.range.end
+            && (self.pieces.is_empty() || self.pieces == other.pieces)
+    }
 }
 
 /// The accesses to one piece of memory that later work might race with.
@@ -69,8 +95,42 @@ impl Run<'_> {
         Ok(host)
     }
 
+    /// Adds a kernel's accesses to one block, which are in order and merged. They become a single
+    /// entry of its history, however many they are.
+    pub(crate) fn touch_pieces(&mut self, mut pieces: Vec<Range<u64>>, access: Access) {
+        let (Some(first), Some(last)) = (pieces.first(), pieces.last()) else {
+            return;
+        };
+        let range = first.start..last.end;
+        if pieces.len() == 1 {
+            pieces.clear();
+        }
+        let start = range.start;
+        let block = self.state.space.find(start).expect("the kernel used it");
+        let mut history = std::mem::take(&mut block.history);
+        self.add_touch(&mut history, range, pieces, access);
+        self.state.space.find(start).expect("just found").history = history;
+    }
+
     /// Adds an access to a history, and reports a race with any that is in it.
     pub(crate) fn touch(&mut self, history: &mut History, range: Range<u64>, access: Access) {
+        self.add_touch(history, range, Vec::new(), access);
+    }
+
+    fn add_touch(
+        &mut self,
+        history: &mut History,
+        range: Range<u64>,
+        pieces: Vec<Range<u64>>,
+        access: Access,
+    ) {
+        let touch = Touch {
+            range: range.clone(),
+            pieces,
+            access,
+            tick: self.point.tick,
+            export: self.export,
+        };
         let mut rival = None;
         history.0.retain(|earlier| {
             let overlaps = earlier.range.start < range.end && range.start < earlier.range.end;
@@ -82,18 +142,24 @@ impl Run<'_> {
             }
             if self.point.follows(earlier.tick) {
                 // Whatever would race with a covered access races with this one too.
-                return earlier.range.start < range.start || range.end < earlier.range.end;
+                return !touch.covers(earlier);
             }
-            if Access::Write == access || Access::Write == earlier.access {
-                rival = Some((earlier.access, earlier.export, earlier.tick.queue.0));
+            if (Access::Write == access || Access::Write == earlier.access)
+                && let Some(address) = touch.meets(earlier)
+            {
+                rival = Some((
+                    earlier.access,
+                    earlier.export,
+                    earlier.tick.queue.0,
+                    address,
+                ));
             }
             true
         });
-        let (tick, export) = (self.point.tick, self.export);
-        if let Some((rival_access, rival, queue)) = rival {
+        if let Some((rival_access, rival, queue, address)) = rival {
             let message = format!(
-                "nothing orders {export} ({access:?}, queue {}) and {rival} ({rival_access:?}, queue {queue}) at {:#x}",
-                tick.queue.0, range.start
+                "nothing orders {} ({access:?}, queue {}) and {rival} ({rival_access:?}, queue {queue}) at {address:#x}",
+                touch.export, touch.tick.queue.0
             );
             self.state.violation(ViolationKind::Race, message);
         }
@@ -102,11 +168,6 @@ impl Run<'_> {
                 |tick| self.point.follows(tick) && self.state.schedule.is_behind_everything(tick);
             history.0.retain(|earlier| !is_harmless(earlier.tick));
         }
-        history.0.push(Touch {
-            range,
-            access,
-            tick,
-            export,
-        });
+        history.0.push(touch);
     }
 }

@@ -45,7 +45,7 @@ impl Work for Fill {
 }
 
 /// Repeats `pattern` by doubling, which is fast without optimisation too.
-pub(crate) fn repeat(bytes: &mut [u8], pattern: &[u8]) {
+fn repeat(bytes: &mut [u8], pattern: &[u8]) {
     let mut filled = pattern.len().min(bytes.len());
     bytes[..filled].copy_from_slice(&pattern[..filled]);
     while filled < bytes.len() {

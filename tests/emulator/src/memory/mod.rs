@@ -4,6 +4,7 @@ mod access;
 mod alloc;
 mod copy;
 mod fill;
+mod lease;
 mod legacy;
 mod pinned;
 mod pool;
@@ -13,7 +14,7 @@ mod storage;
 
 pub(crate) use access::{Access, History};
 pub(crate) use alloc::Charge;
-pub(crate) use fill::repeat;
+pub(crate) use lease::{LaunchNumber, SET_USABLE_BYTES, cuEmulatorSetUsableBytes};
 pub(crate) use pool::Pool;
 pub(crate) use space::{Block, Kind, Space};
 pub(crate) use storage::Storage;

@@ -8,6 +8,7 @@ use std::rc::Rc;
 use cuda_sys::{CUdevice, CUdeviceptr, CUmemoryPool};
 
 use super::access::History;
+use super::lease::Leases;
 use super::{Charge, Storage};
 use crate::context::ContextId;
 use crate::sharing::Extras;
@@ -56,6 +57,7 @@ pub(crate) struct Block {
     pub(crate) id: u64,
     pub(crate) extras: Extras,
     pub(super) charge: Option<Charge>,
+    pub(super) leases: Leases,
     _storage: Rc<dyn Any>,
 }
 
@@ -80,6 +82,7 @@ impl Block {
             id: 0,
             extras: Extras::default(),
             charge: None,
+            leases: Leases::default(),
             _storage: storage,
         }
     }
@@ -183,7 +186,7 @@ impl Space {
         })
     }
 
-    fn was_freed(&self, address: CUdeviceptr) -> bool {
+    pub(super) fn was_freed(&self, address: CUdeviceptr) -> bool {
         let before = self.freed.range(..=address).next_back();
         before.is_some_and(|(start, &bytes)| address - start < bytes as u64)
     }

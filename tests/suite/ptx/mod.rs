@@ -1,0 +1,5 @@
+//! The emulator's interpreter of PTX. What a GPU can run too is run on it too.
+
+mod mistakes;
+mod programs;
+mod refusals;
