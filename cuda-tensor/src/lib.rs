@@ -38,7 +38,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `safetensors` | The module `safetensors`, which loads and saves checkpoints |
-//! | `npy` | The module `npy`, for NumPy's files |
+//! | `npy` | The modules `npy` and `npz`, for NumPy's files |
 //! | `ndarray` | Copies from and to `ndarray`'s arrays |
 //! | `cudarc` | The module `cudarc`, which shares streams and memory with that crate and its cuBLAS and NCCL |
 //! | `fp8` | The element types `F8E4M3` and `F8E5M2` |

@@ -20,6 +20,7 @@ NUMPY_TYPES = {
     **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
     **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    "c64": np.complex64,
 }
 TYPES = NUMPY_TYPES | {
     "bf16": ml_dtypes.bfloat16,
@@ -82,6 +83,14 @@ class Tour(unittest.TestCase):
         index = self.folder / "model.safetensors.index.json"
         index.write_text(json.dumps({"metadata": {}, "weight_map": files}, indent=2))
         self.assert_checksums(index, arrays)
+        self.assert_checksums(self.folder, arrays)
+
+    def test_an_archive_stored_and_compressed(self):
+        arrays = {name: random(dtype, 3, 5) for name, dtype in NUMPY_TYPES.items()}
+        arrays["large"] = np.asfortranarray(random("int16", 3000, 1501))
+        for save in (np.savez, np.savez_compressed):
+            save(self.folder / "arrays.npz", **arrays)
+            self.assert_checksums(self.folder / "arrays.npz", arrays)
 
     def test_an_array_in_fortran_order_and_big_endian(self):
         array = np.asfortranarray(random("int32", 30, 50, 70).astype(">i4"))
@@ -92,7 +101,7 @@ class Tour(unittest.TestCase):
         path = self.folder / "model.safetensors"
         save_file({"a": random("uint8", 9), "z": np.ones(2, np.complex64)}, path)
         cases = {
-            "unsupported": path.read_bytes(),
+            "twice": path.read_bytes().replace(b'"z"', b'"a"'),
             "truncated": path.read_bytes()[:-1],
             "pickle": pickle.dumps({"a": [1, 2]}),
         }

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use cuda_tensor::safetensors::Checkpoint;
-use cuda_tensor::{DynTensor, MAX_RANK, npy};
+use cuda_tensor::{DynTensor, npy, npz};
 
 use crate::backend::Backend;
 use crate::bar::Bar;
@@ -22,9 +22,12 @@ pub(crate) fn print(path: &Path, out: &mut impl Write) -> Result {
     let backend = Backend::start()?;
     // Starting the device is no part of the rate.
     cuda_tensor::synchronize()?;
-    let (bytes, time) = match is_npy(path) {
-        true => array(path, out)?,
-        false => checkpoint(path, out)?,
+    let (bytes, time) = if is_of_kind(path, "npy", b"\x93NUMPY") {
+        array(path, out)?
+    } else if is_of_kind(path, "npz", b"PK\x03\x04") {
+        archive(path, out)?
+    } else {
+        checkpoint(path, out)?
     };
     // Last, so that a bad file gives one line only.
     eprintln!("{backend}");
@@ -34,11 +37,12 @@ pub(crate) fn print(path: &Path, out: &mut impl Write) -> Result {
     Ok(())
 }
 
-fn is_npy(path: &Path) -> bool {
-    let mut start = [0; 6];
+fn is_of_kind(path: &Path, extension: &str, signature: &[u8]) -> bool {
+    let mut start = vec![0; signature.len()];
     let mut read_start = || File::open(path)?.read_exact(&mut start);
-    path.extension().is_some_and(|extension| extension == "npy")
-        || (path.is_file() && read_start().is_ok() && start == *b"\x93NUMPY")
+    path.is_file()
+        && (path.extension().is_some_and(|found| found == extension)
+            || read_start().is_ok() && start == signature)
 }
 
 fn array(path: &Path, out: &mut impl Write) -> Result<(u64, Duration)> {
@@ -51,14 +55,33 @@ fn array(path: &Path, out: &mut impl Write) -> Result<(u64, Duration)> {
     Ok((tensor.bytes() as u64, time))
 }
 
+/// An array that cannot be loaded, such as a pickle, fails the run after the others are printed.
+fn archive(path: &Path, out: &mut impl Write) -> Result<(u64, Duration)> {
+    let archive = npz::Archive::open(path)?;
+    let mut total = 0;
+    let mut time = Duration::ZERO;
+    let mut failure = None;
+    for name in archive.names() {
+        let start = Instant::now();
+        match archive.load(name) {
+            Ok(tensor) => {
+                cuda_tensor::synchronize()?;
+                time += start.elapsed();
+                total += tensor.bytes() as u64;
+                print_line(name, &tensor, out)?;
+            }
+            Err(error) => failure = failure.or(Some(error)),
+        }
+    }
+    failure.map_or(Ok((total, time)), |error| Err(error.into()))
+}
+
 fn checkpoint(path: &Path, out: &mut impl Write) -> Result<(u64, Duration)> {
     let checkpoint = Checkpoint::open(path)?;
     let (mut groups, mut total) = (Vec::<(u64, Vec<&str>)>::new(), 0);
     for (name, entry) in checkpoint.entries() {
-        if entry.dtype().is_none() || entry.shape().len() > MAX_RANK {
-            // Fails with the cause, before any line is printed.
-            checkpoint.load(name)?;
-        }
+        // A tensor that cannot be loaded fails here, before any line is printed.
+        checkpoint.part(name)?;
         match groups.last_mut() {
             Some((start, names)) if total - *start < GROUP_BYTES => names.push(name),
             _ => groups.push((total, vec![name])),

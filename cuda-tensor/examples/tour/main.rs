@@ -3,7 +3,8 @@
 //! `cargo run --release --example tour` walks through the thirteen memory operations.
 //!
 //! `cargo run --release --example tour -- FILE` moves each tensor of a safetensors file, a sharded
-//! checkpoint's index or an `.npy` file to the device and back, and prints its checksum.
+//! checkpoint's index, a model's folder, or an `.npy` or `.npz` file to the device and back, and
+//! prints its checksum.
 
 mod backend;
 mod bar;
@@ -19,7 +20,7 @@ use backend::Backend;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-const USAGE: &str = "usage: tour [FILE.safetensors | FILE.safetensors.index.json | FILE.npy]";
+const USAGE: &str = "usage: tour [FILE.safetensors | INDEX.json | FOLDER | FILE.npy | FILE.npz]";
 
 fn main() -> ExitCode {
     match run(&mut io::stdout().lock()) {

@@ -3,23 +3,14 @@
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
+use std::sync::Arc;
 
-use cuda_driver::{BufferRef, Stream};
-
-use super::Progress;
+use super::stamp::Stamp;
 use crate::{Error, Result};
 
-/// Progress is reported after each piece. The bus idles while the transfer engine starts and drains
-/// for one, so there are few.
-fn piece_bytes(total: u64) -> usize {
-    (total / 4)
-        .next_multiple_of(2 << 20)
-        .clamp(64 << 20, 512 << 20) as usize
-}
-
-/// Enough to tell the formats apart.
-const START: u64 = 64;
+/// Enough to tell the formats apart, and to see that a header has been replaced.
+const START: u64 = 4096;
 
 /// What people load by mistake, by how it starts.
 const SIGNATURES: &[(&[u8], &str)] = &[
@@ -38,40 +29,79 @@ const SIGNATURES: &[(&[u8], &str)] = &[
     (b"<!DOCTYPE", "a web page"),
     (b"<!doctype", "a web page"),
     (b"<html", "a web page"),
+    (b"\xef\xbb\xbf", "text that starts with a byte order mark"),
+    (b"\xff\xfe", "text that starts with a byte order mark"),
+    (b"\xfe\xff", "text that starts with a byte order mark"),
 ];
 
 #[derive(Debug)]
 pub(super) struct Input {
-    pub(super) path: PathBuf,
-    pub(super) file: File,
+    pub(super) path: Arc<Path>,
+    /// The path to open it again by, since the working directory may change.
+    absolute: PathBuf,
+    /// `None` once it has been closed to spare a file descriptor.
+    pub(super) kept: Option<Arc<File>>,
     pub(super) len: u64,
     /// Its first bytes.
     pub(super) start: Vec<u8>,
+    pub(super) stamp: Stamp,
 }
 
 impl Input {
     pub(super) fn open(path: &Path) -> Result<Self> {
         let open = || {
-            // Checked first, because opening a pipe waits for a writer.
-            ensure_regular(&fs::metadata(path)?)?;
-            let (file, mut start) = (File::open(path)?, Vec::new());
-            (&file).take(START).read_to_end(&mut start)?;
+            let file = open_regular(path)?;
+            let metadata = file.metadata()?;
             Ok(Self {
-                path: path.to_owned(),
-                len: file.metadata()?.len(),
-                file,
-                start,
+                path: path.into(),
+                absolute: path::absolute(path)?,
+                len: metadata.len(),
+                start: read_start(&file)?,
+                stamp: Stamp::of(&metadata),
+                kept: Some(Arc::new(file)),
             })
         };
         open().map_err(|error: io::Error| at_path(path, error))
     }
 
-    pub(super) fn invalid(&self, reason: impl Display) -> Error {
-        Error::InvalidFile {
-            path: self.path.clone(),
-            // A reason may quote the file, and must stay one line.
-            reason: reason.to_string().replace(char::is_control, " "),
+    /// The open file. One that was closed may be another by now: see [`read`](Self::read).
+    pub(super) fn file(&self) -> Result<Arc<File>> {
+        let reopen = || open_regular(&self.absolute).map(Arc::new);
+        let file = self.kept.clone().map_or_else(reopen, Ok);
+        file.map_err(|error| at_path(&self.path, error))
+    }
+
+    /// Runs `f`, which reads the file, and fails if what it read may not belong to the header.
+    pub(super) fn read<R>(&self, f: impl FnOnce(&File) -> Result<R>) -> Result<R> {
+        let file = self.file()?;
+        let checked = || {
+            self.ensure_unchanged(&file)?;
+            let result = f(&file);
+            // Before the result, because a change also explains a failed read.
+            self.ensure_unchanged(&file)?;
+            result
+        };
+        checked().map_err(|error| at_path(&self.path, error))
+    }
+
+    fn ensure_unchanged(&self, file: &File) -> io::Result<()> {
+        let now = file.metadata()?;
+        let is_same = now.len() == self.len
+            && self.stamp.matches(&now, &self.absolute)
+            && read_start(file)? == self.start;
+        if is_same {
+            return Ok(());
         }
+        let kind = match now.len() < self.len {
+            true => io::ErrorKind::UnexpectedEof,
+            false => io::ErrorKind::InvalidData,
+        };
+        let reason = "the file has changed since it was opened; open it again";
+        Err(io::Error::new(kind, reason))
+    }
+
+    pub(super) fn invalid(&self, reason: impl Display) -> Error {
+        invalid_file(&self.path, reason)
     }
 
     /// The error for a file that is not of the `expected` kind, if it is of a kind that we know.
@@ -84,60 +114,59 @@ impl Input {
         };
         Some(self.invalid(format!("the file is {found}, not {expected}")))
     }
+}
 
-    /// Checks that the file goes on until `end`, where `what` ends.
-    pub(super) fn ensure_reaches(&self, end: u64, what: &str) -> Result<()> {
-        if self.len >= end {
-            return Ok(());
-        }
-        let len = self.len;
-        Err(self.invalid(format!(
-            "the file is truncated: it has {len} bytes, and needs {end} for {what}"
-        )))
-    }
-
-    pub(super) fn ensure_header_within(&self, bytes: u64, limit: u64) -> Result<()> {
-        if bytes <= limit {
-            return Ok(());
-        }
-        Err(self.invalid(format!(
-            "the header claims {bytes} bytes, past the limit of {limit}"
-        )))
+pub(super) fn invalid_file(path: &Path, reason: impl Display) -> Error {
+    Error::InvalidFile {
+        path: path.to_owned(),
+        // A reason may quote the file, and must stay one line.
+        reason: reason.to_string().replace(char::is_control, " "),
     }
 }
 
-/// Moves ranges of files to the device, and counts them.
-pub(super) struct Loader<'a> {
-    pub(super) stream: Stream,
-    pub(super) piece_bytes: usize,
-    progress: Progress,
-    report: &'a mut dyn FnMut(Progress),
+/// Checks that a file of `len` bytes goes on until `end`, where `what` ends.
+pub(super) fn ensure_reaches(len: u64, end: u64, what: impl Display) -> Result<(), String> {
+    if len >= end {
+        return Ok(());
+    }
+    Err(format!(
+        "the file is truncated: it has {len} bytes, and needs {end} for {what}"
+    ))
 }
 
-impl<'a> Loader<'a> {
-    pub(super) fn new(total: u64, report: &'a mut dyn FnMut(Progress)) -> Result<Self> {
-        let (stream, progress) = (crate::current_stream()?, Progress { done: 0, total });
-        report(progress);
-        Ok(Self {
-            stream,
-            piece_bytes: piece_bytes(total),
-            progress,
-            report,
-        })
+pub(super) fn ensure_header_within(bytes: u64, limit: u64) -> Result<(), String> {
+    if bytes <= limit {
+        return Ok(());
     }
+    Err(format!(
+        "the header claims {bytes} bytes, past the limit of {limit}"
+    ))
+}
 
-    pub(super) fn fill(&mut self, dst: &mut BufferRef<u8>, src: &Input, offset: u64) -> Result<()> {
-        let len = dst.len();
-        for start in (0..len).step_by(self.piece_bytes) {
-            let mut piece = dst.slice_mut(start..len.min(start + self.piece_bytes))?;
-            self.stream
-                .copy_from_file(&mut piece, &src.file, offset + start as u64)
-                .map_err(|error| at_path(&src.path, error))?;
-            self.progress.done += piece.len() as u64;
-            (self.report)(self.progress);
-        }
-        Ok(())
+/// Reads a file from an offset on, without using the position that all its handles share.
+pub(super) struct ReadFrom<'a>(pub(super) &'a File, pub(super) u64);
+
+impl Read for ReadFrom<'_> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        #[cfg(unix)]
+        let count = std::os::unix::fs::FileExt::read_at(self.0, into, self.1)?;
+        #[cfg(windows)]
+        let count = std::os::windows::fs::FileExt::seek_read(self.0, into, self.1)?;
+        self.1 += count as u64;
+        Ok(count)
     }
+}
+
+fn read_start(file: &File) -> io::Result<Vec<u8>> {
+    let mut start = Vec::with_capacity(START as usize);
+    ReadFrom(file, 0).take(START).read_to_end(&mut start)?;
+    Ok(start)
+}
+
+fn open_regular(path: &Path) -> io::Result<File> {
+    // Checked first, because opening a pipe waits for a writer.
+    ensure_regular(&fs::metadata(path)?)?;
+    File::open(path)
 }
 
 pub(super) fn ensure_regular(metadata: &fs::Metadata) -> io::Result<()> {

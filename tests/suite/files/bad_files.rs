@@ -35,6 +35,7 @@ fn files_of_other_kinds_are_named() -> Outcome {
         assert_refused(load, b"PK\x03\x04\0\0\0\0\0\0archive/data.pkl", "pickle")?;
         assert_refused(load, b"<!DOCTYPE html><html>", "web page")?;
         assert_refused(load, b"", "empty")?;
+        assert_refused(load, b"\xef\xbb\xbfwords", "byte order mark")?;
         assert_refused(load, b"just some words\n", "is not a")?;
     }
     assert_refused(SAFETENSORS, ARRAY, "is an .npy file")
@@ -65,8 +66,6 @@ fn bad_safetensors_headers_name_their_fault() -> Outcome {
         format!(r#"{{"a\nb":{{"dtype":"{dtype}","shape":{shape},"data_offsets":{offsets}}}}}"#)
     };
     for (header, bytes, cause) in [
-        (one("C64", "[1]", "[0,8]"), 8, "C64 is unsupported"),
-        (one("Q4", "[8]", "[0,8]"), 8, "`Q4` is unsupported"),
         (one("U8", "[1,1,1,1,1,1,1,1,1]", "[0,1]"), 1, "axes"),
         (one("U8", "[4294967296,4294967296]", "[0,0]"), 0, "overflow"),
         (
@@ -74,9 +73,22 @@ fn bad_safetensors_headers_name_their_fault() -> Outcome {
             0,
             "overflow",
         ),
-        (one("U8", "[-1]", "[0,1]"), 1, "malformed"),
-        (one("F32", "[3]", "[0,8]"), 8, "invalid shape"),
-        (one("U8", "[4]", "[4,8]"), 8, "invalid offset"),
+        (one("U8", "[-1]", "[0,1]"), 1, "malformed at `a b`"),
+        (one("F4", "[3]", "[0,2]"), 2, "takes 1.5 bytes"),
+        (one("Q4", "[8]", "[0,8]"), 7, "for the tensor `a b`"),
+        (
+            one("U8", "[1]", "[0,1]").replace("}}", "},") + &one("U8", "[1]", "[1,2]")[1..],
+            2,
+            "`a b` is given twice",
+        ),
+        (
+            r#"{"__metadata__":{},"__metadata__":{}}"#.into(),
+            0,
+            "given twice",
+        ),
+        ("\u{feff}{}".into(), 0, "byte order mark"),
+        (one("F32", "[3]", "[0,8]"), 8, "`a b`: invalid shape"),
+        (one("U8", "[4]", "[4,8]"), 8, "`a b`: invalid offset"),
         (one("U8", "[4]", "[0,4]"), 9, "5 bytes follow"),
         ("{} x".into(), 0, "more than padding"),
         ("   ".into(), 0, "header is empty"),
@@ -97,10 +109,9 @@ fn bad_npy_headers_name_their_fault() -> Outcome {
     assert_refused(NPY, b"\x93NUMPY\x04\0\0\0\0\0", "version 4.0")?;
     let nested = "(".repeat(2000) + &")".repeat(2000);
     for (descr, shape, cause) in [
-        ("<c8", "(1,)", "'<c8' is unsupported"),
-        ("<U2", "(1,)", "'<U2' is unsupported"),
-        ("<f16", "(1,)", "'<f16' is unsupported"),
-        ("<M8[ns]", "(1,)", "'<M8[ns]' is unsupported"),
+        ("<f3", "(1,)", "'<f3' is not an element type"),
+        ("<f4,<i2", "(1,)", "structured"),
+        ("<f4", "(1)", "not a shape"),
         ("what", "(1,)", "malformed"),
         ("<f4", "(-1,)", "not a shape"),
         ("<f4", "(1,1,1,1,1,1,1,1,1)", "axes"),

@@ -92,14 +92,62 @@ fn chosen_tensors_load_alone() -> Outcome {
     Ok(())
 }
 
-fn an_unsupported_tensor_does_not_bar_the_others() -> Outcome {
-    let header = r#"{"z":{"dtype":"C64","shape":[1],"data_offsets":[0,8]},
-        "x":{"dtype":"U8","shape":[1],"data_offsets":[8,9]}}"#;
+fn rare_types_from_python_arrive() -> Outcome {
     let folder = Folder::new()?;
-    let checkpoint = Checkpoint::open(folder.write("a", safetensors_file(header, b"12345678x"))?)?;
-    assert_eq!(checkpoint.entry("z").map(|entry| entry.dtype()), Some(None));
-    assert_err!(checkpoint.load_all(), Error::InvalidFile { .. });
-    assert_eq!(checkpoint.load("x")?.to_bytes()?, b"x");
+    let file = include_bytes!("fixtures/rare_types.safetensors");
+    let tensors = safetensors::load(folder.write("a", file)?)?;
+    for (name, tensor) in &tensors {
+        assert_eq!(
+            (tensor.dtype().name(), tensor.shape()),
+            (&name[..], &[2, 3][..])
+        );
+    }
+    assert_eq!(
+        tensors["c64"].index_axis(0, 1)?.to_string(),
+        "[3-3i, 4-4i, 5-5i]"
+    );
+    assert_eq!(
+        tensors["f8e8m0"].to_bytes()?,
+        [127, 128, 129, 130, 131, 132]
+    );
+    assert_eq!(tensors["f8e4m3fnuz"].to_bytes()?, [0, 64, 72, 76, 80, 82]);
+    assert_eq!(tensors["f8e5m2fnuz"].to_bytes()?, [0, 64, 68, 70, 72, 73]);
+    Ok(())
+}
+
+fn packed_and_unknown_types_arrive_as_their_bytes() -> Outcome {
+    let folder = Folder::new()?;
+    for (stored, stored_shape, dtype, shape) in [
+        ("F4", [2, 6], DType::F4E2M1X2, &[2, 3][..]),
+        ("F4", [4, 3], DType::F4E2M1X2, &[6]),
+        ("F6_E2M3", [2, 4], DType::F6E2M3X4, &[2, 1]),
+        ("F6_E3M2", [4, 2], DType::F6E3M2X4, &[2]),
+        ("Q3_K", [5, 9], DType::U8, &[6]),
+    ] {
+        let header = format!(
+            r#"{{"z":{{"dtype":"{stored}","shape":{stored_shape:?},"data_offsets":[1,7]}},
+                "x":{{"dtype":"U8","shape":[1],"data_offsets":[0,1]}}}}"#
+        );
+        let path = folder.write("a", safetensors_file(&header, b"x123456"))?;
+        let checkpoint = Checkpoint::open(&path)?;
+        let entry = checkpoint.entry("z").expect("it is in the file");
+        assert_eq!(
+            (entry.stored_type(), entry.shape()),
+            (stored, &stored_shape[..])
+        );
+        assert_eq!(entry.dtype(), Some(dtype).filter(|_| stored != "Q3_K"));
+        assert_eq!(
+            (entry.file(), entry.offset()),
+            (&*path, header.len() as u64 + 9)
+        );
+
+        let tensors = checkpoint.load_all()?;
+        assert_eq!((tensors["z"].dtype(), tensors["z"].shape()), (dtype, shape));
+        assert_eq!(
+            [tensors["x"].to_bytes()?, tensors["z"].to_bytes()?].concat(),
+            b"x123456"
+        );
+    }
     Ok(())
 }
 
@@ -116,23 +164,26 @@ fn progress_rises_to_the_total_within_a_large_tensor() -> Outcome {
     let total = 65 * MIB + 70_007;
     assert!(reports.iter().all(|report| report.total == total as u64));
     let done: Vec<_> = reports.iter().map(|report| report.done as usize).collect();
-    assert_eq!(done, [0, 64 * MIB, 65 * MIB + 1, total]);
+    assert!(done.is_sorted_by(|before, after| before < after && after - before <= 64 * MIB));
+    assert_eq!((done[0], done[done.len() - 1]), (0, total));
     for (name, bytes) in &tensors {
         assert_same(&loaded[*name].to_bytes()?, bytes);
     }
     Ok(())
 }
 
-fn many_small_tensors_cross_the_bus_together() -> Outcome {
+fn scattered_tensors_do_not_each_wait_for_the_stream() -> Outcome {
     let tensors: Vec<_> = (0..500)
         .map(|n| (format!("t{n}"), random::<u8>(n % 97, n as u64)))
         .collect();
     let folder = Folder::new()?;
     let path = folder.write("a", byte_vectors(&tensors))?;
-    let before = calls(Export::cu_memcpy_htod_async);
-    let loaded = safetensors::load(path)?;
-    assert_eq!(calls(Export::cu_memcpy_htod_async) - before, 1);
-    for (name, bytes) in &tensors {
+    let chosen = tensors.iter().step_by(2);
+    let checkpoint = Checkpoint::open(path)?;
+    let before = calls(Export::cu_stream_synchronize);
+    let loaded = checkpoint.load_many(chosen.clone().map(|(name, _)| name))?;
+    assert!(calls(Export::cu_stream_synchronize) - before <= 2);
+    for (name, bytes) in chosen {
         assert_same(&loaded[name].to_bytes()?, bytes);
     }
     Ok(())
@@ -163,18 +214,6 @@ fn tensors_go_to_the_current_device() -> Outcome {
     set_device(0)?;
     safetensors::save(&path, &tensors)?;
     assert_eq!(safetensors::load(path)?["b"].to_bytes()?, b"2");
-    Ok(())
-}
-
-fn a_file_cut_short_after_opening_is_an_error() -> Outcome {
-    let folder = Folder::new()?;
-    let path = folder.write("a", byte_vectors(&[("a", [1; 100])]))?;
-    let checkpoint = Checkpoint::open(&path)?;
-    std::fs::File::options()
-        .write(true)
-        .open(&path)?
-        .set_len(90)?;
-    assert_err!(checkpoint.load_all(), Error::Io { path: Some(named), .. } if *named == path);
     Ok(())
 }
 
@@ -209,11 +248,11 @@ tests![
     any_padding_and_order_gives_the_right_values,
     a_file_without_tensors_loads,
     chosen_tensors_load_alone,
-    an_unsupported_tensor_does_not_bar_the_others,
+    rare_types_from_python_arrive,
+    packed_and_unknown_types_arrive_as_their_bytes,
     progress_rises_to_the_total_within_a_large_tensor,
-    emulated many_small_tensors_cross_the_bus_together,
+    emulated scattered_tensors_do_not_each_wait_for_the_stream,
     emulated a_checkpoint_that_only_just_fits_loads_and_a_larger_one_leaves_nothing,
     emulated tensors_go_to_the_current_device,
-    a_file_cut_short_after_opening_is_an_error,
     isolated host_memory_does_not_grow_with_the_file,
 ];

@@ -1,8 +1,13 @@
 //! safetensors and npy files.
 
 mod bad_files;
+mod changes;
 mod checkpoints;
+mod folders;
 mod npy;
+mod npz;
+mod plans;
+mod refusals;
 mod released;
 mod saving;
 mod shards;

@@ -60,11 +60,67 @@ fn headers_of_other_writers_load() -> Outcome {
         npy_header("|b1", false, "(1L, 3L)"),
         npy_header("<b1", false, "(1,3,)") + &" ".repeat(100_000),
         r#"{"shape":(1,3),"fortran_order":False,"descr":"|b1"}"#.into(),
+        "{'descr': (('b1', ()), 1), 'fortran_order': False, 'shape': (1 L, 3)}".into(),
+        npy_header("?", false, "((+1), 0x3)") + "# a comment (with [brackets\n",
+        "{u'descr': 'bo' \"ol\", # the type\r\n'fortran_order': (False), \\\n'shape': (0_0,), \
+         '''shape''': (0b1,\t0o3)}"
+            .into(),
+        r"{'descr': '\x7c\142\u0031', r'fortran_order': False, 'shape': (1, 3)}".into(),
     ] {
         // A second array may follow the first.
         let tensor = npy::load(folder.write("a", npy_file(&header, b"\x01\0\x01\x93NUMPY"))?)?;
         assert_eq!((tensor.dtype(), tensor.shape()), (DType::Bool, &[1, 3][..]));
         assert_eq!(tensor.to_bytes()?, [1, 0, 1]);
+    }
+    Ok(())
+}
+
+fn every_spelling_of_a_type_loads() -> Outcome {
+    let folder = Folder::new()?;
+    let data = Vec::from_iter(0..16);
+    for (dtype, spellings) in [
+        (
+            DType::F32,
+            &[
+                "=f4", "|f4", "f4", "f", "<f", "float32", "single", "()f4", "<1f4", "(1, 1)f4",
+            ][..],
+        ),
+        (DType::F64, &["d", "float", "=f8"]),
+        (DType::I8, &["b", "i1", ">i1", "int8"]),
+        (DType::U16, &["H", "=u2", "uint16"]),
+        (DType::I64, &["q", "int64", "int"]),
+        (DType::C64, &["<c8", "F", "complex64"]),
+        (DType::C128, &["<c16", "D", "complex"]),
+    ] {
+        for descr in spellings {
+            let file = npy_file(&npy_header(descr, false, "(1,)"), &data);
+            let tensor = npy::load(folder.write("a", file)?)?;
+            assert_eq!(tensor.dtype(), dtype, "{descr}");
+            assert_eq!(tensor.to_bytes()?, data[..dtype.size()], "{descr}");
+        }
+    }
+    Ok(())
+}
+
+fn a_type_without_a_dtype_loads_as_its_bytes() -> Outcome {
+    let folder = Folder::new()?;
+    let data = Vec::from_iter(0..64);
+    for (descr, size) in [
+        ("<V2", 2),
+        ("<f1", 1),
+        ("|S3", 3),
+        (">U2", 8),
+        ("<M8[ns]", 8),
+        ("<f16", 16),
+        ("|S0", 0),
+    ] {
+        let file = npy_file(&npy_header(descr, false, "(2, 2)"), &data);
+        let tensor = npy::load(folder.write("a", file)?)?;
+        assert_eq!(
+            (tensor.dtype(), tensor.shape()),
+            (DType::U8, &[2, 2 * size][..])
+        );
+        assert_eq!(tensor.to_bytes()?, data[..4 * size], "{descr}");
     }
     Ok(())
 }
@@ -82,5 +138,7 @@ tests![
     big_endian_fortran_arrays_of_every_width_are_converted,
     scalars_and_empty_arrays_load,
     headers_of_other_writers_load,
+    every_spelling_of_a_type_loads,
+    a_type_without_a_dtype_loads_as_its_bytes,
     progress_starts_at_zero_and_ends_at_the_total,
 ];

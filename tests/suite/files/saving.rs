@@ -11,14 +11,22 @@ use super::{Folder, safetensors_file};
 
 fn every_type_and_size_makes_the_round_trip() -> Outcome {
     let folder = Folder::new()?;
-    let shapes: [&[usize]; 5] = [&[], &[0, 2], &[7], &[3, 5, 2], &[700, 1001]];
-    for (&dtype, shape) in DType::ALL[..15].iter().zip(shapes.into_iter().cycle()) {
+    let shapes: [&[usize]; 5] = [&[3, 5, 2], &[0, 2], &[7], &[], &[700, 1001]];
+    for (&dtype, shape) in DType::ALL.iter().zip(shapes.into_iter().cycle()) {
         let bytes = random::<u8>(shape.iter().product::<usize>() * dtype.size(), 1);
         let tensor = DynTensor::from_bytes(dtype, &bytes, shape)?;
-        safetensors::save(folder.path("a"), [("名", &tensor)])?;
-        let mut loaded = vec![Checkpoint::open(folder.path("a"))?.load("名")?];
+        let mut loaded = Vec::new();
+        let saved = safetensors::save(folder.path("a"), [("名", &tensor)]);
+        if dtype == DType::C128 {
+            assert_err!(saved, Error::InvalidArgument { .. });
+        } else {
+            saved?;
+            loaded.push(Checkpoint::open(folder.path("a"))?.load("名")?);
+        }
         let saved = npy::save(folder.path("a"), &tensor);
-        if matches!(dtype, DType::BF16 | DType::F8E4M3 | DType::F8E5M2) {
+        let is_narrow_float =
+            ["bf16", "f8", "f6e", "f4"].map(|name| dtype.name().starts_with(name));
+        if is_narrow_float.contains(&true) {
             assert_err!(saved, Error::InvalidArgument { .. });
         } else {
             loaded.push(saved.and_then(|()| npy::load(folder.path("a")))?);
@@ -46,6 +54,31 @@ fn a_checkpoint_has_exactly_the_formats_bytes() -> Outcome {
     let padded = format!("{header:0$}", header.len().next_multiple_of(8));
     let expected = safetensors_file(&padded, &[1, 0, 3, 0, 2, 0, 4, 0, 3, 0, 4, 0, 9]);
     assert_eq!(fs::read(folder.path("a"))?, expected);
+    Ok(())
+}
+
+fn an_array_has_exactly_the_bytes_that_numpy_writes() -> Outcome {
+    let folder = Folder::new()?;
+    let cube = Tensor::from_host(&Vec::from_iter(0..24i32), [2, 3, 4])?;
+    npy::save(folder.path("a"), &cube)?;
+    assert_eq!(
+        fs::read(folder.path("a"))?,
+        include_bytes!("fixtures/v1.npy")
+    );
+    Ok(())
+}
+
+fn a_view_is_saved_without_room_for_a_copy() -> Outcome {
+    const LEN: usize = 48 << 20;
+    emulator().set_device_memory(2 * LEN);
+    let folder = Folder::new()?;
+    let data = random::<u64>(LEN / 8, 1);
+    let tensor = Tensor::from_host(&data, [3, LEN / 24])?;
+    let _ballast = Tensor::<u8>::empty([LEN / 4])?;
+    npy::save(folder.path("a"), &tensor.flip(0)?)?;
+    let saved = fs::read(folder.path("a"))?;
+    let expected = data.rchunks(LEN / 24).collect::<Vec<_>>().concat();
+    assert_same(&saved[saved.len() - LEN..], bytemuck::cast_slice(&expected));
     Ok(())
 }
 
@@ -121,6 +154,8 @@ fn links_and_permissions_are_kept() -> Outcome {
 tests![
     every_type_and_size_makes_the_round_trip,
     a_checkpoint_has_exactly_the_formats_bytes,
+    an_array_has_exactly_the_bytes_that_numpy_writes,
+    emulated a_view_is_saved_without_room_for_a_copy,
     bad_names_leave_the_old_file_whole,
     emulated a_failure_half_way_leaves_the_old_file_whole,
     a_folder_or_a_missing_one_is_an_error,

@@ -29,6 +29,26 @@ fn each_tensor_comes_from_the_shard_that_the_index_names() -> Outcome {
     Ok(())
 }
 
+fn an_index_loads_as_editors_save_it() -> Outcome {
+    let folder = with_shards()?;
+    let text = format!("\u{feff}\r\n{}\r\n", INDEX.replace('\n', "\r\n"));
+    let utf16 = |bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect();
+    for index in [
+        text.clone().into_bytes(),
+        utf16(u16::to_le_bytes),
+        utf16(u16::to_be_bytes),
+    ] {
+        let tensors = safetensors::load(folder.write("index", index)?)?;
+        assert_eq!(tensors["c"].to_bytes()?, b"333");
+    }
+    let latin1 = folder.write(
+        "index",
+        b"{\"weight_map\": {\"\xe9\": \"one.safetensors\"}}",
+    )?;
+    assert_err!(Checkpoint::open(latin1), Error::InvalidFile { reason, .. } if reason.contains("UTF-8"));
+    Ok(())
+}
+
 fn links_into_a_download_cache_load() -> Outcome {
     #[cfg(not(unix))]
     skip!("makes symbolic links");
@@ -77,6 +97,13 @@ fn a_bad_index_names_its_fault() -> Outcome {
             "not a file in the index's folder",
         ),
         (r#"{"weight_map": {"a": 1}}"#, "no file for the tensor `a`"),
+        (
+            r#"{"weight_map": {"a": "one.safetensors", "a": "two.safetensors"}}"#,
+            "`a` is given twice",
+        ),
+        ("", "the file is empty"),
+        ("```json\n{}\n```", "the index is malformed"),
+        ("// a comment\n{}", "the index is malformed"),
         (r#"{"hidden_size": 384}"#, "no `weight_map`"),
         (&INDEX[..50], "the index is malformed"),
     ] {
@@ -89,6 +116,7 @@ fn a_bad_index_names_its_fault() -> Outcome {
 
 tests![
     each_tensor_comes_from_the_shard_that_the_index_names,
+    an_index_loads_as_editors_save_it,
     links_into_a_download_cache_load,
     a_bad_index_names_its_fault,
 ];

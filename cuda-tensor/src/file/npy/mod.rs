@@ -12,14 +12,15 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod header;
+mod element_type;
+pub(super) mod header;
+mod literal;
 
 use std::path::Path;
 
-use super::input::{Input, Loader};
-use super::{Progress, output};
-use crate::layout::Layout;
-use crate::{AnyTensor, DynTensor, Result, TensorView};
+use super::input::{Input, ReadFrom};
+use super::{Progress, output, piece_bytes};
+use crate::{AnyTensor, DynTensor, Result, current_stream};
 use header::Header;
 
 /// The longest header that is read, padding included.
@@ -28,11 +29,13 @@ pub const MAX_HEADER_BYTES: u64 = 1 << 20;
 /// Loads an array onto the current device, as a row-major tensor.
 ///
 /// Format versions 1 to 3 are read. Fortran order and big-endian elements are converted on the
-/// device, which for a moment needs the array's memory twice.
+/// device, which for a moment needs the array's memory twice. Elements that no
+/// [`DType`](crate::DType) matches, such as strings and dates, load as `u8`, with the last axis
+/// counting bytes.
 ///
 /// # Errors
 /// [`Error::InvalidFile`](crate::Error::InvalidFile), before anything is allocated, for a file of
-/// another kind, a truncated one, or elements that no [`DType`](crate::DType) matches.
+/// another kind, a truncated one, or an array of records or Python objects.
 /// [`Error::Io`](crate::Error::Io) if it cannot be read.
 pub fn load(path: impl AsRef<Path>) -> Result<DynTensor> {
     load_with_progress(path, |_| {})
@@ -45,42 +48,36 @@ pub fn load_with_progress(
     mut progress: impl FnMut(Progress),
 ) -> Result<DynTensor> {
     let input = Input::open(path.as_ref())?;
-    let header = Header::read(&input)?;
-    let mut loader = Loader::new(header.bytes as u64, &mut progress)?;
-    let mut data = loader.stream.alloc(header.bytes)?;
-    loader.fill(&mut data, &input, header.data_start)?;
-
-    let (dtype, shape, size) = (header.dtype, &header.shape, header.dtype.size());
-    if header.big_endian && size > 1 {
-        let (shape, strides) = ([data.len() / size, size], [size as isize, -1]);
-        let reversed = TensorView::from_strided_buffer(&data, shape, strides, size - 1)?;
-        let swapped = reversed.try_clone()?;
-        drop(reversed);
-        data = swapped.into_buffer();
+    if !input.start.starts_with(header::MAGIC)
+        && let Some(error) = input.mistaken_for("an .npy file")
+    {
+        return Err(error);
     }
-    let strides = match header.fortran_order {
-        true => column_major_strides(shape),
-        false => Layout::row_major(shape, size)?.strides().to_vec(),
-    };
-    let tensor = DynTensor::from_strided_buffer(dtype, data, shape, strides, 0)?;
-    match tensor.is_contiguous() {
-        true => Ok(tensor),
-        false => tensor.try_clone(),
-    }
-}
-
-fn column_major_strides(shape: &[usize]) -> Vec<isize> {
-    let stride = |axis| shape[..axis].iter().product::<usize>() as isize;
-    (0..shape.len()).map(stride).collect()
+    input.read(|file| {
+        let header = Header::read(ReadFrom(file, 0), input.len, |reason| input.invalid(reason))?;
+        let stream = current_stream()?;
+        let mut data = stream.alloc(header.bytes)?;
+        let total = header.bytes as u64;
+        let step = piece_bytes(total);
+        progress(Progress { done: 0, total });
+        for start in (0..header.bytes).step_by(step) {
+            let end = header.bytes.min(start + step);
+            let offset = header.data_start + start as u64;
+            stream.copy_from_file(&mut *data.slice_mut(start..end)?, file, offset)?;
+            let done = end as u64;
+            progress(Progress { done, total });
+        }
+        header.to_row_major(data)
+    })
 }
 
 /// Saves a tensor or any view of one, row-major and little-endian.
 ///
-/// The file is replaced atomically: after a failure the old one is whole.
+/// After a failure, the file that was there before is whole.
 ///
 /// # Errors
-/// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for `bf16` and the 8-bit floats, which
-/// NumPy lacks; [`Error::Io`](crate::Error::Io).
+/// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for `bf16` and floats of 8 bits or
+/// fewer, which NumPy lacks; [`Error::Io`](crate::Error::Io).
 pub fn save(path: impl AsRef<Path>, tensor: &(impl AnyTensor + ?Sized)) -> Result<()> {
     let tensor = tensor.as_dyn();
     let header = header::encode(tensor.dtype, tensor.layout.shape())?;

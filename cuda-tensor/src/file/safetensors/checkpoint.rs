@@ -1,19 +1,21 @@
 //! An open checkpoint.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::header::{Entry, Header};
-use super::index;
-use super::read::{self, Wanted};
+use super::shards::Shards;
+use super::{Entry, LoadPlan, Part, folder, index};
 use crate::file::input::Input;
 use crate::{DynTensor, Progress, Result, invalid};
 
 /// A checkpoint whose headers have been read and checked, to load chosen tensors from.
 ///
-/// It keeps its files open, so one that is replaced meanwhile does not affect it. Threads may load
-/// from it at once, each to its own device.
+/// It keeps its files open, so one that is replaced by renaming does not affect it. Loading from a
+/// file that was overwritten in place is an error. Once the process has used half of its limit of
+/// open files, further shards are closed between loads, and replacing one of them is an error too.
+///
+/// Threads may load from it at once, each to its own device.
 ///
 /// ```
 /// # cuda_emulator::install()?;
@@ -33,57 +35,79 @@ use crate::{DynTensor, Progress, Result, invalid};
 /// ```
 pub struct Checkpoint {
     path: PathBuf,
-    shards: Vec<Input>,
-    header: Header,
+    shards: Shards,
 }
 
 impl Checkpoint {
-    /// Opens a safetensors file, or the JSON index of a sharded checkpoint. It needs no GPU.
+    /// Opens a safetensors file, the JSON index of a sharded checkpoint, or a model's folder with
+    /// either in it. It needs no GPU.
     ///
     /// # Errors
     /// [`Error::InvalidFile`](crate::Error::InvalidFile) for a file of another kind, a truncated
-    /// one, a header past [`MAX_HEADER_BYTES`](super::MAX_HEADER_BYTES), or an index that does not
-    /// match its shards. [`Error::Io`](crate::Error::Io) if a file cannot be read.
+    /// one, a header past [`MAX_HEADER_BYTES`](super::MAX_HEADER_BYTES), a name that is given
+    /// twice, an index that does not match its shards, or a folder with several checkpoints.
+    /// [`Error::Io`](crate::Error::Io) if a file cannot be read.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let input = Input::open(path.as_ref())?;
-        let (shards, header) = if index::is_index(&input) {
-            index::open_shards(&input)?
-        } else {
-            let header = Header::read(&input, 0)?;
-            (vec![input], header)
+        let checkpoint = Self::read_headers(path.as_ref())?;
+        for input in &checkpoint.shards.files {
+            input.stamp.wait_until_writes_show();
+        }
+        Ok(checkpoint)
+    }
+
+    /// As [`open`](Self::open), for a caller that loads at once.
+    pub(super) fn read_headers(path: &Path) -> Result<Self> {
+        let files = match path.is_dir() {
+            true => folder::checkpoint_in(path)?,
+            false => vec![path.to_owned()],
         };
-        Ok(Self {
-            path: path.as_ref().to_owned(),
-            shards,
-            header,
-        })
+        let mut shards = Shards::default();
+        for file in files {
+            let input = Input::open(&file)?;
+            match index::is_index(&input) {
+                true => index::add_shards(&input, &mut shards)?,
+                false => shards.add_whole(input)?,
+            }
+        }
+        let path = path.to_owned();
+        Ok(Self { path, shards })
     }
 
     /// The names of its tensors, in sorted order.
     pub fn names(&self) -> impl ExactSizeIterator<Item = &str> + Clone {
-        self.header.entries.keys().map(String::as_str)
+        self.shards.entries.keys().map(String::as_str)
     }
 
     /// Its tensors, in the order of their names.
     pub fn entries(&self) -> impl ExactSizeIterator<Item = (&str, &Entry)> + Clone {
-        let entries = self.header.entries.iter();
+        let entries = self.shards.entries.iter();
         entries.map(|(name, entry)| (name.as_str(), entry))
     }
 
     /// The tensor of this name, if there is one.
     pub fn entry(&self, name: &str) -> Option<&Entry> {
-        self.header.entries.get(name)
+        self.shards.entries.get(name)
     }
 
     /// The header's `__metadata__`. Those of shards are joined, and a later shard's value wins.
     pub fn metadata(&self) -> &BTreeMap<String, String> {
-        &self.header.metadata
+        &self.shards.metadata
+    }
+
+    /// The tensor of this name, to slice or cast for a [`LoadPlan`]. Nothing is read yet.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for an unknown name, and
+    /// [`Error::InvalidFile`](crate::Error::InvalidFile) for more than 8 axes.
+    pub fn part(&self, name: &str) -> Result<Part<'_>> {
+        let found = self.shards.entries.get_key_value(name);
+        let (name, entry) = found.ok_or_else(|| self.no_such_tensor(name))?;
+        Part::whole(name, entry, &self.shards.files[entry.shard])
     }
 
     /// Loads one tensor. For many, [`load_many`](Self::load_many) is quicker.
     pub fn load(&self, name: &str) -> Result<DynTensor> {
-        let loaded = self.load_many([name])?.into_values().next();
-        loaded.ok_or_else(|| self.no_such_tensor(name))
+        self.part(name)?.load()
     }
 
     /// As [`load_many`](Self::load_many), for every tensor.
@@ -94,14 +118,12 @@ impl Checkpoint {
     /// Loads these tensors onto the current device, each into memory of its own.
     ///
     /// # Errors
-    /// Before anything is allocated, [`Error::InvalidArgument`](crate::Error::InvalidArgument) for
-    /// an unknown name and [`Error::InvalidFile`](crate::Error::InvalidFile) for an unsupported type
-    /// or rank. After any later error, what was loaded is freed.
+    /// Those of [`part`](Self::part), before anything is allocated, and of [`LoadPlan::run`].
     pub fn load_many(
         &self,
         names: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<BTreeMap<String, DynTensor>> {
-        self.load_with_progress(names, |_| {})
+        self.plan(names)?.run()
     }
 
     /// As [`load_many`](Self::load_many), calling `progress` on this thread at the start and after
@@ -109,23 +131,21 @@ impl Checkpoint {
     pub fn load_with_progress(
         &self,
         names: impl IntoIterator<Item = impl AsRef<str>>,
-        mut progress: impl FnMut(Progress),
+        progress: impl FnMut(Progress),
     ) -> Result<BTreeMap<String, DynTensor>> {
-        let wanted = names.into_iter().map(|name| self.want(name.as_ref()));
-        read::load(wanted.collect::<Result<_>>()?, &mut progress)
+        self.plan(names)?.run_with_progress(progress)
     }
 
-    fn want(&self, name: &str) -> Result<Wanted<'_>> {
-        let found = self.header.entries.get_key_value(name);
-        let (name, entry) = found.ok_or_else(|| self.no_such_tensor(name))?;
-        let input = &self.shards[entry.place.0];
-        let unloadable = |reason| input.invalid(format!("tensor `{name}`: {reason}"));
-        Ok(Wanted {
-            name,
-            dtype: entry.loadable().map_err(unloadable)?,
-            entry,
-            input,
-        })
+    fn plan(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<LoadPlan<'_>> {
+        let mut plan = LoadPlan::new();
+        let mut seen = BTreeSet::new();
+        for name in names {
+            let part = self.part(name.as_ref())?;
+            if seen.insert(part.name()) {
+                plan.add(part)?;
+            }
+        }
+        Ok(plan)
     }
 
     fn no_such_tensor(&self, name: &str) -> crate::Error {
@@ -137,8 +157,8 @@ impl fmt::Debug for Checkpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Checkpoint")
             .field("path", &self.path)
-            .field("files", &self.shards.len())
-            .field("tensors", &self.header.entries.len())
+            .field("files", &self.shards.files.len())
+            .field("tensors", &self.shards.entries.len())
             .finish()
     }
 }

@@ -1,72 +1,20 @@
 //! The header of one safetensors file.
 
 use std::collections::BTreeMap;
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::fmt::{self, Formatter};
+use std::io::{self, BufRead, BufReader, Read};
 
-use safetensors::Dtype;
-use safetensors::tensor::Metadata;
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 
-use super::MAX_HEADER_BYTES;
-use crate::file::input::{Input, at_path};
-use crate::layout::Layout;
-use crate::{DType, Error, Result};
+use super::{Entry, MAX_HEADER_BYTES};
+use crate::Result;
+use crate::file::input::{Input, ReadFrom, at_path, ensure_header_within, ensure_reaches};
 
 /// The header's length comes first, in this many bytes.
 pub(super) const LENGTH_BYTES: usize = 8;
 
-pub(super) const TYPES: &[(DType, Dtype)] = &[
-    (DType::Bool, Dtype::BOOL),
-    (DType::U8, Dtype::U8),
-    (DType::U16, Dtype::U16),
-    (DType::U32, Dtype::U32),
-    (DType::U64, Dtype::U64),
-    (DType::I8, Dtype::I8),
-    (DType::I16, Dtype::I16),
-    (DType::I32, Dtype::I32),
-    (DType::I64, Dtype::I64),
-    (DType::F16, Dtype::F16),
-    (DType::BF16, Dtype::BF16),
-    (DType::F32, Dtype::F32),
-    (DType::F64, Dtype::F64),
-    (DType::F8E4M3, Dtype::F8_E4M3),
-    (DType::F8E5M2, Dtype::F8_E5M2),
-];
-
-/// What a checkpoint says of one of its tensors.
-#[derive(Clone, Debug)]
-pub struct Entry {
-    stored_as: Dtype,
-    shape: Vec<usize>,
-    bytes: usize,
-    /// The number of its file in the checkpoint, and where in that file it starts.
-    pub(super) place: (usize, u64),
-}
-
-impl Entry {
-    /// The type of its elements, or `None` for one that cannot be loaded, such as a complex number.
-    pub fn dtype(&self) -> Option<DType> {
-        let known = TYPES.iter().find(|(_, stored)| *stored == self.stored_as);
-        known.map(|&(dtype, _)| dtype)
-    }
-
-    /// The length of each axis.
-    pub fn shape(&self) -> &[usize] {
-        &self.shape
-    }
-
-    /// The size of its elements together.
-    pub fn bytes(&self) -> usize {
-        self.bytes
-    }
-
-    /// The type of the tensor that it becomes, or why it cannot become one.
-    pub(super) fn loadable(&self) -> Result<DType, String> {
-        let unsupported = || format!("the element type {} is unsupported", self.stored_as);
-        let dtype = self.dtype().ok_or_else(unsupported)?;
-        Layout::row_major(&self.shape, dtype.size()).map_err(|error| error.to_string())?;
-        Ok(dtype)
-    }
-}
+pub(super) const METADATA_KEY: &str = "__metadata__";
 
 #[derive(Debug, Default)]
 pub(super) struct Header {
@@ -79,66 +27,126 @@ impl Header {
     pub(super) fn read(input: &Input, shard: usize) -> Result<Self> {
         // Only after a failure, since a header's length can look like any short signature.
         let explain = |error| input.mistaken_for("a safetensors file").unwrap_or(error);
-        let (parsed, data_start) = parse(input).map_err(explain)?;
-        let end = data_start.saturating_add(parsed.data_len() as u64);
-        input.ensure_reaches(end, "its tensors")?;
-        if input.len > end {
-            let extra = input.len - end;
-            return Err(input.invalid(format!("{extra} bytes follow the last tensor")));
+        let (json, data_start) = parse(input).map_err(explain)?;
+        Self::check(json, data_start, input, shard).map_err(|reason| input.invalid(reason))
+    }
+
+    /// The tensors must follow each other without gaps, from the header's end to the file's.
+    fn check(mut json: Json, data_start: u64, input: &Input, shard: usize) -> Result<Self, String> {
+        let mut names: Vec<_> = json.tensors.iter().map(|(name, _)| &name[..]).collect();
+        names.extend(json.metadata.iter().map(|_| METADATA_KEY));
+        names.sort_unstable();
+        if let Some(pair) = names.windows(2).find(|pair| pair[0] == pair[1]) {
+            return Err(format!("the name `{}` is given twice", pair[0]));
         }
-        let entries = parsed.tensors().into_iter().map(|(name, info)| {
-            let (start, end) = info.data_offsets;
+
+        json.tensors.sort_by_key(|(_, tensor)| tensor.data_offsets);
+        let mut entries = Vec::with_capacity(json.tensors.len());
+        let mut used = 0;
+        for (name, tensor) in json.tensors {
+            let [start, end] = tensor.data_offsets;
+            if start != used || end < start {
+                return Err(format!(
+                    "tensor `{name}`: invalid offsets [{start}, {end}], where the data so far ends \
+                     at {used}"
+                ));
+            }
             let entry = Entry {
-                stored_as: info.dtype,
-                shape: info.shape.clone(),
+                stored_type: tensor.dtype,
+                shape: tensor.shape,
                 bytes: end - start,
-                place: (shard, data_start + start as u64),
+                file: input.path.clone(),
+                shard,
+                offset: data_start + start as u64,
             };
-            (name, entry)
-        });
-        Ok(Self {
-            entries: entries.collect(),
-            metadata: parsed.metadata().clone().into_iter().flatten().collect(),
-        })
+            let checked = entry.check_size();
+            checked.map_err(|reason| format!("tensor `{name}`: {reason}"))?;
+            let end_in_file = data_start.saturating_add(end as u64);
+            ensure_reaches(input.len, end_in_file, format_args!("the tensor `{name}`"))?;
+            entries.push((name, entry));
+            used = end;
+        }
+        match input.len - data_start - used as u64 {
+            0 => Ok(Self {
+                entries: entries.into_iter().collect(),
+                metadata: json.metadata.pop().unwrap_or_default(),
+            }),
+            extra => Err(format!("{extra} bytes follow the last tensor")),
+        }
+    }
+}
+
+/// A header's members as they come. A map would lose a name that is given twice.
+#[derive(Default)]
+struct Json {
+    tensors: Vec<(String, Tensor)>,
+    metadata: Vec<BTreeMap<String, String>>,
+    /// The member whose value is being read, for an error to name.
+    current: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "an object with dtype, shape and data_offsets")]
+struct Tensor {
+    dtype: String,
+    shape: Vec<usize>,
+    data_offsets: [usize; 2],
+}
+
+impl<'de> Visitor<'de> for &mut Json {
+    type Value = ();
+
+    fn expecting(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str("an object of tensors")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        while let Some(name) = map.next_key::<String>()? {
+            self.current = Some(name.clone());
+            if name == METADATA_KEY {
+                let metadata: Option<_> = map.next_value()?;
+                self.metadata.push(metadata.unwrap_or_default());
+            } else {
+                self.tensors.push((name, map.next_value()?));
+            }
+            self.current = None;
+        }
+        Ok(())
     }
 }
 
 /// The header, and where it ends. It is parsed as it is read, so padding takes no memory.
-fn parse(input: &Input) -> Result<(Metadata, u64)> {
+fn parse(input: &Input) -> Result<(Json, u64)> {
     let start = LENGTH_BYTES as u64;
     let length = input.start.first_chunk().copied().unwrap_or_default();
     let len = u64::from_le_bytes(length);
-    input
-        .ensure_header_within(len, MAX_HEADER_BYTES)
-        .map_err(|error| doubt_the_format(input, error))?;
-    input.ensure_reaches(start + len, "its header")?;
+    ensure_header_within(len, MAX_HEADER_BYTES).map_err(|reason| {
+        // Any file's first bytes are a huge length, so that alone says little.
+        match input.start.get(LENGTH_BYTES) {
+            Some(b'{') => input.invalid(reason),
+            _ => input.invalid("this is not a safetensors file: it does not start with a header"),
+        }
+    })?;
+    ensure_reaches(input.len, start + len, "its header").map_err(|reason| input.invalid(reason))?;
 
+    let file = input.file()?;
     let unreadable = |error: io::Error| at_path(&input.path, error);
-    let mut file = &input.file;
-    file.seek(SeekFrom::Start(start)).map_err(unreadable)?;
-    let mut text = BufReader::new(file.take(len));
-    let parsed = match serde_json::Deserializer::from_reader(&mut text)
-        .into_iter()
-        .next()
-    {
-        Some(Ok(parsed)) => parsed,
-        Some(Err(error)) => return Err(json_error(input, "header", error)),
-        None => return Err(input.invalid("the header is empty")),
+    let text = || BufReader::new(ReadFrom(&file, start).take(len));
+    let mut rest = text();
+    let mut json = Json::default();
+    let parsed = serde_json::Deserializer::from_reader(&mut rest).deserialize_map(&mut json);
+    let reason = match (parsed, &json.current) {
+        (Ok(()), _) if is_padding(rest).map_err(unreadable)? => return Ok((json, start + len)),
+        (Ok(()), _) => "the header has more than padding after its JSON".into(),
+        (Err(error), _) if error.is_io() => return Err(unreadable(error.into())),
+        (Err(error), Some(name)) => format!("the header is malformed at `{name}`: {error}"),
+        (Err(_), None) if is_padding(text()).map_err(unreadable)? => "the header is empty".into(),
+        (Err(_), None) if input.start[LENGTH_BYTES..].starts_with("\u{feff}".as_bytes()) => {
+            "the header starts with a byte order mark, which the format forbids".into()
+        }
+        (Err(error), None) => format!("the header is malformed: {error}"),
     };
-    if !is_padding(text).map_err(unreadable)? {
-        return Err(input.invalid("the header has more than padding after its JSON"));
-    }
-    Ok((parsed, start + len))
-}
-
-/// Any file's first bytes are a huge length, so that alone says little.
-fn doubt_the_format(input: &Input, mut error: Error) -> Error {
-    if let Error::InvalidFile { reason, .. } = &mut error
-        && input.start.get(LENGTH_BYTES) != Some(&b'{')
-    {
-        *reason = format!("this is not a safetensors file: {reason}");
-    }
-    error
+    Err(input.invalid(reason))
 }
 
 fn is_padding(mut text: impl BufRead) -> io::Result<bool> {
@@ -149,18 +157,5 @@ fn is_padding(mut text: impl BufRead) -> io::Result<bool> {
             return Ok(len == 0);
         }
         text.consume(len);
-    }
-}
-
-pub(super) fn json_error(input: &Input, what: &str, error: serde_json::Error) -> Error {
-    if error.is_io() {
-        return at_path(&input.path, io::Error::from(error));
-    }
-    let reason = error.to_string();
-    // The only enum in the format is the element type.
-    let unknown_type = reason.strip_prefix("unknown variant ");
-    match unknown_type.and_then(|rest| rest.split_once(", expected")) {
-        Some((name, _)) => input.invalid(format!("the element type {name} is unsupported")),
-        None => input.invalid(format!("the {what} is malformed: {reason}")),
     }
 }

@@ -13,11 +13,20 @@
 //! assert_eq!(tensors["bias"].view::<f32>()?.to_vec()?, [1.0; 4]);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! To load slices, to cast on the way or to fill tensors that exist, see [`LoadPlan`].
 
 mod checkpoint;
+mod entry;
+mod folder;
 mod header;
 mod index;
+mod part;
+mod piece;
+mod plan;
 mod read;
+mod shards;
+mod shim;
 mod write;
 
 use std::collections::BTreeMap;
@@ -26,16 +35,18 @@ use std::path::Path;
 use crate::{DynTensor, Result};
 
 pub use checkpoint::Checkpoint;
-pub use header::Entry;
+pub use entry::Entry;
+pub use part::Part;
+pub use plan::LoadPlan;
 pub use write::{save, save_with_metadata};
 
 /// The longest header or index that is read or written, which is the format's own limit.
 pub const MAX_HEADER_BYTES: u64 = 100_000_000;
 
-/// Loads every tensor of a file, or of the shards that an index names, onto the current device.
+/// Loads every tensor of a file, of an index's shards or of a model's folder onto the current device.
 ///
 /// # Errors
 /// As [`Checkpoint::open`] and [`Checkpoint::load_many`].
 pub fn load(path: impl AsRef<Path>) -> Result<BTreeMap<String, DynTensor>> {
-    Checkpoint::open(path)?.load_all()
+    Checkpoint::read_headers(path.as_ref())?.load_all()
 }

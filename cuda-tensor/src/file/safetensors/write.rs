@@ -2,27 +2,25 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::io;
 use std::path::Path;
 
-use safetensors::tensor::TensorInfo;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::MAX_HEADER_BYTES;
-use super::header::{LENGTH_BYTES, TYPES};
+use super::entry::TYPES;
+use super::header::{LENGTH_BYTES, METADATA_KEY};
 use crate::file::output;
 use crate::{AnyTensor, DynView, Result, invalid};
 
-const METADATA_KEY: &str = "__metadata__";
-
 /// Saves tensors, or any views of them, by name. For several types, pass `&dyn AnyTensor`.
 ///
-/// The file is replaced atomically: after a failure the old one is whole. The same tensors always
+/// After a failure, the file that was there before is whole. The same tensors always
 /// give the same bytes.
 ///
 /// # Errors
 /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for a name that comes twice or is
-/// `__metadata__`; [`Error::Io`](crate::Error::Io).
+/// `__metadata__`, and for [`C128`](crate::DType::C128), which the format lacks;
+/// [`Error::Io`](crate::Error::Io).
 pub fn save<'a, T: AnyTensor + ?Sized + 'a>(
     path: impl AsRef<Path>,
     tensors: impl IntoIterator<Item = (impl AsRef<str>, &'a T)>,
@@ -53,7 +51,7 @@ fn write(
     mut metadata: Map<String, Value>,
 ) -> Result<()> {
     // Widest first, which leaves every tensor aligned for readers that map the file.
-    tensors.sort_by_cached_key(|(name, tensor)| (Reverse(tensor.dtype.size()), name.clone()));
+    tensors.sort_by_cached_key(|(name, tensor)| (Reverse(tensor.dtype.alignment()), name.clone()));
     let mut header = describe(&tensors)?;
     if !metadata.is_empty() {
         metadata.sort_keys();
@@ -75,15 +73,17 @@ fn describe(tensors: &[(String, DynView<'_>)]) -> Result<Map<String, Value>> {
     let (mut header, mut start) = (Map::new(), 0usize);
     for (name, tensor) in tensors {
         let known = TYPES.iter().find(|(dtype, _)| *dtype == tensor.dtype);
-        let unknown = || invalid(format!("safetensors has no {}", tensor.dtype));
+        let unknown = || {
+            invalid(format!(
+                "tensor `{name}`: safetensors has no {}",
+                tensor.dtype
+            ))
+        };
         let end = start.checked_add(tensor.bytes());
         let end = end.ok_or_else(|| invalid("the tensors are too large for one file"))?;
-        let info = TensorInfo {
-            dtype: known.ok_or_else(unknown)?.1,
-            shape: tensor.layout.shape().to_vec(),
-            data_offsets: (start, end),
-        };
-        let info = serde_json::to_value(info).map_err(io::Error::from)?;
+        let stored_type = known.ok_or_else(unknown)?.1;
+        let shape = stored_shape(tensor);
+        let info = json!({"data_offsets": [start, end], "dtype": stored_type, "shape": shape});
         if name == METADATA_KEY {
             return Err(invalid(format!("the tensor name `{name}` is reserved")));
         }
@@ -93,4 +93,16 @@ fn describe(tensors: &[(String, DynView<'_>)]) -> Result<Map<String, Value>> {
         start = end;
     }
     Ok(header)
+}
+
+/// The format counts the single values of a packed type.
+fn stored_shape(tensor: &DynView<'_>) -> Vec<usize> {
+    let lanes = tensor.dtype.lanes();
+    let mut shape = tensor.shape().to_vec();
+    match shape.last_mut() {
+        Some(last) => *last *= lanes,
+        None if lanes > 1 => shape.push(lanes),
+        None => {}
+    }
+    shape
 }

@@ -1,0 +1,131 @@
+//! A tensor of a checkpoint, or a slice of one, that has not been read yet.
+
+use std::fmt;
+
+use super::{Entry, LoadPlan};
+use crate::file::input::Input;
+use crate::layout::Layout;
+use crate::{DType, DynTensor, Error, Result, Slice, invalid};
+
+/// What to take from one tensor of a [`Checkpoint`](super::Checkpoint), and as which type.
+///
+/// [`Checkpoint::part`](super::Checkpoint::part) gives the whole tensor, and each method narrows or
+/// converts it, as a view would. Only a [`LoadPlan`] or [`load`](Self::load) reads the file. A
+/// mistake is an [`Error::InvalidArgument`] that names the tensor.
+#[derive(Clone)]
+pub struct Part<'a> {
+    name: &'a str,
+    pub(super) input: &'a Input,
+    /// Where the whole tensor starts in the file.
+    pub(super) offset: u64,
+    /// In stored elements from `offset` on. Its axes are in the file's order.
+    pub(super) layout: Layout,
+    pub(super) stored: DType,
+    dtype: DType,
+}
+
+impl<'a> Part<'a> {
+    pub(super) fn whole(name: &'a str, entry: &Entry, input: &'a Input) -> Result<Self> {
+        let (stored, shape) = entry.loaded_as();
+        let layout = Layout::row_major(&shape, stored.size());
+        Ok(Self {
+            name,
+            input,
+            offset: entry.offset,
+            layout: layout.map_err(|error| input.invalid(format!("tensor `{name}`: {error}")))?,
+            stored,
+            dtype: stored,
+        })
+    }
+
+    /// The name of its tensor in the checkpoint.
+    pub fn name(&self) -> &'a str {
+        self.name
+    }
+
+    /// The type that it loads as.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The shape that it loads as.
+    pub fn shape(&self) -> &[usize] {
+        self.layout.shape()
+    }
+
+    /// As [`TensorRef::slice`](crate::TensorRef::slice).
+    pub fn slice(&self, slices: impl AsRef<[Slice]>) -> Result<Self> {
+        self.with_layout(self.layout.slice(slices.as_ref()))
+    }
+
+    /// As [`TensorRef::slice_axis`](crate::TensorRef::slice_axis).
+    pub fn slice_axis(&self, axis: usize, slice: impl Into<Slice>) -> Result<Self> {
+        self.with_layout(self.layout.slice_axis(axis, slice))
+    }
+
+    /// Number `index` of `count` consecutive slices along `axis`, as one rank of a tensor-parallel
+    /// model needs it. Their lengths differ by at most one, the longer first.
+    pub fn shard(&self, axis: usize, index: usize, count: usize) -> Result<Self> {
+        if index >= count {
+            return Err(self.mistake(format!("there is no shard {index} among {count}")));
+        }
+        let len = self
+            .layout
+            .len_of(axis)
+            .map_err(|error| self.named(error))?;
+        let start = |index: usize| index * (len / count) + index.min(len % count);
+        self.slice_axis(axis, start(index)..start(index + 1))
+    }
+
+    /// As [`TensorRef::reshape`](crate::TensorRef::reshape). It lets a slice take the same range of
+    /// each block of a fused weight.
+    pub fn reshape(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
+        self.with_layout(self.layout.reshape(shape.as_ref(), self.stored.size()))
+    }
+
+    /// Converts the stored elements on the device, as [`TensorRef::cast`](crate::TensorRef::cast)
+    /// does. It replaces an earlier cast.
+    pub fn cast(&self, dtype: DType) -> Result<Self> {
+        let possible = self.stored.ensure_casts_to(dtype);
+        possible.map_err(|error| self.named(error))?;
+        Ok(Self { dtype, ..*self })
+    }
+
+    /// Loads it onto the current device. For many parts, one [`LoadPlan`] is quicker.
+    ///
+    /// # Errors
+    /// As [`LoadPlan::run`].
+    pub fn load(&self) -> Result<DynTensor> {
+        let mut tensor = DynTensor::empty(self.dtype, self.shape())?;
+        let mut plan = LoadPlan::new();
+        plan.add_into(&mut tensor, self.clone())?;
+        plan.run()?;
+        Ok(tensor)
+    }
+
+    fn with_layout(&self, layout: Result<Layout>) -> Result<Self> {
+        let layout = layout.map_err(|error| self.named(error))?;
+        Ok(Self { layout, ..*self })
+    }
+
+    fn named(&self, error: Error) -> Error {
+        match error {
+            Error::InvalidArgument { reason } => self.mistake(reason),
+            other => self.mistake(other),
+        }
+    }
+
+    pub(super) fn mistake(&self, reason: impl fmt::Display) -> Error {
+        invalid(format!("tensor `{}`: {reason}", self.name))
+    }
+}
+
+impl fmt::Debug for Part<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Part")
+            .field("name", &self.name)
+            .field("dtype", &self.dtype)
+            .field("shape", &self.shape())
+            .finish()
+    }
+}
