@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
-use anyhow::{Result, ensure};
-use cuda_tensor::DynTensor;
+use anyhow::{Context, Result, ensure};
+use cuda_tensor::{DType, DynTensor};
 use serde_json::{Map, json};
 use tempfile::NamedTempFile;
 
-const ELEMENT_BYTES: usize = 2;
 /// Each tensor starts this much later in the random bytes than the one before, so no two are alike.
 const SHIFT: usize = 64;
 
 pub(super) struct Written {
     file: NamedTempFile,
+    dtype: DType,
     shapes: Vec<Vec<usize>>,
     random: Vec<u8>,
 }
@@ -28,32 +28,54 @@ impl Written {
             vec![vec![width, width]; 4],
             vec![vec![wide, width]; 3],
         ];
+        Self::transformer(DType::BF16, width, &layer.concat(), 2 << 30)
+    }
+
+    /// A transformer of 4 GiB in over a thousand tensors of `f32`. Most rows have 4 KiB.
+    pub(super) fn deep_model() -> Result<Self> {
+        let (width, narrow, wide) = (1024, 256, 2816);
+        let layer = [
+            vec![vec![width]; 4],
+            vec![vec![width, width]; 2],
+            vec![vec![narrow, width]; 2],
+            vec![vec![wide, width]; 2],
+            vec![vec![width, wide]],
+        ];
+        Self::transformer(DType::F32, width, &layer.concat(), 4 << 30)
+    }
+
+    fn transformer(dtype: DType, width: usize, layer: &[Vec<usize>], bytes: usize) -> Result<Self> {
         let mut shapes = vec![vec![32_000, width]];
-        for shape in layer.concat().into_iter().cycle() {
-            if shapes.iter().map(|shape| bytes_of(shape)).sum::<usize>() >= 2 << 30 {
+        let mut total = bytes_of(dtype, &shapes[0]);
+        for shape in layer.iter().cycle() {
+            if total >= bytes {
                 break;
             }
-            shapes.push(shape);
+            total += bytes_of(dtype, shape);
+            shapes.push(shape.clone());
         }
-        Self::new(shapes)
+        Self::new(dtype, shapes)
     }
 
     /// 5,000 tensors of 256 bytes to 64 KiB.
     pub(super) fn small_tensors() -> Result<Self> {
-        Self::new((0..5000).map(|index| vec![1 << (index % 9), 128]).collect())
+        let shapes = (0..5000).map(|index| vec![1 << (index % 9), 128]);
+        Self::new(DType::BF16, shapes.collect())
     }
 
-    fn new(shapes: Vec<Vec<usize>>) -> Result<Self> {
+    fn new(dtype: DType, shapes: Vec<Vec<usize>>) -> Result<Self> {
         let (mut header, mut end, mut largest) = (Map::new(), 0, 0);
+        let stored_type = dtype.name().to_uppercase();
         for (index, shape) in shapes.iter().enumerate() {
-            let offsets = [end, end + bytes_of(shape)];
-            let entry = json!({"dtype": "BF16", "shape": shape, "data_offsets": offsets});
+            let offsets = [end, end + bytes_of(dtype, shape)];
+            let entry = json!({"dtype": stored_type, "shape": shape, "data_offsets": offsets});
             header.insert(name(index), entry);
-            (end, largest) = (offsets[1], largest.max(bytes_of(shape)));
+            (end, largest) = (offsets[1], largest.max(bytes_of(dtype, shape)));
         }
         let written = Self {
             file: NamedTempFile::new()?,
             random: cuda_tests::random(largest + shapes.len() * SHIFT, 1),
+            dtype,
             shapes,
         };
         let mut header = serde_json::to_vec(&header)?;
@@ -68,7 +90,14 @@ impl Written {
     }
 
     fn contents(&self, index: usize) -> &[u8] {
-        &self.random[index * SHIFT..][..bytes_of(&self.shapes[index])]
+        &self.random[index * SHIFT..][..bytes_of(self.dtype, &self.shapes[index])]
+    }
+
+    /// The shape and bytes of the tensor with this name.
+    pub(super) fn tensor(&self, wanted: &str) -> Result<(&[usize], &[u8])> {
+        let index = (0..self.count()).find(|&index| name(index) == wanted);
+        let index = index.context("the file has no such tensor")?;
+        Ok((&self.shapes[index], self.contents(index)))
     }
 
     pub(super) fn path(&self) -> &Path {
@@ -80,7 +109,10 @@ impl Written {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.shapes.iter().map(|shape| bytes_of(shape)).sum()
+        self.shapes
+            .iter()
+            .map(|shape| bytes_of(self.dtype, shape))
+            .sum()
     }
 
     pub(super) fn check(&self, loaded: &BTreeMap<String, DynTensor>) -> Result<()> {
@@ -99,6 +131,6 @@ fn name(index: usize) -> String {
     format!("model.layers.{index:05}.weight")
 }
 
-fn bytes_of(shape: &[usize]) -> usize {
-    shape.iter().product::<usize>() * ELEMENT_BYTES
+fn bytes_of(dtype: DType, shape: &[usize]) -> usize {
+    shape.iter().product::<usize>() * dtype.size()
 }

@@ -7,6 +7,7 @@ use std::{env, fs};
 use anyhow::{Context, Result, ensure};
 
 use super::Load;
+use crate::measure::cpu_seconds;
 
 const FILE_VARIABLE: &str = "CUDA_BENCH_LOAD_ONCE";
 
@@ -30,10 +31,11 @@ pub(super) fn serve_if_asked() -> Result<()> {
     };
     cuda_tensor::synchronize()?;
     let before = status_mib("VmRSS:");
-    let seconds = super::load(path.as_ref())?;
+    let mut seconds = 0.0;
+    let cpu = cpu_seconds(|| super::load(path.as_ref()).inspect(|&time| seconds = time))?;
     match status_mib("VmHWM:").zip(before) {
-        Some((peak, before)) => println!("{seconds} {}", peak - before),
-        None => println!("{seconds}"),
+        Some((peak, before)) => println!("{seconds} {cpu} {}", peak - before),
+        None => println!("{seconds} {cpu}"),
     }
     process::exit(0)
 }

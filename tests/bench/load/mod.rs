@@ -1,6 +1,8 @@
-//! Checkpoints against Python's safetensors.
+//! Checkpoints against Python's loaders.
 
 mod checkpoint;
+mod cold;
+mod engine;
 mod fresh;
 mod python;
 
@@ -17,17 +19,22 @@ use python::Python;
 const ROUNDS: usize = 5;
 
 pub(crate) fn run(bench: &mut Bench) -> Result<()> {
-    if !bench.wants("load") {
-        return Ok(());
+    if bench.wants("load") {
+        against_load_file(bench)?;
     }
+    engine::run(bench)
+}
+
+/// Whole files, against the loader that most Python code uses.
+fn against_load_file(bench: &mut Bench) -> Result<()> {
     fresh::serve_if_asked()?;
-    let mut python = Python::start()
-        .inspect_err(|reason| bench.skip("load's peer", reason))
-        .ok();
+    let mut python = Python::start_for(bench);
 
     let model = Written::model()?;
     let ours = fresh::first_load(model.path())?;
-    let peer = python.as_mut().map(|python| python.load(model.path()));
+    let peer = python
+        .as_mut()
+        .map(|python| python.load("plain", model.path()));
     let peer = peer.transpose()?;
     let [warm, warm_peer] = compare(&model, python.as_mut())?;
     let (rate, warm_peer) = (Unit::Rate(model.bytes()), peer.map(|_| warm_peer));
@@ -54,19 +61,21 @@ pub(crate) fn run(bench: &mut Bench) -> Result<()> {
     Ok(())
 }
 
-/// One load: its time, and by how much it raised the process's resident memory at its peak.
+/// One load: its times, and by how much it raised the process's resident memory at its peak.
 #[derive(Clone, Copy)]
 struct Load {
     seconds: f64,
+    cpu_seconds: f64,
     host_mib: Option<f64>,
 }
 
 impl Load {
-    /// From a line of both numbers, where the second may be missing.
+    /// From a line of the three numbers, where the last may be missing.
     fn parse(line: &str) -> Option<Self> {
         let mut numbers = line.split_whitespace().map(|word| word.parse().ok());
         Some(Self {
             seconds: numbers.next()??,
+            cpu_seconds: numbers.next()??,
             host_mib: numbers.next().flatten(),
         })
     }
@@ -82,7 +91,7 @@ fn load(path: &Path) -> Result<f64> {
 
 fn compare(file: &Written, mut python: Option<&mut Python>) -> Result<[f64; 2]> {
     let mut peer = || match &mut python {
-        Some(python) => Ok(python.load(file.path())?.seconds),
+        Some(python) => Ok(python.load("plain", file.path())?.seconds),
         None => Ok(0.0),
     };
     let times = interleave(ROUNDS, [&mut || load(file.path()), &mut peer])?;
