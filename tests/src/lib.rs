@@ -28,6 +28,7 @@ mod calls;
 #[cfg(doctest)]
 mod compile_fail;
 mod fixtures;
+mod held;
 #[cfg(doctest)]
 mod manual;
 mod stall;
@@ -37,6 +38,7 @@ pub use calls::{calls, total_calls};
 pub use fixtures::*;
 pub use harness::backend::{allow_leaks, emulator, on_gpu};
 pub use harness::worker::child_process;
+pub use held::{Held, finishes};
 pub use stall::Stall;
 
 /// What a test returns.

@@ -42,7 +42,7 @@ impl<T, const RANK: u8> Mutex<T, RANK> {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn lock<T, const RANK: u8>(mutex: &Mutex<T, RANK>) -> MutexGuard<'_, T> {
     #[cfg(debug_assertions)]
     order::check(RANK);

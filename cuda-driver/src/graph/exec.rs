@@ -13,8 +13,7 @@ use crate::base::error::Result;
 use crate::base::sync::{Mutex, lock};
 use crate::engine::capture::footprint::Footprint;
 use crate::engine::context::{Active, Context};
-use crate::engine::order::{Access, Usage};
-use crate::engine::resource::Resource;
+use crate::engine::order::Replay;
 use crate::engine::stream::Stream;
 
 bitflags::bitflags! {
@@ -37,10 +36,8 @@ pub struct GraphExec {
     pub(super) origin: Option<Origin>,
     pub(super) footprint: Footprint,
     /// The footprint, as a launch needs it. The lock is also the one that the driver does not take.
-    pub(super) launch_usages: Mutex<Option<LaunchUsages>>,
+    pub(super) replay: Mutex<Option<Replay>>,
 }
-
-type LaunchUsages = Vec<(Arc<Resource>, Access)>;
 
 /// The graph at the time of instantiating, which the nodes of an instantiation are named after.
 pub(super) struct Origin {
@@ -77,7 +74,7 @@ impl Graph {
             order,
         });
         exec.footprint = self.footprint.clone();
-        exec.launch_usages = Mutex::new(Some(self.footprint.launch_usages()));
+        exec.replay = Mutex::new(Some(self.footprint.replay(self.context())));
         Ok(exec)
     }
 }
@@ -98,13 +95,10 @@ impl Stream {
     #[doc(alias = "cuGraphLaunch")]
     pub fn launch_graph(&self, graph: &GraphExec) -> Result<()> {
         let active = self.admit_graph(graph, "launching a graph")?;
-        let mut usages = lock(&graph.launch_usages);
-        let usages = usages.get_or_insert_with(|| graph.footprint.launch_usages());
-        let usages = usages
-            .iter()
-            .map(|(resource, access)| Usage::new(resource, *access));
+        let mut replay = lock(&graph.replay);
+        let replay = replay.get_or_insert_with(|| graph.footprint.replay(&graph.context));
         // SAFETY: the graph is locked, and the submission orders and keeps all that it uses.
-        self.submit_uncaptured(&active, usages, |stream| unsafe {
+        replay.submit(self, &active, |stream| unsafe {
             call!(cu_graph_launch(graph.raw.get(), stream))
         })
     }
@@ -118,7 +112,7 @@ impl Stream {
     pub fn upload_graph(&self, graph: &GraphExec) -> Result<()> {
         self.admit_graph(graph, "uploading a graph")?;
         let _holds = graph.footprint.hold()?;
-        let _locked = lock(&graph.launch_usages);
+        let _locked = lock(&graph.replay);
         // SAFETY: the graph is locked, and all that it refers to is alive.
         self.submit(&[], |stream| unsafe {
             call!(cu_graph_upload(graph.raw.get(), stream))

@@ -110,7 +110,7 @@ impl GraphExec {
             ownership,
             origin: None,
             footprint: Footprint::default(),
-            launch_usages: Mutex::default(),
+            replay: Mutex::default(),
         })
     }
 

@@ -61,8 +61,12 @@ impl SharedTemporaries {
                 resource: buffer.span.resource().clone(),
                 buffer: Mutex::new(buffer),
             })),
-            // The second is what a limit on the process's addresses gives.
-            Err(Error::Unsupported { .. } | Error::InvalidArgument { .. }) => None,
+            // The last is what a limit on the process's addresses gives.
+            Err(
+                Error::Unsupported { .. }
+                | Error::DriverTooOld { .. }
+                | Error::InvalidArgument { .. },
+            ) => None,
             Err(error) => return Err(error),
         };
         let context = context.clone();

@@ -38,7 +38,7 @@ impl GraphExec {
             // SAFETY: the operation was checked, the node is alive and instantiated, and we keep the usages.
             unsafe { raw.update(self.raw.get(), handle, self.context.as_raw()) }?;
             self.footprint.replace(node, usages);
-            *unlocked(&mut self.launch_usages) = None;
+            *unlocked(&mut self.replay) = None;
             Ok(())
         })
     }
@@ -75,7 +75,7 @@ impl GraphExec {
         } else {
             graph.footprint.pooled()
         };
-        *unlocked(&mut self.launch_usages) = Some(self.footprint.launch_usages());
+        *unlocked(&mut self.replay) = Some(self.footprint.replay(&self.context));
         Ok(())
     }
 
@@ -153,7 +153,7 @@ impl GraphExec {
             .as_ref()
             .ok_or_else(|| node.unknown())?
             .open(node)?;
-        let (_locked, mut enabled) = (lock(&self.launch_usages), 0);
+        let (_locked, mut enabled) = (lock(&self.replay), 0);
         // SAFETY: the node is alive and instantiated, and the pointer is valid for the write.
         unsafe {
             call!(cu_graph_node_get_enabled(

@@ -236,6 +236,16 @@ impl Call {
         }
     }
 
+    /// A call that queues work blocks while its stream is full, as the driver's does.
+    pub(crate) fn wait_for_room(&mut self, queue: QueueId) {
+        const CAPACITY: usize = 1024;
+        let pending = &self.schedule.queues[queue.0].pending;
+        if pending.len() >= CAPACITY {
+            let oldest = pending[0].point.clone();
+            self.drive(&oldest);
+        }
+    }
+
     /// The host waits for `point`.
     pub(crate) fn wait_for(&mut self, point: &Point) -> Answer {
         self.drive(point);

@@ -135,6 +135,8 @@ impl Call {
         after: &[Point],
         work: Arc<dyn Work>,
     ) -> Answer<Point> {
+        let queue = self.stream(handle)?.queue;
+        self.wait_for_room(queue);
         let (stream, export) = (self.stream(handle)?, self.export);
         if self.current()? != stream.context {
             let message = format!("{export} on a stream whose context is not current");

@@ -1,17 +1,23 @@
 //! Loading, handles, ordering, the allocator and transfers.
 
+mod after_reset;
 mod allocator;
 mod bindings;
 mod buffers;
+mod changing_sizes;
 mod contexts;
 mod driver_functions;
 mod emulator;
 mod lifetime;
 mod loading;
+mod memory_report;
 mod ordering;
+mod overlap;
+mod parts;
 mod reset;
 mod streams;
 mod transfers;
+mod user_code;
 
 use std::time::Duration;
 

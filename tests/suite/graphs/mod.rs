@@ -10,6 +10,7 @@ mod lifetimes;
 mod memory;
 mod nodes;
 mod ordering;
+mod temporaries;
 mod updates;
 
 use std::sync::Arc;

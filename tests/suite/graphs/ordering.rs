@@ -173,23 +173,55 @@ fn launches_on_one_stream_make_no_event_calls() -> Outcome {
 
 fn a_launch_allocates_nothing() -> Outcome {
     cuda_tests::require_gpu("the emulator's own launch allocates")?;
-    let (stream, other) = (stream()?, stream()?);
-    let mut host = stream.context().alloc_pinned::<u32>(1)?;
+    let stream = stream()?;
     let (graph, mut buffers) = stream.capture(|stream| {
-        let buffers = (0..300).map(|_| stream.alloc_zeroed::<u32>(1));
-        let buffers = buffers.collect::<Result<Vec<_>, _>>()?;
-        stream.copy(&mut host, &buffers[0]).map(|()| buffers)
+        (0..300)
+            .map(|_| stream.alloc_zeroed::<u32>(1))
+            .collect::<Result<Vec<_>, _>>()
     })?;
     let replay = graph.instantiate()?;
     let mut step = || {
-        other
+        stream
             .fill(&mut buffers[1], 1)
             .and(stream.launch_graph(&replay))
     };
-    // The first steps also make the events that later ones use again.
+    // The first steps make the links that later ones use again.
     (0..4).try_for_each(|_| step())?;
     assert_eq!(crate::kernels::heap::allocations(step)?, 0);
     Ok(stream.synchronize()?)
+}
+
+fn repeated_launches_stay_ordered_with_all_other_use() -> Outcome {
+    let (stream, other) = (stream()?, stream()?);
+    let mut input = stream.alloc_zeroed::<u32>(1)?;
+    let mut host = stream.context().alloc_pinned::<u32>(1)?;
+    let mut output = stream.alloc::<u32>(1)?;
+    let (to_device, ()) = stream.capture(|stream| stream.copy(&mut output, &input))?;
+    let (to_host, ()) = stream.capture(|stream| stream.copy(&mut host, &output))?;
+    let graphs = [to_device.instantiate()?, to_host.instantiate()?];
+    let launch_both = || {
+        graphs
+            .iter()
+            .try_for_each(|graph| stream.launch_graph(graph))
+    };
+    for value in 1..=4 {
+        // Only the last launches are late, and no history has heard of them in any other way.
+        other.fill(&mut input, value)?;
+        (0..3).try_for_each(|_| launch_both())?;
+        stream.synchronize()?;
+        stream.fill(&mut input, value + 10)?;
+        let _stall = Stall::at_most(&stream, Duration::from_millis(20))?;
+        launch_both()?;
+        match value % 2 {
+            0 => assert_eq!(other.to_vec(&output)?, [value + 10]),
+            _ => assert_eq!(*host.read()?, [value + 10]),
+        }
+    }
+    launch_both()?;
+    let guard = host.read()?;
+    assert_err!(launch_both(), Error::Busy { .. });
+    drop(guard);
+    Ok(launch_both()?)
 }
 
 fn a_captured_wait_holds_each_replay_until_the_outside_event() -> Outcome {
@@ -234,7 +266,8 @@ tests![
     two_instantiations_on_two_threads_take_turns,
     a_launch_under_a_conflicting_guard_is_busy,
     launches_on_one_stream_make_no_event_calls,
-    a_launch_allocates_nothing,
+    isolated a_launch_allocates_nothing,
+    repeated_launches_stay_ordered_with_all_other_use,
     a_captured_wait_holds_each_replay_until_the_outside_event,
     work_of_another_library_in_a_pointer_scope_is_captured_and_tracked,
 ];

@@ -1,4 +1,4 @@
-//! A launch allocates nothing on the heap.
+//! In a program on one stream, a launch allocates nothing on the heap.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
@@ -97,6 +97,6 @@ fn a_launch_allocates_nothing() -> Outcome {
 }
 
 tests![
-    checking_and_ordering_a_launch_allocate_nothing,
-    a_launch_allocates_nothing
+    isolated checking_and_ordering_a_launch_allocate_nothing,
+    isolated a_launch_allocates_nothing,
 ];

@@ -56,5 +56,5 @@ fn a_loop_on_one_stream_records_no_events() -> Outcome {
 tests![
     threads_share_a_stream_unless_a_scope_overrides_it,
     a_layout_kernel_waits_for_other_streams_and_is_waited_for,
-    a_loop_on_one_stream_records_no_events,
+    isolated a_loop_on_one_stream_records_no_events,
 ];

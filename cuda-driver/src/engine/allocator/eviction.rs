@@ -13,21 +13,22 @@ use super::{Allocator, CACHE_IS_OFF};
 use crate::base::error::{Result, log_drop_failure};
 use crate::base::sync::lock;
 use crate::engine::context::{Active, Context, Cost};
-use crate::engine::order::Access;
+use crate::engine::order::{Access, Counted};
 use crate::engine::resource::Backing;
 use crate::engine::stream::Queue;
 
 const MIB: usize = 1 << 20;
-/// After a miss a shard keeps this share of its swing. Each kept block splits the pool's space.
-const KEPT_SHARE: usize = 16;
-/// But never less than this, so that small blocks always stay.
+/// A miss leaves a shard alone while its idle bytes are within this share of its swing.
+const TOLERATED_SHARE: usize = 16;
+/// Otherwise it keeps only this much, so that small blocks stay. Each kept block splits the pool's
+/// space, and evicting more at once leaves the next misses nothing to do.
 const LEAST_KEPT: usize = 8 * MIB;
 /// Other shards give up blocks once all that is held exceeds the recent peak by this share of it,
 /// and by `LEAST_SURPLUS`.
 const SURPLUS_SHARE: usize = 16;
 const LEAST_SURPLUS: usize = 32 * MIB;
 /// A call frees this many blocks at most, beyond those that make room for its own request.
-const BLOCKS_PER_CALL: usize = 64;
+const BLOCKS_PER_CALL: usize = 256;
 /// How many other streams a call asks about. A request gets one more for each `BYTES_PER_QUESTION`,
 /// since growing the pool by that much costs more than the question.
 const QUESTIONS: usize = 2;
@@ -38,6 +39,8 @@ const PERIOD: Duration = Duration::from_secs(2);
 const FADING: usize = 32;
 /// The pool's threshold moves in steps of this, to save driver calls.
 const THRESHOLD_STEP: usize = 64 * MIB;
+/// Each request to the pool costs 0.07 µs for every stream that it searches for finished frees.
+const MOST_SEARCHED_STREAMS: u64 = 100;
 
 pub(super) struct Policy {
     /// The user's bound on idle bytes, or `usize::MAX`. Lists and pool get half each.
@@ -88,6 +91,8 @@ impl Allocator {
     pub(super) fn follow_demand(&self, active: &Active<'_>) {
         if let Some(pool) = self.pool() {
             log_drop_failure("idle memory", pool.keep(active, self.pool_threshold()));
+            let has_few_streams = Counted::open() <= MOST_SEARCHED_STREAMS;
+            log_drop_failure("idle memory", pool.search_streams(active, has_few_streams));
         }
     }
 
@@ -121,11 +126,18 @@ impl Context {
         home: Option<&Shard>,
         bytes: usize,
     ) {
-        // Without a pool a free waits for the device, and kept blocks split nothing.
-        let share = self.allocator.pool().map_or(1, |_| KEPT_SHARE);
         if let Some(home) = home {
+            // Without a pool a free waits for the device, and kept blocks split nothing.
+            let has_pool = self.allocator.pool().is_some();
+            // A miss before any work of a step shows that the whole step has other sizes.
+            let starts_a_step = on.is_some_and(|queue| queue.progress.is_known_to_be_idle());
             let evicted = home.evict(|lists, _, evicted| {
-                lists.idle > (lists.swing / share).max(LEAST_KEPT)
+                let tolerated = match has_pool {
+                    false => lists.swing,
+                    true if starts_a_step || evicted.bytes != 0 => 0,
+                    true => lists.swing / TOLERATED_SHARE,
+                };
+                lists.idle > tolerated.max(LEAST_KEPT)
                     && (evicted.bytes < bytes || evicted.blocks.len() < BLOCKS_PER_CALL)
             });
             self.free_evicted(active, on, evicted);

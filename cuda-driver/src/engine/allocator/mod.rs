@@ -13,6 +13,7 @@ mod shard;
 mod size_class;
 mod status;
 
+use std::cell::Cell;
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use cuda_sys::{CUdeviceptr, Export};
@@ -85,17 +86,28 @@ pub(crate) fn allocate(stream: &Stream, bytes: usize) -> Result<Arc<Resource>> {
 /// Keeps a block for the next request of its size, or hands it back.
 #[inline]
 pub(crate) fn recycle(mut resource: Arc<Resource>) -> Option<Arc<Resource>> {
-    let home = resource.block().and_then(|block| block.home.clone());
+    thread_local! {
+    /// A reference to the shard of the thread's last drop, which saves counting one each time.
+    static LAST_HOME: Cell<Option<Arc<Shard>>> = const { Cell::new(None) };
+    }
+    let home = resource.block().and_then(|block| block.home.as_ref());
     let (Some(home), Ok(())) = (home, process::ensure_callable()) else {
         return Some(resource);
     };
-    let is_renewed = Arc::get_mut(&mut resource)
+    let last = LAST_HOME.try_with(Cell::take).ok().flatten();
+    let home = last
+        .filter(|last| Arc::ptr_eq(last, home))
+        .unwrap_or_else(|| home.clone());
+    let is_renewed = Resource::unshared(&mut resource)
         .is_some_and(|unshared| unshared.history_mut().renew(home.queue()));
-    if is_renewed {
+    let refused = if is_renewed {
         home.put(resource)
     } else {
         Some(resource)
-    }
+    };
+    // It is gone while the thread's other thread-locals drop.
+    let _ = LAST_HOME.try_with(|last| last.set(Some(home)));
+    refused
 }
 
 #[inline(never)]

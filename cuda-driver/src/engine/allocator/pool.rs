@@ -2,7 +2,7 @@
 //! that its settings and its end affect no other library.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use cuda_sys::{
     CUdeviceptr, CUmemAllocationType, CUmemPool_attribute, CUmemPoolProps, CUmemoryPool, CUstream,
@@ -21,6 +21,7 @@ pub(super) struct Pool {
     raw: Handle<CUmemoryPool>,
     /// What the driver was last told to keep.
     threshold: AtomicUsize,
+    searches_streams: AtomicBool,
 }
 
 /// Frees blocks whose work has finished, when no stream of the user's is at hand. It never waits
@@ -67,7 +68,12 @@ impl Pool {
                 .and(call!(cu_mem_pool_destroy(raw.get())))
         });
         let threshold = AtomicUsize::new(0);
-        Ok(Some(Self { raw, threshold }))
+        let searches_streams = AtomicBool::new(true);
+        Ok(Some(Self {
+            raw,
+            threshold,
+            searches_streams,
+        }))
     }
 
     /// # Safety
@@ -101,6 +107,25 @@ impl Pool {
         unsafe { call!(cu_mem_pool_set_attribute(self.raw.get(), attribute, value)) }?;
         self.threshold.store(bytes, Ordering::Relaxed);
         Ok(())
+    }
+
+    /// Whether the driver looks for frees that have finished on other streams. If not, it reuses
+    /// those only once the host has waited for them, and needs more room.
+    pub(super) fn search_streams(&self, _: &Active<'_>, searches: bool) -> Result<()> {
+        if self.searches_streams.load(Ordering::Relaxed) == searches {
+            return Ok(());
+        }
+        self.searches_streams.store(searches, Ordering::Relaxed);
+        let attribute = CUmemPool_attribute::CU_MEMPOOL_ATTR_REUSE_ALLOW_OPPORTUNISTIC;
+        let mut value = i32::from(searches);
+        // SAFETY: this attribute is a 32-bit integer.
+        unsafe {
+            call!(cu_mem_pool_set_attribute(
+                self.raw.get(),
+                attribute,
+                (&raw mut value).cast()
+            ))
+        }
     }
 
     /// What the pool has taken from the device.

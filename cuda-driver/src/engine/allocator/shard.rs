@@ -1,7 +1,7 @@
 //! The free lists. A stream has a shard of them for each thread, so a hit shares nothing.
 
 use std::cell::Cell;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::mem;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -26,10 +26,13 @@ pub(super) struct Shard {
     pub(super) lists: Mutex<Lists, { rank::LISTS }>,
 }
 
+/// Oldest first. Each block has the value of `drops` at its own drop.
+type List = VecDeque<(u64, Arc<Resource>)>;
+
 #[derive(Default)]
 pub(super) struct Lists {
-    /// By size class, oldest first. Each block has the value of `drops` at its own drop.
-    classes: BTreeMap<usize, VecDeque<(u64, Arc<Resource>)>>,
+    /// In ascending order of size class.
+    classes: Vec<(usize, List)>,
     pub(super) idle: usize,
     /// The part of `idle` that the ledger still counts as allocated. Taking it again then changes
     /// nothing there, so a steady loop leaves the ledger alone and its peak is exact all the same.
@@ -96,7 +99,8 @@ impl Shard {
     pub(super) fn take(&self, class: usize) -> Option<Arc<Resource>> {
         let mut lists = lock(&self.lists);
         lists.fall = lists.fall.saturating_sub(class);
-        let (_, block) = lists.classes.get_mut(&class)?.pop_back()?;
+        let index = lists.find(class).ok()?;
+        let (_, block) = lists.classes[index].1.pop_back()?;
         lists.idle -= class;
         let reported = class.saturating_sub(lists.unreported);
         lists.unreported -= class - reported;
@@ -120,8 +124,10 @@ impl Shard {
         lists.unreported += class;
         lists.fall += class;
         lists.swing = lists.swing.max(lists.fall);
-        let list = lists.classes.entry(class).or_default();
-        list.push_back((lists.drops, block));
+        let index = lists
+            .find(class)
+            .unwrap_or_else(|index| lists.add_class(index, class));
+        lists.classes[index].1.push_back((lists.drops, block));
         lists.drops += 1;
         let is_known = mem::replace(&mut lists.is_known, true);
         drop(guard);
@@ -136,16 +142,16 @@ impl Shard {
     pub(super) fn evict(&self, mut goes: impl FnMut(&Lists, u64, &Evicted) -> bool) -> Evicted {
         let mut evicted = Evicted::default();
         let mut lists = lock(&self.lists);
-        while let Some((age, class)) = lists.oldest()
+        while let Some((age, index)) = lists.oldest()
             && goes(&lists, age, &evicted)
-            && let Some((_, block)) = lists.classes.get_mut(&class).and_then(VecDeque::pop_front)
+            && let Some((_, block)) = lists.classes[index].1.pop_front()
         {
-            lists.idle -= class;
-            evicted.bytes += class;
+            lists.idle -= block.bytes();
+            evicted.bytes += block.bytes();
             evicted.blocks.push(block);
         }
         if !evicted.blocks.is_empty() {
-            lists.classes.retain(|_, list| !list.is_empty());
+            lists.classes.retain(|(_, list)| !list.is_empty());
             let unreported = mem::take(&mut lists.unreported);
             drop(lists);
             self.ledger.note_evicted(&evicted.blocks, unreported);
@@ -168,16 +174,31 @@ pub(super) struct Evicted {
 }
 
 impl Lists {
-    /// The age and class of the oldest block. Classes are few, since each has at least one block.
+    #[inline]
+    fn find(&self, class: usize) -> Result<usize, usize> {
+        self.classes
+            .binary_search_by_key(&class, |(class, _)| *class)
+    }
+
+    #[cold]
+    fn add_class(&mut self, index: usize, class: usize) -> usize {
+        self.classes.insert(index, (class, List::new()));
+        index
+    }
+
+    /// The age of the oldest block, and the index of its class. Classes are few, since each has at least one block.
     fn oldest(&self) -> Option<(u64, usize)> {
-        let fronts = self.classes.iter();
+        let fronts = self.classes.iter().enumerate();
         fronts
-            .filter_map(|(&class, list)| Some((list.front()?.0, class)))
+            .filter_map(|(index, (_, list))| Some((list.front()?.0, index)))
             .min()
     }
 
     pub(super) fn blocks(&self) -> impl Iterator<Item = &Arc<Resource>> {
-        self.classes.values().flatten().map(|(_, block)| block)
+        self.classes
+            .iter()
+            .flat_map(|(_, list)| list)
+            .map(|(_, block)| block)
     }
 
     /// Starts a new period, and lets the memory of a large swing fade.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::node::Node;
 use crate::base::error::Result;
-use crate::engine::context::Hold;
-use crate::engine::order::{Access, Claim, Usage};
+use crate::engine::context::{Context, Hold};
+use crate::engine::order::{Access, Claim, Replay, Usage};
 use crate::engine::resource::{GraphRef, Resource};
 
 /// The address of a [`Resource`] on the host.
@@ -143,14 +143,13 @@ impl Footprint {
     }
 
     /// What a launch uses, apart from the memory that only exists within it.
-    pub(crate) fn launch_usages(&self) -> Vec<(Arc<Resource>, Access)> {
+    pub(crate) fn replay(&self, context: &Context) -> Replay {
         let outside = self
             .entries
             .iter()
             .filter(|(key, _)| !self.lifetimes.contains_key(key));
-        outside
-            .map(|(_, entry)| (Arc::clone(&entry.resource), entry.strongest()))
-            .collect()
+        let usages = outside.map(|(_, entry)| (Arc::clone(&entry.resource), entry.strongest()));
+        Replay::new(context, usages.collect())
     }
 
     /// Checks that a node of this graph may have the usages, and holds them.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::history::{Histories, HistoryGuard};
+use super::history_lock::{Histories, HistoryGuard};
 use super::{Access, Usage, Use};
 use crate::base::error::{Error, Result};
 use crate::base::process;
@@ -51,6 +51,11 @@ impl Refusal {
 }
 
 impl Claims {
+    #[inline]
+    pub(super) fn are_none(&self) -> bool {
+        self.counts == [[0; 2]; 3] && self.refusal.is_none()
+    }
+
     #[inline]
     fn conflict(&self, claimant: Claimant, access: Access) -> bool {
         let counts = &self.counts[claimant as usize];

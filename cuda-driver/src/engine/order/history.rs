@@ -1,27 +1,29 @@
-//! The work that may still be using a resource, and the lock that guards it.
+//! The work that may still be using a resource.
 
-use std::cell::UnsafeCell;
-use std::ops::{Deref, DerefMut};
-use std::panic::RefUnwindSafe;
-use std::sync::{Arc, Condvar, Weak};
+use std::sync::{Arc, Weak};
+use std::{mem, ptr};
 
 use super::claim::Claims;
+use super::replay::Link;
 use super::{Access, Accesses, Use};
-use crate::base::sync::{Mutex, MutexGuard, lock, rank, wait};
 use crate::engine::capture::DroppedBlocks;
-use crate::engine::context::Context;
 use crate::engine::resource::Resource;
 use crate::engine::stream::Queue;
 
 /// Finished reads are looked for when this many have been added to twice those that were kept.
 const PRUNING_STEP: usize = 8;
 
+/// The links of graphs that are gone stay until the history is looked at, or has this many.
+const MOST_LINKS: usize = 256;
+
 #[derive(Default)]
 pub(crate) struct History {
-    /// The reads are one for each queue, in the order of the queues' ids.
+    /// The reads are one for each queue, in the order of the queues' addresses.
     uses: Accesses<Use>,
     /// The work of parts and second handles that have dropped. Only the release waits for it.
     inherited: Vec<Use>,
+    /// Launches of graphs that are not entered yet, all on one queue.
+    links: Vec<Link>,
     kept_reads: usize,
     pub(super) claims: Claims,
     /// Work that we cannot wait for may use the resource, so it is never released or reused.
@@ -35,7 +37,22 @@ impl History {
     #[inline]
     fn read_on(&self, queue: &Queue) -> Result<usize, usize> {
         let reads = &self.uses.reads;
-        reads.binary_search_by_key(&queue.id, |read| read.queue.id)
+        match &reads[..] {
+            [only] if only.is_on(queue) => Ok(0),
+            _ => reads.binary_search_by_key(&ptr::from_ref(queue), |read| Arc::as_ptr(&read.queue)),
+        }
+    }
+
+    /// Whether nothing but stream order is needed for an access on `queue`.
+    #[inline]
+    pub(super) fn is_in_order(&self, queue: &Queue, access: Access) -> bool {
+        let is_own = |used: &Use| used.is_on(queue);
+        let uses = &self.uses;
+        (self.claims.are_none() && self.links.is_empty())
+            && match access {
+                Access::Read if !uses.reads.is_empty() => self.read_on(queue).is_ok(),
+                _ => uses.conflicts(access).iter().all(is_own),
+            }
     }
 
     /// The operations of other queues that an access on `queue` must come after.
@@ -60,19 +77,26 @@ impl History {
     }
 
     /// Enters an operation that comes after its conflicts. Returns whether to prune the reads.
-    #[inline]
+    #[inline(always)]
     pub(super) fn note(&mut self, queue: &Arc<Queue>, operation: u64, access: Access) -> bool {
+        self.scratch_of = None;
+        match (access, &mut self.uses.write, &mut self.uses.reads[..]) {
+            (Access::Write, Some(own), []) | (Access::Read, _, [own]) if own.is_on(queue) => {
+                own.operation = operation;
+                false
+            }
+            _ => self.add_entry(queue, operation, access),
+        }
+    }
+
+    #[inline(never)]
+    fn add_entry(&mut self, queue: &Arc<Queue>, operation: u64, access: Access) -> bool {
         let new = || Use {
             queue: queue.clone(),
             operation,
         };
-        self.scratch_of = None;
         if access == Access::Write {
-            match &mut self.uses.write {
-                Some(write) if write.is_on(queue) => write.operation = operation,
-                write => *write = Some(new()),
-            }
-            self.uses.reads.clear();
+            self.uses.push(access, new());
             return false;
         }
         match self.read_on(queue) {
@@ -82,10 +106,68 @@ impl History {
         self.uses.reads.len() >= 2 * self.kept_reads + PRUNING_STEP
     }
 
+    pub(super) fn link(&mut self, link: Link) {
+        self.links.push(link);
+    }
+
+    pub(super) fn ready_for_a_link(&mut self, queue: &Arc<Queue>) -> &mut Self {
+        let is_elsewhere = |link: &Link| !Arc::ptr_eq(&link.series.queue, queue);
+        if self.links.len() >= MOST_LINKS || self.links.first().is_some_and(is_elsewhere) {
+            self.enter_links();
+        }
+        self
+    }
+
+    #[inline]
+    pub(super) fn up_to_date(&mut self) -> &mut Self {
+        if !self.links.is_empty() {
+            self.enter_links();
+        }
+        self
+    }
+
+    #[cold]
+    fn enter_links(&mut self) {
+        let mut links = mem::take(&mut self.links);
+        // The latest write and the latest read say all, since one stream runs them in order.
+        let mut latest = [0; 2];
+        for link in &links {
+            latest[link.access as usize] = link.cut().max(latest[link.access as usize]);
+        }
+        let [read, write] = [Access::Read, Access::Write].map(|access| latest[access as usize]);
+        let queue = &links[0].series.queue;
+        if write != 0 {
+            self.note(queue, write, Access::Write);
+        }
+        if read > write {
+            self.note(queue, read, Access::Read);
+        }
+        links.clear();
+        self.links = links;
+    }
+
     /// Makes it the history of a new block on `queue`, if stream order alone then puts the next
     /// user after all earlier ones.
     #[inline]
     pub(crate) fn renew(&mut self, queue: u64) -> bool {
+        let is_plain = self.inherited.is_empty() && self.scratch_of.is_none() && !self.is_leaked;
+        match &mut self.uses.write {
+            Some(write) if is_plain && write.queue.id == queue => match &self.uses.reads[..] {
+                [] => return true,
+                [read] if read.is_on(&write.queue) => {
+                    write.operation = read.operation;
+                    self.uses.reads.pop();
+                    return true;
+                }
+                _ => {}
+            },
+            _ => {}
+        }
+        self.renew_after_other_streams(queue)
+    }
+
+    #[inline(never)]
+    fn renew_after_other_streams(&mut self, queue: u64) -> bool {
         let earlier = self.uses.conflicts(Access::Write).iter();
         let mut earlier = earlier.chain(&self.inherited);
         if self.is_leaked || !earlier.all(|used| used.queue.id == queue || used.is_retired()) {
@@ -127,129 +209,7 @@ impl History {
     }
 }
 
-/// A history, which only the holder of its context's [`HistoryLock`] may touch.
-#[derive(Default)]
-pub(crate) struct HistoryCell(UnsafeCell<History>);
-
-// SAFETY: shared access goes through `Histories::of`, which demands the context's lock.
-unsafe impl Sync for HistoryCell {}
-impl RefUnwindSafe for HistoryCell {}
-
-impl HistoryCell {
-    #[inline]
-    pub(crate) fn get_mut(&mut self) -> &mut History {
-        self.0.get_mut()
-    }
-}
-
-/// One lock for the histories of all of a context's resources. It is held for nanoseconds, and an
-/// operation takes it once however many resources it uses.
-#[derive(Default)]
-pub(crate) struct HistoryLock {
-    /// Whether a thread waits for a claim to end.
-    has_waiter: Mutex<bool, { rank::HISTORIES }>,
-    claim_ended: Condvar,
-}
-
-struct Locked<'a> {
-    context: &'a Context,
-    has_waiter: MutexGuard<'a, bool>,
-}
-
-/// The histories of one context or several, locked.
-pub(super) struct Histories<'a> {
-    first: Locked<'a>,
-    others: Vec<Locked<'a>>,
-}
-
-impl<'a> Histories<'a> {
-    /// `contexts` is not empty, has no repeats, and is in address order.
-    #[inline]
-    pub(super) fn lock(contexts: &[&'a Context]) -> Self {
-        let lock = |&context: &&'a Context| Locked {
-            context,
-            has_waiter: lock(&context.histories.has_waiter),
-        };
-        Self {
-            first: lock(&contexts[0]),
-            others: match contexts {
-                [_] => Vec::new(),
-                _ => contexts[1..].iter().map(lock).collect(),
-            },
-        }
-    }
-
-    #[inline]
-    fn locked(&mut self, context: &Context) -> &mut Locked<'a> {
-        if self.first.context == context {
-            return &mut self.first;
-        }
-        let mut others = self.others.iter_mut();
-        let found = others.find(|locked| locked.context == context);
-        found.expect("the caller has locked the context of each of its resources")
-    }
-
-    #[inline]
-    pub(super) fn of<'h>(&'h mut self, resource: &'h Resource) -> &'h mut History {
-        self.locked(resource.context());
-        // SAFETY: the context's lock is held, and the result borrows it exclusively.
-        unsafe { &mut *resource.history_cell().0.get() }
-    }
-
-    pub(super) fn wake_waiters(&mut self, context: &Context) {
-        if std::mem::take(&mut *self.locked(context).has_waiter) {
-            context.histories.claim_ended.notify_all();
-        }
-    }
-}
-
-/// One resource's history, locked.
-pub(crate) struct HistoryGuard<'a> {
-    pub(super) histories: Histories<'a>,
-    resource: &'a Resource,
-}
-
-impl HistoryGuard<'_> {
-    /// Unlocks until some claim in the context has ended.
-    pub(super) fn wait_for_a_claim(mut self) -> Self {
-        let Locked {
-            context,
-            mut has_waiter,
-        } = self.histories.first;
-        *has_waiter = true;
-        let has_waiter = wait(&context.histories.claim_ended, has_waiter);
-        self.histories.first = Locked {
-            context,
-            has_waiter,
-        };
-        self
-    }
-}
-
-impl Deref for HistoryGuard<'_> {
-    type Target = History;
-
-    fn deref(&self) -> &History {
-        // SAFETY: the guard holds the lock of the resource's context.
-        unsafe { &*self.resource.history_cell().0.get() }
-    }
-}
-
-impl DerefMut for HistoryGuard<'_> {
-    fn deref_mut(&mut self) -> &mut History {
-        self.histories.of(self.resource)
-    }
-}
-
 impl Resource {
-    /// This locks the histories of the whole context, so no driver call may be made meanwhile.
-    pub(crate) fn history(&self) -> HistoryGuard<'_> {
-        HistoryGuard {
-            histories: Histories::lock(&[self.context()]),
-            resource: self,
-        }
-    }
-
     /// A resource that is only ever read, from short-lived streams, would otherwise keep them all.
     #[cold]
     pub(super) fn prune_reads(&self) {

@@ -55,6 +55,10 @@ impl Progress {
         self.finished.load(Ordering::Acquire)
     }
 
+    pub(crate) fn is_known_to_be_idle(&self) -> bool {
+        self.queued() <= self.finished()
+    }
+
     /// Notes that the operations up to this one have finished, so that nothing waits for them.
     #[inline]
     pub(crate) fn retire(&self, operation: u64) {
@@ -64,11 +68,6 @@ impl Progress {
     pub(super) fn expect_exchange(&self, operations: u64) {
         let until = self.queued() + operations;
         self.mark_until.fetch_max(until, Ordering::Relaxed);
-    }
-
-    #[inline]
-    pub(super) fn note_exchange(&self) {
-        self.expect_exchange(MARKED_AFTER_EXCHANGE);
     }
 
     pub(super) fn add_marker(&self, operation: u64, marker: Marker) {
@@ -174,6 +173,12 @@ impl Use {
     #[inline]
     pub(crate) fn is_on(&self, queue: &Queue) -> bool {
         std::ptr::eq(&*self.queue, queue)
+    }
+
+    /// Data that goes one way soon needs a wait the other way, when its buffer is used again.
+    pub(super) fn note_exchange_with(&self, queue: &Queue) {
+        self.queue.progress.expect_exchange(MARKED_AFTER_EXCHANGE);
+        queue.progress.expect_exchange(MARKED_AFTER_EXCHANGE);
     }
 
     /// Whether it is known to have finished, without asking the driver.

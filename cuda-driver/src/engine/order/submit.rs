@@ -5,7 +5,7 @@ use std::{mem, ptr, slice};
 
 use cuda_sys::{CUevent_wait_flags, CUstream};
 
-use super::history::Histories;
+use super::history_lock::{ContextHistories, Histories};
 use super::turn::{Need, Turn};
 use super::{Claimant, Usage, Use};
 use crate::base::error::{Error, Result};
@@ -41,11 +41,46 @@ impl Stream {
             let _contexts = self.surrender_to_capture(active, usages)?;
             return enqueue(self.queue().raw());
         }
+        if let Some((turn, need)) = self.begin_in_order(active, usages) {
+            let result = enqueue(self.queue().raw());
+            let finished = turn.finish(active, need);
+            return result.and_then(|value| finished.map(|_| value));
+        }
         self.submit_uncaptured(active, usages.iter().copied(), enqueue)
     }
 
+    /// The short way for most operations, which stream order alone puts after their conflicts.
+    /// For any other it gives `None`, and has changed nothing.
+    #[inline(never)]
+    fn begin_in_order(
+        &self,
+        active: &Active<'_>,
+        usages: &[Usage<'_>],
+    ) -> Option<(Turn<'_>, Need)> {
+        let (context, queue) = (&**self.context(), self.queue());
+        if usages.is_empty() || !queue.is_one_stream() {
+            return None;
+        }
+        let mut need = Need::of(queue);
+        let mut turn = Turn::take(queue);
+        let mut histories = ContextHistories::lock(context);
+        for &Usage { resource, access } in usages {
+            if !histories.with_links(resource)?.is_in_order(queue, access) {
+                return None;
+            }
+            need = need.using(resource);
+        }
+        let number = turn.number();
+        for &Usage { resource, access } in usages {
+            histories.with_links(resource)?.note(queue, number, access);
+        }
+        drop(histories);
+        turn.mark_earlier_work(active, need);
+        Some((turn, need))
+    }
+
     /// As [`submit_in`](Self::submit_in), on a stream that is known not to be captured.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn submit_uncaptured<'u, R>(
         &self,
         active: &Active<'_>,
@@ -141,19 +176,15 @@ impl<'a, 'u: 'a, U: Iterator<Item = Usage<'u>> + Clone> Operation<'a, U> {
             context,
             queue,
             usages: usages.clone(),
-            need: Need::None,
+            need: Need::of(queue),
             contexts: Vec::new(),
             passes: Vec::new(),
         };
         for usage in usages {
             if **usage.resource.context() != *context {
                 operation.add_context(usage.resource.context())?;
-            } else if usage.resource.is_host_visible() {
-                operation.need = operation.need.max(Need::Wanted);
             }
-        }
-        if !queue.is_owned() {
-            operation.need = Need::Required;
+            operation.need = operation.need.using(usage.resource);
         }
         Ok(operation)
     }
@@ -210,9 +241,7 @@ impl<'a, 'u: 'a, U: Iterator<Item = Usage<'u>> + Clone> Operation<'a, U> {
 
     #[inline(never)]
     fn add_conflict(&self, conflicts: &mut Vec<Use>, earlier: &Use) {
-        // Data that goes one way soon needs a wait the other way, when its buffer is used again.
-        earlier.queue.progress.note_exchange();
-        self.queue.progress.note_exchange();
+        earlier.note_exchange_with(self.queue);
         if earlier.is_retired() {
             return;
         }

@@ -11,6 +11,7 @@ use super::Marker;
 use crate::base::error::Result;
 use crate::base::sync::{MutexGuard, lock};
 use crate::engine::context::Active;
+use crate::engine::resource::Resource;
 use crate::engine::stream::{Queue, drain};
 
 /// For how many operations every stream marks after another has been opened.
@@ -29,6 +30,10 @@ impl Counted {
         STREAMS_EVER_OPENED.fetch_add(1, Ordering::Release);
         Self(())
     }
+
+    pub(crate) fn open() -> u64 {
+        OPEN_STREAMS.load(Ordering::Relaxed)
+    }
 }
 
 impl Drop for Counted {
@@ -38,7 +43,7 @@ impl Drop for Counted {
 }
 
 fn several_streams_are_open() -> bool {
-    OPEN_STREAMS.load(Ordering::Relaxed) > 1
+    Counted::open() > 1
 }
 
 /// What a stream remembers from one turn to the next.
@@ -58,6 +63,26 @@ pub(super) enum Need {
     Required,
 }
 
+impl Need {
+    #[inline]
+    pub(super) fn of(queue: &Queue) -> Self {
+        if queue.is_owned() {
+            Self::None
+        } else {
+            Self::Required
+        }
+    }
+
+    #[inline]
+    pub(super) fn using(self, resource: &Resource) -> Self {
+        if resource.is_host_visible() {
+            self.max(Self::Wanted)
+        } else {
+            self
+        }
+    }
+}
+
 /// The right to queue the next operation on a stream. Dropping it makes that operation known.
 pub(super) struct Turn<'a> {
     queue: &'a Arc<Queue>,
@@ -67,7 +92,7 @@ pub(super) struct Turn<'a> {
 }
 
 impl<'a> Turn<'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(queue: &'a Arc<Queue>) -> Self {
         let mut marking = lock(&queue.progress.turn);
         let ever_opened = STREAMS_EVER_OPENED.load(Ordering::Acquire);
@@ -101,9 +126,14 @@ impl<'a> Turn<'a> {
     pub(super) fn mark_earlier_work(&mut self, active: &Active<'_>, need: Need) {
         let progress = &self.queue.progress;
         let is_wanted = progress.wants_mark.load(Ordering::Relaxed);
-        if !(is_wanted || (self.marks(need) && several_streams_are_open())) {
-            return;
+        if is_wanted || (self.marks(need) && several_streams_are_open()) {
+            self.mark_unmarked_work(active);
         }
+    }
+
+    #[inline(never)]
+    fn mark_unmarked_work(&mut self, active: &Active<'_>) {
+        let progress = &self.queue.progress;
         progress.wants_mark.store(false, Ordering::Relaxed);
         let queued = progress.queued();
         if self.marking.latest_marked.max(progress.finished()) < queued {
@@ -113,7 +143,7 @@ impl<'a> Turn<'a> {
     }
 
     /// Comes after the operation. Gives its number and marker, if it has one.
-    #[inline]
+    #[inline(always)]
     pub(super) fn finish(
         mut self,
         active: &Active<'_>,
@@ -128,6 +158,7 @@ impl<'a> Turn<'a> {
         }
     }
 
+    #[inline(never)]
     fn mark_operation(
         &mut self,
         active: &Active<'_>,

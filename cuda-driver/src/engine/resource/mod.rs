@@ -7,7 +7,7 @@ mod release;
 use std::any::Any;
 use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{self, AtomicUsize, Ordering};
 use std::{mem, ptr};
 
 use cuda_sys::CUdeviceptr;
@@ -33,7 +33,7 @@ pub enum MemoryKind {
 }
 
 /// Buffers, graphs and exports share it. It is released after the last of them, and after all
-/// work in its history.
+/// work in its history. No `Weak` may refer to it: see [`unshared`](Self::unshared).
 ///
 /// Aligned so that threads never contend for two neighbouring resources.
 #[repr(align(64))]
@@ -247,6 +247,19 @@ impl Resource {
     /// Whether anything but the caller's own reference keeps it: a graph, texture, batch or export.
     pub(crate) fn is_shared(self: &Arc<Self>) -> bool {
         Arc::strong_count(self) > 1
+    }
+
+    /// `Arc::get_mut` without its atomic exchange, which would be a tenth of a cached allocation.
+    #[inline]
+    pub(crate) fn unshared(this: &mut Arc<Self>) -> Option<&mut Self> {
+        debug_assert_eq!(Arc::weak_count(this), 0);
+        if this.is_shared() {
+            return None;
+        }
+        atomic::fence(Ordering::Acquire);
+        // SAFETY: the crate makes no weak reference to a resource, so nobody can get another strong
+        // one. The fence orders us after whoever dropped the last but one.
+        Some(unsafe { &mut *Arc::as_ptr(this).cast_mut() })
     }
 }
 

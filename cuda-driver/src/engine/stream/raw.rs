@@ -76,9 +76,13 @@ impl Stream {
     /// Gives the stream up without destroying it.
     ///
     /// # Errors
-    /// [`Error::Busy`] while it has a clone, or another library is capturing it.
+    /// [`Error::Busy`] while it has a clone, or another library is capturing it;
+    /// [`Error::DeviceReset`] after a reset.
     pub fn into_raw(self) -> Result<CUstream, Recoverable<Self>> {
         let raw = self.queue().raw();
+        if self.context().is_reset() {
+            return Err(Recoverable::new(Error::DeviceReset, self));
+        }
         if self.private().is_some() {
             let error = Error::invalid("a capture's private stream cannot be given away");
             return Err(Recoverable::new(error, self));

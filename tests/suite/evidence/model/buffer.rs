@@ -1,9 +1,9 @@
 //! A real buffer beside its model, and the work that can be queued on both.
 
-use std::ops::{DerefMut, Range};
+use std::ops::{Deref, DerefMut, Range};
 use std::sync::{Arc, Mutex};
 
-use cuda_driver::{BufferRef, MemoryKind, Result, Stream};
+use cuda_driver::{BufferRef, DeviceBuffer, PinnedBuffer, Result, Stream};
 use cuda_tests::kernels::Kernels;
 use fastrand::Rng;
 
@@ -11,8 +11,35 @@ use fastrand::Rng;
 type Model = Arc<Mutex<Vec<u32>>>;
 
 pub(super) struct Buffer {
-    pub(super) real: Box<dyn DerefMut<Target = BufferRef<u32>> + Send>,
+    pub(super) real: Real,
     pub(super) model: Model,
+    /// It shares its allocation with other buffers.
+    pub(super) is_part: bool,
+}
+
+pub(super) enum Real {
+    Device(DeviceBuffer<u32>),
+    Pinned(PinnedBuffer<u32>),
+}
+
+impl Deref for Real {
+    type Target = BufferRef<u32>;
+
+    fn deref(&self) -> &BufferRef<u32> {
+        match self {
+            Self::Device(buffer) => buffer,
+            Self::Pinned(buffer) => buffer,
+        }
+    }
+}
+
+impl DerefMut for Real {
+    fn deref_mut(&mut self) -> &mut BufferRef<u32> {
+        match self {
+            Self::Device(buffer) => buffer,
+            Self::Pinned(buffer) => buffer,
+        }
+    }
 }
 
 /// What queued work does to the models.
@@ -40,18 +67,48 @@ impl Effect {
 }
 
 impl Buffer {
-    pub(super) fn new(
-        real: impl DerefMut<Target = BufferRef<u32>> + Send + 'static,
-        model: Vec<u32>,
-    ) -> Self {
+    pub(super) fn new(real: Real, model: Vec<u32>) -> Self {
+        let model = Arc::new(Mutex::new(model));
         Self {
-            real: Box::new(real),
-            model: Arc::new(Mutex::new(model)),
+            real,
+            model,
+            is_part: false,
         }
     }
 
     pub(super) fn is_pinned(&self) -> bool {
-        self.real.kind() == MemoryKind::Pinned
+        matches!(self.real, Real::Pinned(_))
+    }
+
+    /// It is refused while a graph uses the buffer, so no effect refers to the model.
+    pub(super) fn split_off(&mut self, rng: &mut Rng) -> Result<Self> {
+        let at = rng.usize(..=self.real.len());
+        let real = match &mut self.real {
+            Real::Device(buffer) => Real::Device(buffer.split_off(at)?),
+            Real::Pinned(buffer) => Real::Pinned(buffer.split_off(at)?),
+        };
+        self.is_part = true;
+        let tail = Self::new(real, self.model.lock().unwrap().split_off(at));
+        Ok(Self {
+            is_part: true,
+            ..tail
+        })
+    }
+
+    /// Goes on with a second handle, and drops the first with its work still queued.
+    pub(super) fn change_handle(&mut self) -> Result<()> {
+        // A graph would go on using the first.
+        if Arc::strong_count(&self.model) == 1 {
+            // SAFETY: the first handle is not used again.
+            self.real = unsafe {
+                match &self.real {
+                    Real::Device(buffer) => Real::Device(buffer.second_handle()?),
+                    Real::Pinned(buffer) => Real::Pinned(buffer.second_handle()?),
+                }
+            };
+            self.is_part = true;
+        }
+        Ok(())
     }
 
     /// A range of at most `most` elements, and often the longest.

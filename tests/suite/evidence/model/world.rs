@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use anyhow::Context as _;
-use cuda_driver::graph::GraphExec;
-use cuda_driver::{Context, Error, Result};
+use cuda_driver::graph::{GraphExec, SharedTemporaries};
+use cuda_driver::{Context, Error, Event, Result, Stream};
 use cuda_tests::*;
 use fastrand::Rng;
 
-use super::buffer::{Buffer, Effect};
+use super::buffer::{Buffer, Effect, Real};
 use super::streams::{Lane, Streams};
 
 const MOST_BUFFERS: usize = 12;
@@ -20,12 +20,29 @@ pub(super) struct World {
     graphs: Vec<(GraphExec, Vec<Effect>)>,
     /// The context of each device buffer that was forgotten.
     forgotten: Vec<Arc<Context>>,
+    /// For each device.
+    shared: [Option<(Arc<Context>, SharedTemporaries)>; 2],
 }
 
 fn unless_busy(result: Result<()>) -> Result<()> {
     match result {
         Err(Error::Busy { .. }) => Ok(()),
         result => result,
+    }
+}
+
+/// Each of these may retire the work before it, and must not retire the fill that follows.
+fn wait_in_some_way(stream: &Stream, buffer: &mut Buffer, rng: &mut Rng) -> Result<()> {
+    let event = Event::new(stream.context())?;
+    stream.record(&event)?;
+    let completion = stream.completion();
+    buffer.fill(stream, rng)?.apply();
+    match rng.usize(..5) {
+        0 => event.synchronize(),
+        1 => event.is_complete().map(drop),
+        2 => pollster::block_on(completion),
+        3 => stream.is_complete().map(drop),
+        _ => unless_busy(stream.context().synchronize()),
     }
 }
 
@@ -65,7 +82,9 @@ impl World {
         let lane = streams.pick(device, rng)?;
         let Lane { stream, kernels } = &lane;
         match choice {
-            ..220 => drop(self.buffers.swap_remove(0)),
+            ..195 => drop(self.buffers.swap_remove(0)),
+            195..215 => unless_busy(first.split_off(rng).map(|tail| self.buffers.push(tail)))?,
+            215..220 => first.change_handle()?,
             220..340 => first.fill(stream, rng)?.apply(),
             340..460 => first.increment(stream, kernels, rng)?.apply(),
             460..660 => {
@@ -77,7 +96,8 @@ impl World {
                 first.copy_from(second, &either.stream, rng)?.apply();
             }
             660..740 => first.upload(stream, rng)?,
-            740..860 => first.check(stream, rng)?,
+            740..845 => first.check(stream, rng)?,
+            845..860 => wait_in_some_way(stream, first, rng)?,
             860..885 => self.capture(&lane, rng)?,
             885..975 => self.replay(streams, rng)?,
             975..985 => stream.synchronize()?,
@@ -106,15 +126,22 @@ impl World {
         };
         let data = random(len, rng.u64(..));
         self.buffers.push(match rng.usize(..8) {
-            0 => Buffer::new(stream.context().alloc_pinned(len)?, vec![0; len]),
-            1..4 => Buffer::new(stream.alloc_zeroed(len)?, vec![0; len]),
-            _ => Buffer::new(stream.alloc_from_host(&data)?, data),
+            0 => Buffer::new(
+                Real::Pinned(stream.context().alloc_pinned(len)?),
+                vec![0; len],
+            ),
+            1..4 => Buffer::new(Real::Device(stream.alloc_zeroed(len)?), vec![0; len]),
+            _ => Buffer::new(Real::Device(stream.alloc_from_host(&data)?), data),
         });
         Ok(())
     }
 
     fn forget(&mut self) {
         let buffer = self.buffers.swap_remove(0);
+        // The count of leaks is by allocation.
+        if buffer.is_part {
+            return;
+        }
         if !buffer.is_pinned() && !buffer.real.is_empty() {
             self.forgotten.push(buffer.real.context().clone());
         }
@@ -122,10 +149,16 @@ impl World {
     }
 
     fn capture(&mut self, lane: &Lane, rng: &mut Rng) -> Result<()> {
-        let is_here = |buffer: &&mut Buffer| buffer.real.context() == lane.stream.context();
-        let (graph, effects) = lane.stream.capture(|stream| {
+        let context = lane.stream.context();
+        let shared = &mut self.shared[context.device().ordinal()];
+        if shared.as_ref().is_none_or(|(known, _)| known != context) {
+            *shared = Some((context.clone(), SharedTemporaries::new(context)?));
+        }
+        let shared = shared.as_ref().filter(|_| rng.bool());
+        let is_here = |buffer: &&mut Buffer| buffer.real.context() == context;
+        let record = |stream: &Stream| {
             let len = rng.usize(1..300);
-            let mut temporary = Buffer::new(stream.alloc_zeroed(len)?, vec![0; len]);
+            let mut temporary = Buffer::new(Real::Device(stream.alloc_zeroed(len)?), vec![0; len]);
             let mut effects = vec![Effect::Fill(temporary.model.clone(), 0..len, 0)];
             for buffer in self.buffers.iter_mut().filter(is_here).take(4) {
                 effects.push(match rng.usize(..4) {
@@ -136,7 +169,11 @@ impl World {
                 });
             }
             Ok(effects)
-        })?;
+        };
+        let (graph, effects) = match shared {
+            Some((_, shared)) => lane.stream.capture_sharing(shared, record)?,
+            None => lane.stream.capture(record)?,
+        };
         if self.graphs.len() == MOST_GRAPHS {
             self.graphs.swap_remove(rng.usize(..MOST_GRAPHS));
         }
@@ -148,11 +185,12 @@ impl World {
         let Some((graph, effects)) = rng.choice(&self.graphs) else {
             return Ok(());
         };
-        streams
-            .pick(graph.context().device(), rng)?
-            .stream
-            .launch_graph(graph)?;
-        effects.iter().for_each(Effect::apply);
+        let stream = streams.pick(graph.context().device(), rng)?.stream;
+        // From the second launch in a row on, the histories learn of them in another way.
+        for _ in 0..rng.usize(1..4) {
+            stream.launch_graph(graph)?;
+            effects.iter().for_each(Effect::apply);
+        }
         Ok(())
     }
 
