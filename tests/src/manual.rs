@@ -15,6 +15,7 @@ pages!(
     bindings,
     files,
     graphs,
+    internals,
     interop,
     kernels,
     memory,

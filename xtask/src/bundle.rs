@@ -9,7 +9,8 @@ use serde_json::Value;
 
 use crate::shell;
 
-const MOST_BYTES: u64 = 40 << 20;
+/// So that it and the source together are a small upload.
+const MOST_BYTES: u64 = 56 << 20;
 
 pub(crate) fn run() -> Result<()> {
     let messages = shell::output(
@@ -53,7 +54,7 @@ pub(crate) fn run() -> Result<()> {
         "bundle: {:.1} MiB in dist/",
         bytes as f64 / f64::from(1 << 20)
     );
-    ensure!(bytes < MOST_BYTES, "the bundle must stay under 40 MiB");
+    ensure!(bytes < MOST_BYTES, "the bundle must stay under 56 MiB");
     Ok(())
 }
 

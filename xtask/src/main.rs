@@ -6,6 +6,7 @@ mod chart;
 mod coverage;
 mod features;
 mod generated;
+mod layers;
 mod mutants;
 mod package;
 mod ptx;
@@ -31,7 +32,9 @@ enum Task {
     Chart(chart::Options),
     /// Build each crate with each of its features alone.
     Features,
-    /// Remove safety mechanisms one at a time, and check that the model-based test notices.
+    /// Check that no module of cuda-driver uses a higher level.
+    Layers,
+    /// Remove safety mechanisms one at a time, and check that the tests notice.
     Mutants,
     /// Package the crates, and run programs against the packages and against a git URL.
     Package,
@@ -46,6 +49,7 @@ fn main() -> anyhow::Result<()> {
         Task::Coverage(options) => coverage::run(&options),
         Task::Chart(options) => chart::run(&options),
         Task::Features => features::run(),
+        Task::Layers => layers::run(),
         Task::Mutants => mutants::run(),
         Task::Package => package::run(),
         Task::Semver(options) => semver::run(&options),

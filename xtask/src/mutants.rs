@@ -1,7 +1,8 @@
-//! Shows that the model-based test can fail: each safety mechanism is removed in turn, in a copy.
+//! Shows that the tests can fail: each safety mechanism is removed in turn, in a copy.
+//!
+//! The copy is built once, with each mechanism behind an environment variable.
 
 use std::fs;
-use std::process::Command;
 
 use anyhow::{Result, ensure};
 
@@ -10,97 +11,127 @@ use crate::shell;
 struct Mutant {
     removes: &'static str,
     file: &'static str,
+    /// An expression that the file has once, and one of the same type to take its place.
     from: &'static str,
     to: &'static str,
+    /// The filter of the tests that must notice.
+    tests: &'static str,
 }
 
-const MUTANTS: [Mutant; 3] = [
+const MODEL: &str = "evidence::model";
+
+const MUTANTS: &[Mutant] = &[
     Mutant {
         removes: "the wait between streams",
-        file: "cuda-driver/src/engine/order/record.rs",
-        from: "wait(marker)?;",
-        to: "let _ = (&mut wait, marker);",
+        file: "cuda-driver/src/engine/order/submit.rs",
+        from: "conflicts.iter().try_for_each(block)",
+        to: "Ok(())",
+        tests: MODEL,
+    },
+    Mutant {
+        removes: "the short way's check that stream order is enough",
+        file: "cuda-driver/src/engine/order/submit.rs",
+        from: "histories.with_links(resource)?.is_in_order(queue, access)",
+        to: "histories.with_links(resource).is_some()",
+        tests: MODEL,
+    },
+    Mutant {
+        removes: "the bound on what a wait retires",
+        file: "cuda-driver/src/engine/order/progress.rs",
+        from: "self.finished.fetch_max(operation, Ordering::AcqRel)",
+        to: "self.finished.fetch_max(operation.saturating_add(1), Ordering::AcqRel)",
+        tests: MODEL,
+    },
+    Mutant {
+        removes: "a repeated launch's wait for other streams",
+        file: "cuda-driver/src/engine/order/replay.rs",
+        from: "earlier.is_retired()",
+        to: "true",
+        tests: "graphs::ordering::repeated_launches",
+    },
+    Mutant {
+        removes: "the news of a repeated launch",
+        file: "cuda-driver/src/engine/order/replay.rs",
+        from: "state.unlinked.push(self.usage)",
+        to: "()",
+        tests: "graphs::ordering::repeated_launches",
+    },
+    Mutant {
+        removes: "the wait for a dropped part's work",
+        file: "cuda-driver/src/engine/resource/release.rs",
+        from: "whole.history().inherit(&self.history)",
+        to: "()",
+        tests: "basics::parts",
     },
     Mutant {
         removes: "a graph's hold on its buffers",
-        file: "cuda-driver/src/engine/resource/mod.rs",
-        from: "match allocator::recycle(self).and_then(Arc::into_inner) {",
-        to: "if Arc::strong_count(&self) > 1 && matches!(self.backing, Backing::Pool) {
-                let _active = self.context.enter()?;
-                return self.context.free_to_pool(self.address, &mut crate::base::sync::lock(&self.record));
-            }
-            match allocator::recycle(self).and_then(Arc::into_inner) {",
+        file: "cuda-driver/src/engine/resource/release.rs",
+        from: "self.leave_to_graphs()",
+        to: "if self.is_pooled() { let _active = self.context.enter()?; unsafe { call!(cu_mem_free(self.address)) }? }",
+        tests: MODEL,
     },
     Mutant {
         removes: "reset's guard",
         file: "cuda-driver/src/engine/context/gate.rs",
         from: "users.compare_exchange(0, CLOSED, Ordering::Acquire, Ordering::Relaxed)",
-        to: "Ok::<_, ()>(users.fetch_or(CLOSED, Ordering::Acquire))",
+        to: "Ok(users.fetch_or(CLOSED, Ordering::Acquire))",
+        tests: MODEL,
     },
 ];
 
 pub(crate) fn run() -> Result<()> {
-    let (root, copy) = (
-        shell::workspace_root(),
-        shell::scratch_dir().join("mutants"),
-    );
-    for file in shell::output(Command::new("git").arg("ls-files").current_dir(root))?.lines() {
-        // Unchanged files keep their times, so that they are not built again.
-        if fs::read(copy.join(file)).ok() != fs::read(root.join(file)).ok() {
-            shell::copy(&root.join(file), &copy.join(file))?;
-        }
+    let copy = shell::scratch_copy("mutants")?;
+    let switch = |index: usize| format!("CUDA_MUTANT_{index}");
+    for (index, Mutant { file, from, to, .. }) in MUTANTS.iter().enumerate() {
+        let text = fs::read_to_string(copy.join(file))?;
+        ensure!(
+            text.matches(from).count() == 1,
+            "{file} no longer has `{from}` once"
+        );
+        let switch = switch(index);
+        let either =
+            format!("(if std::env::var_os({switch:?}).is_some() {{ {to} }} else {{ {from} }})");
+        fs::write(copy.join(file), text.replace(from, &either))?;
     }
-    let model_test = || {
+    let test = |filter: &str, switch: Option<String>| {
         let mut test = shell::cargo();
         test.args([
             "test",
             "--quiet",
-            "--package",
-            "cuda-tests",
+            "--workspace",
             "--test",
             "suite",
+            "--",
+            filter,
         ]);
         test.current_dir(&copy)
             .env("CUDA_TEST_EMULATOR", "1")
             .env("RUST_BACKTRACE", "0");
-        test.args(["--", "evidence::model"]).output()
+        let output = test.envs(switch.map(|switch| (switch, "1"))).output()?;
+        let text = [&output.stdout, &output.stderr]
+            .map(|bytes| String::from_utf8_lossy(bytes))
+            .concat();
+        anyhow::Ok((output.status.success(), text))
     };
-    ensure!(
-        model_test()?.status.success(),
-        "the test fails with nothing removed"
-    );
-    for Mutant {
-        removes,
-        file,
-        from,
-        to,
-    } in MUTANTS
-    {
-        let original = fs::read_to_string(root.join(file))?;
+    let mut filters: Vec<_> = MUTANTS.iter().map(|mutant| mutant.tests).collect();
+    filters.sort_unstable();
+    filters.dedup();
+    for filter in filters {
+        let (passes, output) = test(filter, None)?;
+        ensure!(passes, "{filter} fails with nothing removed:\n{output}");
+    }
+    for (index, Mutant { removes, tests, .. }) in MUTANTS.iter().enumerate() {
+        let (_, output) = test(tests, Some(switch(index)))?;
         ensure!(
-            original.matches(from).count() == 1,
-            "{file} no longer has `{from}` once"
+            output.contains("test result: FAILED"),
+            "removing {removes} was not caught:\n{output}"
         );
-        fs::write(copy.join(file), original.replace(from, to))?;
-        let output = model_test();
-        fs::write(copy.join(file), original)?;
-        let output = output?;
-        let (stdout, stderr) = (
-            String::from_utf8_lossy(&output.stdout),
-            String::from_utf8_lossy(&output.stderr),
-        );
-        ensure!(
-            stdout.contains("1 failed"),
-            "removing {removes} was not caught:\n{stdout}{stderr}"
-        );
-        let mut report = stdout
+        let mut report = output
             .lines()
             .skip_while(|line| !line.starts_with("----"))
             .skip(1);
-        println!(
-            "mutants: removing {removes} is caught: {}",
-            report.find(|line| !line.is_empty()).unwrap_or("")
-        );
+        let cause = report.find(|line| !line.is_empty()).unwrap_or("");
+        println!("mutants: removing {removes} is caught: {cause}");
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! The workspace's folders, and running other programs.
 
+use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -81,4 +82,16 @@ pub(crate) fn run(command: &mut Command) -> Result<()> {
         .with_context(|| format!("cannot start {command:?}"))?;
     ensure!(status.success(), "{command:?}: {status}");
     Ok(())
+}
+
+/// A copy of the tracked files under the scratch folder, for a task that edits them.
+pub(crate) fn scratch_copy(name: &str) -> Result<PathBuf> {
+    let (root, copied) = (workspace_root(), scratch_dir().join(name));
+    for file in output(Command::new("git").arg("ls-files").current_dir(root))?.lines() {
+        // Unchanged files keep their times, so that they are not built again.
+        if fs::read(copied.join(file)).ok() != fs::read(root.join(file)).ok() {
+            copy(&root.join(file), &copied.join(file))?;
+        }
+    }
+    Ok(copied)
 }

@@ -63,7 +63,7 @@ impl MipmappedArray {
         })
     }
 
-    /// An array that `allocation` keeps valid, and by whose record its uses are ordered.
+    /// An array that `resource` keeps valid, and by whose history its uses are ordered.
     ///
     /// # Safety
     /// `raw` is a mipmapped array of the allocation's context, until the allocation is released.

@@ -24,7 +24,7 @@ pub struct Mapped<'a> {
     resource: &'a GraphicsResource,
     lease: &'a Lease<'a>,
     bytes: OnceCell<Owner<u8>>,
-    /// One record for all levels and layers, since a mipmapped array is an alias of them.
+    /// One history for all levels and layers, since a mipmapped array is an alias of them.
     texels: OnceCell<Arc<Resource>>,
 }
 

@@ -40,7 +40,7 @@ impl Residence {
         }
     }
 
-    /// Whether the host waits for a copy between the two, and so may hold no record locked.
+    /// Whether the host waits for a copy between the two, and so must not hold the stream's turn.
     pub(crate) fn waits_with(self, other: Self) -> bool {
         matches!(
             (self, other),

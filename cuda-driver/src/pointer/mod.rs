@@ -26,7 +26,7 @@ use crate::engine::resource::MemoryKind;
 use crate::memory::BufferRef;
 use crate::virtual_memory::Protection;
 
-/// The driver's record of the allocation around an address.
+/// What the driver knows of the allocation around an address.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PointerInfo {

@@ -116,7 +116,7 @@ impl<'a> Frame<'a> {
     /// [`Error::OutOfBounds`]; [`Error::InvalidArgument`] if the frame is pitched.
     pub fn array(&self, plane: usize) -> Result<Array> {
         match &self.planes[self.checked(plane)?] {
-            // SAFETY: it is the same array, with the same record.
+            // SAFETY: it is the same array, with the same history.
             Plane::Array(array) => unsafe {
                 Array::over(array.as_raw(), array.storage.resource.clone())
             },

@@ -117,7 +117,7 @@ impl Producer {
         // SAFETY: the stream is alive and its context active.
         let slot = unsafe { free_slot(&mut self.slots, self.raw, stream.queue().raw()) }?;
         let frame = slot.describe(self.format)?;
-        // The frame's own record orders one `draw` after another, and its release after the last.
+        // The frame's own history orders one `draw` after another, and its release after the last.
         let note = || stream.submit(&slot.usages(), |_| Ok(()));
         // SAFETY: the planes are the slot's, and the consumer does not have them.
         let body = |lease: &Lease<'_>, ()| draw(&mut unsafe { Frame::new(lease, &frame) }?);

@@ -40,7 +40,7 @@ impl Context {
         f: impl FnOnce(&mut BufferRef<T>) -> R,
     ) -> Result<R> {
         // SAFETY: the scope ends before the borrow, since it never leaves this frame.
-        let mut scope = unsafe { Scope::open(self, data.into(), 0) }?;
+        let mut scope = unsafe { ScopedSlice::open(self, data.into(), 0) }?;
         let value = f(BufferRef::from_span_mut(scope.buffer.span_mut()));
         scope.close().map(|()| value)
     }
@@ -54,20 +54,20 @@ impl Context {
         f: impl FnOnce(&BufferRef<T>) -> R,
     ) -> Result<R> {
         // SAFETY: the scope ends before the borrow, and a shared buffer cannot be written.
-        let mut scope = unsafe { Scope::open(self, data.into(), CU_MEMHOSTREGISTER_READ_ONLY) }?;
+        let mut scope = unsafe { ScopedSlice::open(self, data.into(), CU_MEMHOSTREGISTER_READ_ONLY) }?;
         let value = f(BufferRef::from_span(scope.buffer.span()));
         scope.close().map(|()| value)
     }
 }
 
-struct Scope<T> {
+struct ScopedSlice<T> {
     buffer: Owner<T>,
     /// `None` once closed.
     registration: Option<Registration>,
     _hold: Hold,
 }
 
-impl<T: Pod> Scope<T> {
+impl<T: Pod> ScopedSlice<T> {
     /// # Safety
     /// The elements are borrowed until the scope is closed or dropped.
     unsafe fn open(context: &Arc<Context>, elements: NonNull<[T]>, flags: u32) -> Result<Self> {
@@ -89,7 +89,7 @@ impl<T: Pod> Scope<T> {
     }
 }
 
-impl<T> Scope<T> {
+impl<T> ScopedSlice<T> {
     fn close(&mut self) -> Result<()> {
         let Some(registration) = self.registration.take() else {
             return Ok(());
@@ -109,7 +109,7 @@ impl<T> Scope<T> {
     }
 }
 
-impl<T> Drop for Scope<T> {
+impl<T> Drop for ScopedSlice<T> {
     fn drop(&mut self) {
         log_drop_failure("a registered slice", self.close());
     }
