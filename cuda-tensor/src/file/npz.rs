@@ -33,7 +33,7 @@ const BEST_COMPRESSION: u64 = 1032;
 /// # Errors
 /// As [`Archive::open`] and [`Archive::load`].
 pub fn load(path: impl AsRef<Path>) -> Result<BTreeMap<String, DynTensor>> {
-    let archive = Archive::open(path)?;
+    let archive = Archive::read_directory(path.as_ref())?;
     let load = |name: &str| Ok((name.to_owned(), archive.load(name)?));
     archive.names().map(load).collect()
 }
@@ -58,7 +58,14 @@ impl Archive {
     /// [`Error::InvalidFile`] for a file of another kind, a truncated one, or a name that is given
     /// twice. [`Error::Io`] if it cannot be read.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let input = Input::open(path.as_ref())?;
+        let archive = Self::read_directory(path.as_ref())?;
+        archive.input.stamp.wait_until_writes_show();
+        Ok(archive)
+    }
+
+    /// As [`open`](Self::open), for a caller that loads at once.
+    fn read_directory(path: &Path) -> Result<Self> {
+        let input = Input::open(path)?;
         let mut buffer = vec![0; rawzip::MAX_CENTRAL_DIRECTORY_RECORD_SIZE];
         let found =
             ZipLocator::new().locate_in_reader(SharedFile(input.file()?), &mut buffer, input.len);
