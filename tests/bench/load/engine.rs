@@ -16,6 +16,9 @@ use crate::{Bench, Row, Unit};
 const RANKS: usize = 8;
 const RANK: usize = 3;
 
+/// The elements in a row of a large model. The cost of a column shard lies in its number of rows.
+const WIDE_ROW: usize = 8192;
+
 /// Of the tensors that a job loads, one in this many is compared with the file.
 const CHECK_EVERY: usize = 7;
 
@@ -108,38 +111,50 @@ fn load_some(bench: &mut Bench, model: &Written, python: Option<&mut Python>) ->
 }
 
 fn load_shard(bench: &mut Bench, model: &Written) -> Result<()> {
-    let mut rows = Vec::new();
-    for (name, axis, target) in [("rows", 0, 0.8), ("columns", 1, 0.5)] {
-        // Every rank needs all of a vector.
-        let load = || {
-            load_parts(model, 1, |part| match part.shape().len() {
-                2 => part.shard(axis, RANK, RANKS),
-                _ => Ok(part),
-            })
-        };
-        let tensors = load()?;
-        let bytes = bytes_of(&tensors);
-        check(model, &tensors, |shape, stored| {
-            let block_bytes = match (shape, axis) {
-                ([_], _) => return stored.into(),
-                (_, 0) => stored.len(),
-                _ => stored.len() / shape[0],
-            };
-            let share =
-                |block: &[u8]| block[RANK * block_bytes / RANKS..][..block_bytes / RANKS].to_vec();
-            stored.chunks(block_bytes).flat_map(share).collect()
-        })?;
-        drop(tensors);
-        let mut whole = || whole_file_time(model, bytes);
-        let [ours, whole] = interleave(ROUNDS, [&mut || timed(load), &mut whole])?;
-        rows.push(
-            Row::new(name, Unit::Rate(bytes), ours)
-                .ceiling(whole)
-                .reaches(target),
-        );
-    }
-    bench.report_worst("load_shard", rows);
+    let rows = measure_shard(model, "rows", 0, None)?.reaches(0.8);
+    let columns = measure_shard(model, "columns", 1, None)?.reaches(0.5);
+    bench.report_worst("load_shard", vec![rows, columns]);
+    let name = "load_shard/wide_columns";
+    bench.report(measure_shard(model, name, 1, Some(WIDE_ROW))?);
+
+    let [open] = interleave(
+        ROUNDS,
+        [&mut || timed(|| Ok(Checkpoint::open(model.path())?))],
+    )?;
+    bench.report(Row::new("load_shard/open", Unit::Microseconds(1), open));
     Ok(())
+}
+
+/// One rank's share of each matrix, which is first reshaped to rows of `width` if that is given.
+fn measure_shard(model: &Written, name: &str, axis: usize, width: Option<usize>) -> Result<Row> {
+    let load = || {
+        load_parts(model, 1, |part| match *part.shape() {
+            [rows, columns] => {
+                let width = width.unwrap_or(columns);
+                let matrix = part.reshape([rows * columns / width, width])?;
+                matrix.shard(axis, RANK, RANKS)
+            }
+            // Every rank needs all of a vector.
+            _ => Ok(part),
+        })
+    };
+    let tensors = load()?;
+    let bytes = bytes_of(&tensors);
+    check(model, &tensors, |shape, stored| {
+        let block_bytes = match (shape, axis) {
+            ([_], _) => return stored.into(),
+            (_, 0) => stored.len(),
+            _ => width.unwrap_or(shape[1]) * size_of::<f32>(),
+        };
+        let share = block_bytes / RANKS;
+        let blocks = stored.chunks(block_bytes);
+        let shares = blocks.map(|block| &block[RANK * share..][..share]);
+        shares.collect::<Vec<_>>().concat()
+    })?;
+    drop(tensors);
+    let mut whole = || whole_file_time(model, bytes);
+    let [ours, whole] = interleave(ROUNDS, [&mut || timed(load), &mut whole])?;
+    Ok(Row::new(name, Unit::Rate(bytes), ours).ceiling(whole))
 }
 
 fn load_cast(bench: &mut Bench, model: &Written) -> Result<()> {
