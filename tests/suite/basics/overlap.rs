@@ -85,6 +85,19 @@ fn a_read_waits_for_its_write_and_not_for_later_work() -> Outcome {
     Ok(())
 }
 
+fn a_wait_for_a_signal_does_not_hide_the_work_before_it() -> Outcome {
+    let main = stream()?;
+    work_alone(&main, LONG)?;
+    let result = filled(&main, 7)?;
+    let _held = Held::new(&main)?;
+    let side = stream()?;
+    let mut copy = side.alloc(64)?;
+    side.copy(&mut copy, &result)?;
+    finishes(&side)?;
+    assert_eq!(side.to_vec(&copy)?, [7; 64]);
+    Ok(())
+}
+
 fn every_kind_of_wait_retires_the_work_before_it() -> Outcome {
     let waits: [fn(&Stream) -> Result<()>; 5] = [
         Stream::synchronize,
@@ -187,6 +200,7 @@ tests![
     isolated an_upload_overlaps_the_step_before_it,
     isolated new_buffers_for_each_step_overlap_too,
     isolated a_read_waits_for_its_write_and_not_for_later_work,
+    isolated a_wait_for_a_signal_does_not_hide_the_work_before_it,
     isolated every_kind_of_wait_retires_the_work_before_it,
     a_wait_retires_nothing_that_was_queued_after_its_event,
     isolated streams_that_keep_to_themselves_stop_making_events,

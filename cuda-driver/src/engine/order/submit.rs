@@ -6,7 +6,7 @@ use std::{mem, ptr, slice};
 use cuda_sys::{CUevent_wait_flags, CUstream};
 
 use super::history_lock::{ContextHistories, Histories};
-use super::turn::{Need, Turn};
+use super::turn::{Need, Turn, several_streams_are_open};
 use super::{Claimant, Usage, Use};
 use crate::base::error::{Error, Result};
 use crate::engine::context::{Active, Context, Pass};
@@ -259,7 +259,9 @@ impl<'a, 'u: 'a, U: Iterator<Item = Usage<'u>> + Clone> Operation<'a, U> {
         if self.usages.clone().next().is_none() {
             // Such an operation is an event, a wait or a callback, and may hold the stream up.
             let mut turn = Turn::take(self.queue);
-            turn.mark_earlier_work(active, Need::Wanted);
+            if several_streams_are_open() {
+                turn.mark_earlier_work(active, Need::Wanted);
+            }
             return Ok((turn, false));
         }
         let (mut turn, mut histories, conflicts) = loop {

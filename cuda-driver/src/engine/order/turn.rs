@@ -42,7 +42,7 @@ impl Drop for Counted {
     }
 }
 
-fn several_streams_are_open() -> bool {
+pub(super) fn several_streams_are_open() -> bool {
     Counted::open() > 1
 }
 
@@ -126,7 +126,7 @@ impl<'a> Turn<'a> {
     pub(super) fn mark_earlier_work(&mut self, active: &Active<'_>, need: Need) {
         let progress = &self.queue.progress;
         let is_wanted = progress.wants_mark.load(Ordering::Relaxed);
-        if is_wanted || (self.marks(need) && several_streams_are_open()) {
+        if is_wanted || self.marks(need) {
             self.mark_unmarked_work(active);
         }
     }

@@ -54,7 +54,8 @@ impl Context {
         f: impl FnOnce(&BufferRef<T>) -> R,
     ) -> Result<R> {
         // SAFETY: the scope ends before the borrow, and a shared buffer cannot be written.
-        let mut scope = unsafe { ScopedSlice::open(self, data.into(), CU_MEMHOSTREGISTER_READ_ONLY) }?;
+        let mut scope =
+            unsafe { ScopedSlice::open(self, data.into(), CU_MEMHOSTREGISTER_READ_ONLY) }?;
         let value = f(BufferRef::from_span(scope.buffer.span()));
         scope.close().map(|()| value)
     }
