@@ -122,7 +122,7 @@ pub use kernel::{
     JitOptions, KernelAttributes, KernelSetting, LaunchAttribute, LaunchConfig, Library,
     LibraryGlobal, LibraryKernel, LoadCaching, LoadingMode, Module, OccupancyFlags, Parameter,
 };
-pub use memory::transfer::{set_transfer_threads, transfer_threads};
+pub use memory::transfer::{UploadBatch, set_transfer_threads, transfer_threads};
 pub use memory::{
     AccessWindow, BufferRef, BufferView, BufferViewMut, DeviceBuffer, ExportedMemory, Persistence,
     PinnedBuffer, PinnedFlags, ReadGuard, RegisteredBuffer, WriteGuard,

@@ -8,6 +8,7 @@ use cuda_sys::{
     CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CU_MEMHOSTALLOC_WRITECOMBINED, CUdeviceptr,
 };
 
+use super::transfer::{bytes_of, copy_on_threads};
 use super::{Owner, block_len, owns_buffer};
 use crate::base::call::Handle;
 use crate::base::error::{Error, Result};
@@ -77,7 +78,30 @@ impl Context {
     pub fn alloc_pinned_with_flags<T: Pod>(
         self: &Arc<Self>,
         len: usize,
+        flags: PinnedFlags,
+    ) -> Result<PinnedBuffer<T>> {
+        // SAFETY: the block is valid for that many bytes, and all of them are written.
+        unsafe { self.alloc_pinned_filled(len, flags, |host, bytes| host.write_bytes(0, bytes)) }
+    }
+
+    /// As [`alloc_pinned`](Self::alloc_pinned), holding a copy of `data`, which the
+    /// [transfer threads](crate::transfer_threads) make.
+    pub fn alloc_pinned_from_host<T: Pod>(self: &Arc<Self>, data: &[T]) -> Result<PinnedBuffer<T>> {
+        // SAFETY: the block is new and as long as the data, so all of it is written.
+        unsafe {
+            self.alloc_pinned_filled(data.len(), PinnedFlags::default(), |host, _| {
+                copy_on_threads(host, bytes_of(data));
+            })
+        }
+    }
+
+    /// # Safety
+    /// `fill` writes every byte of the block whose start and length it is given.
+    unsafe fn alloc_pinned_filled<T: Pod>(
+        self: &Arc<Self>,
+        len: usize,
         mut flags: PinnedFlags,
+        fill: impl FnOnce(*mut u8, usize),
     ) -> Result<PinnedBuffer<T>> {
         let bytes = block_len::<T>(len)?;
         let active = self.enter()?;
@@ -97,25 +121,16 @@ impl Context {
                 })?,
                 false => host as CUdeviceptr,
             };
-            // SAFETY: the block is new, ours alone and `bytes` long.
-            unsafe {
-                backing = freeing(host);
-                host.write_bytes(0, bytes);
-            }
+            // SAFETY: the block is new and ours alone.
+            backing = unsafe { freeing(host) };
+            fill(host, bytes);
         }
-        // SAFETY: the block is new, zeroed, large enough and aligned.
+        // SAFETY: the block is new, filled, large enough and aligned.
         unsafe {
             let resource =
                 Resource::host_visible(self, MemoryKind::Pinned, (host, address), bytes, backing);
             Ok(PinnedBuffer(Owner::new(Arc::new(resource), 0, len)))
         }
-    }
-
-    /// As [`alloc_pinned`](Self::alloc_pinned), holding a copy of `data`.
-    pub fn alloc_pinned_from_host<T: Pod>(self: &Arc<Self>, data: &[T]) -> Result<PinnedBuffer<T>> {
-        let mut buffer = self.alloc_pinned(data.len())?;
-        buffer.write()?.copy_from_slice(data);
-        Ok(buffer)
     }
 }
 

@@ -1,4 +1,5 @@
-//! Large copies between a slice and a device, through the threads of the transfer engine.
+//! Copies between a slice and a device through the transfer engine: those that are large, and those
+//! that the driver refuses because only a part of the slice is registered.
 //!
 //! The engine moves consecutive device bytes. Rows with gaps and arrays go through a temporary
 //! buffer, which costs little: the device's memory is many times faster than the bus.
@@ -11,7 +12,7 @@ use crate::base::call::Handle;
 use crate::base::error::{Error, Result};
 use crate::engine::stream::Stream;
 use crate::memory::Residence;
-use crate::memory::transfer::{copy_part, is_worth_threads};
+use crate::memory::transfer::{Grain, HostMemory, copy_part, transfer_threads};
 
 /// Below this, the two steps cost more than the threads save.
 const STAGED_FROM: usize = 8 << 20;
@@ -28,6 +29,9 @@ struct HostRows {
 
 impl HostRows {
     fn of(area: &Area<'_>) -> Option<Self> {
+        if area.residence() != Residence::Slice {
+            return None;
+        }
         let (start, (pitch, slice_rows)) = (Handle::new(area.start()?.on_host()), area.spacing()?);
         let row_bytes = match area.as_packed() {
             Some(_) => area.bytes(),
@@ -41,6 +45,13 @@ impl HostRows {
             pitch,
             slice_rows,
         })
+    }
+
+    /// How far it is from the start to the end of that many packed bytes, which is not zero.
+    fn reach(self, bytes: usize) -> usize {
+        let mut last = self.start.get();
+        self.for_each_run(bytes - 1, 1, |address, _| last = address);
+        last.addr() - self.start.get().addr() + 1
     }
 
     /// Calls `piece` for each run in `len` packed bytes from `offset` on, with its address in the
@@ -64,31 +75,41 @@ impl HostRows {
 }
 
 impl RegionCopy<'_> {
-    /// Makes the copy if it is such a one and the device has room, and tells whether it did.
+    /// Makes the copy if that is faster or the only way, and tells whether it did.
     pub(super) fn try_staged(&self, stream: &Stream) -> Result<bool> {
         let Self { dst, src } = *self;
-        let (host, uploads) = match (dst.residence(), src.residence()) {
-            _ if dst.bytes() < STAGED_FROM => return Ok(false),
-            (Residence::Device, Residence::Slice) => (src, true),
-            (Residence::Slice, Residence::Device) => (dst, false),
-            _ => return Ok(false),
-        };
-        let Some(rows) = HostRows::of(&host) else {
+        if self.is_empty() {
+            return Ok(false);
+        }
+        let active = stream.context().enter()?;
+        let mut chosen = None;
+        for (host, other, uploads) in [(src, dst, true), (dst, src, false)] {
+            let Some(rows) = HostRows::of(&host) else {
+                continue;
+            };
+            let memory = HostMemory::of(&active, rows.start.get(), rows.reach(host.bytes()))?;
+            let is_faster = memory == HostMemory::Pageable
+                && other.residence() == Residence::Device
+                && host.bytes() >= STAGED_FROM
+                && transfer_threads() > 1;
+            if is_faster || memory == HostMemory::Straddling {
+                chosen = Some((host, rows, uploads, is_faster));
+            }
+        }
+        let Some((host, rows, uploads, is_optional)) = chosen else {
             return Ok(false);
         };
         // Before the first step, which a capture would take.
-        let active = stream.context().enter()?;
         stream.refuse_capture(&active, "a region copy with a slice")?;
         drop(active);
         let staging = match stream.alloc::<u8>(host.bytes()) {
-            Ok(staging) if is_worth_threads(&staging.span) => staging,
-            Ok(_) | Err(Error::OutOfMemory { .. }) => return Ok(false),
-            Err(error) => return Err(error),
+            Err(Error::OutOfMemory { .. }) if is_optional => return Ok(false),
+            staging => staging?,
         };
         let (span, packed) = (&staging.span, host.packed_over(&staging.span));
         let total = span.bytes();
         if uploads {
-            stream.upload_large(span, &|offset, chunk| {
+            stream.upload_large(span, Grain::Fine, &|offset, chunk| {
                 // SAFETY: the run lies in the borrowed slice, and the chunk is other memory.
                 rows.for_each_run(offset, chunk.len(), |from, run| unsafe {
                     let part = slice::from_raw_parts(from, run.len());
@@ -99,7 +120,10 @@ impl RegionCopy<'_> {
             RegionCopy { dst, src: packed }.submit(stream)?;
         } else {
             RegionCopy { dst: packed, src }.submit(stream)?;
-            stream.download_large(span, rows.start.get().addr(), &|offset, chunk| {
+            let grain = Grain::Coarse {
+                host_address: rows.start.get().addr(),
+            };
+            stream.download_large(span, grain, &|offset, chunk| {
                 // SAFETY: the run lies in the exclusively borrowed slice, and chunks are disjoint.
                 rows.for_each_run(offset, chunk.len(), |to, run| unsafe {
                     copy_part(to, &chunk[run], total);

@@ -148,6 +148,7 @@ fn assert_all_refuse(old: &Stream, things: &mut Things) -> anyhow::Result<BTreeS
         synchronize_timeout(Duration::ZERO);
         to_vec(buffer);
         unmap_array(&mut *array, ArrayPart::Whole);
+        upload_batch(UploadBatch::new());
         upload_graph(graph);
         wait(event);
         wait_policy();

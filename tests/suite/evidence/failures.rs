@@ -36,7 +36,7 @@ fn tensors() -> Result<()> {
 
 fn large_transfers() -> Result<()> {
     cuda_driver::set_transfer_threads(2)?;
-    let data = random::<u8>(8 << 20, 1);
+    let data = random::<u8>(1 << 20, 1);
     assert_same(&Tensor::from_host(&data, [data.len()])?.to_vec()?, &data);
     Ok(())
 }

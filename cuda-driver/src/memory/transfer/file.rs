@@ -5,18 +5,21 @@ use std::io::{self, ErrorKind};
 
 use bytemuck::Pod;
 
-use crate::base::error::{Error, Result};
+use super::Grain;
+use super::reading::{FileRows, Reader};
+use crate::base::error::Result;
 use crate::engine::stream::Stream;
 use crate::memory::BufferRef;
 
 impl Stream {
-    /// Fills a buffer with the bytes of `file` from `offset` on.
+    /// Fills a buffer with the bytes of `file` from `offset` on. For many ranges, see
+    /// [`upload_batch`](Self::upload_batch).
     ///
     /// On Unix the file's position is neither used nor moved.
     ///
     /// # Errors
-    /// [`Error::Io`]. If a regular file is too short nothing is written; after a failed read the
-    /// buffer may be partly written.
+    /// [`Error::Io`](crate::Error::Io). If a regular file is too short nothing is written; after a
+    /// failed read the buffer may be partly written.
     pub fn copy_from_file<T: Pod>(
         &self,
         dst: &mut BufferRef<T>,
@@ -25,22 +28,17 @@ impl Stream {
     ) -> Result<()> {
         let dst = &dst.span;
         dst.resource().ensure_reachable(self.context())?;
-        let (end, metadata) = (end_of_range(offset, dst.bytes())?, file.metadata()?);
-        if metadata.is_file() && end > metadata.len() {
-            let reason = format!(
-                "bytes {offset}..{end} lie past the end of a file of {}",
-                metadata.len()
-            );
-            return Err(io::Error::new(ErrorKind::UnexpectedEof, reason).into());
-        }
-        let produce = |at: usize, chunk: &mut [u8]| {
-            repeat(chunk.len(), |done| {
-                read_at(file, &mut chunk[done..], offset + (at + done) as u64)
-            })
+        let range = FileRows::consecutive(file, offset, dst.bytes())?;
+        range.ensure_within(&file.metadata()?)?;
+        let produce = |at: usize, piece: &mut [u8]| {
+            let within = 0..piece.len();
+            let mut reader = Reader::new(piece, false);
+            reader.add(&range, at, within)?;
+            reader.finish()
         };
         match self.upload_small(dst, |slot| produce(0, slot))? {
             Some(()) => Ok(()),
-            None => self.upload_large(dst, &produce),
+            None => self.upload_large(dst, Grain::FOR_FILES, &produce),
         }
     }
 
@@ -48,51 +46,38 @@ impl Stream {
     /// in append mode, since the parts are written in any order.
     ///
     /// # Errors
-    /// [`Error::Io`], after which the range may be partly written.
+    /// [`Error::Io`](crate::Error::Io), after which the range may be partly written.
     pub fn copy_to_file<T: Pod>(&self, file: &File, offset: u64, src: &BufferRef<T>) -> Result<()> {
         let src = &src.span;
         src.resource().ensure_reachable(self.context())?;
-        end_of_range(offset, src.bytes())?;
-        let consume = |at: usize, chunk: &[u8]| {
-            repeat(chunk.len(), |done| {
-                write_at(file, &chunk[done..], offset + (at + done) as u64)
-            })
+        FileRows::consecutive(file, offset, src.bytes())?;
+        let consume = |at: usize, piece: &[u8]| {
+            let start = offset + at as u64;
+            let write = |done: usize| write_at(file, &piece[done..], start + done as u64);
+            Ok(repeat(piece.len(), write)?)
         };
         match self.download_small(src, |slot| consume(0, slot))? {
             Some(()) => Ok(()),
-            None => self.download_large(src, 0, &consume),
+            None => self.download_large(src, Grain::FOR_FILES, &consume),
         }
     }
 }
 
-fn end_of_range(offset: u64, bytes: usize) -> Result<u64> {
-    let end = offset.checked_add(bytes as u64);
-    end.ok_or_else(|| {
-        Error::invalid(format!(
-            "{bytes} bytes from offset {offset} lie past any file's end"
-        ))
-    })
-}
-
-/// Calls `step` with the bytes done so far, until it has done `len`.
-fn repeat(len: usize, mut step: impl FnMut(usize) -> io::Result<usize>) -> Result<()> {
+/// Calls `step` with the bytes done so far, until it has done at least `len`.
+pub(super) fn repeat(
+    len: usize,
+    mut step: impl FnMut(usize) -> io::Result<usize>,
+) -> io::Result<()> {
     let mut done = 0;
     while done < len {
         match step(done) {
-            Ok(0) => return Err(io::Error::from(ErrorKind::UnexpectedEof).into()),
+            Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
             Ok(count) => done += count,
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            Err(error) => return Err(error.into()),
+            Err(error) => return Err(error),
         }
     }
     Ok(())
-}
-
-fn read_at(file: &File, into: &mut [u8], offset: u64) -> io::Result<usize> {
-    #[cfg(unix)]
-    return std::os::unix::fs::FileExt::read_at(file, into, offset);
-    #[cfg(windows)]
-    return std::os::windows::fs::FileExt::seek_read(file, into, offset);
 }
 
 fn write_at(file: &File, from: &[u8], offset: u64) -> io::Result<usize> {

@@ -1,46 +1,78 @@
-//! The transfer engine: copies between a buffer and ordinary host memory, or a file.
+//! The transfer engine: copies between buffers and ordinary host memory, or files.
 //!
 //! The driver stages pageable memory on one thread, at a fraction of the bus's rate. Here a small
-//! copy goes through one pinned slot, and a large one is cut into chunks that several threads move
-//! through pinned lanes. Between the two, the driver's own copy is the fastest.
+//! copy goes through one pinned slot, and a large one is cut into chunks, each of which takes a slot
+//! while it is on its way. Worker threads fill and empty the slots, and never call the driver. The
+//! caller queues every chunk on the stream that it was given. So a stream that stalls holds up no
+//! thread and no other stream, and can keep no more than its share of the slots.
 
+mod batch;
+mod bus;
 mod chunks;
+mod cores;
 mod file;
 mod host;
-mod lanes;
-mod slot;
+mod large;
+mod pipeline;
+mod reading;
+mod slots;
 mod small;
 mod streaming;
+mod threads;
 mod workers;
 
 use std::any::Any;
 use std::sync::Arc;
 
-use crate::engine::context::Context;
+use crate::base::error::Result;
+use crate::engine::context::{self, Context};
 use crate::engine::stream::Queue;
 
-pub(crate) use host::is_worth_threads;
+pub use batch::UploadBatch;
+pub(crate) use chunks::Grain;
+pub(crate) use host::{HostMemory, bytes_of, copy_on_threads};
 pub(crate) use streaming::copy_part;
-pub use workers::{set_transfer_threads, transfer_threads};
+pub use threads::{set_transfer_threads, transfer_threads};
 
-/// A context's pinned staging memory, which is made on first need and never exceeds 64 MiB.
+const UPLOAD: &str = "a copy from a slice or file";
+const DOWNLOAD: &str = "a copy to a slice or file";
+
+/// A context's pinned staging memory, which is made on first need.
 #[derive(Default)]
-pub(crate) struct Staging {
-    small: small::Ring,
-    lanes: lanes::Lanes,
+struct Staging {
+    small: small::SmallSlots,
+    large: slots::LargeSlots,
+    traffic: bus::Traffic,
 }
 
-const _: () = assert!(small::PINNED_BYTES + lanes::MOST_PINNED_BYTES <= 64 << 20);
+const _: () = assert!(small::PINNED_BYTES + slots::PINNED_BYTES <= 64 << 20);
 
-impl crate::engine::context::Staging for Staging {
-    fn stream_closes(&self, context: &Context, queue: &Arc<Queue>) {
-        context.release_staging_of(queue);
+impl Staging {
+    #[inline]
+    fn of(context: &Context) -> &Self {
+        let staging: &dyn Any = &**context.staging.get_or_init(|| Box::new(Self::default()));
+        staging.downcast_ref().expect("only this module sets it")
+    }
+}
+
+impl context::Staging for Staging {
+    fn stream_closes(&self, _: &Context, queue: &Arc<Queue>) {
+        self.small.let_go_of(queue);
     }
 }
 
 impl Context {
-    fn staging(&self) -> &Staging {
-        let staging: &dyn Any = &**self.staging.get_or_init(|| Box::<Staging>::default());
-        staging.downcast_ref().expect("only this module sets it")
+    /// Pins the 64 MiB of staging memory, and starts the [threads](transfer_threads), that copies
+    /// of slices and files would otherwise set up on first need. Pinning is slow, and may wait for
+    /// running kernels.
+    ///
+    /// It is no error if the system refuses to pin memory, since copies work without.
+    pub fn preload_transfers(&self) -> Result<()> {
+        let active = self.enter_relaxed()?;
+        let staging = Staging::of(self);
+        staging.small.preload(self, &active);
+        staging.large.preload(self, &active);
+        workers::start(transfer_threads() - 1);
+        Ok(())
     }
 }

@@ -5,8 +5,8 @@ use std::ptr;
 /// From here on a copy into a slot writes past the cache: the device is slow to fetch lines that a
 /// core holds. Below it, that is much slower, as if the driver read the slot itself.
 const LONG_FOR_DEVICE: usize = (24 << 10) + 1;
-/// From here on a transfer outgrows a core's cache, and its threads take lines from each other.
-const LONG_TRANSFER: usize = 2 << 20;
+/// From here on a transfer has several threads, which would take lines from each other.
+const LONG_TRANSFER: usize = super::chunks::THREADED_FROM;
 const LINE: usize = 64;
 const PAGE: usize = 4096;
 /// How many pages a copy reads side by side.

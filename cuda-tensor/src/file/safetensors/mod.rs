@@ -26,7 +26,6 @@ mod piece;
 mod plan;
 mod read;
 mod shards;
-mod shim;
 mod write;
 
 use std::collections::BTreeMap;

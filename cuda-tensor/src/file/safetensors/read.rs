@@ -9,10 +9,9 @@ use std::fs::File;
 use std::ptr;
 use std::sync::Arc;
 
-use cuda_driver::{BufferRef, DeviceBuffer, Stream};
+use cuda_driver::{BufferRef, DeviceBuffer, Stream, UploadBatch};
 
 use super::piece::Piece;
-use super::shim::{UploadBatch, UploadInTurn};
 use crate::file::piece_bytes;
 use crate::{DynView, Error, Progress, Result};
 

@@ -1,8 +1,12 @@
 //! Copies between buffers and slices, vectors and files.
 
+mod batches;
+mod machines;
+mod neighbours;
+
 use std::io::Write;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cuda_driver::{Error, Stream, set_transfer_threads};
 use cuda_sys::Export;
@@ -21,11 +25,54 @@ const SIZES: [usize; 13] = [
     MIB / 4,
     MIB + 1,
     2 * MIB + 1,
-    4 * MIB - 1,
-    4 * MIB,
+    MIB / 2 - 1,
+    MIB / 2,
     9 * MIB + 3,
     70 * MIB + 5,
 ];
+
+/// Checks that a large upload gets pinned slots, and so is not left to the driver.
+fn assert_is_staged(stream: &Stream) -> Outcome {
+    set_transfer_threads(cuda_driver::transfer_threads().max(2))?;
+    let data = random::<u8>(9 * MIB, 9);
+    let mut buffer = stream.alloc(data.len())?;
+    let before = calls(Export::cu_memcpy_htod_async);
+    stream.copy_from_host(&mut buffer, &data)?;
+    assert!(calls(Export::cu_memcpy_htod_async) - before > 1);
+    assert_same(&stream.to_vec(&buffer)?, &data);
+    Ok(())
+}
+
+/// The system's status of each worker thread.
+fn workers() -> anyhow::Result<Vec<String>> {
+    if !cfg!(target_os = "linux") {
+        skip!("reads the threads' states from /proc");
+    }
+    let mut workers = Vec::new();
+    for task in std::fs::read_dir("/proc/self/task")? {
+        let status = std::fs::read_to_string(task?.path().join("status")).unwrap_or_default();
+        workers.extend(status.contains("cuda-transfer").then_some(status));
+    }
+    Ok(workers)
+}
+
+/// For what new threads do by themselves, some time after they have started.
+fn eventually(mut holds: impl FnMut() -> anyhow::Result<bool>) -> Outcome {
+    let deadline = Instant::now() + Duration::from_secs(10);
+    while !holds()? {
+        anyhow::ensure!(
+            Instant::now() < deadline,
+            "the workers are {:?}",
+            workers()?
+        );
+        thread::sleep(Duration::from_millis(5));
+    }
+    Ok(())
+}
+
+fn expect_workers(count: usize) -> Outcome {
+    eventually(|| Ok(workers()?.len() == count))
+}
 
 fn every_size_makes_the_round_trip() -> Outcome {
     let stream = stream()?;
@@ -136,7 +183,7 @@ fn a_wrong_length_names_both_and_writes_nothing() -> Outcome {
     Ok(())
 }
 
-fn many_threads_share_the_lanes() -> Outcome {
+fn many_threads_share_the_slots() -> Outcome {
     let context = context()?;
     let round_trip = |seed| -> Outcome {
         let (stream, data) = (Stream::new(&context)?, random::<u8>(9 * MIB, seed));
@@ -207,7 +254,7 @@ fn a_file_range_makes_the_round_trip() -> Outcome {
 
 fn staging_stays_within_64_mib() -> Outcome {
     set_transfer_threads(15)?;
-    many_threads_share_the_lanes()?;
+    many_threads_share_the_slots()?;
     every_size_makes_the_round_trip()?;
     let pinned = emulator()
         .leaks()
@@ -236,36 +283,22 @@ fn the_number_of_threads_is_settable() -> Outcome {
 }
 
 fn idle_workers_sleep() -> Outcome {
-    if !cfg!(target_os = "linux") {
-        skip!("reads the threads' states from /proc");
-    }
     set_transfer_threads(4)?;
     stream()?.alloc_from_host(&random::<u8>(40 * MIB, 7))?;
+    expect_workers(3)?;
     let switches = || -> anyhow::Result<Vec<String>> {
-        let mut workers = Vec::new();
-        for task in std::fs::read_dir("/proc/self/task")? {
-            let status = std::fs::read_to_string(task?.path().join("status")).unwrap_or_default();
-            if status.contains("cuda-transfer") {
-                let lines = status
-                    .lines()
-                    .filter(|line| line.contains("ctxt") || line.starts_with("State"));
-                workers.push(lines.collect());
-            }
-        }
-        Ok(workers)
+        let is_chosen = |line: &&str| line.contains("ctxt") || line.starts_with("State");
+        Ok(workers()?
+            .iter()
+            .map(|status| status.lines().filter(is_chosen).collect())
+            .collect())
     };
     // They are asleep once nothing about them changes any more.
-    for _ in 0..50 {
+    eventually(|| {
         let before = switches()?;
         thread::sleep(Duration::from_millis(200));
-        if before.len() == 3
-            && before.iter().all(|worker| worker.contains("sleeping"))
-            && switches()? == before
-        {
-            return Ok(());
-        }
-    }
-    anyhow::bail!("the workers keep running: {:?}", switches()?)
+        Ok(before.iter().all(|worker| worker.contains("sleeping")) && switches()? == before)
+    })
 }
 
 tests![
@@ -277,7 +310,7 @@ tests![
     more_small_uploads_than_slots_all_arrive,
     uploads_of_many_streams_keep_their_slots_until_they_have_run,
     a_wrong_length_names_both_and_writes_nothing,
-    many_threads_share_the_lanes,
+    many_threads_share_the_slots,
     two_threads_upload_into_halves_of_one_buffer,
     a_large_copy_that_waits_holds_up_no_other,
     a_file_range_makes_the_round_trip,

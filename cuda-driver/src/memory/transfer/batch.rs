@@ -1,0 +1,210 @@
+//! Many ranges of slices and files, uploaded as one job.
+
+use std::fs::File;
+use std::{fmt, ptr};
+
+use bytemuck::Pod;
+
+use super::large::{Targets, pinned_start};
+use super::reading::{FileRows, Reader};
+use super::{Grain, UPLOAD, bytes_of, copy_part};
+use crate::base::error::Result;
+use crate::engine::order::Access;
+use crate::engine::stream::Stream;
+use crate::memory::{BufferViewMut, Span, ensure_same_len};
+
+/// Ranges of slices and files, each with the buffer that it fills, for [`Stream::upload_batch`].
+///
+/// The threads and the bus stay busy from one range to the next, so many small ranges load far
+/// faster than with a call for each.
+///
+/// For rows with wide gaps, and for reads past the page cache, the threads open the file again. On
+/// Linux, closing it then releases the process's `fcntl` locks on it, though not those of `flock`.
+///
+/// ```
+/// # cuda_emulator::install()?;
+/// use cuda_driver::{Device, UploadBatch};
+///
+/// let stream = Device::new(0)?.primary_context()?.shared_stream()?;
+/// let mut weights = stream.alloc::<f32>(3)?;
+/// let mut tokens = stream.alloc::<u32>(2)?;
+///
+/// let mut batch = UploadBatch::new();
+/// batch.add_slice(weights.view_mut(), &[0.5, 1.5, 2.5])?;
+/// batch.add_slice(tokens.view_mut(), &[7, 8])?;
+/// stream.upload_batch(batch)?;
+/// assert_eq!(stream.to_vec(&tokens)?, [7, 8]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Default)]
+pub struct UploadBatch<'a> {
+    uploads: Vec<Upload<'a>>,
+    bypasses_cache: bool,
+}
+
+struct Upload<'a> {
+    /// Borrowed exclusively for `'a`.
+    dst: Span<u8>,
+    src: Source<'a>,
+}
+
+enum Source<'a> {
+    Slice(&'a [u8]),
+    File(FileRows<'a>),
+}
+
+impl<'a> UploadBatch<'a> {
+    /// A batch without ranges.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Whether files are read straight from the disk, which saves processor time and memory if they
+    /// are not cached, and is slower if they are. Where the system cannot, they are read as usual.
+    pub fn bypass_page_cache(&mut self, bypass: bool) {
+        self.bypasses_cache = bypass;
+    }
+
+    /// Adds the upload of a slice.
+    ///
+    /// # Errors
+    /// [`Error::LengthMismatch`](crate::Error::LengthMismatch).
+    pub fn add_slice<T: Pod>(&mut self, dst: BufferViewMut<'a, T>, src: &'a [T]) -> Result<()> {
+        ensure_same_len(dst.len(), src.len())?;
+        self.add(dst, Source::Slice(bytes_of(src)))
+    }
+
+    /// Adds the upload of as many bytes as `dst` holds, from `offset` in the file on.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if the range's end overflows.
+    pub fn add_file<T: Pod>(
+        &mut self,
+        dst: BufferViewMut<'a, T>,
+        file: &'a File,
+        offset: u64,
+    ) -> Result<()> {
+        let range = FileRows::consecutive(file, offset, dst.bytes())?;
+        self.add(dst, Source::File(range))
+    }
+
+    /// Adds the upload of as many rows as `dst` holds, such as a shard of a matrix's columns. The
+    /// first starts at `offset`, and each other one `stride_bytes` after the one before. They arrive
+    /// packed, and the gaps never cross the bus.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if `dst` holds no whole number of
+    /// rows, the rows overlap, or their end overflows.
+    pub fn add_file_rows<T: Pod>(
+        &mut self,
+        dst: BufferViewMut<'a, T>,
+        file: &'a File,
+        offset: u64,
+        row_bytes: usize,
+        stride_bytes: u64,
+    ) -> Result<()> {
+        let rows = FileRows::new(file, offset, dst.bytes(), row_bytes, stride_bytes)?;
+        self.add(dst, Source::File(rows))
+    }
+
+    fn add<T>(&mut self, dst: BufferViewMut<'a, T>, src: Source<'a>) -> Result<()> {
+        // SAFETY: the batch takes over the view's borrow of the owner.
+        let dst = unsafe { dst.span.cast() }?;
+        self.uploads.push(Upload { dst, src });
+        Ok(())
+    }
+
+    /// Sorts the ranges so that each file is read from front to back, and checks them.
+    fn prepare(&mut self, stream: &Stream) -> Result<()> {
+        self.uploads.sort_by_key(|upload| {
+            let place = match &upload.src {
+                Source::Slice(_) => None,
+                Source::File(rows) => Some((ptr::from_ref(rows.file), rows.offset)),
+            };
+            (pinned_start(&upload.dst).is_some(), place)
+        });
+        let mut known = None;
+        for upload in &self.uploads {
+            upload.dst.resource().ensure_reachable(stream.context())?;
+            if let Source::File(rows) = &upload.src {
+                let metadata = match known.take() {
+                    Some((file, metadata)) if ptr::eq(file, rows.file) => metadata,
+                    _ => rows.file.metadata()?,
+                };
+                rows.ensure_within(&metadata)?;
+                known = Some((rows.file, metadata));
+            }
+        }
+        Ok(())
+    }
+
+    /// Fills the piece that starts at `offset` of the targets, which are those of `uploads`.
+    fn produce(
+        &self,
+        uploads: &[Upload<'a>],
+        targets: &Targets,
+        offset: usize,
+        piece: &mut [u8],
+    ) -> Result<()> {
+        let parts = targets.parts(offset..offset + piece.len());
+        let mut reader = Reader::new(piece, self.bypasses_cache);
+        for part in parts {
+            match &uploads[part.target].src {
+                Source::File(rows) => reader.add(rows, part.offset, part.within)?,
+                Source::Slice(src) => {
+                    let from = &src[part.offset..][..part.within.len()];
+                    let to = reader.piece[part.within].as_mut_ptr();
+                    // SAFETY: the part is that long, and borrowed exclusively.
+                    unsafe { copy_part(to, from, targets.bytes()) };
+                }
+            }
+        }
+        reader.finish()
+    }
+}
+
+impl Stream {
+    /// Waits for the stream, and fills the batch's buffers, in any order. On return the data is
+    /// there. The buffers may be of any kind.
+    ///
+    /// # Errors
+    /// With nothing written: [`Error::Io`](crate::Error::Io) if a regular file is too short;
+    /// [`Error::Unreachable`](crate::Error::Unreachable);
+    /// [`Error::Capturing`](crate::Error::Capturing) during a capture. After a failed read the
+    /// buffers may be partly written.
+    pub fn upload_batch(&self, mut batch: UploadBatch<'_>) -> Result<()> {
+        batch.prepare(self)?;
+        let uploads = &batch.uploads;
+        let usages: Vec<_> = uploads
+            .iter()
+            .map(|upload| upload.dst.usage(Access::Write))
+            .collect();
+        let is_file = |upload: &Upload<'_>| matches!(upload.src, Source::File(_));
+        let grain = if uploads.iter().any(is_file) {
+            Grain::FOR_FILES
+        } else {
+            Grain::Fine
+        };
+        let first_pinned = uploads.partition_point(|upload| pinned_start(&upload.dst).is_none());
+        self.once_idle(UPLOAD, &usages, |idle| {
+            for uploads in [&uploads[..first_pinned], &uploads[first_pinned..]] {
+                let mut targets = Targets::default();
+                uploads.iter().for_each(|upload| targets.push(&upload.dst));
+                let produce =
+                    |offset, piece: &mut [u8]| batch.produce(uploads, &targets, offset, piece);
+                // SAFETY: the submission claims the targets, which are all pinned or all not.
+                unsafe { idle.upload(&targets, grain, &produce) }?;
+            }
+            Ok(())
+        })
+    }
+}
+
+impl fmt::Debug for UploadBatch<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("UploadBatch")
+            .field("ranges", &self.uploads.len())
+            .field("bypasses_page_cache", &self.bypasses_cache)
+            .finish()
+    }
+}
