@@ -3,13 +3,14 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use cuda_driver::DeviceBuffer;
 use cuda_driver::graph::{Graph, Operation};
 use cuda_driver::stream_ops::Signal;
 
 use super::{KIB, Library, Ours, Peer};
-use crate::measure::{timed, timed_loop};
-use crate::{Bench, Row, Unit};
+use crate::measure::{interleave, timed, timed_loop};
+use crate::{Bench, Row, Unit, raw};
 
 /// A size that takes longer is the last, since ten times as much could take minutes.
 const PATIENCE: Duration = Duration::from_millis(600);
@@ -18,7 +19,7 @@ pub(super) fn growth(bench: &mut Bench, ours: &Ours, _: &Peer) -> Result<()> {
     type Case = fn(&Ours, usize) -> Result<f64>;
     let cases: [(&str, usize, Case); 4] = [
         ("graph_live", 1000, capture_live_buffers),
-        ("graph_wide", 1000, instantiate_a_wide_graph),
+        ("graph_wide", 1000, check_a_wide_graph),
         ("streams", 40, allocate_among_streams),
         ("signals", 100, synchronize_after_signals),
     ];
@@ -43,6 +44,7 @@ pub(super) fn growth(bench: &mut Bench, ours: &Ours, _: &Peer) -> Result<()> {
         }
     }
     bench.report_worst("growth", rows);
+    bench.report(instantiate_a_wide_graph(ours, 10_000)?);
     Ok(())
 }
 
@@ -59,7 +61,7 @@ fn capture_live_buffers(ours: &Ours, buffers: usize) -> Result<f64> {
 }
 
 /// Half of the nodes are independent, and the others form a chain behind them all.
-fn instantiate_a_wide_graph(ours: &Ours, nodes: usize) -> Result<f64> {
+fn wide_graph(ours: &Ours, nodes: usize) -> Result<(Graph, DeviceBuffer<u32>)> {
     let stream = ours.stream()?;
     let mut graph = Graph::new(&ours.context)?;
     let mut roots = Vec::new();
@@ -71,7 +73,50 @@ fn instantiate_a_wide_graph(ours: &Ours, nodes: usize) -> Result<f64> {
     for _ in 0..nodes / 2 {
         last = graph.add(&[last], Operation::fill(&mut shared, 1))?;
     }
-    Ok(timed(|| Ok(graph.instantiate()?))? / nodes as f64)
+    Ok((graph, shared))
+}
+
+/// Our part of instantiating. One more node races with the chain, so the driver never gets the graph.
+fn check_a_wide_graph(ours: &Ours, nodes: usize) -> Result<f64> {
+    let (mut graph, mut shared) = wide_graph(ours, nodes)?;
+    graph.add(&[], Operation::fill(&mut shared, 2))?;
+    let seconds = timed(|| match graph.instantiate() {
+        Err(error) if error.to_string().contains("could race") => Ok(()),
+        other => bail!("the race was not found: {other:?}"),
+    })?;
+    Ok(seconds / nodes as f64)
+}
+
+/// The ceiling is the driver's own call, whose time for each node grows with the graph.
+fn instantiate_a_wide_graph(ours: &Ours, nodes: usize) -> Result<Row> {
+    let (graph, _) = wide_graph(ours, nodes)?;
+    let bare = || {
+        let mut exec = std::ptr::null_mut();
+        // SAFETY: the graph is alive, and its instantiation is destroyed without having run.
+        unsafe {
+            let instantiate = || {
+                raw!(cu_graph_instantiate_with_flags(
+                    &mut exec,
+                    graph.as_raw(),
+                    0
+                ))
+            };
+            timed(instantiate)
+                .and_then(|seconds| raw!(cu_graph_exec_destroy(exec)).map(|()| seconds))
+        }
+    };
+    let [our_time, ceiling] = interleave(
+        1,
+        [&mut || timed(|| Ok(graph.instantiate()?)), &mut || {
+            ours.context.with_current(bare)?
+        }],
+    )?;
+    let row = Row::new(
+        format!("growth/instantiate_{nodes}"),
+        Unit::Microseconds(nodes),
+        our_time,
+    );
+    Ok(row.ceiling(ceiling))
 }
 
 /// One allocation that the cache serves and one that it cannot, when every stream has allocated.

@@ -254,7 +254,7 @@ pub(super) fn overlap(bench: &mut Bench, ours: &Ours, peer: &Peer) -> Result<()>
                     kernel,
                 };
                 let [our_time, ceiling] = interleave(
-                    3,
+                    5,
                     [&mut || case.run(&mut automatic), &mut || {
                         case.run(&mut by_hand)
                     }],
