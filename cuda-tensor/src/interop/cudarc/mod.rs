@@ -1,7 +1,8 @@
 //! Memory and streams to and from cudarc, and through it to cuBLAS, cuDNN and NCCL.
 //!
 //! Both sides must use the device's primary context, which is the default of both. Choose the CUDA
-//! version with a feature of your own dependency on cudarc.
+//! version with a feature of your own dependency on cudarc, such as `cuda-13000`. Without one, cudarc
+//! asks `nvcc`, and does not build if that is a version that it does not know.
 //!
 //! ```no_run
 //! use cuda_tensor::{Tensor, cudarc::lend_stream, current_stream};
