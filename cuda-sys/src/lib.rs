@@ -34,6 +34,7 @@
 //! | `CUDA_DRIVER_LIBRARY` | The path of the driver's library, in place of the system's |
 //! | `CUDA_NVRTC_LIBRARY` | The path of the run-time compiler's library |
 //! | `CUDA_HOME`, `CUDA_PATH` | Toolkits in which to look for that compiler, after the search path |
+//! | `VIRTUAL_ENV`, `CONDA_PREFIX` | Python environments in which to look for its wheel, after the toolkits |
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
@@ -42,6 +43,8 @@ compile_error!("the CUDA driver has a 64-bit interface only");
 
 #[cfg(feature = "nvrtc")]
 pub mod nvrtc;
+#[doc(hidden)]
+pub mod shutdown;
 
 mod driver;
 mod error;

@@ -58,6 +58,7 @@ mod event;
 mod external;
 mod graph;
 mod graphics;
+mod isolation;
 mod kernel;
 mod memory;
 mod objects;
@@ -70,6 +71,7 @@ mod state;
 mod stream;
 
 pub use control::{Emulator, install};
+pub use isolation::isolated;
 pub use kernel::*;
 pub use platform::TensorMap;
 pub use report::{Leak, Violation, ViolationKind};

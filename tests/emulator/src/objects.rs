@@ -11,10 +11,16 @@ use crate::{Leak, ViolationKind};
 pub(crate) trait Object: Any {
     /// Its name in reports.
     const WHAT: &'static str;
+
+    /// Whether the caller has no way to destroy it.
+    fn is_the_drivers(&self) -> bool {
+        false
+    }
 }
 
 struct Entry {
-    what: &'static str,
+    /// Its name as a leak. `None` for one that the driver keeps for itself.
+    what: Option<&'static str>,
     /// The context whose end destroys it, if any.
     context: Option<ContextId>,
     object: Box<dyn Any>,
@@ -40,7 +46,8 @@ impl Objects {
 
     pub(crate) fn insert<T: Object, H>(&mut self, context: Option<ContextId>, object: T) -> *mut H {
         let handle = self.new_handle();
-        let (what, object) = (T::WHAT, Box::new(object));
+        let what = (!object.is_the_drivers()).then_some(T::WHAT);
+        let object = Box::new(object);
         self.entries.insert(
             key::<T>(handle),
             Entry {
@@ -72,10 +79,8 @@ impl Objects {
     }
 
     pub(crate) fn leaks(&self) -> impl Iterator<Item = Leak> {
-        self.entries.values().map(|entry| Leak {
-            what: entry.what,
-            bytes: 0,
-        })
+        let names = self.entries.values().filter_map(|entry| entry.what);
+        names.map(|what| Leak { what, bytes: 0 })
     }
 }
 

@@ -12,6 +12,7 @@ mod primary;
 mod raw;
 mod reset;
 mod settings;
+mod shutdown;
 mod teardown;
 
 use std::any::Any;

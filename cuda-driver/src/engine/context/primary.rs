@@ -25,6 +25,7 @@ impl Device {
             return Ok(context.clone());
         }
         let context = Context::assemble(self.retain_primary()?, self, Ownership::Borrowed, true);
+        cuda_sys::shutdown::register(super::shutdown::release_primaries);
         primaries.insert(self, context.clone());
         Ok(context)
     }

@@ -49,6 +49,7 @@ pub fn lend_stream(stream: &Stream, context: &Arc<CudaContext>) -> Result<Arc<Cu
     // SAFETY: the stream is this context's, and the list keeps it alive. cudarc orders its slices
     // now that it counts the stream, and ours are lent only through `with_cudarc`.
     let theirs = unsafe { context.wrap_borrowed_stream(stream.as_raw().cast()) };
+    cuda_driver::sys::shutdown::register(release_unused_streams);
     lent().push((theirs.clone(), stream.clone()));
     Ok(theirs)
 }

@@ -14,6 +14,7 @@ pub(crate) struct Pool {
     pub(crate) device: CUdevice,
     pub(crate) handle_types: u32,
     pub(crate) is_imported: bool,
+    pub(super) is_default: bool,
     /// The access flags of other devices.
     pub(crate) guests: HashMap<CUdevice, u32>,
     /// Taken from the device.
@@ -30,6 +31,10 @@ pub(crate) struct Pool {
 
 impl Object for Pool {
     const WHAT: &'static str = "memory pool";
+
+    fn is_the_drivers(&self) -> bool {
+        self.is_default
+    }
 }
 
 /// Allocating and freeing count as writes, so that work which is not ordered with them races.
@@ -106,7 +111,7 @@ impl Call {
     }
 
     pub(crate) fn cu_mem_pool_destroy(&mut self, pool: CUmemoryPool) -> Answer {
-        ensure(!self.is_default_pool(pool), INVALID_VALUE)?;
+        ensure(!self.object::<Pool, _>(pool)?.is_default, INVALID_VALUE)?;
         self.destroy_object::<Pool, _>(pool).map(drop)
     }
 

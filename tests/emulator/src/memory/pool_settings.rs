@@ -21,19 +21,14 @@ struct DevicePools {
 }
 
 impl State {
-    pub(super) fn is_default_pool(&mut self, pool: CUmemoryPool) -> bool {
-        self.area::<DevicePools>()
-            .default
-            .values()
-            .any(|&default| default == pool)
-    }
-
     fn default_pool(&mut self, device: CUdevice) -> Answer<CUmemoryPool> {
         self.ensure_device(device)?;
         if let Some(&pool) = self.area::<DevicePools>().default.get(&device) {
             return Ok(pool);
         }
-        let pool = self.objects.insert(None, Pool::on(device));
+        let mut pool = Pool::on(device);
+        pool.is_default = true;
+        let pool = self.objects.insert(None, pool);
         self.area::<DevicePools>().default.insert(device, pool);
         Ok(pool)
     }
