@@ -10,7 +10,10 @@ use cuda_sys::{CUlibrary, Export};
 use super::code::Code;
 use super::image::Image;
 use super::signature::Signatures;
-use super::{Global, JitOptions, LibraryGlobal, LibraryKernel, Module, c_string, explained, jit};
+use super::{
+    Global, JitOptions, LibraryGlobal, LibraryKernel, Module, c_string, explained, jit,
+    unknown_name,
+};
 use crate::base::call::Handle;
 use crate::base::error::{Error, Result};
 use crate::base::status::Status;
@@ -180,8 +183,19 @@ impl Library {
         let _active = self.context().enter_relaxed()?;
         // SAFETY: the library is loaded, and the name ends in NUL.
         let raw = unsafe { query!(cu_library_get_kernel(_, self.as_raw(), symbol.as_ptr())) }
-            .map_err(|error| explained(error, || format!("kernel `{name}`")))?;
+            .map_err(|error| unknown_name::explain(error, name, || self.names()))?;
         LibraryKernel::new(raw, name.into(), self)
+    }
+
+    fn names(&self) -> Result<Vec<String>> {
+        match self.code.signatures.names() {
+            Some(names) => Ok(names.map(String::from).collect()),
+            None => Ok(self
+                .kernels()?
+                .iter()
+                .map(|kernel| kernel.name().into())
+                .collect()),
+        }
     }
 
     /// How many kernels it has. For a binary image it needs CUDA 12.4.

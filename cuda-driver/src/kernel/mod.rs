@@ -20,6 +20,7 @@ mod module;
 mod occupancy;
 mod signature;
 mod static_module;
+mod unknown_name;
 
 pub(crate) use argument::buffer_argument;
 

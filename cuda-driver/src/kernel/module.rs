@@ -9,7 +9,7 @@ use cuda_sys::{CUmodule, CUmoduleLoadingMode, Export};
 use super::code::Code;
 use super::image::Image;
 use super::signature::Signatures;
-use super::{Function, Global, JitOptions, c_string, explained, jit};
+use super::{Function, Global, JitOptions, c_string, jit, unknown_name};
 use crate::base::call::{Handle, available};
 use crate::base::error::Result;
 use crate::base::process;
@@ -195,7 +195,7 @@ impl Module {
     /// The kernel with this name. A C++ kernel that is not `extern "C"` has a mangled name.
     ///
     /// # Errors
-    /// [`Status::NotFound`](crate::Status::NotFound).
+    /// [`Status::NotFound`](crate::Status::NotFound), with the names that exist.
     #[doc(alias = "cuModuleGetFunction")]
     pub fn function(&self, name: &str) -> Result<Function> {
         let symbol = c_string("the kernel's name", name)?;
@@ -203,7 +203,7 @@ impl Module {
         // SAFETY: the module is loaded, the name ends in NUL, and the result belongs to the module.
         unsafe {
             let raw = query!(cu_module_get_function(_, self.as_raw(), symbol.as_ptr()))
-                .map_err(|error| explained(error, || format!("kernel `{name}`")))?;
+                .map_err(|error| unknown_name::explain(error, name, || self.names()))?;
             Function::new(raw, name, self.clone())
         }
     }
@@ -211,8 +211,16 @@ impl Module {
     /// All its kernels, in no particular order. For a binary image it needs CUDA 12.4.
     #[doc(alias("cuModuleEnumerateFunctions", "cuModuleGetFunctionCount"))]
     pub fn functions(&self) -> Result<Vec<Function>> {
+        // Listed functions may not be loaded yet, and looking one up by name loads it.
+        self.names()?
+            .iter()
+            .map(|name| self.function(name))
+            .collect()
+    }
+
+    fn names(&self) -> Result<Vec<String>> {
         if let Some(names) = self.code.signatures.names() {
-            return names.map(|name| self.function(name)).collect();
+            return Ok(names.map(String::from).collect());
         }
         let _active = self.context().enter_relaxed()?;
         // SAFETY: the module is loaded, and the list has room for `count` of its functions.
@@ -226,10 +234,8 @@ impl Module {
                     self.as_raw()
                 ))?;
             }
-            // Listed functions may not be loaded yet, and looking one up by name loads it.
-            let look_up =
-                |raw| self.function(&super::driver_name(query!(cu_func_get_name(_, raw))?)?);
-            all.into_iter().map(look_up).collect()
+            let name = |raw| super::driver_name(query!(cu_func_get_name(_, raw))?);
+            all.into_iter().map(name).collect()
         }
     }
 

@@ -193,7 +193,40 @@ fn a_static_module_does_not_keep_its_context() -> Outcome {
     Ok(())
 }
 
+fn an_unknown_name_lists_the_kernels_and_points_out_a_mangled_one() -> Outcome {
+    let names = (0..20)
+        .map(|index| format!("kernel_{index:02}"))
+        .chain(["_Z5scalev".into()]);
+    let entries: String = names
+        .map(|name| format!(".visible .entry {name}() {{ ret; }}\n"))
+        .collect();
+    let ptx = format!(".version 7.4\n.target sm_50\n.address_size 64\n{entries}");
+    let check = |look_up: &dyn Fn(&str) -> Option<Error>| {
+        let mistyped = look_up("kernel_19x").unwrap().to_string();
+        assert!(
+            mistyped.contains("there are: `kernel_19`, `kernel_10`"),
+            "{mistyped}"
+        );
+        assert!(
+            mistyped.contains("and 9 more") && !mistyped.contains("extern"),
+            "{mistyped}"
+        );
+        let mangled = look_up("scale").unwrap().to_string();
+        assert!(
+            mangled.contains("there are: `_Z5scalev`") && mangled.contains("extern \"C\""),
+            "{mangled}"
+        );
+    };
+    let module = Module::from_ptx(&context()?, &ptx)?;
+    check(&|name| module.function(name).err());
+    cuda_tests::require_version(12, 0)?;
+    let library = cuda_driver::Library::from_ptx(&context()?, &ptx)?;
+    check(&|name| library.kernel(name).err());
+    Ok(())
+}
+
 tests![
+    an_unknown_name_lists_the_kernels_and_points_out_a_mangled_one,
     broken_ptx_fails_with_the_compilers_log,
     ptx_newer_than_the_driver_names_both_versions,
     safe_loading_takes_only_text,
