@@ -68,7 +68,8 @@ impl Compiled {
 }
 
 impl Module {
-    /// Compiles CUDA C++ for the context's device and loads it. For options, see [`Program`].
+    /// Compiles CUDA C++ for the context's device and loads it. It may include the toolkit's
+    /// headers and `stdint.h`. For options, see [`Program`].
     ///
     /// # Errors
     /// As [`Program::compile`].

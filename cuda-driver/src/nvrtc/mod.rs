@@ -2,7 +2,8 @@
 //!
 //! The compiler is NVIDIA's NVRTC, which comes with the toolkit and as the `nvidia-cuda-nvrtc`
 //! wheel, not with the driver. It is loaded on first use: from `CUDA_NVRTC_LIBRARY` if that is set,
-//! else from the system's search path, `CUDA_HOME`, `CUDA_PATH` or `/usr/local/cuda`.
+//! else from the system's search path, `CUDA_HOME`, `CUDA_PATH` or `/usr/local/cuda`, and else from
+//! the wheels of the active Python environment. The toolkit's headers are found in the same places.
 //!
 //! ```no_run
 //! use cuda_driver::Device;
@@ -21,6 +22,7 @@
 #[macro_use]
 mod compiler;
 mod compiled;
+mod headers;
 mod program;
 mod session;
 

@@ -1,11 +1,11 @@
 //! Source code, and how to compile it.
 
 use std::fmt::Display;
-use std::iter;
 use std::path::{Path, PathBuf};
 
+use super::compiler::Compiler;
 use super::session::Session;
-use super::{Compiled, compiler};
+use super::{Compiled, headers};
 use crate::base::error::{Error, Result};
 use crate::device::Device;
 
@@ -22,8 +22,8 @@ pub struct Program {
 }
 
 impl Program {
-    /// A program with the compiler's default options. It can include no header yet, not even the
-    /// toolkit's.
+    /// A program with the compiler's default options. It can include the toolkit's headers where
+    /// they are installed, and `stdint.h`, `stddef.h`, `cstdint` and `cstddef` everywhere.
     pub fn new(source: impl Into<String>) -> Self {
         Self {
             source: source.into(),
@@ -47,7 +47,7 @@ impl Program {
         self
     }
 
-    /// A folder to search for headers.
+    /// A folder to search for headers, before the toolkit's.
     pub fn include_path(mut self, folder: impl AsRef<Path>) -> Self {
         self.include_paths.push(folder.as_ref().into());
         self
@@ -74,42 +74,78 @@ impl Program {
     }
 
     /// Compiles it for the device's own architecture, or to PTX if the compiler is older than that.
+    /// The code has line numbers, for profilers, compute-sanitizer and the emulator.
     ///
     /// # Errors
     /// [`Error::Compile`], with the compiler's log; [`Error::NoCompiler`].
     #[doc(alias = "nvrtcCompileProgram")]
     pub fn compile(&self, device: Device) -> Result<Compiled> {
-        self.compile_for(&compiler::architecture_for(device)?)
+        let (major, minor) = device.compute_capability()?;
+        let own = (major * 10 + minor) as i32;
+        let compiler = Compiler::for_capability(Some(own))?;
+        let architecture = match compiler.best_for(own) {
+            // The device is newer than the compiler, so the driver compiles the rest of the way.
+            Some(best) if best < own => format!("compute_{best}"),
+            _ => format!("sm_{own}"),
+        };
+        let mut program = self.clone();
+        if !self.has_option(&["-lineinfo", "--generate-line-info", "-G", "--device-debug"]) {
+            program.options.push("--generate-line-info".into());
+        }
+        program.compile_with(compiler, &architecture)
     }
 
     /// As [`compile`](Self::compile), with no need for a device or a driver. An architecture such
-    /// as `sm_90a` gives machine code and PTX, and one such as `compute_80` only PTX.
+    /// as `sm_90a` gives machine code and PTX, and one such as `compute_80` only PTX. It adds no
+    /// line numbers, unless the option `--generate-line-info` asks for them.
     pub fn compile_for(&self, architecture: &str) -> Result<Compiled> {
-        let names_architecture = |option: &String| {
-            option.starts_with("-arch") || option.starts_with("--gpu-architecture")
-        };
-        if self.options.iter().any(names_architecture) {
+        let digits = architecture.trim_matches(|c: char| !c.is_ascii_digit());
+        let compiler = Compiler::for_capability(digits.parse().ok())?;
+        self.clone().compile_with(compiler, architecture)
+    }
+
+    fn has_option(&self, names: &[&str]) -> bool {
+        let is_named = |option: &String| names.iter().any(|name| option.starts_with(name));
+        self.options.iter().any(is_named)
+    }
+
+    fn compile_with(mut self, compiler: &'static Compiler, architecture: &str) -> Result<Compiled> {
+        if self.has_option(&["-arch", "--gpu-architecture"]) {
             return Err(Error::invalid(
                 "give the architecture to `compile_for`, not as an option",
             ));
         }
-        let target = Ok(format!("--gpu-architecture={architecture}"));
-        let includes = self
-            .include_paths
-            .iter()
-            .map(|folder| match folder.to_str() {
-                Some(folder) => Ok(format!("--include-path={folder}")),
-                None => Err(Error::invalid(format!(
-                    "the include path {folder:?} is not UTF-8"
-                ))),
-            });
-        let leading: Vec<_> = iter::once(target).chain(includes).collect::<Result<_>>()?;
+        let mut options = vec![format!("--gpu-architecture={architecture}")];
+        options.extend(include_options(&self.include_paths)?);
+        options.append(&mut self.options);
+        // A toolkit whose path NVRTC cannot take must not stop a program that includes nothing.
+        options.extend(include_options(&compiler.library.include_folders()).unwrap_or_default());
 
-        let session = Session::new(&self.file_name, &self.source, &self.headers)?;
+        // A header in memory would hide the user's file of that name. So one of ours is added only
+        // once the compiler has missed it.
+        loop {
+            let log = match self.run(compiler, &options) {
+                Err(Error::Compile { log, .. }) => log,
+                other => return other,
+            };
+            let is_given = |name: &&str| self.headers.iter().any(|(given, _)| given == name);
+            let Some(name) = headers::missing(&log).filter(|name| !is_given(name)) else {
+                return Err(Error::Compile { status: None, log });
+            };
+            let Some(text) = headers::standard(name) else {
+                let log = format!("{log}\n{}", headers::advice(name, compiler.version()?));
+                return Err(Error::Compile { status: None, log });
+            };
+            self = self.header(name, text);
+        }
+    }
+
+    fn run(&self, compiler: &'static Compiler, options: &[String]) -> Result<Compiled> {
+        let session = Session::new(compiler, &self.file_name, &self.source, &self.headers)?;
         for expression in &self.expressions {
             session.instantiate(expression)?;
         }
-        let log = session.compile(leading.iter().chain(&self.options))?;
+        let log = session.compile(options.iter())?;
         let symbol = |expression: &String| Ok((expression.clone(), session.symbol(expression)?));
         Ok(Compiled {
             ptx: session.ptx()?,
@@ -118,4 +154,14 @@ impl Program {
             log,
         })
     }
+}
+
+fn include_options(folders: &[PathBuf]) -> Result<Vec<String>> {
+    let option = |folder: &PathBuf| match folder.to_str() {
+        Some(folder) => Ok(format!("--include-path={folder}")),
+        None => Err(Error::invalid(format!(
+            "the include path {folder:?} is not UTF-8"
+        ))),
+    };
+    folders.iter().map(option).collect()
 }

@@ -5,10 +5,14 @@ use std::ptr;
 
 use cuda_sys::nvrtc::nvrtcProgram;
 
+use super::compiler::Compiler;
 use crate::base::error::{Error, Result, log_drop_failure};
 use crate::kernel::c_string;
 
-pub(super) struct Session(nvrtcProgram);
+pub(super) struct Session {
+    compiler: &'static Compiler,
+    raw: nvrtcProgram,
+}
 
 /// An array of C strings, and the strings that it points to.
 struct Strings {
@@ -32,7 +36,12 @@ impl Strings {
 
 impl Session {
     /// `headers` are pairs of a name and a text.
-    pub(super) fn new(name: &str, source: &str, headers: &[(String, String)]) -> Result<Self> {
+    pub(super) fn new(
+        compiler: &'static Compiler,
+        name: &str,
+        source: &str,
+        headers: &[(String, String)],
+    ) -> Result<Self> {
         let (name, source) = (
             c_string("the file name", name)?,
             c_string("the source", source)?,
@@ -42,22 +51,30 @@ impl Session {
         let mut raw = ptr::null_mut();
         // SAFETY: every string ends in NUL, and both arrays have this many.
         unsafe {
-            nvrtc!(nvrtc_create_program(
-                &mut raw,
-                source.as_ptr(),
-                name.as_ptr(),
-                names.count(),
-                texts.pointers.as_ptr(),
-                names.pointers.as_ptr()
-            ))
+            nvrtc!(
+                compiler,
+                nvrtc_create_program(
+                    &mut raw,
+                    source.as_ptr(),
+                    name.as_ptr(),
+                    names.count(),
+                    texts.pointers.as_ptr(),
+                    names.pointers.as_ptr()
+                )
+            )
         }?;
-        Ok(Self(raw))
+        Ok(Self { compiler, raw })
     }
 
     pub(super) fn instantiate(&self, expression: &str) -> Result<()> {
         let expression = c_string("a name expression", expression)?;
         // SAFETY: the program is alive, and the string ends in NUL.
-        unsafe { nvrtc!(nvrtc_add_name_expression(self.0, expression.as_ptr())) }
+        unsafe {
+            nvrtc!(
+                self.compiler,
+                nvrtc_add_name_expression(self.raw, expression.as_ptr())
+            )
+        }
     }
 
     /// Returns the log.
@@ -65,14 +82,13 @@ impl Session {
         let options = Strings::new("an option", options)?;
         // SAFETY: the program is alive, the array has this many strings, and the getters are a pair.
         let (compiled, log) = unsafe {
-            let compiled = nvrtc!(nvrtc_compile_program(
-                self.0,
-                options.count(),
-                options.pointers.as_ptr()
-            ));
+            let compiled = nvrtc!(
+                self.compiler,
+                nvrtc_compile_program(self.raw, options.count(), options.pointers.as_ptr())
+            );
             let log = output(
-                |size| nvrtc!(nvrtc_get_program_log_size(self.0, size)),
-                |log| nvrtc!(nvrtc_get_program_log(self.0, log)),
+                |size| nvrtc!(self.compiler, nvrtc_get_program_log_size(self.raw, size)),
+                |log| nvrtc!(self.compiler, nvrtc_get_program_log(self.raw, log)),
             );
             (compiled, text(&log?).trim().to_owned())
         };
@@ -87,8 +103,8 @@ impl Session {
         // SAFETY: the program is alive, and the getters are a pair.
         let ptx = unsafe {
             output(
-                |size| nvrtc!(nvrtc_get_ptx_size(self.0, size)),
-                |ptx| nvrtc!(nvrtc_get_ptx(self.0, ptx)),
+                |size| nvrtc!(self.compiler, nvrtc_get_ptx_size(self.raw, size)),
+                |ptx| nvrtc!(self.compiler, nvrtc_get_ptx(self.raw, ptx)),
             )
         };
         Ok(text(&ptx?))
@@ -99,8 +115,8 @@ impl Session {
         // SAFETY: the program is alive, and the getters are a pair.
         unsafe {
             output(
-                |size| nvrtc!(nvrtc_get_cubin_size(self.0, size)),
-                |cubin| nvrtc!(nvrtc_get_cubin(self.0, cubin)),
+                |size| nvrtc!(self.compiler, nvrtc_get_cubin_size(self.raw, size)),
+                |cubin| nvrtc!(self.compiler, nvrtc_get_cubin(self.raw, cubin)),
             )
         }
     }
@@ -110,11 +126,10 @@ impl Session {
         let mut symbol = c"".as_ptr();
         // SAFETY: the program is alive, and keeps the string that it gives.
         unsafe {
-            nvrtc!(nvrtc_get_lowered_name(
-                self.0,
-                expression.as_ptr(),
-                &mut symbol
-            ))?;
+            nvrtc!(
+                self.compiler,
+                nvrtc_get_lowered_name(self.raw, expression.as_ptr(), &mut symbol)
+            )?;
             Ok(CStr::from_ptr(symbol).to_string_lossy().into_owned())
         }
     }
@@ -144,7 +159,7 @@ impl Drop for Session {
     fn drop(&mut self) {
         // SAFETY: the program is alive, and not used again.
         log_drop_failure("a program", unsafe {
-            nvrtc!(nvrtc_destroy_program(&mut self.0))
+            nvrtc!(self.compiler, nvrtc_destroy_program(&mut self.raw))
         });
     }
 }

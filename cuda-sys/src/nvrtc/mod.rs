@@ -6,6 +6,7 @@
 #[allow(missing_debug_implementations, missing_docs, nonstandard_style)]
 #[allow(clippy::all, clippy::undocumented_unsafe_blocks)]
 mod generated;
+mod search;
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -17,27 +18,6 @@ use crate::{LoaderError, Version};
 
 pub use generated::*;
 
-/// By CUDA's major version, newest first.
-#[cfg(windows)]
-const NAMES: [(u32, &str); 3] = [
-    (13, "nvrtc64_130_0.dll"),
-    (12, "nvrtc64_120_0.dll"),
-    (11, "nvrtc64_112_0.dll"),
-];
-#[cfg(not(windows))]
-const NAMES: [(u32, &str); 3] = [
-    (13, "libnvrtc.so.13"),
-    (12, "libnvrtc.so.12"),
-    (11, "libnvrtc.so.11.2"),
-];
-
-/// Below a toolkit's root.
-const FOLDERS: &[&str] = if cfg!(windows) {
-    &["bin/x64", "bin"]
-} else {
-    &["lib64", "lib"]
-};
-
 /// A loaded NVRTC. Its library stays loaded for the rest of the process.
 #[derive(Debug)]
 pub struct Nvrtc {
@@ -47,7 +27,8 @@ pub struct Nvrtc {
 
 impl Nvrtc {
     /// Loads the library that `CUDA_NVRTC_LIBRARY` names. Without that, it looks on the system's
-    /// search path, then below `CUDA_HOME`, `CUDA_PATH` and `/usr/local/cuda`.
+    /// search path, then below `CUDA_HOME`, `CUDA_PATH` and `/usr/local/cuda`, and then for its wheel
+    /// below `VIRTUAL_ENV`, `CONDA_PREFIX`, `~/.local` and `/usr/local`.
     ///
     /// Given a `driver`, it prefers the newest compiler whose code that driver can run.
     ///
@@ -56,7 +37,7 @@ impl Nvrtc {
     pub fn load(driver: Option<Version>) -> Result<Self, LoaderError> {
         let candidates = match env::var_os("CUDA_NVRTC_LIBRARY") {
             Some(path) if !path.is_empty() => vec![path.into()],
-            _ => installed(driver),
+            _ => search::libraries(driver),
         };
         // SAFETY: these are NVIDIA's library, or the one that the user named in its place.
         unsafe { Self::open(candidates) }
@@ -77,6 +58,14 @@ impl Nvrtc {
     /// The name or path that it was loaded by.
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// The folders with the toolkit's headers, such as `cuda_fp16.h`: those beside the library, or
+    /// else the first in the places where [`load`](Self::load) looks. Empty if there are none.
+    pub fn include_folders(&self) -> Vec<PathBuf> {
+        let function = self.nvrtc_version().ok();
+        let file = function.and_then(|function| search::file_of(function as *const _));
+        search::headers(file.as_deref().unwrap_or(&self.path))
     }
 
     /// The CUDA version that it belongs to.
@@ -120,23 +109,4 @@ impl Nvrtc {
             Err(_) => Err(LoaderError::MissingCompilerExport(export)),
         }
     }
-}
-
-fn installed(driver: Option<Version>) -> Vec<PathBuf> {
-    let mut names = NAMES;
-    names.sort_by_key(|&(major, _)| driver.is_some_and(|driver| major > driver.major()));
-    let roots = ["CUDA_HOME", "CUDA_PATH"]
-        .into_iter()
-        .filter_map(env::var_os);
-    let roots = roots.map(PathBuf::from).chain(["/usr/local/cuda".into()]);
-    let roots: Vec<_> = roots.filter(|root| root.is_absolute()).collect();
-    let mut candidates = Vec::new();
-    for (_, name) in names {
-        candidates.push(name.into());
-        for root in &roots {
-            let paths = FOLDERS.iter().map(|folder| root.join(folder).join(name));
-            candidates.extend(paths.filter(|path| path.is_file()));
-        }
-    }
-    candidates
 }
