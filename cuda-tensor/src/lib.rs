@@ -40,9 +40,9 @@
 //! | `safetensors` | The module `safetensors`, which loads and saves checkpoints |
 //! | `npy` | The modules `npy` and `npz`, for NumPy's files |
 //! | `ndarray` | Copies from and to `ndarray`'s arrays |
-//! | `cudarc` | The module `cudarc`, which shares streams and memory with that crate and its cuBLAS and NCCL |
+//! | `cudarc` | The module `cudarc`, which shares streams and memory with that crate and its cuBLAS and NCCL. If your `nvcc` is newer than cudarc, name one of its `cuda-…` features |
 //! | `fp8` | The element types `F8E4M3` and `F8E5M2` |
-//! | `nvrtc` | The module `driver::nvrtc`, which compiles CUDA C++ at run time |
+//! | `nvrtc` | `compile` and the module `driver::nvrtc`, which compile CUDA C++ at run time |
 //!
 //! For the features that add graphics APIs, depend on `cuda-driver` too.
 //!
@@ -89,7 +89,9 @@ pub use file::*;
 pub use interop::*;
 pub use layout::{MAX_RANK, Slice};
 pub use memory::{concat, stack};
-pub use tensor::{Tensor, TensorInfo, TensorRef, TensorView, TensorViewMut};
+#[cfg(feature = "nvrtc")]
+pub use tensor::compile;
+pub use tensor::{KernelView, Tensor, TensorInfo, TensorRef, TensorView, TensorViewMut};
 
 /// An [`Error::InvalidArgument`].
 #[cold]

@@ -79,6 +79,15 @@ impl<'a> Argument<'a> {
         self
     }
 
+    /// Passes `bytes` in place of its own value, and still counts as using the same memory. That
+    /// makes one argument of a struct that holds a buffer's address.
+    #[inline]
+    #[must_use]
+    pub fn with_bytes(self, bytes: &'a [u8]) -> Self {
+        let value = Value::Bytes(bytes);
+        Self { value, ..self }
+    }
+
     /// Declares that the kernel reads `buffer` through an address that it finds elsewhere, such as
     /// in a struct or a table. It takes no parameter's place, and may stand anywhere in the list.
     #[inline]

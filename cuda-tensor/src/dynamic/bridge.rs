@@ -31,6 +31,11 @@ for_readers! {
         self.bytes.with_ptr(stream, |_| f(self.as_raw()))
     }
 
+    /// As [`TensorRef::kernel_view`](crate::TensorRef::kernel_view).
+    pub fn kernel_view(&self) -> crate::KernelView<'_> {
+        crate::KernelView::new(self.strided_argument(), self.as_raw(), &self.layout)
+    }
+
     /// As [`TensorRef::strided_argument`](crate::TensorRef::strided_argument).
     pub fn strided_argument(&self) -> Argument<'_> {
         Argument::buffer(&self.bytes).with_byte_offset(self.byte_offset())
@@ -55,6 +60,12 @@ for_writers! {
     ) -> Result<R> {
         let first = self.as_raw();
         self.bytes.with_ptr_mut(stream, |_| f(first))
+    }
+
+    /// As [`kernel_view`](Self::kernel_view), for a kernel that also writes.
+    pub fn kernel_view_mut(&mut self) -> crate::KernelView<'_> {
+        let address = self.as_raw();
+        crate::KernelView::new(Argument::writes(&mut self.bytes), address, &self.layout)
     }
 
     /// As [`strided_argument`](Self::strided_argument), for a kernel that also writes.

@@ -212,7 +212,7 @@ impl Layout {
         }
         Err(invalid(format!(
             "a kernel's argument of shape {:?} with strides {:?} is not contiguous; pass \
-             `contiguous()`, or `strided_argument()` if the kernel follows the strides",
+             `contiguous()`, or `kernel_view()` or `strided_argument()` if the kernel follows the strides",
             self.shape(),
             self.strides()
         )))

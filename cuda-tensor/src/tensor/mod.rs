@@ -4,6 +4,7 @@ mod argument;
 mod arrange;
 mod bridge;
 mod info;
+mod kernel_view;
 mod owned;
 mod parts;
 mod split;
@@ -17,6 +18,9 @@ use crate::layout::Layout;
 use storage::Storage;
 
 pub use info::TensorInfo;
+pub use kernel_view::KernelView;
+#[cfg(feature = "nvrtc")]
+pub use kernel_view::compile;
 pub use owned::Tensor;
 pub use view::{TensorView, TensorViewMut};
 

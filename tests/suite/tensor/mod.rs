@@ -6,6 +6,7 @@ mod devices;
 mod display;
 mod dynamic;
 mod graphs;
+mod kernel_views;
 mod kernels;
 mod lifetime;
 mod model;
