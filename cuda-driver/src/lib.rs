@@ -120,7 +120,8 @@ pub use engine::stream::{Completion, MemoryDomain, Stream, WaitPolicy};
 pub use kernel::{
     Argument, Arguments, AsArgument, BlockSize, ClusterScheduling, Dim3, Function, Global,
     JitOptions, KernelAttributes, KernelSetting, LaunchAttribute, LaunchConfig, Library,
-    LibraryGlobal, LibraryKernel, LoadCaching, LoadingMode, Module, OccupancyFlags, Parameter,
+    LibraryGlobal, LibraryKernel, Linked, Linker, LoadCaching, LoadingMode, Module, OccupancyFlags,
+    Parameter,
 };
 pub use memory::transfer::{UploadBatch, set_transfer_threads, transfer_threads};
 pub use memory::{

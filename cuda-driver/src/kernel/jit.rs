@@ -91,6 +91,56 @@ impl JitOptions {
     }
 }
 
+/// Options as the driver takes them, with room for the compiler's two logs.
+pub(super) struct LoggedOptions {
+    names: Vec<CUjit_option>,
+    values: Vec<*mut c_void>,
+    errors: Vec<u8>,
+    remarks: Vec<u8>,
+}
+
+impl LoggedOptions {
+    pub(super) fn new(options: &JitOptions) -> Self {
+        let mut errors = vec![0u8; LOG_BYTES];
+        let mut remarks = vec![0u8; LOG_BYTES];
+        let (mut names, mut values) = options.to_raw();
+        names.extend([
+            CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
+            CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+            CUjit_option::CU_JIT_INFO_LOG_BUFFER,
+            CUjit_option::CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES,
+        ]);
+        for log in [&mut errors, &mut remarks] {
+            let room = ptr::without_provenance_mut(LOG_BYTES - 1);
+            values.extend([log.as_mut_ptr().cast(), room]);
+        }
+        Self {
+            names,
+            values,
+            errors,
+            remarks,
+        }
+    }
+
+    /// The count and the two arrays, which are valid while this lives.
+    pub(super) fn arguments(&mut self) -> (u32, *mut CUjit_option, *mut *mut c_void) {
+        (
+            self.names.len() as u32,
+            self.names.as_mut_ptr(),
+            self.values.as_mut_ptr(),
+        )
+    }
+
+    pub(super) fn remarks(&self) -> String {
+        text(&self.remarks)
+    }
+
+    /// Adds the log to the error of a call that was given these options, and perhaps this PTX.
+    pub(super) fn explain(&self, error: Error, ptx: Option<&str>) -> Error {
+        with_log(error, ptx, text(&self.errors))
+    }
+}
+
 /// Loads a module, and returns it with the compiler's remarks.
 ///
 /// # Safety
@@ -99,31 +149,13 @@ pub(super) unsafe fn load_module(
     image: &Image,
     options: &JitOptions,
 ) -> Result<(Handle<CUmodule>, String)> {
-    let (mut errors, mut remarks) = (vec![0u8; LOG_BYTES], vec![0u8; LOG_BYTES]);
-    let (mut names, mut values) = options.to_raw();
-    names.extend([
-        CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
-        CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
-        CUjit_option::CU_JIT_INFO_LOG_BUFFER,
-        CUjit_option::CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES,
-    ]);
-    for log in [&mut errors, &mut remarks] {
-        let room = ptr::without_provenance_mut(LOG_BYTES - 1);
-        values.extend([log.as_mut_ptr().cast(), room]);
-    }
-    let (count, names, values) = (names.len() as u32, names.as_mut_ptr(), values.as_mut_ptr());
+    let mut options = LoggedOptions::new(options);
+    let (count, names, values) = options.arguments();
+    let data = image.as_ptr();
     // SAFETY: the caller's promise; the arrays and the logs have the sizes that are passed.
-    match unsafe {
-        query!(cu_module_load_data_ex(
-            _,
-            image.as_ptr(),
-            count,
-            names,
-            values
-        ))
-    } {
-        Ok(raw) => Ok((Handle::non_null(raw, "module")?, text(&remarks))),
-        Err(error) => Err(with_log(error, image, text(&errors))),
+    match unsafe { query!(cu_module_load_data_ex(_, data, count, names, values)) } {
+        Ok(raw) => Ok((Handle::non_null(raw, "module")?, options.remarks())),
+        Err(error) => Err(options.explain(error, image.as_ptx())),
     }
 }
 
@@ -152,11 +184,11 @@ fn text(log: &[u8]) -> String {
     log.to_string_lossy().trim().to_owned()
 }
 
-fn with_log(error: Error, image: &Image, mut log: String) -> Error {
+fn with_log(error: Error, ptx: Option<&str>, mut log: String) -> Error {
     let status = error.status();
     match status {
         Some(Status::UnsupportedPtxVersion) => {
-            let isa = image.as_ptx().and_then(ptx_version);
+            let isa = ptx.and_then(ptx_version);
             let isa = isa.map_or(String::new(), |version| format!(" (ISA {version})"));
             let driver = driver_version().map_or(String::new(), |cuda| format!(" (CUDA {cuda})"));
             log = format!(

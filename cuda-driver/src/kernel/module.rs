@@ -106,7 +106,6 @@ impl Module {
     ///
     /// # Safety
     /// As [`from_image`](Self::from_image).
-    #[cfg(feature = "nvrtc")]
     pub(crate) unsafe fn from_cubin_of(
         context: &Arc<Context>,
         cubin: &[u8],

@@ -8,7 +8,7 @@ use super::Program;
 use crate::base::error::{Error, Result};
 use crate::base::status::Status;
 use crate::engine::context::Context;
-use crate::kernel::Module;
+use crate::kernel::{Linker, Module};
 
 /// A compiled [`Program`], which can be loaded into any number of contexts.
 #[derive(Clone)]
@@ -77,6 +77,13 @@ impl Module {
         Program::new(source)
             .compile(context.device())?
             .load(context)
+    }
+}
+
+impl<'a> Linker<'a> {
+    /// Adds what NVRTC has compiled. Errors call it by `name`.
+    pub fn compiled(self, name: &'a str, compiled: &'a Compiled) -> Self {
+        self.unit(name, Some(compiled.ptx()), compiled.cubin())
     }
 }
 

@@ -60,6 +60,7 @@ mod graph;
 mod graphics;
 mod isolation;
 mod kernel;
+mod link;
 mod memory;
 mod objects;
 mod platform;

@@ -8,6 +8,7 @@ mod globals;
 pub(crate) mod heap;
 mod images;
 mod libraries;
+mod linking;
 mod modules;
 mod nvrtc;
 mod occupancy;
