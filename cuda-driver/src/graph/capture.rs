@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cuda_sys::{CUgraph, CUstreamCaptureMode};
+use cuda_sys::{CUgraph, CUgraphNode, CUstreamCaptureMode};
 
 use super::Graph;
 use crate::base::call::Ownership;
@@ -10,6 +10,8 @@ use crate::base::error::{Error, Result};
 use crate::base::process;
 use crate::base::sync::{Mutex, lock};
 use crate::engine::capture::footprint::User;
+use crate::engine::capture::node::NodeTable;
+use crate::engine::capture::topology::list_pointer;
 use crate::engine::capture::{Arena, Capture, PrivateStream, State, driver, private_stream};
 use crate::engine::context::Hold;
 use crate::engine::order::Access;
@@ -20,7 +22,16 @@ use crate::engine::stream::Stream;
 pub(super) struct Session {
     capture: Arc<Capture>,
     pub(super) root: Stream,
+    /// Borrowed if it adds to a graph that exists.
+    ownership: Ownership,
     _hold: Hold,
+}
+
+/// A graph that a capture adds to.
+pub(super) struct Existing {
+    pub(super) raw: CUgraph,
+    pub(super) nodes: NodeTable,
+    pub(super) after: Vec<CUgraphNode>,
 }
 
 impl Stream {
@@ -49,6 +60,17 @@ impl Stream {
 
 impl Session {
     pub(super) fn begin(stream: &Stream, arena: Option<Arc<dyn Arena>>) -> Result<Self> {
+        // SAFETY: there is no existing graph.
+        unsafe { Self::begin_in(stream, arena, None) }
+    }
+
+    /// # Safety
+    /// An existing graph is of the stream's context, and nothing else uses it until the capture ends.
+    pub(super) unsafe fn begin_in(
+        stream: &Stream,
+        arena: Option<Arc<dyn Arena>>,
+        existing: Option<Existing>,
+    ) -> Result<Self> {
         let context = stream.context();
         let _active = context.enter()?;
         stream
@@ -62,15 +84,35 @@ impl Session {
         let session = Self {
             root: PrivateStream::new_stream(&capture, 0)?,
             capture,
+            ownership: existing
+                .as_ref()
+                .map_or(Ownership::Owned, |_| Ownership::Borrowed),
             _hold: context.core.hold()?,
         };
         context.captures.begin();
         // The stricter modes guard against calls that a replay would miss by refusing them on every
         // stream. Ours are refused on the private streams alone, and the rest of the program goes on.
         let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-        // SAFETY: the stream is new, and its context current.
-        unsafe { call!(cu_stream_begin_capture(session.root.queue().raw(), mode)) }?;
-        *lock(&session.capture.state) = Some(State::new(session.root.clone()));
+        let root = session.root.queue().raw();
+        let mut state = State::new(session.root.clone());
+        // SAFETY: the stream is new, its context is current, and the rest is the caller's promise.
+        unsafe {
+            match existing {
+                None => call!(cu_stream_begin_capture(root, mode)),
+                Some(Existing { raw, nodes, after }) => {
+                    state.nodes = nodes;
+                    call!(cu_stream_begin_capture_to_graph(
+                        root,
+                        raw,
+                        list_pointer(&after),
+                        std::ptr::null(),
+                        after.len(),
+                        mode
+                    ))
+                }
+            }
+        }?;
+        *lock(&session.capture.state) = Some(state);
         Ok(session)
     }
 
@@ -96,7 +138,7 @@ impl Session {
             },
         )?;
         let finished = finish(&mut state);
-        let mut graph = Graph::assemble(context.clone(), raw, state.nodes, Ownership::Owned)?;
+        let mut graph = Graph::assemble(context.clone(), raw, state.nodes, self.ownership)?;
         graph.footprint = state.footprint;
         if let Some(green) = &self.root.queue().green {
             // The captured kernels run in the stream's green context.

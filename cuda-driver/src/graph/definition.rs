@@ -55,6 +55,11 @@ pub(super) struct Opened<'a> {
 impl Source {
     pub(super) fn open(&self) -> Result<Opened<'_>> {
         let _active = self.context.enter()?;
+        if self.raw.get().is_null() {
+            return Err(Error::invalid(
+                "the graph is lost, because the driver refused a capture into it",
+            ));
+        }
         Ok(Opened {
             raw: self.raw.get(),
             nodes: lock(&self.nodes),

@@ -28,6 +28,7 @@ mod conditional;
 mod definition;
 mod edit;
 mod exec;
+mod extend;
 mod hazards;
 mod inspect;
 mod memory;

@@ -4,6 +4,7 @@ mod capture;
 mod conditional;
 mod driver_rules;
 mod editing;
+mod extending;
 mod foreign;
 mod forks;
 mod lifetimes;

@@ -26,7 +26,8 @@ pub(super) struct Capture {
     pub(super) thread: ThreadId,
     pub(super) is_invalid: bool,
     origin: QueueId,
-    /// Nodes that were taken out of a stream's dependencies, and so need not be joined.
+    /// Nodes that need not be joined: those that the graph had before, and those that were taken out
+    /// of a stream's dependencies.
     excused: Vec<CUgraphNode>,
 }
 
@@ -190,16 +191,47 @@ impl Call {
     }
 
     pub(crate) fn cu_stream_begin_capture(&mut self, handle: CUstream, mode: Mode) -> Answer {
+        self.begin_capture(handle, mode, None, Vec::new())
+    }
+
+    pub(crate) unsafe fn cu_stream_begin_capture_to_graph(
+        &mut self,
+        handle: CUstream,
+        graph: CUgraph,
+        nodes: *const CUgraphNode,
+        edge_data: *const cuda_sys::CUgraphEdgeData,
+        len: usize,
+        mode: Mode,
+    ) -> Answer {
+        ensure(edge_data.is_null(), NOT_SUPPORTED)?;
+        self.ensure_not_being_captured(graph)?;
+        let frontier = unsafe { input(nodes, len) }?.to_vec();
+        let known = &self.graph(graph)?.nodes;
+        ensure(
+            frontier.iter().all(|node| known.contains_key(node)),
+            INVALID_VALUE,
+        )?;
+        self.begin_capture(handle, mode, Some(graph), frontier)
+    }
+
+    fn begin_capture(
+        &mut self,
+        handle: CUstream,
+        mode: Mode,
+        existing: Option<CUgraph>,
+        frontier: Vec<CUgraphNode>,
+    ) -> Answer {
         let stream = self.stream(handle)?;
         ensure(handle > CU_STREAM_LEGACY, UNSUPPORTED)?;
         ensure(!self.is_captured(stream), ILLEGAL_STATE)?;
+        let graph = existing.map_or_else(|| self.new_graph(), Ok)?;
         let capture = Capture {
-            graph: self.new_graph()?,
+            graph,
             mode,
             thread: thread::current().id(),
             is_invalid: false,
             origin: stream.queue,
-            excused: Vec::new(),
+            excused: self.graph(graph)?.nodes.keys().copied().collect(),
         };
         let captures = self.captures();
         captures.issued += 1;
@@ -207,7 +239,7 @@ impl Call {
         let member = Member {
             capture: captures.issued,
             stream,
-            frontier: Vec::new(),
+            frontier,
         };
         captures.members.insert(stream.queue, member);
         Ok(())

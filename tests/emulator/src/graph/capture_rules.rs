@@ -43,6 +43,8 @@ pub(super) fn captured_kind(export: Export) -> Answer<Kind> {
         ("cuLaunchHostFunc", Ok(Kind::CU_GRAPH_NODE_TYPE_HOST)),
         ("cuMemcpyBatch", Err(UNSUPPORTED)),
         ("cuMemcpy3DBatch", Err(UNSUPPORTED)),
+        ("cuMemcpyPeer", Err(UNSUPPORTED)),
+        ("cuMemcpy3DPeer", Err(UNSUPPORTED)),
         ("cuMemcpy", Ok(Kind::CU_GRAPH_NODE_TYPE_MEMCPY)),
         ("cuMemset", Ok(Kind::CU_GRAPH_NODE_TYPE_MEMSET)),
         (
