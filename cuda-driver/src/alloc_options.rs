@@ -39,8 +39,8 @@ impl AllocOptions {
         Self(Source::Managed)
     }
 
-    /// This pool, with no free list in front. The bytes are zero if the pool is shareable, and
-    /// otherwise arbitrary.
+    /// This pool, with no free list in front. The bytes are zero if the pool is shareable or on
+    /// the host, and otherwise arbitrary.
     pub fn in_pool(pool: &MemoryPool) -> Self {
         Self(Source::Pool(Some(pool.clone())))
     }

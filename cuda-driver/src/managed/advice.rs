@@ -68,11 +68,11 @@ impl Attachment {
 }
 
 impl<T> BufferRef<T> {
-    /// Gives the driver a hint about these elements of managed memory.
+    /// Gives the driver a hint about these elements of managed memory. Advice that names a device
+    /// without concurrent access does nothing.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`] for other memory, or for access by a NUMA node;
-    /// [`Error::Unsupported`] if the advice names a device without concurrent access.
+    /// [`Error::InvalidArgument`] for other memory, or for access by a NUMA node.
     #[doc(alias = "cuMemAdvise")]
     pub fn advise(&self, advice: Advice) -> Result<()> {
         self.ensure_managed("advice")?;
@@ -85,7 +85,9 @@ impl<T> BufferRef<T> {
             ));
         }
         let (advice, location) = advice.to_raw();
-        location.ensure_pages_move("advice that names the device")?;
+        if !location.moves_pages()? {
+            return Ok(());
+        }
         let (start, bytes) = (self.as_raw(), self.bytes());
         let _relaxed = active.relax();
         // SAFETY: the range is live managed memory, and advice changes none of it.
@@ -100,38 +102,6 @@ impl<T> BufferRef<T> {
 }
 
 impl Stream {
-    /// Queues a move of these elements of managed memory, which spares later work its page faults.
-    /// It is ordered as a read.
-    ///
-    /// # Errors
-    /// [`Error::InvalidArgument`] for other memory; [`Error::Unsupported`] on or to a device
-    /// without concurrent access; [`Error::Capturing`] during a capture.
-    #[doc(alias = "cuMemPrefetchAsync")]
-    pub fn prefetch<T>(&self, buffer: &BufferRef<T>, to: impl Into<Location>) -> Result<()> {
-        const WHAT: &str = "prefetching";
-        let to = to.into();
-        buffer.ensure_managed(WHAT)?;
-        let active = self.context().enter()?;
-        self.refuse_capture(&active, WHAT)?;
-        Location::Device(self.device()).ensure_pages_move(WHAT)?;
-        to.ensure_pages_move(WHAT)?;
-        let (start, bytes) = (buffer.as_raw(), buffer.bytes());
-        // SAFETY: the range is managed memory, which the submission keeps.
-        self.submit(&[buffer.span.usage(Access::Read)], |stream| unsafe {
-            match to.as_ordinal(Export::cu_mem_prefetch_async) {
-                _ if bytes == 0 => Ok(()),
-                Some(ordinal) => call!(cu_mem_prefetch_async(start, bytes, ordinal, stream)),
-                None => call!(cu_mem_prefetch_async_v2(
-                    start,
-                    bytes,
-                    to.to_raw()?,
-                    0,
-                    stream
-                )),
-            }
-        })
-    }
-
     /// Queues a change of who may use the whole managed allocation behind `buffer`.
     /// It is ordered as a write.
     ///

@@ -47,7 +47,7 @@ impl Location {
         })
     }
 
-    pub(super) fn to_raw(self) -> Result<CUmemLocation> {
+    pub(crate) fn to_raw(self) -> Result<CUmemLocation> {
         let (type_, node) = match self {
             Self::Device(device) => return Ok(device.location()),
             Self::Host => (CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST, 0),
@@ -65,10 +65,10 @@ impl Location {
     }
 
     /// Only a device with concurrent access has its pages moved one by one.
-    pub(super) fn ensure_pages_move(self, what: &'static str) -> Result<()> {
+    pub(super) fn moves_pages(self) -> Result<bool> {
         match self {
-            Self::Device(device) => device.require(attribute::CONCURRENT_MANAGED_ACCESS, what),
-            _ => Ok(()),
+            Self::Device(device) => device.attribute(attribute::CONCURRENT_MANAGED_ACCESS),
+            _ => Ok(true),
         }
     }
 }

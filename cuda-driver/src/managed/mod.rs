@@ -30,6 +30,8 @@
 
 mod advice;
 mod location;
+mod migration;
+mod placement;
 mod range;
 
 use std::sync::Arc;
@@ -43,6 +45,8 @@ use crate::device::attribute;
 use crate::engine::context::{Active, Cleanup, Context, Cost};
 use crate::engine::resource::{Backing, MemoryKind, Resource};
 use crate::memory::{BufferRef, DeviceBuffer, block_len};
+
+pub(crate) use placement::{HostSupport, Placement};
 
 pub use advice::{Advice, Attachment};
 pub use location::Location;

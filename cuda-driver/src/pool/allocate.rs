@@ -11,6 +11,7 @@ use crate::engine::allocator::PoolBlock;
 use crate::engine::context::Lifespan;
 use crate::engine::resource::{Backing, Reach, Resource};
 use crate::engine::stream::Stream;
+use crate::managed::Placement;
 use crate::memory::{DeviceBuffer, block_len};
 
 /// A buffer from `pool`, or else from the device's current pool.
@@ -32,22 +33,31 @@ pub(crate) fn allocate<T: Pod>(
     }
     stream.refuse_capture(&active, "allocating from a pool")?;
     let raw = stream.queue().raw();
+    let placement = pool.map_or(Placement::Device, MemoryPool::placement);
     // SAFETY: the pool and the stream are alive, and the new block is ours alone, long enough and aligned.
     let mut buffer = unsafe {
         let block = if bytes == 0 {
             Resource::no_memory(context).provided_by(pool)
         } else {
+            // The allocator is what frees the block, so it must have started.
+            context.allocator_pool(&active)?;
             context.free_dropped_blocks(&active, Some(stream.queue()));
-            let address = context.allocating(&active, bytes, || match pool {
+            let address = placement.allocating(&active, context, bytes, || match pool {
                 Some(pool) => query!(cu_mem_alloc_from_pool_async(_, bytes, pool.as_raw(), raw)),
                 None => query!(cu_mem_alloc_async(_, bytes, raw)),
             })?;
             Resource::pooled(stream, pool, address, bytes)
         };
+        // The memory is cleared below, before the host can look at it.
+        let block = if placement.is_host() {
+            block.on_host()
+        } else {
+            block
+        };
         DeviceBuffer::from_resource(block, len)
     };
     stream.note_allocation(&active, buffer.span.resource())?;
-    if pool.is_some_and(MemoryPool::is_shareable) {
+    if placement.is_host() || pool.is_some_and(MemoryPool::is_shareable) {
         buffer.clear_block(stream)?;
     }
     Ok(buffer)
@@ -57,8 +67,7 @@ impl Resource {
     /// A block that is freed in stream order, or when the context ends.
     ///
     /// # Safety
-    /// `address` starts a block of `pool` that nothing else frees. It came from a call inside
-    /// `Context::allocating`, which also starts the allocator that will free it.
+    /// `address` starts a block of `pool` that nothing else frees, and the allocator has started.
     pub(crate) unsafe fn pooled(
         stream: &Stream,
         pool: Option<&MemoryPool>,
@@ -66,7 +75,9 @@ impl Resource {
         bytes: usize,
     ) -> Self {
         let context = stream.context();
-        let (accounted, block) = context.allocator.account_block(address, bytes, stream);
+        let is_on_host = pool.is_some_and(|pool| pool.placement().is_host());
+        let counted = if is_on_host { 0 } else { bytes };
+        let (accounted, block) = context.allocator.account_block(address, counted, stream);
         let finalizer = context.at_end(Lifespan::Process, move || {
             drop(accounted);
             // SAFETY: once the context has ended, no handle can use or free the block.

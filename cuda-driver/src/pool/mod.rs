@@ -32,11 +32,18 @@ use crate::base::process::driver_version;
 use crate::device::attribute;
 use crate::engine::context::{Context, Finalizer, Lifespan};
 use crate::engine::stream::Stream;
+use crate::managed::{HostSupport, Placement};
 use crate::shareable::HandleType;
 
 pub(crate) use allocate::allocate;
 
 pub use settings::{PoolUsage, Reuse};
+
+const HOST_SUPPORT: HostSupport = HostSupport {
+    what: "a memory pool on the host",
+    anywhere: attribute::HOST_MEMORY_POOLS_SUPPORTED,
+    on_a_node: attribute::HOST_NUMA_MEMORY_POOLS_SUPPORTED,
+};
 
 /// What cannot be changed once a [`MemoryPool`] exists.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -44,6 +51,7 @@ pub use settings::{PoolUsage, Reuse};
 pub struct PoolOptions {
     shareable: Option<HandleType>,
     max_bytes: Option<usize>,
+    placement: Placement,
 }
 
 impl PoolOptions {
@@ -63,9 +71,23 @@ impl PoolOptions {
         self.max_bytes = Some(bytes);
         self
     }
+
+    /// Takes pinned memory of the host instead of the device's. Its buffers start zeroed, and the
+    /// host can [`read`](crate::BufferRef::read) and [`write`](crate::BufferRef::write) them. Such a
+    /// pool cannot be shareable. Needs CUDA 12.2.
+    pub fn on_host(mut self) -> Self {
+        self.placement = Placement::Host;
+        self
+    }
+
+    /// As [`on_host`](Self::on_host), on this NUMA node.
+    pub fn on_host_node(mut self, node: u32) -> Self {
+        self.placement = Placement::HostNode(node);
+        self
+    }
 }
 
-/// Device memory that is allocated and freed in stream order, through
+/// Memory that is allocated and freed in stream order, through
 /// [`AllocOptions::in_pool`](crate::AllocOptions::in_pool).
 ///
 /// A clone is another handle to the same pool. Its buffers keep it alive, and a reset frees them.
@@ -86,13 +108,14 @@ enum Role {
     Private,
     Shareable(HandleType),
     Imported,
+    OnHost(Placement),
 }
 
 impl MemoryPool {
-    /// An empty pool on the context's device.
+    /// An empty pool on the context's device, or on the host for that device.
     ///
     /// # Errors
-    /// [`Error::Unsupported`] if the device has no pools, or cannot share them in this way.
+    /// [`Error::Unsupported`] if the device has no pools, or none with these options.
     #[doc(alias = "cuMemPoolCreate")]
     pub fn new(context: &Arc<Context>, options: PoolOptions) -> Result<Self> {
         let _active = context.enter_relaxed()?;
@@ -106,22 +129,36 @@ impl MemoryPool {
             }
             _ => {}
         }
+        let placement = options.placement;
+        let role = match (options.shareable, placement.is_host()) {
+            (None, false) => Role::Private,
+            (None, true) => Role::OnHost(placement),
+            (Some(kind), false) => Role::Shareable(kind),
+            (Some(_), true) => {
+                return Err(Error::invalid("a pool on the host cannot be shareable"));
+            }
+        };
         let properties = CUmemPoolProps {
             allocType: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
             handleTypes: HandleType::to_raw(options.shareable),
-            location: context.device().location(),
+            location: placement.to_raw(context.device(), &HOST_SUPPORT)?,
             maxSize: options.max_bytes.unwrap_or(0),
             ..Default::default()
         };
-        let role = options.shareable.map_or(Role::Private, Role::Shareable);
         // SAFETY: the properties are initialised, and the new pool is ours alone.
-        unsafe {
+        let pool = unsafe {
+            let raw = query!(cu_mem_pool_create(_, &properties));
             Self::own(
-                query!(cu_mem_pool_create(_, &properties))?,
+                raw.map_err(|error| placement.explain(error))?,
                 context.clone(),
                 role,
             )
+        }?;
+        if placement.is_host() {
+            // It starts open to the host alone.
+            pool.grant_access(context.device())?;
         }
+        Ok(pool)
     }
 
     /// The pool that the device has from the start, and that the whole process shares.
@@ -160,14 +197,14 @@ impl MemoryPool {
     /// the pool ends, the default one takes over again.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`] for an imported pool, and for a shareable one, whose export would
+    /// [`Error::InvalidArgument`] for a pool that is imported or on the host, and for a shareable one, whose export would
     /// show other libraries' memory.
     #[doc(alias = "cuDeviceSetMemPool")]
     pub fn make_current(&self) -> Result<()> {
         let _active = self.context().enter_relaxed()?;
         if self.0.role != Role::Private {
             return Err(Error::invalid(
-                "a pool that processes share cannot be the current one",
+                "a pool on the host, or one that processes share, cannot be the current one",
             ));
         }
         // SAFETY: the pool is alive.
@@ -242,6 +279,13 @@ impl MemoryPool {
             role,
             finalizer,
         })))
+    }
+
+    fn placement(&self) -> Placement {
+        match self.0.role {
+            Role::OnHost(placement) => placement,
+            _ => Placement::Device,
+        }
     }
 
     pub(crate) fn ensure_serves(&self, stream: &Stream) -> Result<()> {

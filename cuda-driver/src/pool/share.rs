@@ -53,7 +53,7 @@ impl MemoryPool {
                 "a pool's own device always reads and writes it",
             ));
         }
-        if protection != Protection::None {
+        if protection != Protection::None && !self.placement().is_host() {
             device.ensure_can_access(own)?;
         }
         // SAFETY: the pool is alive, there is one descriptor, and the rest is the caller's promise.
@@ -77,7 +77,7 @@ impl MemoryPool {
         let _active = self.context().enter_relaxed()?;
         let kind = match self.0.role {
             Role::Shareable(kind) => Some(kind),
-            Role::Private | Role::Imported => None,
+            Role::Private | Role::Imported | Role::OnHost(_) => None,
         };
         // SAFETY: the pool is alive, and the call writes a new handle of this type.
         let handle = unsafe {

@@ -123,20 +123,23 @@ impl<T: Pod> GrowableBuffer<T> {
         );
         let active = context.enter_relaxed()?;
         // All are made before any is mapped, so that a growth which does not fit keeps nothing.
-        let pieces = context.allocating(&active, needed - mapped, || {
-            let create = |offset: usize| {
-                PhysicalMemory::create(
-                    &active,
-                    &context,
-                    largest.min(needed - offset),
-                    self.options,
-                )
-            };
-            (mapped..needed)
-                .step_by(largest)
-                .map(create)
-                .collect::<Result<Vec<_>>>()
-        })?;
+        let pieces =
+            self.options
+                .placement
+                .allocating(&active, &context, needed - mapped, || {
+                    let create = |offset: usize| {
+                        PhysicalMemory::create(
+                            &active,
+                            &context,
+                            largest.min(needed - offset),
+                            self.options,
+                        )
+                    };
+                    (mapped..needed)
+                        .step_by(largest)
+                        .map(create)
+                        .collect::<Result<Vec<_>>>()
+                })?;
         for piece in pieces {
             self.reservation.map(self.mapped_bytes(), piece)?;
         }

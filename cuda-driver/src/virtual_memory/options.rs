@@ -8,7 +8,14 @@ use cuda_sys::{
 use crate::base::error::{Error, Result};
 use crate::device::{Device, attribute};
 use crate::engine::context::Context;
+use crate::managed::{HostSupport, Placement};
 use crate::shareable::HandleType;
+
+const HOST_SUPPORT: HostSupport = HostSupport {
+    what: "physical memory on the host",
+    anywhere: attribute::HOST_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
+    on_a_node: attribute::HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
+};
 
 /// What [`PhysicalMemory`](super::PhysicalMemory) is made for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -18,6 +25,7 @@ pub struct PhysicalOptions {
     pub(super) shareable: Option<HandleType>,
     compressible: bool,
     pub(super) rdma: bool,
+    pub(super) placement: Placement,
 }
 
 /// The bytes that sizes and offsets are a multiple of.
@@ -55,6 +63,24 @@ impl PhysicalOptions {
         self
     }
 
+    /// Takes pinned memory of the host instead of the device's, so that one range can be larger than
+    /// the device. Kernels and copies use it as any other, across the bus. Needs CUDA 12.2.
+    pub fn on_host(mut self) -> Self {
+        self.placement = Placement::Host;
+        self
+    }
+
+    /// As [`on_host`](Self::on_host), on this NUMA node. Only this form can be shareable.
+    pub fn on_host_node(mut self, node: u32) -> Self {
+        self.placement = Placement::HostNode(node);
+        self
+    }
+
+    /// Whether it has [`on_host`](Self::on_host) or [`on_host_node`](Self::on_host_node).
+    pub fn is_on_host(self) -> bool {
+        self.placement.is_host()
+    }
+
     /// The choice of [`shareable`](Self::shareable).
     pub fn handle_type(self) -> Option<HandleType> {
         self.shareable
@@ -78,10 +104,12 @@ impl PhysicalOptions {
     pub fn granularity(self, context: &Context) -> Result<Granularity> {
         let _active = context.enter()?;
         self.ensure_supported(context.device())?;
-        let properties = self.to_raw(context.device());
-        // SAFETY: the properties are initialised, and the other pointer is the output.
-        let read =
-            |which| unsafe { query!(cu_mem_get_allocation_granularity(_, &properties, which)) };
+        let properties = self.to_raw(context.device())?;
+        let read = |which| {
+            // SAFETY: the properties are initialised, and the other pointer is the output.
+            let bytes = unsafe { query!(cu_mem_get_allocation_granularity(_, &properties, which)) };
+            bytes.map_err(|error| self.placement.explain(error))
+        };
         Ok(Granularity::new(
             read(CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM)?,
             read(CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_RECOMMENDED)?,
@@ -98,6 +126,16 @@ impl PhysicalOptions {
             attribute::VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
             "virtual memory",
         )?;
+        if self.is_on_host() && (self.compressible || self.rdma) {
+            return Err(Error::invalid(
+                "memory on the host cannot be compressible, or made for RDMA",
+            ));
+        }
+        if self.placement == Placement::Host && self.shareable.is_some() {
+            return Err(Error::invalid(
+                "shareable memory on the host needs `on_host_node`",
+            ));
+        }
         let capabilities = [
             (
                 self.compressible,
@@ -116,17 +154,17 @@ impl PhysicalOptions {
         HandleType::ensure_supported(self.shareable, device)
     }
 
-    pub(super) fn to_raw(self, device: Device) -> CUmemAllocationProp {
+    pub(super) fn to_raw(self, device: Device) -> Result<CUmemAllocationProp> {
         let mut raw = CUmemAllocationProp {
             type_: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
             requestedHandleTypes: HandleType::to_raw(self.shareable),
-            location: device.location(),
+            location: self.placement.to_raw(device, &HOST_SUPPORT)?,
             ..Default::default()
         };
         let generic = CUmemAllocationCompType::CU_MEM_ALLOCATION_COMP_GENERIC.0 as u8;
         raw.allocFlags.compressionType = if self.compressible { generic } else { 0 };
         raw.allocFlags.gpuDirectRDMACapable = self.rdma.into();
-        raw
+        Ok(raw)
     }
 
     pub(super) fn from_raw(raw: &CUmemAllocationProp) -> Self {
@@ -134,6 +172,7 @@ impl PhysicalOptions {
             shareable: HandleType::from_mask(raw.requestedHandleTypes),
             compressible: raw.allocFlags.compressionType != 0,
             rdma: raw.allocFlags.gpuDirectRDMACapable != 0,
+            placement: Placement::from_raw(raw.location),
         }
     }
 }

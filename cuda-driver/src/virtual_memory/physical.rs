@@ -32,7 +32,7 @@ pub struct PhysicalMemory {
 }
 
 impl PhysicalMemory {
-    /// Allocates `bytes` on the context's device.
+    /// Allocates `bytes` on the context's device, or on the host if the options say so.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] unless `bytes` is a multiple of the
@@ -45,7 +45,7 @@ impl PhysicalMemory {
             byte_len::<u8>(bytes)?,
             options.granularity(context)?.minimum,
         )?;
-        context.allocating(&active, bytes, || {
+        options.placement.allocating(&active, context, bytes, || {
             Self::create(&active, context, bytes, options)
         })
     }
@@ -60,14 +60,15 @@ impl PhysicalMemory {
         if bytes == 0 {
             return Ok(Self::assemble(0, 0, context, options, None, 0));
         }
-        let properties = options.to_raw(context.device());
+        let properties = options.to_raw(context.device())?;
+        let counted = if options.is_on_host() { 0 } else { bytes };
         // SAFETY: the properties are initialised, and the new handle is ours alone.
         let memory = unsafe {
             Self::own(
                 query!(cu_mem_create(_, bytes, &properties, 0))?,
                 bytes,
                 context,
-                bytes,
+                counted,
             )
         }?;
         if options.is_exposed() {

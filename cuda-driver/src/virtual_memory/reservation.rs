@@ -92,9 +92,10 @@ impl<T> Reservation<T> {
     ) -> Result<(), Recoverable<PhysicalMemory>> {
         let mapped = memory.context().core.hold().and_then(|_hold| {
             memory.ensure_not_empty("mapped")?;
-            self.context()
-                .device()
-                .ensure_can_access(memory.context().device())?;
+            if !memory.options().is_on_host() {
+                let device = self.context().device();
+                device.ensure_can_access(memory.context().device())?;
+            }
             let (accounted, options) = (Some(memory.accounted.clone()), memory.options());
             let rdma = options.rdma.then_some((memory.context().device(), options));
             // SAFETY: the hold keeps the handle alive, and owning the memory rules out other mappings.
@@ -152,7 +153,11 @@ impl<T> Reservation<T> {
 
     pub(super) fn grant_access(&self, device: Device) -> Result<()> {
         let active = self.context().enter_relaxed()?;
-        let owners = self.memories.values().map(PhysicalMemory::context);
+        let on_devices = self
+            .memories
+            .values()
+            .filter(|memory| !memory.options().is_on_host());
+        let owners = on_devices.map(PhysicalMemory::context);
         owners
             .chain([self.context()])
             .try_for_each(|owner| device.ensure_can_access(owner.device()))?;

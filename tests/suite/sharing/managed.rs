@@ -285,15 +285,7 @@ fn without_concurrent_access_a_guard_takes_the_memory_from_the_devices() -> Outc
     stream.fill(&mut values, 2)?;
     assert_eq!(*values.read()?, [2; 4]);
     assert_err!(
-        stream.prefetch(&values, Location::Host),
-        Error::Unsupported { .. }
-    );
-    assert_err!(
         attach(&stream, &mut values, Attachment::Stream),
-        Error::Unsupported { .. }
-    );
-    assert_err!(
-        values.advise(Advice::AccessedBy(stream.device().into())),
         Error::Unsupported { .. }
     );
     Ok(())

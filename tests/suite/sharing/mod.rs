@@ -2,6 +2,8 @@
 
 mod exports;
 mod growable;
+mod hints;
+mod host_memory;
 mod managed;
 mod multicast;
 mod peers;

@@ -145,6 +145,16 @@ impl Resource {
         part
     }
 
+    /// For pinned memory that the host knows by the devices' address.
+    ///
+    /// # Safety
+    /// As [`host_visible`](Self::host_visible), once the work in its history is done.
+    pub(crate) unsafe fn on_host(mut self) -> Self {
+        self.kind = MemoryKind::Pinned;
+        self.host = Handle::new(ptr::with_exposed_provenance_mut(self.address as usize));
+        self
+    }
+
     pub(crate) fn with_provider(mut self, provider: Arc<dyn Grants>) -> Self {
         self.provider = Some(provider);
         self

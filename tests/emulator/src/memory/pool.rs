@@ -104,7 +104,7 @@ impl Call {
         let created = Pool {
             handle_types: crate::sharing::modelled_handle_types(properties.handleTypes.0)?,
             limit: (properties.maxSize != 0).then_some(properties.maxSize),
-            ..Pool::on(self.device_at(&properties.location)?)
+            ..Pool::on(self.owner_at(&properties.location)?)
         };
         // SAFETY: the API's contract.
         unsafe { put(pool, self.objects.insert(None, created)) }
@@ -130,7 +130,13 @@ impl Call {
         let mut start = 0;
         if bytes != 0 {
             let device = self.take_from_pool(handle, bytes)?;
-            let block = self.space.allocate(Kind::Pooled(handle), bytes)?;
+            let kind = Kind::Pooled(handle);
+            let is_on_host = device == cuda_sys::CU_DEVICE_CPU;
+            // The first kind decides whether the host can follow the address.
+            let block = self
+                .space
+                .allocate(if is_on_host { Kind::Pinned } else { kind }, bytes)?;
+            block.kind = kind;
             (block.device, start) = (device, block.start);
             self.enqueue(
                 stream,

@@ -13,7 +13,7 @@ use crate::clock::QueueId;
 use crate::context::ContextId;
 use crate::memory::{Access, Kind};
 use crate::schedule::{Progress, Run, Work};
-use crate::state::{Answer, Call, INVALID_VALUE, State, ensure, put};
+use crate::state::{Answer, Call, INVALID_VALUE, NOT_SUPPORTED, State, ensure, put};
 
 const PAGE: usize = 4096;
 /// More than a test machine has, so that a larger request fails without touching a page.
@@ -59,6 +59,20 @@ impl Work for Move {
             let bytes = block.bytes;
             run.access_by_copy(self.address, bytes, Access::Write)?;
         }
+        Ok(Progress::Done)
+    }
+}
+
+/// Poisons what a GPU may or may not keep.
+struct Discard {
+    address: CUdeviceptr,
+    bytes: usize,
+}
+
+impl Work for Discard {
+    fn run(&self, run: &mut Run<'_>) -> Answer<Progress> {
+        let host = run.access_by_copy(self.address, self.bytes, Access::Write)?;
+        unsafe { host.write_bytes(super::physical::POISON, self.bytes) };
         Ok(Progress::Done)
     }
 }
@@ -249,6 +263,70 @@ impl Call {
             },
         )
         .map(drop)
+    }
+
+    /// The ranges of a batch, which needs concurrent access and a stream other than the legacy one.
+    ///
+    /// # Safety
+    /// Both arrays have `count` elements.
+    unsafe fn batch(
+        &mut self,
+        starts: *const CUdeviceptr,
+        sizes: *const usize,
+        count: usize,
+        stream: CUstream,
+    ) -> Answer<Vec<(CUdeviceptr, usize)>> {
+        ensure(count != 0 && stream > CU_STREAM_LEGACY, INVALID_VALUE)?;
+        ensure(self.is_concurrent(0), NOT_SUPPORTED)?;
+        Ok((0..count)
+            .map(|index| unsafe { (*starts.add(index), *sizes.add(index)) })
+            .collect())
+    }
+
+    #[allow(clippy::too_many_arguments)]
+    pub(crate) unsafe fn cu_mem_prefetch_batch_async(
+        &mut self,
+        starts: *mut CUdeviceptr,
+        sizes: *mut usize,
+        count: usize,
+        locations: *mut CUmemLocation,
+        firsts: *mut usize,
+        location_count: usize,
+        flags: u64,
+        stream: CUstream,
+    ) -> Answer {
+        let ranges = unsafe { self.batch(starts, sizes, count, stream) }?;
+        ensure(
+            flags == 0 && (1..=count).contains(&location_count),
+            INVALID_VALUE,
+        )?;
+        let firsts = unsafe { std::slice::from_raw_parts(firsts, location_count) };
+        ensure(
+            firsts[0] == 0 && firsts.is_sorted_by(|a, b| a < b),
+            INVALID_VALUE,
+        )?;
+        for (index, (start, bytes)) in ranges.into_iter().enumerate() {
+            let location =
+                unsafe { *locations.add(firsts.partition_point(|&first| first <= index) - 1) };
+            self.cu_mem_prefetch_async_v2(start, bytes, location, 0, stream)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) unsafe fn cu_mem_discard_batch_async(
+        &mut self,
+        starts: *mut CUdeviceptr,
+        sizes: *mut usize,
+        count: usize,
+        flags: u64,
+        stream: CUstream,
+    ) -> Answer {
+        ensure(flags == 0, INVALID_VALUE)?;
+        for (address, bytes) in unsafe { self.batch(starts, sizes, count, stream) }? {
+            self.managed_pages(address, bytes)?;
+            self.enqueue(stream, Discard { address, bytes })?;
+        }
+        Ok(())
     }
 
     pub(crate) fn cu_stream_attach_mem_async(

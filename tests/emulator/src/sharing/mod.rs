@@ -21,7 +21,7 @@ mod reach;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use cuda_sys::{CUdevice, CUmemAllocationHandleType, CUmemLocation, CUmemLocationType};
+use cuda_sys::{CUdevice, CUmemAllocationHandleType, CUmemLocation, CUmemLocationType, Version};
 
 use crate::state::{Answer, INVALID_VALUE, NOT_SUPPORTED, State, ensure};
 
@@ -48,6 +48,19 @@ pub(crate) fn modelled_handle_types(mask: u32) -> Answer<u32> {
 }
 
 impl State {
+    /// As [`device_at`](Self::device_at), or `CU_DEVICE_CPU` for the host, which has one NUMA node.
+    pub(crate) fn owner_at(&self, location: &CUmemLocation) -> Answer<CUdevice> {
+        let (since, node) = match location.type_ {
+            CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST => (Version::new(13, 0), 0),
+            CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST_NUMA => {
+                (Version::new(12, 2), unsafe { location.__bindgen_anon_1.id })
+            }
+            _ => return self.device_at(location),
+        };
+        ensure(self.settings.version >= since && node == 0, INVALID_VALUE)?;
+        Ok(cuda_sys::CU_DEVICE_CPU)
+    }
+
     pub(crate) fn device_at(&self, location: &CUmemLocation) -> Answer<CUdevice> {
         ensure(
             location.type_ != CUmemLocationType::CU_MEM_LOCATION_TYPE_INVALID,

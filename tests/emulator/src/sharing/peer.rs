@@ -41,7 +41,7 @@ impl State {
     }
 
     fn is_linked(&mut self, from: CUdevice, to: CUdevice) -> bool {
-        from == to || !self.area::<Peers>().are_apart
+        from == to || to == cuda_sys::CU_DEVICE_CPU || !self.area::<Peers>().are_apart
     }
 
     /// The device and flags of each descriptor, for memory of `owner`.

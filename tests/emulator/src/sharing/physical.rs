@@ -6,8 +6,9 @@ use std::ptr;
 use std::rc::{Rc, Weak};
 
 use cuda_sys::{
-    CUdevice, CUmemAllocationGranularity_flags, CUmemAllocationHandleType, CUmemAllocationProp,
-    CUmemAllocationType, CUmemGenericAllocationHandle as Handle, CUmemLocationType,
+    CU_DEVICE_CPU, CUdevice, CUmemAllocationGranularity_flags, CUmemAllocationHandleType,
+    CUmemAllocationProp, CUmemAllocationType, CUmemGenericAllocationHandle as Handle,
+    CUmemLocationType,
 };
 
 use super::multicast::Team;
@@ -18,7 +19,7 @@ use crate::objects::Object;
 use crate::state::{Answer, Call, INVALID_VALUE, NOT_SUPPORTED, State, ensure, put};
 
 /// As in all new memory.
-const POISON: u8 = 0xA5;
+pub(super) const POISON: u8 = 0xA5;
 
 /// It lives while a handle, a mapping or a binding refers to it.
 pub(super) struct Memory {
@@ -85,7 +86,8 @@ impl State {
             std::process::id(),
             self.objects.new_handle()
         );
-        let charge = team.is_none().then(|| self.charge(device, bytes));
+        let charge =
+            (team.is_none() && device != CU_DEVICE_CPU).then(|| self.charge(device, bytes));
         let memory = Rc::new(Memory {
             _charge: charge.transpose()?,
             pages: Pages::new(label, bytes)?,
@@ -107,7 +109,7 @@ impl State {
             INVALID_VALUE,
         )?;
         modelled_handle_types(properties.requestedHandleTypes.0)?;
-        Ok((properties, self.device_at(&properties.location)?))
+        Ok((properties, self.owner_at(&properties.location)?))
     }
 }
 
@@ -199,8 +201,11 @@ impl Call {
                     requestedHandleTypes: kind,
                     ..Default::default()
                 };
-                properties.location.type_ = CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
-                properties.location.__bindgen_anon_1.id = device;
+                properties.location.type_ = match device {
+                    CU_DEVICE_CPU => CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST_NUMA,
+                    _ => CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE,
+                };
+                properties.location.__bindgen_anon_1.id = device.max(0);
                 Rc::new(Memory {
                     pages,
                     properties,
