@@ -8,6 +8,7 @@ mod graphs;
 mod host;
 mod interop;
 mod kernels;
+mod machines;
 mod platform;
 mod ptx;
 mod regions;

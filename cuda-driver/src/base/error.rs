@@ -179,7 +179,10 @@ impl Error {
             _ => Self::Driver {
                 call,
                 status,
-                detail,
+                detail: match (detail, super::advice::for_status(status)) {
+                    (Some(detail), Some(advice)) => Some(format!("{detail}; {advice}").into()),
+                    (detail, advice) => detail.or(advice.map(Box::from)),
+                },
             },
         }
     }

@@ -3,6 +3,7 @@
 #[macro_use]
 pub(crate) mod call;
 
+mod advice;
 pub(crate) mod error;
 pub(crate) mod explanation;
 pub(crate) mod process;

@@ -57,6 +57,33 @@ fn watch_for_forks() {
 #[cfg(not(unix))]
 fn watch_for_forks() {}
 
+/// Windows runs the main thread's thread-local destructors after it has ended all other threads, and
+/// perhaps after the driver has shut down. A call could then hang on a lock, or crash.
+#[cfg(windows)]
+fn is_exiting() -> bool {
+    use std::ffi::{c_char, c_void};
+    use std::sync::LazyLock;
+
+    type Ask = extern "system" fn() -> u8;
+    #[link(name = "kernel32")]
+    unsafe extern "system" {
+        fn GetModuleHandleA(name: *const c_char) -> *mut c_void;
+        fn GetProcAddress(module: *mut c_void, name: *const c_char) -> Option<Ask>;
+    }
+    // SAFETY: every process has ntdll loaded for good, and the function has this signature.
+    static ASK: LazyLock<Option<Ask>> = LazyLock::new(|| unsafe {
+        let ntdll = GetModuleHandleA(c"ntdll.dll".as_ptr());
+        GetProcAddress(ntdll, c"RtlDllShutdownInProgress".as_ptr())
+    });
+    ASK.is_some_and(|ask| ask() != 0)
+}
+
+/// Elsewhere those destructors run before the driver's exit handlers, with all threads alive.
+#[cfg(not(windows))]
+const fn is_exiting() -> bool {
+    false
+}
+
 /// Comes before every lock and driver call: in a forked child, a lock may be held for ever.
 #[inline]
 pub(crate) fn ensure_callable() -> Result<()> {
@@ -69,7 +96,9 @@ pub(crate) fn ensure_callable() -> Result<()> {
     }
 }
 
+/// Whether the process has lost its other threads and its driver, so that drops must do nothing.
+/// An exit on Windows leaves it in the same state as a fork.
 #[inline]
 pub(crate) fn is_forked() -> bool {
-    FORKED.load(Ordering::Relaxed)
+    FORKED.load(Ordering::Relaxed) || is_exiting()
 }

@@ -105,7 +105,8 @@ impl Stream {
     /// [`copy_batch`](Self::copy_batch).
     ///
     /// # Errors
-    /// [`Error::LengthMismatch`]; [`Error::Busy`] under a conflicting host guard.
+    /// [`Error::LengthMismatch`]; [`Error::Busy`] under a conflicting host guard;
+    /// [`Error::Capturing`] during a capture, if the stream's context cannot reach a side.
     #[doc(alias("cuMemcpyAsync", "cuMemcpyDtoDAsync", "cuMemcpyHtoDAsync"))]
     #[doc(alias("cuMemcpyDtoHAsync", "cuMemcpyPeerAsync"))]
     #[doc(alias("cuMemcpy", "cuMemcpyDtoD", "cuMemcpyPeer"))]
@@ -117,6 +118,10 @@ impl Stream {
             return Err(Error::invalid("the source and the destination overlap"));
         }
         let (to, from) = (Endpoint::of(dst), Endpoint::of(src));
+        let is_local = |span: &Span<T>| span.resource().is_reachable(self.context());
+        if !(is_local(dst) && is_local(src)) && dst.bytes() != 0 {
+            self.ensure_peer_copy_is_possible()?;
+        }
         // SAFETY: both spans have this length, and the submission orders and keeps them.
         let enqueue = |stream| unsafe { self.enqueue_copy(to, from, dst.bytes(), stream) };
         if to.residence().waits_with(from.residence()) {
@@ -124,6 +129,14 @@ impl Stream {
         } else {
             self.submit(usages, enqueue)
         }
+    }
+
+    /// For a copy with a side that the stream's context cannot reach. The driver's calls for that
+    /// would invalidate a capture.
+    #[cold]
+    pub(crate) fn ensure_peer_copy_is_possible(&self) -> Result<()> {
+        let what = "a copy with another context's memory, without `enable_peer_access`,";
+        self.refuse_capture(&self.context().enter()?, what)
     }
 
     /// Makes the driver call that suits the two sides and the stream.

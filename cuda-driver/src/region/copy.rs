@@ -73,11 +73,14 @@ impl<'a> RegionCopy<'a> {
     }
 
     /// Only a copy between two devices' memories can name other contexts.
-    pub(super) fn ensure_possible(&self, context: &Context) -> Result<()> {
-        if self.is_on_devices() {
-            return Ok(());
+    pub(super) fn ensure_possible(&self, stream: &Stream) -> Result<()> {
+        if !self.is_on_devices() {
+            self.ensure_local(stream.context())
+        } else if self.is_local(stream.context()) || self.is_empty() {
+            Ok(())
+        } else {
+            stream.ensure_peer_copy_is_possible()
         }
-        self.ensure_local(context)
     }
 
     /// Within one layered array the driver reads from the destination's layer, whichever is asked
@@ -95,7 +98,7 @@ impl<'a> RegionCopy<'a> {
     }
 
     pub(crate) fn submit(&self, stream: &Stream) -> Result<()> {
-        self.ensure_possible(stream.context())?;
+        self.ensure_possible(stream)?;
         if self.needs_detour() {
             let detour = stream.alloc::<u8>(self.dst.bytes())?;
             let packed = self.dst.packed_over(&detour.span);
@@ -136,7 +139,7 @@ impl Stream {
     /// With nothing written: [`Error::ShapeMismatch`] if the extents differ;
     /// [`Error::InvalidArgument`] if the regions overlap; [`Error::Unreachable`] between the host
     /// and memory that the stream's context cannot reach; [`Error::Busy`] under a conflicting host
-    /// guard; [`Error::Capturing`] if it would wait during a capture.
+    /// guard; [`Error::Capturing`] during a capture, if it would wait or cannot reach a side.
     #[doc(alias("cuMemcpy2D", "cuMemcpy2DAsync", "cuMemcpy2DUnaligned"))]
     #[doc(alias(
         "cuMemcpy3D",

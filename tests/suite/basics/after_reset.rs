@@ -110,6 +110,7 @@ fn assert_all_refuse(old: &Stream, things: &mut Things) -> anyhow::Result<BTreeS
         alloc_zeroed::<u32>(4);
         capture(|_| Ok(()));
         capture_info();
+        capture_into(&mut Graph::new(&context()?)?, &[], |_| Ok(()));
         capture_sharing(shared, |_| Ok(()));
         copy(buffer, other);
         copy_batch(&CopyBatch::new());
@@ -134,6 +135,7 @@ fn assert_all_refuse(old: &Stream, things: &mut Things) -> anyhow::Result<BTreeS
         map_array(&mut *array, ArrayPart::Whole, tiles);
         memory_domain();
         prefetch(managed, old.device());
+        prefetch_batch::<u32>(&[], old.device());
         priority();
         record(event);
         region_to_vec(buffer.region([2, 2])?);
@@ -163,6 +165,7 @@ fn assert_all_refuse(old: &Stream, things: &mut Things) -> anyhow::Result<BTreeS
     unsafe {
         refuse! {
             attach(managed, Attachment::Global);
+            discard_batch::<u32>(&mut []);
             launch(&kernels.spin, config, (0u64,));
             launch_with(&kernels.spin, config, &[], (0u64,));
         }

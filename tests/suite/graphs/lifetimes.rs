@@ -219,6 +219,7 @@ fn a_reset_of_another_device_stops_graphs_that_use_its_memory() -> Outcome {
     cuda_tests::emulator().set_device_count(2);
     let (stream, far) = (stream()?, Stream::new(&Device::new(1)?.primary_context()?)?);
     let (mut here, there) = (stream.alloc::<u8>(1)?, far.alloc_from_host(&[6u8])?);
+    stream.context().enable_peer_access(far.context())?;
     let (graph, ()) = stream.capture(|stream| stream.copy(&mut here, &there))?;
     let replay = graph.instantiate()?;
     assert_refused(far.launch_graph(&replay), "different contexts");

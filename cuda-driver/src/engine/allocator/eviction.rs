@@ -253,6 +253,7 @@ impl Context {
             return false;
         }
         let _relaxed = active.relax();
+        self.yield_to_pressure(active);
         let is_limited = self.allocator.policy.limit().is_some();
         let has_freed = self.evict_stale(active, on)
             | (is_limited && self.evict_surplus(active, on, None, 0, usize::MAX))

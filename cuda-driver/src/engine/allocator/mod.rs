@@ -8,6 +8,7 @@
 mod eviction;
 mod ledger;
 mod pool;
+mod pressure;
 mod reclaim;
 mod shard;
 mod size_class;
@@ -30,6 +31,7 @@ use crate::engine::resource::{Backing, Reach, Resource};
 use crate::engine::stream::{Stream, WeakStream};
 use ledger::{BlockId, Ledger};
 use pool::Pool;
+use pressure::Pressure;
 use shard::Shard;
 
 pub(crate) use ledger::Accounted;
@@ -60,6 +62,8 @@ struct Source {
     /// `None` where the device has no pools, or the process has no addresses for one.
     pool: Option<Pool>,
     device_bytes: usize,
+    /// Present where the driver does not report that the device is full.
+    pressure: Option<Pressure>,
 }
 
 /// What the allocator knows a resource by.
@@ -239,7 +243,12 @@ impl Allocator {
                 .and_then(|_| Pool::create(active, context))?,
             false => None,
         };
-        Ok(self.source.get_or_init(|| Source { pool, device_bytes }))
+        let pressure = Pressure::watch(active, context, device_bytes);
+        Ok(self.source.get_or_init(|| Source {
+            pool,
+            device_bytes,
+            pressure,
+        }))
     }
 }
 
@@ -280,6 +289,7 @@ impl Context {
     ) -> Result<R> {
         // Nothing can help a request beyond the device, and the pool is slow to refuse one.
         if requested <= self.allocator.source(active, self)?.device_bytes {
+            self.avoid_spilling(active, requested);
             // Twice, because another thread may have freed a block just after the first refusal.
             for _ in 0..2 {
                 match allocate() {

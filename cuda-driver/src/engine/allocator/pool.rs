@@ -46,7 +46,8 @@ impl PoolBlock {
 }
 
 impl Pool {
-    /// `None` if the process lacks the addresses: a pool reserves twice the device's memory.
+    /// `None` if the driver refuses one, as it does when the process lacks the addresses: a pool
+    /// reserves twice the device's memory.
     pub(super) fn create(_: &Active<'_>, context: &Context) -> Result<Option<Self>> {
         let properties = CUmemPoolProps {
             allocType: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
@@ -55,8 +56,13 @@ impl Pool {
         };
         // SAFETY: the properties are initialised, and the other pointer is the output.
         let raw = match unsafe { query!(cu_mem_pool_create(_, &properties)) } {
-            Err(error) if error.status() == Some(Status::OutOfMemory) => return Ok(None),
-            raw => Handle::new(raw?),
+            Ok(raw) => Handle::new(raw),
+            Err(error) => {
+                return match error.status() {
+                    Some(Status::OutOfMemory | Status::NotSupported) => Ok(None),
+                    _ => Err(error),
+                };
+            }
         };
         let ledger = context.allocator.ledger.clone();
         // SAFETY: once the context has ended, no handle can use or free these blocks.

@@ -97,8 +97,10 @@ impl Watch {
         }
         let earlier = progress.waker.replace(waker);
         drop(progress);
-        if earlier.is_none() {
-            self.hand_to_thread()?;
+        if earlier.is_none() && self.hand_to_thread().is_err() {
+            // The process may start no more threads, so the executor has to ask again by itself.
+            let waker = lock(&self.progress).waker.take();
+            waker.into_iter().for_each(Waker::wake);
         }
         Ok(false)
     }
@@ -138,6 +140,11 @@ fn watch_for_ever() {
         if arrivals.watches.is_empty() {
             arrivals = if watches.is_empty() {
                 wait(&ARRIVED, arrivals)
+            } else if cfg!(windows) {
+                // A timed wait would last a tick of 15 ms there, and a sleep has a finer timer.
+                drop(arrivals);
+                thread::sleep(pause);
+                lock(&ARRIVALS)
             } else {
                 wait_at_most(&ARRIVED, arrivals, pause)
             };

@@ -200,7 +200,7 @@ impl Stream {
         let mut calls = params::Calls::new(self, is_captured, batch.overlaps_compute);
         let mut usages = Vec::with_capacity(2 * batch.len());
         for copy in batch.copies() {
-            copy.ensure_possible(self.context())?;
+            copy.ensure_possible(self)?;
             usages.extend(copy.usages()?);
             calls.push(copy);
         }

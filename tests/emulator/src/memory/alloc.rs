@@ -55,14 +55,18 @@ impl State {
         Ok(block)
     }
 
+    pub(super) fn used_bytes(&mut self, device: CUdevice) -> usize {
+        self.charged(device).get() + self.pool_bytes(device)
+    }
+
     pub(crate) fn free_bytes(&mut self, device: CUdevice) -> usize {
-        let used = self.charged(device).get() + self.pool_bytes(device);
+        let used = self.used_bytes(device);
         self.settings.device_memory.saturating_sub(used)
     }
 
     pub(crate) fn ensure_room(&mut self, device: CUdevice, bytes: usize) -> Answer {
         ensure(
-            bytes <= self.free_bytes(device),
+            bytes <= self.free_bytes(device) || self.spills(device, bytes),
             CUresult::CUDA_ERROR_OUT_OF_MEMORY,
         )
     }

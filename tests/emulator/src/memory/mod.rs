@@ -10,6 +10,7 @@ mod pinned;
 mod pool;
 mod pool_settings;
 mod space;
+mod spilling;
 mod storage;
 
 pub(crate) use access::{Access, History};
