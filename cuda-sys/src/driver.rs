@@ -13,6 +13,9 @@ type Resolver = Box<dyn Fn(&CStr) -> *mut c_void + Send + Sync>;
 /// Marks a slot whose export the driver lacks. A null slot has not been looked up yet.
 const MISSING: *mut c_void = ptr::without_provenance_mut(1);
 
+/// The emulator's `cuEmulatorSetUsableBytes`, which takes a block's address and a size.
+type SetUsableBytes = extern "C" fn(u64, usize);
+
 static GLOBAL: OnceLock<Driver> = OnceLock::new();
 
 /// The functions of one CUDA driver.
@@ -23,6 +26,7 @@ pub struct Driver {
     slots: Box<[AtomicPtr<c_void>; EXPORTS.len()]>,
     resolver: Resolver,
     origin: String,
+    set_usable_bytes: Option<SetUsableBytes>,
 }
 
 impl Driver {
@@ -93,21 +97,41 @@ impl Driver {
             slots: Box::new([const { AtomicPtr::new(ptr::null_mut()) }; EXPORTS.len()]),
             resolver: Box::new(resolver),
             origin: origin.into(),
+            set_usable_bytes: None,
+        }
+    }
+
+    /// For the emulator, which is told the true sizes of buffers that lie in larger blocks.
+    #[doc(hidden)]
+    pub fn with_usable_bytes(mut self, set: SetUsableBytes) -> Self {
+        self.set_usable_bytes = Some(set);
+        self
+    }
+
+    /// Tells an emulator how much of a block later kernels may use. A real driver is not called.
+    #[doc(hidden)]
+    #[inline]
+    pub fn set_usable_bytes(address: u64, bytes: usize) {
+        if let Some(set) = GLOBAL.get().and_then(|driver| driver.set_usable_bytes) {
+            set(address, bytes);
         }
     }
 
     /// # Safety
     /// Each candidate that can be loaded is a CUDA driver.
     unsafe fn from_first_of(candidates: Vec<PathBuf>) -> Result<Self, LoaderError> {
-        // SAFETY: the caller vouches for the candidates. A symbol is read as an address only, and
-        // stays valid because the library is never unloaded.
+        // SAFETY: the caller vouches for the candidates. A symbol is read as an address, or with
+        // the type that the emulator gives it, and stays valid because the library is never unloaded.
         unsafe {
             let (library, path) = library::open_first(candidates)
                 .map_err(|attempts| LoaderError::LibraryNotFound { attempts })?;
-            Ok(Self::from_resolver(path.display().to_string(), |name| {
+            let mut driver = Self::from_resolver(path.display().to_string(), |name| {
                 let symbol = library.get::<*mut c_void>(name.to_bytes_with_nul());
                 symbol.map_or(ptr::null_mut(), |address| *address)
-            }))
+            });
+            let set = library.get::<SetUsableBytes>(b"cuEmulatorSetUsableBytes\0");
+            driver.set_usable_bytes = set.ok().map(|function| *function);
+            Ok(driver)
         }
     }
 

@@ -16,15 +16,13 @@ use crate::{Leak, Violation, entry, memory};
 pub fn install() -> Result<Emulator, LoaderError> {
     static INSTALLED: OnceLock<Result<Emulator, LoaderError>> = OnceLock::new();
     let resolve = |name: &std::ffi::CStr| {
-        if name == memory::SET_USABLE_BYTES {
-            return memory::cuEmulatorSetUsableBytes as *mut _;
-        }
         let export = name.to_str().ok().and_then(Export::from_name);
         let export = export.filter(|&export| lock().settings.exports(export));
         export.map_or(ptr::null_mut(), entry::address)
     };
     // SAFETY: each address is the entry point of that name, with the type that cuda-sys gives it.
     let driver = || unsafe { Driver::from_resolver("the emulator", resolve) };
+    let driver = || driver().with_usable_bytes(memory::cuEmulatorSetUsableBytes);
     INSTALLED
         .get_or_init(|| driver().install().map(|_| Emulator(())))
         .clone()

@@ -17,7 +17,7 @@ mod status;
 use std::cell::Cell;
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use cuda_sys::{CUdeviceptr, Export};
+use cuda_sys::{CUdeviceptr, Driver, Export};
 
 use crate::base::call::available;
 use crate::base::error::{Error, Result};
@@ -77,14 +77,18 @@ pub(crate) struct Block {
 #[inline]
 pub(crate) fn allocate(stream: &Stream, bytes: usize) -> Result<Arc<Resource>> {
     process::ensure_callable()?;
-    if bytes != 0
+    let block = if bytes != 0
         && let Some(shard) = stream.shards().of_this_thread()
         && !stream.context().is_reset()
         && let Some(block) = shard.take(size_class::round_up(bytes))
     {
-        return Ok(block);
-    }
-    allocate_from_driver(stream, bytes)
+        block
+    } else {
+        allocate_from_driver(stream, bytes)?
+    };
+    // Otherwise the rounding would hide a kernel's overrun from the emulator.
+    Driver::set_usable_bytes(block.address(), bytes);
+    Ok(block)
 }
 
 /// Keeps a block for the next request of its size, or hands it back.
@@ -105,6 +109,7 @@ pub(crate) fn recycle(mut resource: Arc<Resource>) -> Option<Arc<Resource>> {
     let is_renewed = Resource::unshared(&mut resource)
         .is_some_and(|unshared| unshared.history_mut().renew(home.queue()));
     let refused = if is_renewed {
+        Driver::set_usable_bytes(resource.address(), 0);
         home.put(resource)
     } else {
         Some(resource)

@@ -3,7 +3,7 @@
 use std::mem;
 use std::sync::Arc;
 
-use cuda_sys::CUdeviceptr;
+use cuda_sys::{CUdeviceptr, Driver};
 
 use super::{MemoryKind, Reach, Resource};
 use crate::base::error::{Result, log_drop_failure};
@@ -141,6 +141,7 @@ impl Unreleased {
         }
         if let Some(block) = &self.block {
             self.context.allocator.note_dropped(block);
+            Driver::set_usable_bytes(self.address, 0);
         }
         let unfinished = self.history.unfinished(Access::Write);
         match mem::ManuallyDrop::into_inner(backing) {

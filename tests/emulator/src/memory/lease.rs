@@ -8,7 +8,6 @@
 //! remembers its sizes, and a kernel is held to the one from the time of its launch.
 
 use std::collections::VecDeque;
-use std::ffi::CStr;
 use std::ops::Range;
 
 use cuda_sys::{CUdeviceptr, Export};
@@ -25,10 +24,9 @@ const MAPPING_STEP: u64 = 64 << 10;
 /// An access that misses a buffer by less than this is described as its overrun.
 const NEAR: u64 = 2048;
 
-pub(crate) const SET_USABLE_BYTES: &CStr = c"cuEmulatorSetUsableBytes";
-
 /// Says that later launches may use only the first `bytes` of the block that starts at `address`.
-/// Zero means that its owner has freed it. Any other address is ignored.
+/// Zero means that its owner has freed it. Any other address is ignored, and so is reserved memory,
+/// in which several buffers may lie.
 #[unsafe(no_mangle)]
 #[allow(non_snake_case)]
 pub(crate) extern "C" fn cuEmulatorSetUsableBytes(address: CUdeviceptr, bytes: usize) {
@@ -41,7 +39,7 @@ pub(crate) extern "C" fn cuEmulatorSetUsableBytes(address: CUdeviceptr, bytes: u
     if let Some(block) = state
         .space
         .find(address)
-        .filter(|block| block.start == address)
+        .filter(|block| block.start == address && block.kind != Kind::Reserved)
     {
         block.leases.set(next, bytes.min(block.bytes));
     }

@@ -15,7 +15,7 @@ mod storage;
 
 pub(crate) use access::{Access, History};
 pub(crate) use alloc::Charge;
-pub(crate) use lease::{LaunchNumber, SET_USABLE_BYTES, cuEmulatorSetUsableBytes};
+pub(crate) use lease::{LaunchNumber, cuEmulatorSetUsableBytes};
 pub(crate) use pool::Pool;
 pub(crate) use space::{Block, Kind, Space};
 pub(crate) use storage::Storage;
