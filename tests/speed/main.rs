@@ -1,11 +1,9 @@
 //! How many PTX instructions of threads the emulator executes in a second. Needs no GPU.
 
-use std::time::Instant;
-
 use anyhow::{Result, ensure};
 use cuda_driver::{LaunchConfig, Module};
 
-const RUNS: usize = 9;
+const RUNS: usize = 5;
 
 /// A kernel, the side of its matrix, and the element at a row and a column of its result.
 type Job = (&'static str, usize, fn(&[f32], usize, usize, usize) -> f32);
@@ -23,6 +21,17 @@ const JOBS: [Job; 4] = [
         (0..n).map(|k| x[row * n + k] * x[k * n + column]).sum()
     }),
 ];
+
+/// The emulator runs kernels on the thread that waits for them, so other load does not count.
+fn processor_seconds() -> f64 {
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: the pointer is valid for the write.
+    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
+    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
+}
 
 fn main() -> Result<()> {
     let emulator = cuda_emulator::install()?;
@@ -44,12 +53,12 @@ fn main() -> Result<()> {
             stream.synchronize()?;
             emulator.set_race_checks(run % 2 == 1);
             let before = emulator.executed_instructions();
-            let start = Instant::now();
+            let start = processor_seconds();
             // SAFETY: both buffers are square matrices of this side.
             unsafe { stream.launch(&kernel, config, (&mut target, &source, side as i32)) }?;
             stream.synchronize()?;
             let millions = (emulator.executed_instructions() - before) as f64 / 1e6;
-            rates[run % 2] = rates[run % 2].max(millions / start.elapsed().as_secs_f64());
+            rates[run % 2] = rates[run % 2].max(millions / (processor_seconds() - start));
         }
         for (index, found) in stream.to_vec(&target)?.iter().enumerate().step_by(97) {
             let wanted = expected(&values, side, index / side, index % side);

@@ -78,6 +78,11 @@ KERNEL(blocks_collide) {
     data[threadIdx.x] = 7 + n * blockIdx.x;  // every block
 }
 
+KERNEL(widths_collide) {
+    if (blockIdx.x == 0) reinterpret_cast<char*>(data)[1] = 2 + n;
+    if (blockIdx.x == 1) data[0] = 0x04030201;  // the word
+}
+
 KERNEL(adds_without_atomics) {
     data[0] += n;  // the sum
 }

@@ -1,7 +1,7 @@
 //! What the emulator says about the kernels of `mistakes.cu`.
 
 use anyhow::Result;
-use cuda_driver::{Function, LaunchConfig, Module, Status, Stream};
+use cuda_driver::{DeviceBuffer, Function, LaunchConfig, Module, Status, Stream};
 use cuda_emulator::ViolationKind::{
     self, DivergentBarrier, Misaligned, OutOfBounds, Race, StepLimit, Uninitialized, UseAfterFree,
 };
@@ -21,12 +21,8 @@ fn line(comment: &str) -> String {
 
 /// Runs a kernel on 128 zeros, and waits for it.
 fn run(name: &str, config: LaunchConfig, n: i32) -> Result<cuda_driver::Result<()>> {
-    run_on(128, name, config, n)
-}
-
-fn run_on(len: usize, name: &str, config: LaunchConfig, n: i32) -> Result<cuda_driver::Result<()>> {
     let stream = stream()?;
-    let mut data = stream.alloc_zeroed::<i32>(len)?;
+    let mut data = stream.alloc_zeroed::<i32>(128)?;
     // SAFETY: the emulator stops a kernel before any access outside its buffers.
     unsafe { stream.launch(&kernel(name)?, config, (&mut data, n)) }?;
     Ok(stream.synchronize())
@@ -67,6 +63,39 @@ fn an_overrun_names_its_thread_and_each_inlined_call() -> Outcome {
     let who = "kernel `overrun`: thread (8, 0, 0) of block (2, 0, 0)";
     let what = "at offset 512 of a buffer of 512 bytes";
     assert_reported(OutOfBounds, &[who, &place, "writes 4 bytes", what]);
+    Ok(())
+}
+
+/// The block of a frame is rounded up by more than ten rows, and here it comes from the cache.
+fn one_element_past_a_frame_is_reported_despite_the_cache() -> Outcome {
+    const LEN: usize = 1920 * 1080;
+    let stream = stream()?;
+    let larger = stream.alloc_zeroed::<i32>(LEN + 1)?;
+    let address = larger.as_raw();
+    let load = kernel("underrun")?;
+    // SAFETY: the emulator stops a kernel before any access outside its buffers.
+    let read_last = |mut data: DeviceBuffer<i32>| unsafe {
+        stream.launch(&load, block(1), (&mut data, LEN as i32))
+    };
+    // This kernel is right, and runs only after its block has become the smaller frame.
+    read_last(larger)?;
+    let frame = stream.alloc_zeroed::<i32>(LEN)?;
+    assert_eq!(frame.as_raw(), address);
+    assert_eq!(emulator().take_violations(), []);
+    read_last(frame)?;
+    assert_reported(
+        OutOfBounds,
+        &["at offset 8294400 of a buffer of 8294400 bytes"],
+    );
+    Ok(())
+}
+
+fn a_use_of_a_dropped_buffer_is_reported_despite_the_cache() -> Outcome {
+    let stream = stream()?;
+    let address = stream.alloc_zeroed::<i32>(100)?.as_raw();
+    // SAFETY: the emulator stops the kernel before it uses the memory.
+    unsafe { stream.launch(&kernel("overrun")?, block(1), (address, 0)) }?;
+    assert_reported(UseAfterFree, &[&line("the store")]);
     Ok(())
 }
 
@@ -145,6 +174,12 @@ fn blocks_race_unless_they_write_one_value() -> Outcome {
     right_then_wrong("blocks_collide", LaunchConfig::new(2, 32), 0, 1)?;
     let blocks = ["of block (0, 0, 0)", "of block (1, 0, 0)"];
     assert_reported(Race, &[&line("every block"), blocks[0], blocks[1]]);
+    Ok(())
+}
+
+fn writes_of_two_widths_race_only_where_they_differ() -> Outcome {
+    right_then_wrong("widths_collide", LaunchConfig::new(2, 1), 0, 1)?;
+    assert_reported(Race, &[&line("the word")]);
     Ok(())
 }
 
@@ -237,6 +272,8 @@ fn endless_recursion_overflows_the_stack() -> Outcome {
 
 tests![
     emulated an_overrun_names_its_thread_and_each_inlined_call,
+    emulated one_element_past_a_frame_is_reported_despite_the_cache,
+    emulated a_use_of_a_dropped_buffer_is_reported_despite_the_cache,
     emulated an_underrun_names_the_caller,
     emulated a_use_after_a_free_is_reported,
     emulated a_misaligned_vector_is_reported,
@@ -246,6 +283,7 @@ tests![
     emulated a_missing_barrier_names_both_sides,
     emulated the_threads_of_a_warp_race_too,
     emulated blocks_race_unless_they_write_one_value,
+    emulated writes_of_two_widths_race_only_where_they_differ,
     emulated a_lost_update_is_a_race_while_the_checks_are_on,
     emulated kernels_on_two_streams_race_only_on_the_same_bytes,
     emulated shared_memory_is_unwritten_in_each_block,

@@ -1,5 +1,6 @@
 //! The emulator's interpreter of PTX. What a GPU can run too is run on it too.
 
+mod conformance;
 mod mistakes;
 mod programs;
 mod refusals;

@@ -27,6 +27,30 @@ pub(super) fn lanes_of(mut mask: u32) -> impl Iterator<Item = usize> {
     })
 }
 
+/// As a loop over [`lanes_of`], and quicker for a whole warp.
+#[inline(always)]
+pub(super) fn each_lane(mask: u32, mut visit: impl FnMut(usize)) {
+    if mask == u32::MAX {
+        for lane in 0..WARP_SIZE {
+            visit(lane);
+        }
+    } else {
+        for lane in lanes_of(mask) {
+            visit(lane);
+        }
+    }
+}
+
+/// The lanes of a whole warp for which `wanted` is true.
+#[inline(always)]
+pub(super) fn lanes_where(wanted: impl Fn(usize) -> bool) -> u32 {
+    let mut mask = 0;
+    for lane in 0..WARP_SIZE {
+        mask |= u32::from(wanted(lane)) << lane;
+    }
+    mask
+}
+
 /// Generic addresses of the state spaces that are not global. Each window is 4 GiB long, and lies
 /// above every host address and below every device address.
 pub(super) mod window {

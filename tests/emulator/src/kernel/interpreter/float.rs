@@ -213,6 +213,11 @@ impl Exact {
         }
     }
 
+    pub(super) fn doubled(mut self) -> Self {
+        self.exponent += 1;
+        self
+    }
+
     pub(super) fn times(self, other: Self) -> Self {
         Self {
             is_negative: self.is_negative != other.is_negative,

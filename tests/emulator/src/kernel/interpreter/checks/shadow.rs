@@ -4,6 +4,7 @@ use std::iter;
 use std::ops::Range;
 
 use super::order::{GridOrder, ThreadId, WarpOrder};
+use crate::kernel::interpreter::code::{WARP_SIZE, each_lane, lanes_of};
 use crate::memory::Access;
 
 const PAGE: u64 = 4096;
@@ -38,9 +39,42 @@ pub(crate) struct Stamp {
     manner: Manner,
 }
 
-pub(crate) enum Finding {
-    Race(Access, Stamp),
-    Unwritten,
+/// A lane, and the earlier access that it races with.
+pub(crate) struct Race {
+    pub(crate) lane: usize,
+    pub(crate) access: Access,
+    pub(crate) stamp: Stamp,
+}
+
+/// The aligned accesses of some lanes, each of at most 32 bytes.
+#[derive(Clone, Copy)]
+pub(crate) struct Footprint<'a> {
+    pub(crate) lanes: u32,
+    pub(crate) addresses: &'a [u64; WARP_SIZE],
+    pub(crate) bytes: usize,
+}
+
+impl Footprint<'_> {
+    /// Gives each run of lanes that lie in the same 64 bytes: their start, and a bit for each byte.
+    #[inline(always)]
+    fn each_word(self, mut visit: impl FnMut(u64, u64)) {
+        let Some(first) = lanes_of(self.lanes).next() else {
+            return;
+        };
+        let access = (1u64 << self.bytes) - 1;
+        let mut word = self.addresses[first] & !63;
+        let mut bits = 0;
+        each_lane(self.lanes, |lane| {
+            let address = self.addresses[lane];
+            if address & !63 != word {
+                visit(word, bits);
+                word = address & !63;
+                bits = 0;
+            }
+            bits |= access << (address % 64);
+        });
+        visit(word, bits);
+    }
 }
 
 /// An instruction of a warp that is using memory.
@@ -53,6 +87,16 @@ pub(crate) struct Visitor<'a> {
 }
 
 impl Visitor<'_> {
+    #[inline]
+    fn stamp(&self, lane: usize) -> Stamp {
+        Stamp {
+            thread: self.warp.first.plus(lane),
+            time: self.grid.now,
+            instruction: self.instruction,
+            manner: self.manner,
+        }
+    }
+
     #[inline]
     fn plainly_follows(&self, lane: usize, earlier: &Stamp) -> bool {
         earlier.manner == Manner::Never
@@ -103,7 +147,17 @@ impl Stamps {
         self.cell_shift = cell_shift;
     }
 
-    #[inline]
+    /// The cells of an access.
+    #[inline(always)]
+    fn cells(&mut self, address: u64, bytes: usize) -> Range<usize> {
+        if bytes >> self.cell_shift == 0 {
+            self.narrow(bytes.ilog2());
+        }
+        let first = (address % PAGE) as usize >> self.cell_shift;
+        first..first + (bytes >> self.cell_shift)
+    }
+
+    #[inline(always)]
     fn put(list: &mut Vec<Stamp>, cell_shift: u32, cell: usize, stamp: Stamp) {
         if list.is_empty() {
             list.resize(PAGE as usize >> cell_shift, Stamp::default());
@@ -111,126 +165,73 @@ impl Stamps {
         list[cell] = stamp;
     }
 
-    #[inline]
-    fn read(
-        &mut self,
-        by: &Visitor<'_>,
-        lane: usize,
-        cell: usize,
-        stamp: Stamp,
-    ) -> Option<Finding> {
+    #[inline(always)]
+    fn read(&mut self, by: &Visitor<'_>, lane: usize, cell: usize, race: &mut Option<Race>) {
         let first = self.reads[0].get(cell);
         let keeps_first = first.is_some_and(|first| !by.plainly_follows(lane, first));
-        Self::put(
-            &mut self.reads[usize::from(keeps_first)],
-            self.cell_shift,
-            cell,
-            stamp,
-        );
-        let write = self.writes.get(cell)?;
-        let races =
-            !matches!(write.manner, Manner::Swap | Manner::Repeated) && by.races(lane, write);
-        races.then_some(Finding::Race(Access::Write, *write))
+        let list = &mut self.reads[usize::from(keeps_first)];
+        Self::put(list, self.cell_shift, cell, by.stamp(lane));
+        if let Some(write) = self.writes.get(cell)
+            && by.races(lane, write)
+            && !matches!(write.manner, Manner::Swap | Manner::Repeated)
+        {
+            race.get_or_insert(Race {
+                lane,
+                access: Access::Write,
+                stamp: *write,
+            });
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(
         &mut self,
         by: &Visitor<'_>,
         lane: usize,
         cell: usize,
-        stamp: Stamp,
-        changed: bool,
-    ) -> Option<Finding> {
-        let mut finding = None;
+        has_changed: bool,
+        race: &mut Option<Race>,
+    ) {
         if let Some(write) = self.writes.get_mut(cell)
             && by.races(lane, write)
         {
-            if !changed {
+            if !has_changed {
                 write.manner = Manner::Repeated;
-                return None;
+                return;
             }
-            finding = Some(Finding::Race(Access::Write, *write));
+            race.get_or_insert(Race {
+                lane,
+                access: Access::Write,
+                stamp: *write,
+            });
         }
-        Self::put(&mut self.writes, self.cell_shift, cell, stamp);
+        Self::put(&mut self.writes, self.cell_shift, cell, by.stamp(lane));
         for reads in &self.reads {
             if let Some(read) = reads.get(cell)
                 && by.manner != Manner::Swap
                 && by.races(lane, read)
             {
-                finding = finding.or(Some(Finding::Race(Access::Read, *read)));
+                race.get_or_insert(Race {
+                    lane,
+                    access: Access::Read,
+                    stamp: *read,
+                });
             }
         }
-        finding
     }
 }
 
-pub(crate) struct Page {
+struct Page {
     /// A bit for each byte.
     read: [u64; WORDS],
     written: [u64; WORDS],
     stamps: Stamps,
 }
 
-/// The word and the bits of an aligned access of at most 32 bytes.
+/// The index of an address's bits in its page.
 #[inline]
-fn bits_of(address: u64, bytes: usize) -> (usize, u64) {
-    (
-        (address % PAGE / 64) as usize,
-        ((1 << bytes) - 1) << (address % 64),
-    )
-}
-
-impl Page {
-    #[inline]
-    pub(crate) fn is_written(&self, address: u64, bytes: usize) -> bool {
-        let (word, bits) = bits_of(address, bytes);
-        self.written[word] & bits == bits
-    }
-
-    #[inline]
-    pub(crate) fn mark(&mut self, address: u64, bytes: usize, access: Access) {
-        let (word, bits) = bits_of(address, bytes);
-        match access {
-            Access::Read => self.read[word] |= bits,
-            Access::Write => self.written[word] |= bits,
-        }
-    }
-
-    /// Stamps an access, and finds an earlier one that it races with.
-    #[inline]
-    pub(crate) fn visit(
-        &mut self,
-        by: &Visitor<'_>,
-        lane: usize,
-        range: Range<u64>,
-        access: Access,
-        changed: bool,
-    ) -> Option<Finding> {
-        let stamps = &mut self.stamps;
-        let bytes = (range.end - range.start) as usize;
-        if bytes >> stamps.cell_shift == 0 {
-            stamps.narrow(bytes.ilog2());
-        }
-        let stamp = Stamp {
-            thread: by.warp.first.plus(lane),
-            time: by.grid.now,
-            instruction: by.instruction,
-            manner: by.manner,
-        };
-        let first = (range.start % PAGE) as usize >> stamps.cell_shift;
-        let mut finding = None;
-        for cell in first..first + (bytes >> stamps.cell_shift) {
-            let found = match access {
-                Access::Read => stamps.read(by, lane, cell, stamp),
-                Access::Write => stamps.write(by, lane, cell, stamp, changed),
-            };
-            if found.is_some() {
-                finding = found;
-            }
-        }
-        finding
-    }
+fn word_of(address: u64) -> usize {
+    (address % PAGE / 64) as usize
 }
 
 /// Pages are made when they are first touched.
@@ -254,8 +255,82 @@ impl Shadow {
         }
     }
 
-    #[inline]
-    pub(crate) fn page(&mut self, address: u64) -> &mut Page {
+    /// The first lane that uses a byte which nothing has written.
+    pub(crate) fn first_unwritten(&mut self, footprint: Footprint<'_>) -> Option<usize> {
+        if self.is_written(footprint) {
+            return None;
+        }
+        for lane in lanes_of(footprint.lanes) {
+            let lanes = 1 << lane;
+            if !self.is_written(Footprint { lanes, ..footprint }) {
+                return Some(lane);
+            }
+        }
+        None
+    }
+
+    fn is_written(&mut self, footprint: Footprint<'_>) -> bool {
+        let mut missing = 0;
+        footprint.each_word(|word, bits| missing |= bits & !self.page(word).written[word_of(word)]);
+        missing == 0
+    }
+
+    pub(crate) fn mark(&mut self, footprint: Footprint<'_>, access: Access) {
+        footprint.each_word(|word, bits| match access {
+            Access::Read => self.page(word).read[word_of(word)] |= bits,
+            Access::Write => self.page(word).written[word_of(word)] |= bits,
+        });
+    }
+
+    /// Stamps reads, and finds a write that one of them races with.
+    pub(crate) fn read(&mut self, by: &Visitor<'_>, footprint: Footprint<'_>) -> Option<Race> {
+        let mut race = None;
+        let mut previous = [u64::MAX; 2];
+        for lane in lanes_of(footprint.lanes) {
+            let address = footprint.addresses[lane];
+            // A cell keeps only two readers, and at least one of two is not its writer.
+            if previous[0] == address && previous[1] == address {
+                continue;
+            }
+            previous = [previous[1], address];
+            let stamps = &mut self.page(address).stamps;
+            for cell in stamps.cells(address, footprint.bytes) {
+                stamps.read(by, lane, cell, &mut race);
+            }
+        }
+        race
+    }
+
+    /// Stamps writes, and finds an access that one of them races with. For each lane, `changed`
+    /// has a bit for each byte that it has changed.
+    pub(crate) fn write(
+        &mut self,
+        by: &Visitor<'_>,
+        footprint: Footprint<'_>,
+        changed: &[u32; WARP_SIZE],
+    ) -> Option<Race> {
+        let mut race = None;
+        for lane in lanes_of(footprint.lanes) {
+            let address = footprint.addresses[lane];
+            let stamps = &mut self.page(address).stamps;
+            let mut changed = u64::from(changed[lane]);
+            for cell in stamps.cells(address, footprint.bytes) {
+                let cell_bytes = 1 << stamps.cell_shift;
+                stamps.write(
+                    by,
+                    lane,
+                    cell,
+                    changed.trailing_zeros() < cell_bytes,
+                    &mut race,
+                );
+                changed >>= cell_bytes;
+            }
+        }
+        race
+    }
+
+    #[inline(always)]
+    fn page(&mut self, address: u64) -> &mut Page {
         let index = (address / PAGE - self.first_page) as usize;
         if self.places[index] == 0 {
             self.add_page(index);

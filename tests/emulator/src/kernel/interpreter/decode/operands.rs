@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::names::Symbol;
 use super::{Decoder, Term};
 use crate::kernel::interpreter::code::{
-    Action, Address, Callee, Instruction, Lanes, Operand, Operation, Special, WARP_SIZE, lanes_of,
+    Action, Address, Callee, Instruction, Lanes, Operand, Operation, Special, WARP_SIZE, each_lane,
     splat, window,
 };
 use crate::kernel::interpreter::types::Type;
@@ -16,15 +16,11 @@ use crate::kernel::ptx::Parsed;
 /// Lifts a function of one thread's inputs to a warp.
 fn operation<const N: usize>(function: impl Fn([u64; N]) -> u64 + 'static) -> Operation {
     Box::new(move |result: &Lanes, inputs: [&Lanes; 4], mask| {
-        let compute = |lane: usize| {
+        each_lane(mask, |lane| {
             result[lane].set(function(std::array::from_fn(|index| {
                 inputs[index][lane].get()
             })));
-        };
-        match mask {
-            u32::MAX => (0..WARP_SIZE).for_each(compute),
-            _ => lanes_of(mask).for_each(compute),
-        }
+        });
     })
 }
 

@@ -1,45 +1,19 @@
 //! Loads, stores and atomics, and what is reported about them.
 
-use std::iter::zip;
-use std::slice;
-
 use cuda_sys::CUresult;
 
+use super::moves::{Group, get};
 use super::regions::Region;
 use super::warp::{Executor, Path};
 use crate::ViolationKind;
-use crate::kernel::interpreter::checks::shadow::{Finding, Manner, Visitor};
+use crate::kernel::interpreter::checks::shadow::{Footprint, Manner, Race, Visitor};
 use crate::kernel::interpreter::code::{
-    Address, Direction, LocalByte, Transfer, Update, WARP_SIZE, lanes_of, window,
+    Address, Direction, LocalByte, Transfer, Update, WARP_SIZE, lanes_of, lanes_where, window,
 };
 use crate::memory::Access;
 use crate::state::Answer;
 
 const ILLEGAL_ADDRESS: CUresult = CUresult::CUDA_ERROR_ILLEGAL_ADDRESS;
-
-/// The value of 1, 2, 4 or 8 bytes.
-#[inline]
-pub(super) fn get(bytes: &[u8]) -> u64 {
-    match *bytes {
-        [a, b, c, d] => u32::from_le_bytes([a, b, c, d]).into(),
-        [a, b] => u16::from_le_bytes([a, b]).into(),
-        [a] => a.into(),
-        _ => u64::from_le_bytes(bytes.try_into().expect("the one size left")),
-    }
-}
-
-/// Stores the low bytes of a value, and says whether that changed them.
-#[inline]
-pub(super) fn put(bytes: &mut [u8], value: u64) -> bool {
-    let old = get(bytes);
-    match bytes.len() {
-        4 => bytes.copy_from_slice(&(value as u32).to_le_bytes()),
-        2 => bytes.copy_from_slice(&(value as u16).to_le_bytes()),
-        1 => bytes[0] = value as u8,
-        _ => bytes.copy_from_slice(&value.to_le_bytes()),
-    }
-    get(bytes) != old
-}
 
 /// What each thread of an instruction wants from memory.
 #[derive(Clone, Copy)]
@@ -81,16 +55,10 @@ impl Executor<'_, '_, '_> {
         let addresses = lanes(base)
             .each_ref()
             .map(|base| base.get().wrapping_add(offset) & kept | window);
-        let t = transfer.element;
-        let size = t.bits as usize / 8;
-        let mut registers = [lanes(base); 8];
-        zip(&mut registers, &transfer.registers)
-            .for_each(|(slot, &register)| *slot = lanes(register));
-        let registers = &registers[..transfer.registers.len()];
         let request = Request {
             path,
             addresses: &addresses,
-            bytes: size * registers.len(),
+            bytes: transfer.element.bits as usize / 8 * transfer.registers.len(),
             reads: !matches!(transfer.direction, Direction::Store),
             writes: !matches!(transfer.direction, Direction::Load),
             manner: match &transfer.direction {
@@ -101,37 +69,8 @@ impl Executor<'_, '_, '_> {
                 _ => Manner::Plain,
             },
         };
-        let changed = match &transfer.direction {
-            Direction::Load => self.access(request, mask, |lane, bytes| {
-                for (index, register) in registers.iter().enumerate() {
-                    register[lane].set(t.extend(get(&bytes[index * size..][..size])));
-                }
-                false
-            }),
-            Direction::Store => self.access(request, mask, |lane, bytes| {
-                let mut changed = false;
-                for (index, register) in registers.iter().enumerate() {
-                    changed |= put(&mut bytes[index * size..][..size], register[lane].get());
-                }
-                changed
-            }),
-            Direction::Update(update) => self.access(request, mask, |lane, bytes| {
-                let is_shared = window::of(addresses[lane]) == window::SHARED;
-                let mut changed = false;
-                for (index, element) in bytes.chunks_exact_mut(size).enumerate() {
-                    let old = get(element);
-                    let expected = update
-                        .expected
-                        .map(|value| lanes(value)[lane].get() & t.mask());
-                    if expected.is_none_or(|expected| expected == old) {
-                        let input = lanes(update.inputs[index])[lane].get();
-                        changed |= put(element, (update.apply)(old, input, is_shared));
-                    }
-                    registers[index][lane].set(old);
-                }
-                changed
-            }),
-        }?;
+        let mut apply = |group: &mut Group<'_>| group.transfer(code, &path.frame, transfer);
+        let changed = self.access(request, mask, &mut apply)?;
         let grid = &mut *self.machine.grid;
         if changed {
             grid.changed_at = grid.steps;
@@ -160,96 +99,105 @@ impl Executor<'_, '_, '_> {
             manner: Manner::Plain,
         };
         let mut value = 0;
-        self.access(request, 1 << lane, |_, bytes| {
-            value = get(bytes);
-            false
-        })?;
+        let mut apply = |group: &mut Group<'_>| value = get(group.bytes(lane, 0, bytes));
+        self.access(request, 1 << lane, &mut apply)?;
         Ok(value)
     }
 
-    /// Checks each thread's access and has `apply` make it. Both say whether memory has changed.
-    #[inline]
+    /// Checks each thread's access and has `apply` make it. Says whether shared or global memory
+    /// has changed.
     fn access(
         &mut self,
         request: Request<'_>,
         mut mask: u32,
-        mut apply: impl FnMut(usize, &mut [u8]) -> bool,
+        apply: &mut dyn FnMut(&mut Group<'_>),
     ) -> Answer<bool> {
         let Request {
-            path,
-            addresses,
-            bytes,
-            ..
+            addresses, bytes, ..
         } = request;
-        let is_aligned = |address: u64| address & (bytes as u64 - 1) == 0;
+        let misplaced = |address: u64| address & (bytes as u64 - 1) != 0;
+        if misplaced(addresses.iter().fold(0, |all, address| all | address))
+            && let Some(lane) = lanes_of(mask).find(|&lane| misplaced(addresses[lane]))
+        {
+            self.accuse(ViolationKind::Misaligned, &request, lane, "misaligned");
+            return Err(CUresult::CUDA_ERROR_MISALIGNED_ADDRESS);
+        }
+        let changed = &mut [0; WARP_SIZE];
         let mut any_changed = false;
         while let Some(lane) = lanes_of(mask).next() {
-            if !is_aligned(addresses[lane]) {
-                self.accuse(ViolationKind::Misaligned, &request, lane, "misaligned");
-                return Err(CUresult::CUDA_ERROR_MISALIGNED_ADDRESS);
-            }
-            let space = window::of(addresses[lane]);
-            if space == window::LOCAL {
-                apply(lane, self.local(&request, lane)?);
-                mask &= mask - 1;
-                continue;
-            }
-            let is_shared = space == window::SHARED;
-            let index = if is_shared {
-                self.shared(&request, lane)
-            } else {
-                self.global(&request, lane)
-            }?;
-            let grid = &mut *self.machine.grid;
-            let region = match is_shared {
-                true => &mut self.block.shared[index],
-                false => &mut grid.memory.regions[index],
-            };
-            let visitor = Visitor {
-                grid: &grid.order,
-                warp: &self.warp.order,
-                instruction: path.next as u32,
-                manner: request.manner,
-                is_shared,
-            };
-            let checks_races = grid.options.checks_races && region.is_writable;
-            let mut found = None;
-            // The following threads mostly use the same region.
-            for lane in lanes_of(mask) {
-                let address = addresses[lane];
-                if !region.holds(address, bytes) || !is_aligned(address) {
-                    break;
-                }
-                mask &= mask - 1;
-                let host = region
-                    .host
-                    .wrapping_add((address - region.range.start) as usize);
-                // SAFETY: the region holds these bytes, and nothing else borrows them.
-                let changed = apply(lane, unsafe { slice::from_raw_parts_mut(host, bytes) });
-                any_changed |= changed;
-                let page = region.shadow.page(address);
-                if is_shared && request.reads && !page.is_written(address, bytes) {
-                    found = found.or(Some((lane, Finding::Unwritten)));
-                }
-                // An atomic that changes nothing is only a read.
-                let writes = request.writes && (changed || !request.reads);
-                let access = if writes { Access::Write } else { Access::Read };
-                page.mark(address, bytes, access);
-                if checks_races
-                    && let Some(race) = page.visit(
-                        &visitor,
-                        lane,
-                        address..address + bytes as u64,
-                        access,
+            let region = match window::of(addresses[lane]) {
+                window::LOCAL => {
+                    let memory = self.local(&request, lane)?;
+                    let start = addresses[lane];
+                    apply(&mut Group {
+                        lanes: 1 << lane,
+                        addresses,
+                        memory,
+                        start,
                         changed,
-                    )
-                    && !matches!(found, Some((_, Finding::Race(..))))
-                {
-                    found = Some((lane, race));
+                    });
+                    mask &= mask - 1;
+                    continue;
                 }
+                window::SHARED => {
+                    let index = self.shared(&request, lane)?;
+                    &mut self.block.shared[index]
+                }
+                _ => {
+                    let index = self.global(&request, lane)?;
+                    &mut self.machine.grid.memory.regions[index]
+                }
+            };
+            // The other threads mostly use the same region.
+            let start = region.range.start;
+            let last = region.range.end - start - bytes as u64;
+            let lanes = mask & lanes_where(|lane| addresses[lane].wrapping_sub(start) <= last);
+            mask &= !lanes;
+            let memory = region.bytes();
+            apply(&mut Group {
+                lanes,
+                addresses,
+                memory,
+                start,
+                changed,
+            });
+            let changing = match request.writes {
+                true => lanes & lanes_where(|lane| changed[lane] != 0),
+                false => 0,
+            };
+            any_changed |= changing != 0;
+
+            let is_shared = window::of(start) == window::SHARED;
+            let footprint = |lanes| Footprint {
+                lanes,
+                addresses,
+                bytes,
+            };
+            let shadow = &mut region.shadow;
+            let checks_writing = is_shared && request.reads;
+            let unwritten = checks_writing.then(|| shadow.first_unwritten(footprint(lanes)));
+            // An atomic that changes nothing is only a read.
+            let writing = if request.reads { changing } else { lanes };
+            shadow.mark(footprint(writing), Access::Write);
+            if !is_shared {
+                shadow.mark(footprint(lanes & !writing), Access::Read);
             }
-            if let Some((lane, finding)) = found {
-                self.report_finding(&request, lane, finding);
+            let mut race = None;
+            if self.machine.grid.options.checks_races && region.is_writable {
+                let visitor = Visitor {
+                    grid: &self.machine.grid.order,
+                    warp: &self.warp.order,
+                    instruction: request.path.next as u32,
+                    manner: request.manner,
+                    is_shared,
+                };
+                race = shadow.read(&visitor, footprint(lanes & !writing));
+                race = shadow.write(&visitor, footprint(writing), changed).or(race);
+            }
+            match (race, unwritten.flatten()) {
+                (Some(race), _) => self.report_race(&request, race),
+                (None, Some(lane)) => self.report_unwritten(&request, lane),
+                (None, None) => {}
             }
         }
         Ok(any_changed)
@@ -271,7 +219,7 @@ impl Executor<'_, '_, '_> {
                 return Err(ILLEGAL_ADDRESS);
             }
             Some(LocalByte::Unwritten) if request.reads => {
-                self.report_finding(request, lane, Finding::Unwritten);
+                self.report_unwritten(request, lane);
             }
             Some(LocalByte::Unwritten) => {
                 self.warp.stacks[lane].states[range.clone()].fill(LocalByte::Written)
@@ -333,26 +281,29 @@ impl Executor<'_, '_, '_> {
     }
 
     #[cold]
-    fn report_finding(&mut self, request: &Request<'_>, lane: usize, finding: Finding) {
-        match finding {
-            Finding::Unwritten => self.accuse(
-                ViolationKind::Uninitialized,
-                request,
-                lane,
-                "not yet written",
-            ),
-            Finding::Race(..) if self.machine.is_reported(ViolationKind::Race, request.path) => {}
-            Finding::Race(access, stamp) => {
-                let what = if access == Access::Write {
-                    "write"
-                } else {
-                    "read"
-                };
-                let rival = self.machine.actor(stamp.thread, stamp.instruction as usize);
-                let problem = format!("and nothing orders that with the {what} by {rival}");
-                self.accuse(ViolationKind::Race, request, lane, &problem);
-            }
+    fn report_unwritten(&mut self, request: &Request<'_>, lane: usize) {
+        self.accuse(
+            ViolationKind::Uninitialized,
+            request,
+            lane,
+            "not yet written",
+        );
+    }
+
+    #[cold]
+    fn report_race(&mut self, request: &Request<'_>, race: Race) {
+        if self.machine.is_reported(ViolationKind::Race, request.path) {
+            return;
         }
+        let what = match race.access {
+            Access::Write => "write",
+            Access::Read => "read",
+        };
+        let rival = self
+            .machine
+            .actor(race.stamp.thread, race.stamp.instruction as usize);
+        let problem = format!("and nothing orders that with the {what} by {rival}");
+        self.accuse(ViolationKind::Race, request, race.lane, &problem);
     }
 
     #[cold]

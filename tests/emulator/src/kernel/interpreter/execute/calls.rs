@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use cuda_sys::CUresult;
 
-use super::access::{get, put};
+use super::moves::{get, put};
 use super::warp::{Executor, Frame, Path};
 use crate::ViolationKind;
 use crate::kernel::interpreter::code::{Action, Call, Callee, LocalByte, lanes_of};

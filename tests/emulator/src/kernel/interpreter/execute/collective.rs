@@ -7,7 +7,7 @@ use std::cell::Cell;
 use super::warp::{Executor, Path, State};
 use crate::ViolationKind;
 use crate::kernel::interpreter::code::{
-    Action, Code, Collective, Exchange, Lanes, Shuffle, WARP_SIZE, lanes_of,
+    Action, Code, Collective, Exchange, Lanes, Shuffle, WARP_SIZE, each_lane, lanes_of, lanes_where,
 };
 
 /// What a shuffle reads from a thread that does not take part, which a GPU leaves undefined.
@@ -52,7 +52,7 @@ impl Offers {
     fn add(&mut self, code: &Code, path: &Path) {
         let offered = path.frame.lanes(code, collective_at(code, path).inputs[0]);
         self.present |= path.mask;
-        lanes_of(path.mask).for_each(|lane| self.values[lane] = offered[lane].get());
+        each_lane(path.mask, |lane| self.values[lane] = offered[lane].get());
     }
 
     /// Gives each thread of a path its results, and lets it go on.
@@ -62,6 +62,14 @@ impl Offers {
         let [value, predicate] = collective
             .results
             .map(|result| path.frame.lanes(code, result));
+        if let Exchange::Shuffle(direction) = collective.exchange {
+            each_lane(path.mask, |lane| {
+                let source = direction.source(lane, operand[lane].get(), bounds[lane].get());
+                value[lane].set(self.values[source.unwrap_or(lane)]);
+                predicate[lane].set(source.is_some().into());
+            });
+            return path.resume();
+        }
         let members = path.frame.lanes(code, collective.members);
         // Most results are the same for all members, and are computed once.
         let mut latest = None;
@@ -69,10 +77,6 @@ impl Offers {
             let group = members[lane].get() as u32 & self.present;
             let result = match collective.exchange {
                 Exchange::Nothing => break,
-                Exchange::Shuffle(direction) => {
-                    let source = direction.source(lane, operand[lane].get(), bounds[lane].get());
-                    (self.values[source.unwrap_or(lane)], source.is_some())
-                }
                 Exchange::MatchAny(t) => {
                     let own = self.values[lane];
                     (
@@ -93,9 +97,7 @@ impl Offers {
     }
 
     fn lanes_where(&self, group: u32, wanted: impl Fn(u64) -> bool) -> u32 {
-        lanes_of(group).fold(0, |mask, lane| {
-            mask | u32::from(wanted(self.values[lane])) << lane
-        })
+        group & lanes_where(|lane| wanted(self.values[lane]))
     }
 
     fn combine(&self, exchange: Exchange, group: u32) -> (u64, bool) {
@@ -129,8 +131,7 @@ fn groups(members: &Lanes, mut mask: u32) -> impl Iterator<Item = (u32, u32)> {
     let named = |cell: &Cell<u64>| cell.get() as u32;
     std::iter::from_fn(move || {
         let group = named(&members[lanes_of(mask).next()?]);
-        let same = lanes_of(mask).filter(|&lane| named(&members[lane]) == group);
-        let lanes = same.fold(0, |lanes, lane| lanes | 1 << lane);
+        let lanes = mask & lanes_where(|lane| named(&members[lane]) == group);
         mask &= !lanes;
         Some((group, lanes))
     })

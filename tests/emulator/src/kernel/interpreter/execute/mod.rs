@@ -9,6 +9,7 @@ mod access;
 mod block;
 mod calls;
 mod collective;
+mod moves;
 mod regions;
 mod report;
 mod warp;

@@ -15,7 +15,7 @@ const STAMPED_PAGES: usize = 2048;
 pub(super) struct Region {
     pub(super) range: Range<u64>,
     /// Where the start of the range really is.
-    pub(super) host: *mut u8,
+    host: *mut u8,
     pub(super) is_writable: bool,
     pub(super) shadow: Shadow,
     /// The bytes of a region that exists only during the launch.
@@ -47,6 +47,13 @@ impl Region {
         };
         region.storage = Some(storage);
         Ok(region)
+    }
+
+    #[inline]
+    pub(super) fn bytes(&mut self) -> &mut [u8] {
+        let len = (self.range.end - self.range.start) as usize;
+        // SAFETY: `new` was promised this many bytes, and a kernel borrows one region at a time.
+        unsafe { std::slice::from_raw_parts_mut(self.host, len) }
     }
 
     #[inline]

@@ -271,7 +271,7 @@ impl Executor<'_, '_, '_> {
                     fill(
                         frame.lanes(code, *result),
                         mask,
-                        t.extend(super::access::get(bytes)),
+                        t.extend(super::moves::get(bytes)),
                     );
                 }
                 Action::Memory(transfer) => {

@@ -107,15 +107,30 @@ impl Mode {
     /// Encodes the result of an operation. `nearest` is what the host makes of it in `f64`, which
     /// is right for infinite inputs, and is precise enough to be rounded again to a narrower float.
     #[inline]
-    fn result(self, inputs: &[f64], nearest: f64, exact: impl FnOnce() -> Exact) -> u64 {
+    fn result(self, inputs: &[f64], nearest: f64, exact: impl Fn() -> Exact) -> u64 {
         if nearest.is_nan() && self.format == Format::F64 {
             let nan = inputs.iter().find(|input| input.is_nan());
             return nan.map_or(DOUBLE_NAN, |nan| nan.to_bits() | QUIET_BIT);
         }
         let is_special = nearest.is_nan() || inputs.iter().any(|input| input.is_infinite());
-        match is_special || self.rounding == Rounding::NearestEven {
-            true => self.encode(nearest),
-            false => self.format.round(exact(), self.rounding),
+        // A value between two narrower floats rounds, in any direction, as the exact result does.
+        let is_between = self.format != Format::F64 && nearest.to_bits() << 36 != 0;
+        match is_special || is_between || self.rounding == Rounding::NearestEven {
+            true => self.flush_if_tiny(self.encode(nearest), exact),
+            false => self.flush_if_tiny(self.format.round(exact(), self.rounding), exact),
+        }
+    }
+
+    /// `.ftz` rounds to the full precision first, so it also flushes a result that would reach the
+    /// smallest normal number only by the coarser steps of the subnormal ones.
+    #[inline]
+    fn flush_if_tiny(self, bits: u64, exact: impl Fn() -> Exact) -> u64 {
+        let smallest = 1 << self.format.fraction_bits;
+        let magnitude = |bits: u64| bits & !self.format.sign();
+        let doubled = || self.format.round(exact().doubled(), self.rounding);
+        match self.flushes && magnitude(bits) == smallest && magnitude(doubled()) < 2 * smallest {
+            true => bits & self.format.sign(),
+            false => bits,
         }
     }
 
@@ -142,10 +157,12 @@ fn multiply(mode: Mode, [a, b]: [f64; 2]) -> u64 {
 fn multiply_add(mode: Mode, [a, b, c]: [f64; 3]) -> u64 {
     let exact = || Exact::from(a).times(b.into()).plus(c.into(), mode.rounding);
     match (mode.format, mode.rounding) {
-        (Format::F32, Rounding::NearestEven) => single((a as f32).mul_add(b as f32, c as f32)),
+        (Format::F32, Rounding::NearestEven) => {
+            mode.flush_if_tiny(single((a as f32).mul_add(b as f32, c as f32)), exact)
+        }
         // Unlike the other operations, this one cannot be rounded twice.
         (Format::F16 | Format::BF16, _) if (a + b + c).is_finite() => {
-            mode.format.round(exact(), mode.rounding)
+            mode.flush_if_tiny(mode.format.round(exact(), mode.rounding), exact)
         }
         _ => mode.result(&[b, c, a], a.mul_add(b, c), exact),
     }
@@ -168,6 +185,18 @@ fn divide_quickly(mode: Mode, [a, b]: [f64; 2]) -> u64 {
 
 fn square_root(mode: Mode, [a]: [f64; 1]) -> u64 {
     mode.result(&[a], a.sqrt(), || Exact::from(a).square_root())
+}
+
+/// As `mul_add`, which is a call into the C library on most targets. A product of singles is exact
+/// in a double, so rounding the sum twice goes wrong only from a tie or among subnormal numbers.
+#[inline]
+fn fused(a: f32, b: f32, c: f32) -> f32 {
+    let sum = f64::from(a) * f64::from(b) + f64::from(c);
+    let is_tie = sum.to_bits() << 35 == 1 << 63;
+    match is_tie || sum.abs() < f32::MIN_POSITIVE.into() {
+        true => a.mul_add(b, c),
+        false => sum as f32,
+    }
 }
 
 #[inline]
@@ -228,8 +257,12 @@ pub(super) fn decode(d: &mut Decoder<'_>) -> Parsed {
             d.compute([t; 2], |[a, b]| single(as_single(a) * as_single(b)))
         }
         ("fma" | "mad", false) if is_plain_single => d.compute([t; 3], |[a, b, c]| {
-            single(as_single(a).mul_add(as_single(b), as_single(c)))
+            single(fused(as_single(a), as_single(b), as_single(c)))
         }),
+        ("div", false) if is_plain_single => {
+            d.statement.flag("full");
+            d.compute([t; 2], |[a, b]| single(as_single(a) / as_single(b)))
+        }
         ("add", false) => emit(d, t, mode, add),
         ("sub", false) => emit(d, t, mode, subtract),
         ("mul", false) => emit(d, t, mode, multiply),

@@ -15,8 +15,8 @@ pub(super) fn decode(d: &mut Decoder<'_>) -> Parsed {
     }
     let to = d.statement.take_type()?;
     let from = d.statement.take_type()?;
-    // `.ftz` concerns only the sides that are `f32`.
-    let flushes = d.statement.flag("ftz");
+    // `.ftz` concerns only the sides that are `f32`, and a GPU ignores it on the way to `f16`.
+    let flushes = d.statement.flag("ftz") && to.format != Some(Format::F16);
     let [target, source] = [to, from].map(|t| {
         let mode = Mode::plain(t).ok()?;
         let flushes = flushes && mode.format == Format::F32;
@@ -84,7 +84,7 @@ fn between_floats(d: &mut Decoder<'_>, from: Type, target: Mode, source: Mode) -
     let convert = move |bits: u64| {
         let value = source.read(bits);
         if value.is_nan() {
-            return target.finish(converted_nan(value, target.format, source.format));
+            return target.finish(converted_nan(bits, target, source));
         }
         let bits = target.encode(to_whole.map_or(value, |rounding| rounding.to_integer(value)));
         target.finish(if stays_finite {
@@ -103,11 +103,16 @@ fn between_floats(d: &mut Decoder<'_>, from: Type, target: Mode, source: Mode) -
     }
 }
 
-/// Conversions to and from `f64` keep what they can of a NaN's sign and payload.
-fn converted_nan(nan: f64, to: Format, from: Format) -> u64 {
-    if to != Format::F64 && from != Format::F64 {
-        return to.nan();
-    }
+/// Conversions to and from `f64` keep what they can of a NaN's sign and payload, and the plain one
+/// from `bf16` to `f32` is only a shift.
+fn converted_nan(bits: u64, target: Mode, source: Mode) -> u64 {
+    let to = target.format;
+    let nan = match (source.format, to) {
+        (Format::BF16, Format::F32) if !target.flushes => return bits << 16,
+        (Format::F32, Format::F64) if source.flushes => source.read(Format::F32.nan()),
+        (Format::F64, _) | (_, Format::F64) => source.read(bits),
+        _ => return to.nan(),
+    };
     let fraction = (nan.to_bits() & ((1 << 52) - 1) | 1 << 51) >> (52 - to.fraction_bits);
     let sign = if nan.is_sign_negative() { to.sign() } else { 0 };
     sign | (to.largest() + 1) | fraction
@@ -130,6 +135,10 @@ fn to_tf32(d: &mut Decoder<'_>) -> Parsed {
     let stays_finite = d.statement.flag("satfinite");
     d.compute([from], move |[a]| {
         let value = source.read(a);
+        if value.is_nan() && target.rounding == Rounding::NearestAway {
+            // A GPU cuts a NaN short here, and steps back from it as it does from an infinity.
+            return ((a >> 13) - u64::from(stays_finite)) << 13;
+        }
         let bits = target.encode(value);
         let is_clamped = stays_finite && !value.is_nan();
         target.finish(if is_clamped {

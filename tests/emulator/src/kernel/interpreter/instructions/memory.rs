@@ -173,7 +173,11 @@ pub(super) fn atomic(d: &mut Decoder<'_>) -> Parsed {
             d.statement.flag("noftz");
             Box::new(move |old, input, is_shared| {
                 let flushes = mode.format == Format::F32 && !is_shared;
-                Mode { flushes, ..mode }.apply([old, input], &arithmetic::add)
+                // In global memory a double's NaN passes unchanged, even a signalling one.
+                let is_passed =
+                    |&bits: &u64| t.bits == 64 && !is_shared && mode.read(bits).is_nan();
+                let add = || Mode { flushes, ..mode }.apply([input, old], &arithmetic::add);
+                [input, old].into_iter().find(is_passed).unwrap_or_else(add)
             })
         }
         (_, Ok(_)) => return Err(d.statement.unknown_form()),

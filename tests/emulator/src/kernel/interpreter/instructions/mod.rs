@@ -1,7 +1,7 @@
 //! What each opcode means.
 //!
 //! A function here takes the modifiers that it understands from the statement, and emits the
-//! instructions. Where the PTX manual leaves a result open, it is the one that an H100 gives.
+//! instructions. Where the PTX manual leaves a result open, it is the one that a GPU of compute capability 9.0 gives.
 
 mod arithmetic;
 mod bits;
