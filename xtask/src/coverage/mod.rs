@@ -3,7 +3,7 @@
 mod page;
 mod wrappers;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -15,8 +15,10 @@ use crate::shell;
 
 /// The calls of the latest run on a GPU, kept because CI has none.
 const GPU_CALLS: &str = "xtask/coverage/gpu-calls.txt";
+/// Each row has the exports of one group, where a final `*` stands for any ending, and why they
+/// have no wrapper.
 const REASONS: &str = "xtask/coverage/reasons.tsv";
-/// The ledger starts with the functions that must have a wrapper, or a reason for having none.
+/// The ledger starts with the functions that the page lists first.
 const CORE_FUNCTIONS: usize = 336;
 
 #[derive(clap::Args)]
@@ -55,7 +57,10 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     )?;
     let emulator_log = options.emulator_log.clone().map_or_else(run_suite, Ok)?;
     let on_emulator = calls(&emulator_log, "emulator")?;
-    let (source, reasons) = (wrappers::Source::read()?, reasons()?);
+    let (source, reasons) = (
+        wrappers::Source::read()?,
+        fs::read_to_string(root.join(REASONS))?,
+    );
 
     let mut functions = Vec::new();
     for (index, row) in Ledger::read()?.rows.into_iter().enumerate() {
@@ -69,7 +74,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         functions.push(Function {
             is_core: index < CORE_FUNCTIONS,
             wrappers: source.wrappers(&row.accessor, &row.export),
-            reason: reasons.get(&row.export).cloned().or(inside),
+            reason: inside.or_else(|| reason_for(&row.export, &reasons)),
             ran: ran.map_or(Ran::Never, |(_, ran)| ran),
             export: row.export,
         });
@@ -92,7 +97,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 
     let unexplained = functions
         .iter()
-        .filter(|f| f.is_core && f.wrappers.is_empty() && f.reason.is_none());
+        .filter(|f| f.wrappers.is_empty() && f.reason.is_none());
     let unexplained: Vec<_> = unexplained.map(|function| &function.export).collect();
     ensure!(
         unexplained.is_empty(),
@@ -129,13 +134,12 @@ fn calls(log: &Path, backend: &str) -> Result<BTreeSet<String>> {
     Ok(calls)
 }
 
-fn reasons() -> Result<BTreeMap<String, String>> {
-    let text = fs::read_to_string(shell::workspace_root().join(REASONS))?;
-    let rows = text
-        .lines()
-        .skip(1)
-        .filter_map(|line| line.split_once('\t'));
-    Ok(rows
-        .map(|(export, reason)| (export.to_owned(), reason.to_owned()))
-        .collect())
+fn reason_for(export: &str, table: &str) -> Option<String> {
+    let matches = |pattern: &str| match pattern.strip_suffix('*') {
+        Some(prefix) => export.starts_with(prefix),
+        None => export == pattern,
+    };
+    let mut rows = table.lines().filter_map(|line| line.split_once('\t'));
+    let (_, reason) = rows.find(|(patterns, _)| patterns.split(' ').any(matches))?;
+    Some(reason.to_owned())
 }

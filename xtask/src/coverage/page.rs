@@ -1,5 +1,7 @@
 //! The text of the coverage page.
 
+use std::collections::BTreeMap;
+
 use super::{Function, Ran};
 
 const INTRODUCTION: &str = "\
@@ -24,26 +26,32 @@ pub(super) fn render(functions: &[Function]) -> String {
     functions.sort_by_key(|function| &function.export);
     let (core, others): (Vec<_>, Vec<_>) =
         functions.into_iter().partition(|function| function.is_core);
-    let is_used =
-        |function: &&Function| !function.wrappers.is_empty() || function.ran != Ran::Never;
-    let (used, raw_only): (Vec<_>, Vec<_>) = others.iter().copied().partition(is_used);
-    let raw_only: Vec<_> = raw_only
+    let (wrapped, unwrapped): (Vec<_>, Vec<_>) = others
         .iter()
-        .map(|function| format!("`{}`", function.export))
-        .collect();
+        .copied()
+        .partition(|function| !function.wrappers.is_empty());
     format!(
         "{INTRODUCTION}{}{}\n## Core functions\n\nEach has a wrapper, or a reason for having none.\n\n{}\n\
-         ## Other functions\n\n{}\nThese have no wrapper, and have not run:\n\n{}\n",
+         ## Other functions\n\n{}\n## Other functions without a wrapper\n\n{}",
         summary("Core", &core),
         summary("Other", &others),
         table(&core),
-        table(&used),
-        raw_only
-            .chunks(4)
-            .map(|line| line.join(", "))
-            .collect::<Vec<_>>()
-            .join(",\n"),
+        table(&wrapped),
+        groups(&unwrapped),
     )
+}
+
+fn groups(functions: &[&Function]) -> String {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for function in functions {
+        let reason = function.reason.as_deref().unwrap_or("none given");
+        groups.entry(reason).or_default().push(&*function.export);
+    }
+    let mut text = String::from("| Reason | Functions |\n|---|---|\n");
+    for (reason, exports) in groups {
+        text += &format!("| {reason} | `{}` |\n", exports.join("`, `"));
+    }
+    text
 }
 
 fn summary(name: &str, functions: &[&Function]) -> String {
