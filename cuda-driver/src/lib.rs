@@ -58,6 +58,7 @@
 //! |---|---|
 //! | `nvrtc` | The module `nvrtc`, which compiles CUDA C++ at run time |
 //! | `opengl`, `egl`, `vdpau`, `d3d` | Those APIs' modules in [`graphics`] |
+//! | `pyo3` | [`Error`] converts to a fitting Python exception |
 //! | `nvsci` | NvSciBuf and NvSciSync in [`external`] |
 //!
 //! # Environment
@@ -125,6 +126,7 @@ pub use kernel::{
 };
 pub use memory::transfer::{UploadBatch, set_transfer_threads, transfer_threads};
 pub use memory::{
-    AccessWindow, BufferRef, BufferView, BufferViewMut, DeviceBuffer, ExportedMemory, Persistence,
-    PinnedBuffer, PinnedFlags, ReadGuard, RegisteredBuffer, WriteGuard,
+    AccessWindow, BorrowedBuffer, BufferRef, BufferView, BufferViewMut, DeviceBuffer,
+    ExportedMemory, Persistence, PinnedBuffer, PinnedFlags, ReadGuard, RegisteredBuffer,
+    WriteGuard,
 };

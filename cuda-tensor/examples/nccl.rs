@@ -1,5 +1,5 @@
-//! An NCCL all-reduce on our tensors, through cudarc, with one rank on each GPU. It needs the NCCL
-//! library, under the name `libnccl.so`.
+//! An NCCL all-reduce on our tensors, through cudarc, with one rank on each GPU: once directly, and
+//! then in a graph. It needs the NCCL library, under the name `libnccl.so`.
 //!
 //! `cargo run --release --example nccl --features cudarc`
 //!
@@ -7,7 +7,7 @@
 
 use std::thread;
 
-use cuda_tensor::cudarc::lend_stream;
+use cuda_tensor::cudarc::{capture, lend_tensors};
 use cuda_tensor::driver::Device;
 use cuda_tensor::{Tensor, current_stream, set_device};
 use cudarc::driver::CudaContext;
@@ -24,31 +24,49 @@ fn main() -> Result<()> {
     for thread in (0..ranks).map(start).collect::<Vec<_>>() {
         thread.join().map_err(|_| "a rank panicked")??;
     }
-    println!("NCCL summed {LEN} elements over {ranks} rank(s), and agrees with the host");
+    println!(
+        "NCCL summed {LEN} elements over {ranks} rank(s), also in a graph, and agrees with the host"
+    );
     Ok(())
 }
 
 fn take_part(rank: usize, ranks: usize, id: Id) -> Result<()> {
     set_device(rank)?;
-    let stream = lend_stream(&current_stream()?, &CudaContext::new(rank)?)?;
+    let stream = CudaContext::new(rank)?.new_stream()?;
     let comm = Comm::from_rank(stream.clone(), rank, ranks, id).map_err(describe)?;
-
-    let values: Vec<u32> = (0..LEN).map(|i| (i + rank) as u32).collect();
-    let (part, mut sum) = (
-        Tensor::from_host(&values, [LEN])?,
-        Tensor::<u32>::zeros([LEN])?,
-    );
-    let queued = part.with_cudarc(&stream, |part| {
-        sum.with_cudarc_mut(&stream, |mut sum| {
+    let all_reduce = |part: &Tensor<u32>| -> Result<Tensor<u32>> {
+        let mut sum = Tensor::empty([LEN])?;
+        let queued = lend_tensors(&stream, (part, &mut sum), |(part, mut sum)| {
             comm.all_reduce(&part, &mut sum, &ReduceOp::Sum)
-        })
-    });
-    queued??.map_err(describe)?;
+        });
+        queued?.map_err(describe)?;
+        Ok(sum)
+    };
 
-    let expected = (0..LEN).map(|i| (0..ranks).map(|rank| (i + rank) as u32).sum::<u32>());
+    let mut part = Tensor::from_host(&values(rank, 0), [LEN])?;
+    check(&all_reduce(&part)?, ranks, 0)?;
+
+    // SAFETY: `comm` outlives the launches, and is not used during them.
+    let (graph, sum) = unsafe { capture(&stream, || all_reduce(&part)) }?;
+    let graph = graph.instantiate()?;
+    for round in 1..3 {
+        part.copy_from_host(&values(rank, round))?;
+        current_stream()?.launch_graph(&graph)?;
+        check(&sum, ranks, round)?;
+    }
+    Ok(())
+}
+
+fn values(rank: usize, round: usize) -> Vec<u32> {
+    (0..LEN).map(|i| (i + rank + round) as u32).collect()
+}
+
+fn check(sum: &Tensor<u32>, ranks: usize, round: usize) -> Result<()> {
+    let parts: Vec<_> = (0..ranks).map(|rank| values(rank, round)).collect();
+    let expected = (0..LEN).map(|i| parts.iter().map(|part| part[i]).sum::<u32>());
     match sum.to_vec()?.into_iter().eq(expected) {
         true => Ok(()),
-        false => Err(format!("rank {rank} has the wrong sum").into()),
+        false => Err(format!("the sum of round {round} is wrong").into()),
     }
 }
 

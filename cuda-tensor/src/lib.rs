@@ -41,6 +41,7 @@
 //! | `npy` | The modules `npy` and `npz`, for NumPy's files |
 //! | `ndarray` | Copies from and to `ndarray`'s arrays |
 //! | `cudarc` | The module `cudarc`, which shares streams and memory with that crate and its cuBLAS and NCCL. If your `nvcc` is newer than cudarc, name one of its `cuda-…` features |
+//! | `pyo3` | The module `python`, for extensions that take and return the tensors of PyTorch, CuPy and JAX |
 //! | `fp8` | The element types `F8E4M3` and `F8E5M2` |
 //! | `nvrtc` | `compile` and the module `driver::nvrtc`, which compile CUDA C++ at run time |
 //!
@@ -81,7 +82,7 @@ pub use half::{self, bf16, f16};
 
 pub use current::{
     capture, current_device, current_stream, memory_status, reset_device, set_device, synchronize,
-    trim, with_stream,
+    trim, try_capture, with_stream,
 };
 pub use dynamic::{AnyTensor, DynTensor, DynView, DynViewMut};
 pub use element::{Bool, DType, Element};

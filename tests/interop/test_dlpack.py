@@ -103,7 +103,26 @@ class PyTorch(Both):
         with self.assertRaisesRegex(BufferError, "host memory"):
             extension.from_capsule(torch.ones(4).__dlpack__())
         with self.assertRaisesRegex(BufferError, "element type"):
-            extension.from_dlpack(torch.ones(4, dtype=torch.complex64).cuda())
+            extension.from_dlpack(torch.empty(4, dtype=torch.chalf).cuda())
+
+    def test_their_pinned_memory_is_taken(self):
+        theirs = torch.arange(4.0).pin_memory()
+        extension.from_capsule(theirs[2:].__dlpack__()).fill(7)
+        extension.synchronize()
+        self.assertEqual(theirs.tolist(), [0, 1, 7, 7])
+
+    def test_nested_calls_are_captured_and_their_deleters_leave_the_capture_whole(self):
+        def transposed(x):
+            return torch.from_dlpack(extension.from_dlpack(x.T).contiguous())
+
+        x, graph = torch.rand(64, 32, device="cuda"), torch.cuda.CUDAGraph()
+        earlier = transposed(transposed(x))
+        with torch.cuda.graph(graph):
+            del earlier
+            output = transposed(transposed(x)) + 1
+        x.uniform_()
+        graph.replay()
+        self.assertTrue(torch.equal(output, x + 1))
 
     def test_their_memory_is_released_after_our_work(self):
         before = torch.cuda.memory_allocated()

@@ -28,6 +28,7 @@ mod calls;
 #[cfg(doctest)]
 mod compile_fail;
 mod fixtures;
+mod foreign;
 mod held;
 #[cfg(doctest)]
 mod manual;
@@ -36,6 +37,7 @@ mod weaker;
 
 pub use calls::{calls, total_calls};
 pub use fixtures::*;
+pub use foreign::{capture_as_another_library, wait_until_graphs_hold_nothing};
 pub use harness::backend::{allow_leaks, emulator, on_gpu};
 pub use harness::worker::child_process;
 pub use held::{Held, finishes};

@@ -167,7 +167,18 @@ impl Error {
 
     #[cold]
     pub(crate) fn from_call(export: Export, status: Status) -> Self {
-        let (call, detail) = (export.name(), super::explanation::explain(export, status));
+        let detail = super::explanation::explain(export, status);
+        Self::classify(export.name(), status, detail)
+    }
+
+    /// The error for a `status` that another library got from the driver. `call` names the function
+    /// or the library.
+    #[cold]
+    pub fn from_status(call: &'static str, status: Status) -> Self {
+        Self::classify(call, status, None)
+    }
+
+    fn classify(call: &'static str, status: Status, detail: Option<Box<str>>) -> Self {
         match status {
             Status::StubLibrary => Self::StubDriver,
             Status::NoDevice => Self::NoDevice,

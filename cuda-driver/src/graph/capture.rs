@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cuda_sys::{CUgraph, CUgraphNode, CUstreamCaptureMode};
+use cuda_sys::{CU_STREAM_LEGACY, CUgraph, CUgraphNode, CUstreamCaptureMode};
 
 use super::Graph;
 use crate::base::call::Ownership;
@@ -42,7 +42,8 @@ impl Stream {
     ///   holds the result of each replay. The place of one that it drops is used again, unless a
     ///   stream outside the capture has used it.
     /// - [`fork`](Self::fork) gives parallel branches, which are ordered by the memory that they use.
-    /// - Other streams, this one included, work as usual meanwhile, and are not captured.
+    /// - Other streams, this one included, work as usual meanwhile, and are not captured. Lend
+    ///   memory to other libraries on the private stream: see [`with_ptr`](crate::BufferRef::with_ptr).
     /// - After an error or a panic, everything stays usable. A private stream that outlives the
     ///   closure gives errors.
     /// - It starts once no other thread is waiting for the whole context.
@@ -52,9 +53,52 @@ impl Stream {
     /// [`Error::Capturing`](crate::Error::Capturing).
     #[doc(alias("cuStreamBeginCapture", "cuStreamEndCapture", "cuGraphDestroy"))]
     pub fn capture<R>(&self, record: impl FnOnce(&Stream) -> Result<R>) -> Result<(Graph, R)> {
+        self.try_capture(record)
+    }
+
+    /// As [`capture`](Self::capture), for a closure with an error type of its own.
+    pub fn try_capture<R, E: From<Error>>(
+        &self,
+        record: impl FnOnce(&Stream) -> Result<R, E>,
+    ) -> Result<(Graph, R), E> {
         let session = Session::begin(self, None)?;
         let value = record(&session.root)?;
         Ok((session.end(|_| Ok(()))?, value))
+    }
+
+    /// As [`try_capture`](Self::try_capture), but this very stream is captured, and the private
+    /// stream has its handle. It is for a library that is bound to one stream, as an NCCL
+    /// communicator of cudarc's is: whatever that queues meanwhile becomes a part of the graph.
+    ///
+    /// Other threads get [`Error::Capturing`] from this stream until the capture ends.
+    ///
+    /// # Errors
+    /// Also [`Error::InvalidArgument`] for the legacy stream, which the driver cannot capture, and
+    /// [`Error::Capturing`] if the stream is being captured already.
+    ///
+    /// # Safety
+    /// All that the other library's work uses, except memory from
+    /// [`with_ptr`](crate::BufferRef::with_ptr), outlives the graph's last launch, and other work
+    /// on it is ordered with each launch.
+    pub unsafe fn capture_in_place<R, E: From<Error>>(
+        &self,
+        record: impl FnOnce(&Stream) -> Result<R, E>,
+    ) -> Result<(Graph, R), E> {
+        let active = self.context().enter()?;
+        self.refuse_capture(&active, "starting another capture")?;
+        let raw = self.queue().raw();
+        if raw == CU_STREAM_LEGACY {
+            let reason = "the legacy default stream cannot be captured; use a stream of your own";
+            return Err(Error::invalid(reason).into());
+        }
+        // Other streams can then wait for its earlier work, also during the capture.
+        // SAFETY: the stream is alive during a call on it.
+        unsafe { self.queue().mark_unfinished(&active, raw) }?;
+        drop(active);
+        self.fork()?.try_capture(|root| {
+            let root = root.private().expect("a capture's stream is private");
+            record(&root.fork_onto(self)?)
+        })
     }
 }
 
@@ -90,6 +134,7 @@ impl Session {
             _hold: context.core.hold()?,
         };
         context.captures.begin();
+        context.captures.announce(&session.capture);
         // The stricter modes guard against calls that a replay would miss by refusing them on every
         // stream. Ours are refused on the private streams alone, and the rest of the program goes on.
         let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;

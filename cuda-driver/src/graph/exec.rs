@@ -90,7 +90,7 @@ impl Stream {
     /// Queues a run of the graph, which counts as a use of every buffer in it.
     ///
     /// # Errors
-    /// [`Error::Busy`] under a conflicting host guard; [`Error::Capturing`] during a capture;
+    /// [`Error::Busy`] under a conflicting host guard or pointer scope; [`Error::Capturing`] during a capture;
     /// [`Error::InvalidArgument`] for a graph of another context.
     #[doc(alias = "cuGraphLaunch")]
     pub fn launch_graph(&self, graph: &GraphExec) -> Result<()> {

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use cuda_sys::CUdeviceptr;
 
 use super::signature::Signatures;
+use super::static_module::KeptFunctions;
 use crate::base::error::{Error, Result};
 use crate::base::process;
 use crate::base::sync::{Mutex, lock};
@@ -22,8 +23,9 @@ pub(super) struct Code {
 
     globals: Link,
     exposing: Mutex<()>,
-    /// Other handles to the same code have a resource of their own, so no global can be tracked.
-    is_one_of_many: bool,
+    /// Present if it is one of many handles to a static module. Each has a resource of its own, so
+    /// no global can be tracked.
+    pub(super) kept_functions: Option<Arc<KeptFunctions>>,
     /// `None` unless we unload it. Last, so that it drops after all that holds the resource.
     unloading: Option<Unloading>,
 }
@@ -71,9 +73,13 @@ impl Code {
     }
 
     /// One of many handles to code that lives as long as the context.
-    pub(super) fn of_context(context: &Arc<Context>, signatures: Signatures) -> Arc<Self> {
+    pub(super) fn of_context(
+        context: &Arc<Context>,
+        signatures: Signatures,
+        functions: Arc<KeptFunctions>,
+    ) -> Arc<Self> {
         Arc::new(Self {
-            is_one_of_many: true,
+            kept_functions: Some(functions),
             ..Self::new(context, signatures, Backing::Unowned)
         })
     }
@@ -84,7 +90,7 @@ impl Code {
             signatures,
             globals: Link::new(),
             exposing: Mutex::default(),
-            is_one_of_many: false,
+            kept_functions: None,
             unloading: None,
         }
     }
@@ -120,7 +126,7 @@ impl Code {
         bytes: usize,
         kind: MemoryKind,
     ) -> Result<Arc<Resource>> {
-        if self.is_one_of_many {
+        if self.kept_functions.is_some() {
             return Err(Error::invalid(
                 "the globals of a module from `from_static_ptx` cannot be looked up; load it with `from_ptx`",
             ));

@@ -17,19 +17,26 @@ use crate::engine::context::{CacheConfig, Context};
 /// A kernel in one context, for [`Stream::launch`](crate::Stream::launch).
 ///
 /// It keeps its module loaded, and a clone is cheap. Making one looks up its signature and limits,
-/// so keep it instead of asking the module before each launch.
+/// so keep it instead of asking the module before each launch, unless the module is
+/// [static](Module::from_static_ptx).
 #[derive(Clone)]
 pub struct Function(Arc<Known>);
 
 struct Known {
-    raw: Handle<CUfunction>,
+    facts: Facts,
     module: Module,
-    name: Box<str>,
-    parameters: Option<Box<[Parameter]>>,
-    device: DeviceLimits,
-    max_threads: u32,
     /// As last seen: another handle may have changed it.
     max_shared_memory: AtomicUsize,
+}
+
+/// What the driver has told about a function. It does not keep the context alive.
+#[derive(Clone)]
+pub(super) struct Facts {
+    raw: Handle<CUfunction>,
+    name: Arc<str>,
+    parameters: Option<Arc<[Parameter]>>,
+    device: DeviceLimits,
+    max_threads: u32,
 }
 
 impl Function {
@@ -48,15 +55,27 @@ impl Function {
         } else {
             module.code.signatures.get(name)
         };
-        Ok(Self(Arc::new(Known {
+        let facts = Facts {
             raw,
             name: name.into(),
-            parameters,
+            parameters: parameters.map(Into::into),
             device: DeviceLimits::of(module.context())?,
             max_threads: max_threads.unsigned_abs(),
-            max_shared_memory: AtomicUsize::new(0),
+        };
+        Ok(Self::from_facts(facts, module))
+    }
+
+    /// The facts are those of a function of `module`.
+    pub(super) fn from_facts(facts: Facts, module: Module) -> Self {
+        Self(Arc::new(Known {
+            facts,
             module,
-        })))
+            max_shared_memory: AtomicUsize::new(0),
+        }))
+    }
+
+    pub(super) fn facts(&self) -> &Facts {
+        &self.0.facts
     }
 
     /// A function that other code has looked up in `module`. Needs CUDA 12.3.
@@ -82,7 +101,7 @@ impl Function {
 
     /// Its name in the module.
     pub fn name(&self) -> &str {
-        &self.0.name
+        &self.0.facts.name
     }
 
     /// Its parameters. `None`, and launches are not checked against them, only if the driver is
@@ -90,7 +109,7 @@ impl Function {
     #[doc(alias = "cuFuncGetParamInfo")]
     #[inline]
     pub fn parameters(&self) -> Option<&[Parameter]> {
-        self.0.parameters.as_deref()
+        self.0.facts.parameters.as_deref()
     }
 
     /// The module that it belongs to.
@@ -108,7 +127,7 @@ impl Function {
     /// The raw handle, which is valid while the module is loaded.
     #[inline]
     pub fn as_raw(&self) -> CUfunction {
-        self.0.raw.get()
+        self.0.facts.raw.get()
     }
 
     /// Its use of the device's resources, and its settings.
@@ -138,7 +157,7 @@ impl Function {
 
     /// The most threads of a block.
     pub(super) fn max_threads(&self) -> u32 {
-        self.0.max_threads
+        self.0.facts.max_threads
     }
 
     fn raw_attribute(&self, attribute: CUfunction_attribute) -> Result<i32> {
@@ -150,9 +169,9 @@ impl Function {
     /// After this, the shared memory fits an `i32`.
     #[inline]
     pub(super) fn check_config(&self, config: &LaunchConfig) -> Result<()> {
-        self.0.device.check(config)?;
-        if !(1..=self.0.max_threads.into()).contains(&config.block().volume()) {
-            let (block, most) = (config.block(), self.0.max_threads);
+        self.0.facts.device.check(config)?;
+        if !(1..=self.0.facts.max_threads.into()).contains(&config.block().volume()) {
+            let (block, most) = (config.block(), self.0.facts.max_threads);
             return Err(self.refuse(format_args!(
                 "runs in blocks of 1 to {most} threads, not of {block}"
             )));

@@ -197,6 +197,13 @@ impl Module {
     /// [`Status::NotFound`](crate::Status::NotFound), with the names that exist.
     #[doc(alias = "cuModuleGetFunction")]
     pub fn function(&self, name: &str) -> Result<Function> {
+        match &self.code.kept_functions {
+            Some(kept) => kept.find(self, name),
+            None => self.look_up(name),
+        }
+    }
+
+    pub(super) fn look_up(&self, name: &str) -> Result<Function> {
         let symbol = c_string("the kernel's name", name)?;
         let _active = self.context().enter_relaxed()?;
         // SAFETY: the module is loaded, the name ends in NUL, and the result belongs to the module.

@@ -1,49 +1,71 @@
 //! Modules that a context keeps, for libraries that ship kernels.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use cuda_sys::CUmodule;
 
 use super::code::Code;
+use super::function::Facts;
 use super::image::Image;
 use super::signature::Signatures;
-use super::{JitOptions, Module, jit};
+use super::{Function, JitOptions, Module, jit};
 use crate::base::call::Handle;
 use crate::base::error::Result;
+use crate::base::process;
 use crate::base::sync::{Mutex, lock};
 use crate::engine::context::{Active, Context, Lifespan};
 
-type Loaded = (Handle<CUmodule>, Signatures);
+#[derive(Clone)]
+struct Loaded {
+    raw: Handle<CUmodule>,
+    signatures: Signatures,
+    functions: Arc<KeptFunctions>,
+}
 
 /// By the text's address and length. It holds no `Module`, which would own the context.
 #[derive(Default)]
-struct StaticModules(Mutex<HashMap<(usize, usize), Loaded>>);
+struct StaticModules(Mutex<BTreeMap<(usize, usize), Loaded>>);
+
+/// The functions of a static module that have been looked up, by name.
+#[derive(Default)]
+pub(super) struct KeptFunctions(Mutex<BTreeMap<Box<str>, Facts>>);
+
+impl KeptFunctions {
+    pub(super) fn find(&self, module: &Module, name: &str) -> Result<Function> {
+        process::ensure_callable()?;
+        let known = lock(&self.0).get(name).cloned();
+        if let Some(facts) = known.filter(|_| !module.context().is_reset()) {
+            return Ok(Function::from_facts(facts, module.clone()));
+        }
+        let function = module.look_up(name)?;
+        lock(&self.0).insert(name.into(), function.facts().clone());
+        Ok(function)
+    }
+}
 
 impl Module {
     /// As [`from_ptx`](Self::from_ptx), but the context loads this text once and keeps it until
-    /// its end, so later calls are cheap. A cache of your own would keep the context alive for ever.
+    /// its end, and so it keeps each [function](Self::function). Looking both up again before each
+    /// launch loads nothing and asks the driver nothing. A cache of your own would keep the context alive for ever.
     ///
     /// The text is known by its address, so keep it in a `static`. Its globals cannot be looked up.
     #[doc(alias = "cuModuleLoadData")]
     pub fn from_static_ptx(context: &Arc<Context>, ptx: &'static str) -> Result<Self> {
-        let active = context.enter()?;
+        let _hold = context.core.hold()?;
         let modules = context.extension(|| Ok(StaticModules::default()))?;
         let key = (ptx.as_ptr().addr(), ptx.len());
         let known = lock(&modules.0).get(&key).cloned();
-        let (raw, signatures) = match known {
+        let loaded = match known {
             Some(loaded) => loaded,
             None => {
                 // Without the lock, since loading may wait for the device. The first result wins.
-                let loaded = load(&active, context, ptx)?;
+                let loaded = load(&context.enter()?, context, ptx)?;
                 lock(&modules.0).entry(key).or_insert(loaded).clone()
             }
         };
-        Ok(Self::assemble(
-            raw,
-            Code::of_context(context, signatures),
-            false,
-        ))
+        let code = Code::of_context(context, loaded.signatures, loaded.functions);
+        Ok(Self::assemble(loaded.raw, code, false))
     }
 }
 
@@ -60,5 +82,9 @@ fn load(active: &Active<'_>, context: &Context, ptx: &str) -> Result<Loaded> {
     context.at_end(Lifespan::Context, move || unsafe {
         call!(cu_module_unload(raw.get()))
     });
-    Ok((raw, Signatures::for_old_driver(Some(ptx))))
+    Ok(Loaded {
+        raw,
+        signatures: Signatures::for_old_driver(Some(ptx)),
+        functions: Arc::default(),
+    })
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use cuda_sys::CUdeviceptr;
 
-use super::{DeviceBuffer, Owner, byte_len};
+use super::{DeviceBuffer, Owner, PinnedBuffer, byte_len};
 use crate::base::error::{Error, Recoverable, Result};
-use crate::engine::context::{Cleanup, Cost};
+use crate::engine::context::{Cleanup, Context, Cost};
 use crate::engine::order::Access;
 use crate::engine::resource::{Backing, Reach, Resource};
 use crate::engine::stream::Stream;
@@ -43,6 +43,28 @@ impl<T: Pod> DeviceBuffer<T> {
         unsafe { Self::adopt(address, len, stream, release.into()) }
     }
 
+    /// As [`from_foreign`](Self::from_foreign), for pinned host memory at the host's address.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] if `host` is null, misaligned or not pinned.
+    ///
+    /// # Safety
+    /// As [`PinnedBuffer::borrow_raw`], with the memory valid until `owner` drops.
+    pub unsafe fn from_foreign_pinned(
+        host: *mut T,
+        len: usize,
+        stream: &Stream,
+        owner: impl Send + 'static,
+    ) -> Result<Self> {
+        let release = Cleanup::dropping(owner);
+        // SAFETY: the caller's promise.
+        unsafe {
+            let pinned = PinnedBuffer::borrow_raw(host, len, stream.context().clone())?;
+            let resource = Arc::into_inner(pinned.0.into_resource()).expect("it is new");
+            Self::adopt_resource(resource, len, stream, release.into())
+        }
+    }
+
     /// Uses memory that somebody else frees. Our work on it comes after what `stream` holds now.
     ///
     /// # Errors
@@ -64,6 +86,17 @@ impl<T: Pod> DeviceBuffer<T> {
         stream: &Stream,
         backing: Backing,
     ) -> Result<Self> {
+        let resource = Self::describe(address, len, stream.context())?;
+        // SAFETY: the caller's promise.
+        unsafe { Self::adopt_resource(resource, len, stream, backing) }
+    }
+
+    /// A resource for `len` elements at `address`, which owns nothing.
+    pub(super) fn describe(
+        address: CUdeviceptr,
+        len: usize,
+        context: &Arc<Context>,
+    ) -> Result<Resource> {
         let bytes = byte_len::<T>(len)?;
         let fits = address != 0 && address.checked_add(bytes as u64).is_some();
         if bytes != 0 && !(fits && address.is_multiple_of(align_of::<T>() as u64)) {
@@ -77,15 +110,72 @@ impl<T: Pod> DeviceBuffer<T> {
         } else {
             Reach::OwnContext
         };
-        let resource =
-            Resource::device_memory(stream.context(), address, bytes, reach, Backing::Unowned);
-        // SAFETY: the extent is the caller's promise, and the alignment was checked.
+        Ok(Resource::device_memory(
+            context,
+            address,
+            bytes,
+            reach,
+            Backing::Unowned,
+        ))
+    }
+
+    /// On an error `backing` is dropped without running.
+    ///
+    /// # Safety
+    /// As [`adopt`](Self::adopt), for a resource that holds `len` aligned elements and owns nothing.
+    unsafe fn adopt_resource(
+        resource: Resource,
+        len: usize,
+        stream: &Stream,
+        backing: Backing,
+    ) -> Result<Self> {
+        // SAFETY: the caller's promise.
         let mut owner = unsafe { Owner::new(Arc::new(resource), 0, len) };
-        stream
-            .uncaptured()
-            .submit(&[owner.span().usage(Access::Write)], |_| Ok(()))?;
+        // Before the submission, in which another library's graph may take a reference.
         owner.sole_resource()?.set_backing(backing);
+        let usage = owner.span().usage(Access::Write);
+        if let Err(error) = stream.uncaptured().submit(&[usage], |_| Ok(())) {
+            match owner.sole_resource() {
+                Ok(resource) => drop(resource.take_backing()),
+                Err(_) => owner.span().resource().history().is_leaked = true,
+            }
+            return Err(error);
+        }
         Ok(Self(owner))
+    }
+
+    /// Gives the memory up to a library that frees it with `cuMemFree`, or in the order of `stream`
+    /// with `cuMemFreeAsync`. That stream waits for all work on it, and the host does not.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] unless it is a whole allocation from [`Stream::alloc`] or a pool,
+    /// in the stream's context. [`Error::Busy`] while a graph, texture or export uses it, and
+    /// [`Error::Capturing`] during a capture.
+    pub fn hand_over(mut self, stream: &Stream) -> Result<CUdeviceptr, Recoverable<Self>> {
+        match self.disown_on(stream) {
+            Ok(()) => Ok(self.as_raw()),
+            Err(error) => Err(Recoverable::new(error, self)),
+        }
+    }
+
+    fn disown_on(&mut self, stream: &Stream) -> Result<()> {
+        let active = stream.context().enter()?;
+        stream.refuse_capture(&active, "handing memory over")?;
+        let address = self.as_raw();
+        let resource = self.0.sole_resource()?;
+        stream.context().ensure_owns(resource.context())?;
+        if resource.block().is_none() || resource.address() != address {
+            return Err(Error::invalid(
+                "only a whole allocation of this library can be handed over; copy the elements into one",
+            ));
+        }
+        let history = resource.history_mut();
+        if history.is_leaked || history.has_untracked_work {
+            // No stream can be made to wait for that work.
+            return self.0.idle_resource().map(Resource::disown);
+        }
+        stream.submit(&[self.0.span().usage(Access::Write)], |_| Ok(()))?;
+        self.0.sole_resource().map(Resource::disown)
     }
 
     /// Waits for the work on the buffer, and gives the memory up without freeing it. Memory from

@@ -1,15 +1,14 @@
 //! Memory that another library holds for as long as it likes.
 
+use std::fmt;
 use std::sync::Arc;
-use std::{fmt, mem};
 
 use cuda_sys::CU_STREAM_LEGACY;
 
 use super::BufferRef;
 use crate::base::error::{Error, Result, log_drop_failure};
 use crate::base::user_code;
-use crate::engine::context::{Active, Cleanup, Cost, Hold};
-use crate::engine::event::Event;
+use crate::engine::context::Hold;
 use crate::engine::order::{Access, Usage};
 use crate::engine::resource::Resource;
 use crate::engine::stream::Stream;
@@ -17,9 +16,10 @@ use crate::engine::stream::Stream;
 /// Keeps memory alive for another library, from [`BufferRef::export_ptr`]. While it lives, a
 /// [reset](crate::Device::reset) answers [`Error::Busy`].
 ///
-/// Dropping it does not wait. The memory is reused only after what the other library has queued by
-/// then: on the legacy stream if that was the consumer, and else anywhere in the context, since any
-/// other stream may be gone.
+/// Dropping it does not wait, and leaves other libraries' captures whole. The memory is reused only
+/// after what the other library has queued by then. If the consumer was the legacy stream, that is
+/// the work on it. Any other stream may be gone, so the memory stays allocated until a call waits
+/// for the whole context. An allocation or export does so once 128 MiB have gathered.
 pub struct ExportedMemory(Option<Loan>);
 
 struct Loan {
@@ -53,12 +53,20 @@ impl<T> BufferRef<T> {
         let hold = resource.context().core.hold()?;
         if resource.is_scoped() {
             return Err(Error::invalid(
-                "memory that is registered or mapped for a scope cannot be exported",
+                "memory that is registered, mapped or borrowed for a scope cannot be exported",
             ));
         }
-        if let Some(stream) = consumer {
-            stream.context().ensure_owns(resource.context())?;
-            stream.submit(&[self.span.usage(access)], |_| Ok(()))?;
+        let active = resource.context().enter()?;
+        active.core().note_company();
+        resource.context().bound_untracked(&active);
+        match consumer {
+            Some(stream) => {
+                stream.context().ensure_owns(resource.context())?;
+                stream.ensure_no_capture_misses(&active, resource)?;
+                stream.submit(&[self.span.usage(access)], |_| Ok(()))?;
+            }
+            // A capture cannot tell which of its streams could use the block again.
+            None => resource.history().scratch_of = None,
         }
         Ok(ExportedMemory(Some(Loan {
             resource: resource.clone(),
@@ -71,50 +79,17 @@ impl<T> BufferRef<T> {
 
 impl Loan {
     fn end(self) {
-        if self.note_foreign_work().is_ok() {
-            return;
+        let usage = Usage::new(&self.resource, self.access);
+        let is_tracked = self.is_for_legacy_stream && {
+            let legacy = Stream::legacy(self.resource.context());
+            legacy.submit(&[usage], |_| Ok(())).is_ok()
+        };
+        if !is_tracked {
+            self.resource.history().has_untracked_work = true;
         }
-        // The driver is older than 12.5, or a capture is open: wait for a call that may synchronize.
-        let (context, resource) = (self.resource.context().clone(), self.resource);
-        let _hold = self.hold;
-        let active = match context.enter() {
-            Ok(active) => active,
-            Err(error) => return log_drop_failure("exported memory", leak(resource, error)),
-        };
-        // SAFETY: a cleanup runs with its context current.
-        let release = move |_: &Active<'_>| match unsafe { call!(cu_ctx_synchronize()) } {
-            Ok(()) => resource.give_up(),
-            Err(error) => leak(resource, error),
-        };
-        context.clean_up_after(
-            &active,
-            Vec::new(),
-            Cleanup::new(Cost::Synchronizing, release),
-        );
+        drop(self.hold);
+        log_drop_failure("exported memory", self.resource.give_up());
     }
-
-    /// Enters what the other library has queued into the resource's history.
-    fn note_foreign_work(&self) -> Result<()> {
-        let context = self.resource.context();
-        let _active = context.enter_relaxed()?;
-        let stream = if self.is_for_legacy_stream {
-            Stream::legacy(context)
-        } else {
-            let _no_capture = context.ensure_no_capture()?;
-            let (event, stream) = (Event::new(context)?, Stream::new(context)?);
-            // SAFETY: the context is active, and the event is one of its own.
-            unsafe { call!(cu_ctx_record_event(context.as_raw(), event.as_raw())) }?;
-            stream.wait(&event)?;
-            stream
-        };
-        stream.submit(&[Usage::new(&self.resource, self.access)], |_| Ok(()))
-    }
-}
-
-/// For memory that the other library may still be using.
-fn leak(resource: Arc<Resource>, cause: Error) -> Result<()> {
-    mem::forget(resource);
-    Err(cause)
 }
 
 impl Drop for ExportedMemory {

@@ -1,6 +1,7 @@
 //! Linear memory of every kind, and the one family of functions that copies and fills it.
 
 mod access_window;
+mod borrowed;
 mod buffer_ref;
 mod copy;
 mod device_buffer;
@@ -26,6 +27,7 @@ pub(crate) use pinned::{device_address, pin};
 pub(crate) use span::{Owner, Span, block_len, byte_len, ensure_block_aligns};
 
 pub use access_window::{AccessWindow, Persistence};
+pub use borrowed::BorrowedBuffer;
 pub use buffer_ref::BufferRef;
 pub use device_buffer::DeviceBuffer;
 pub use export::ExportedMemory;

@@ -97,6 +97,10 @@ impl<T> Owner<T> {
         }
         let resource = self.span().resource();
         resource.claim(Claimant::Call, Access::Write)?;
+        if resource.history().has_untracked_work {
+            let context = resource.context();
+            context.wait_beside_captures(&context.enter()?)?;
+        }
         let resource = self.sole_resource()?;
         if resource.history_mut().is_leaked {
             let reason = "another library's graph uses this memory";

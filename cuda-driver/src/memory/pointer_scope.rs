@@ -11,12 +11,14 @@ impl<T> BufferRef<T> {
     /// Lends the address to code that queues reads of it on `stream`, such as a cuBLAS call.
     ///
     /// During `f` the stream's context is current, and the stream is ordered after earlier writes.
-    /// What `f` queued counts as a read, even if it panics. Scopes nest. No other thread may launch
-    /// a graph that writes the memory meanwhile.
+    /// What `f` queued counts as a read, even if it panics. Scopes nest. Meanwhile, launching a
+    /// graph or a batch that writes the memory returns [`Error::Busy`](crate::Error::Busy).
     ///
     /// # Errors
     /// [`Error::Unreachable`](crate::Error::Unreachable), or [`Error::Busy`](crate::Error::Busy)
-    /// under a conflicting host guard.
+    /// under a conflicting host guard. [`Error::Capturing`](crate::Error::Capturing) if the work
+    /// would be missing from a [capture](Stream::capture): the stream is the one that this thread's
+    /// capture stands for, or it is outside a capture that has written the memory.
     pub fn with_ptr<R>(&self, stream: &Stream, f: impl FnOnce(CUdeviceptr) -> R) -> Result<R> {
         self.lend(stream, Access::Read, f)
     }
@@ -36,12 +38,15 @@ impl<T> BufferRef<T> {
         access: Access,
         f: impl FnOnce(CUdeviceptr) -> R,
     ) -> Result<R> {
-        let _scope = self.span.resource().open_scope(access)?;
-        let _active = stream.context().enter()?;
-        self.span.resource().ensure_reachable(stream.context())?;
+        let resource = self.span.resource();
+        let _scope = resource.lend(access)?;
+        let active = stream.context().enter()?;
+        resource.ensure_reachable(stream.context())?;
+        stream.ensure_no_capture_misses(&active, resource)?;
         // `f` is the user's code, so it runs between two submissions and not inside one.
-        let note = || stream.submit(&[self.span.usage(access)], |_| Ok(()));
-        note()?;
+        let submit = || stream.submit(&[self.span.usage(access)], |_| Ok(()));
+        submit()?;
+        let note = || submit().inspect_err(|_| resource.history().has_untracked_work = true);
         let mut on_unwind = OnUnwind(Some(&note));
         let value = f(self.as_raw());
         on_unwind.0 = None;

@@ -160,7 +160,7 @@ impl MemOpBatch {
 
     pub(crate) fn usages(&self) -> Vec<Usage<'_>> {
         let uses = self.uses.iter();
-        uses.map(|(resource, access)| Usage::new(resource, *access))
+        uses.map(|(resource, access)| Usage::new(resource, *access).held())
             .collect()
     }
 
@@ -185,7 +185,7 @@ impl Stream {
     /// Queues the operations of `batch`, in order.
     ///
     /// # Errors
-    /// [`Error::Unreachable`]; [`Error::Busy`] under a conflicting host guard;
+    /// [`Error::Unreachable`]; [`Error::Busy`] under a conflicting host guard or pointer scope;
     /// [`Error::Unsupported`] or [`Error::DriverTooOld`] for a flush or a barrier.
     #[doc(alias = "cuStreamBatchMemOp")]
     pub fn run_batch(&self, batch: &MemOpBatch) -> Result<()> {

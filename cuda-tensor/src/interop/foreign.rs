@@ -4,7 +4,7 @@ use cuda_driver::sys::CUdeviceptr;
 use cuda_driver::{DeviceBuffer, Stream};
 
 use crate::layout::Layout;
-use crate::{DType, Element, Result, Tensor, invalid};
+use crate::{DType, Element, Error, Result, Tensor, invalid};
 
 impl<T: Element> Tensor<T> {
     /// Uses row-major elements that `owner` keeps alive, such as another library's tensor, without
@@ -27,7 +27,7 @@ impl<T: Element> Tensor<T> {
     /// ```
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for a null or misaligned address.
+    /// [`Error::InvalidArgument`] for a null or misaligned address.
     ///
     /// # Safety
     /// `address` holds the elements, in memory that the stream's context can reach, until `owner`
@@ -69,8 +69,8 @@ impl<T: Element> Tensor<T> {
 
 /// The bytes from a foreign tensor's lowest element to its highest.
 pub(super) struct Extent {
-    start: CUdeviceptr,
-    bytes: usize,
+    pub(super) start: CUdeviceptr,
+    pub(super) bytes: usize,
     pub(super) layout: Layout,
 }
 
@@ -109,6 +109,23 @@ impl Extent {
     ) -> Result<DeviceBuffer<u8>> {
         // SAFETY: the caller's promise.
         unsafe { DeviceBuffer::from_foreign(self.start, self.bytes, stream, owner) }
+    }
+
+    /// # Safety
+    /// As [`DeviceBuffer::from_foreign_pinned`], for these bytes.
+    pub(super) unsafe fn adopt_pinned(
+        &self,
+        stream: &Stream,
+        owner: impl Send + 'static,
+    ) -> Result<DeviceBuffer<u8>> {
+        let host = std::ptr::with_exposed_provenance_mut(self.start as usize);
+        // SAFETY: the caller's promise.
+        match unsafe { DeviceBuffer::from_foreign_pinned(host, self.bytes, stream, owner) } {
+            Err(Error::InvalidArgument { .. }) => Err(invalid(
+                "the tensor is in host memory that is not pinned; pin it, or copy it to the device",
+            )),
+            adopted => adopted,
+        }
     }
 }
 

@@ -156,6 +156,11 @@ impl Call {
     /// Waits for a whole context, as `cuCtxSynchronize` and the frees that synchronize do.
     pub(crate) fn synchronize_context(&mut self, context: ContextId) -> Answer {
         self.refuse_context_wait_in_capture(context)?;
+        self.wait_before_a_free(context)
+    }
+
+    /// Unlike `cuCtxSynchronize`, the wait within a free leaves captures whole.
+    pub(crate) fn wait_before_a_free(&mut self, context: ContextId) -> Answer {
         self.wait_for_all(Some(context))?;
         self.release_pool_excess();
         Ok(())

@@ -16,13 +16,14 @@ use cuda_tests::kernels::Kernels;
 use cuda_tests::*;
 
 /// These call nothing and cannot fail, or make a stream.
-const INFALLIBLE: [&str; 8] = [
+const INFALLIBLE: [&str; 9] = [
     "as_raw",
     "borrow_raw",
     "context",
     "device",
     "from_foreign",
     "from_raw",
+    "lease",
     "legacy",
     "per_thread",
 ];
@@ -142,6 +143,7 @@ fn assert_all_refuse(old: &Stream, things: &mut Things) -> anyhow::Result<BTreeS
         run_batch(&MemOpBatch::new());
         set_access_window(None);
         set_capture_dependencies(&[]);
+        try_capture(|_| Ok::<_, Error>(()));
         set_memory_domain(MemoryDomain::Default);
         set_wait_policy(WaitPolicy::Auto);
         signal(signal, 1);
@@ -165,6 +167,7 @@ fn assert_all_refuse(old: &Stream, things: &mut Things) -> anyhow::Result<BTreeS
     unsafe {
         refuse! {
             attach(managed, Attachment::Global);
+            capture_in_place(|_| Ok::<_, Error>(()));
             discard_batch::<u32>(&mut []);
             launch(&kernels.spin, config, (0u64,));
             launch_with(&kernels.spin, config, &[], (0u64,));

@@ -1,34 +1,23 @@
 //! Our work in another library's capture.
 
-use std::ptr;
+use std::thread;
+use std::time::Duration;
 
 use cuda_driver::array::{Array, ArrayDescriptor, ArrayFlags, ArrayPart, Format, TilePool};
-use cuda_driver::graph::Graph;
-use cuda_driver::{Error, Event, Result, Stream};
-use cuda_sys::CUstreamCaptureMode;
-use cuda_tests::{Outcome, allow_leaks, assert_err, require_no_sanitizer, stream, tests};
+use cuda_driver::{Error, Event, Stream};
+use cuda_tests::*;
 
 use super::{SUCCESS, driver, run, setup};
 
-/// Captures `stream` in the strictest mode, as PyTorch does.
-fn capture_as_another_library(stream: &Stream, work: impl FnOnce() -> Result<()>) -> Result<Graph> {
-    let (raw, mut graph) = (stream.as_raw(), ptr::null_mut());
-    // SAFETY: the stream is alive, and the graph is new.
-    stream.context().with_current(|| unsafe {
-        let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
-        assert_eq!(driver!(cu_stream_begin_capture(raw, mode)), SUCCESS);
-        let worked = work();
-        assert_eq!(
-            driver!(cu_stream_end_capture(raw, &mut graph)),
-            SUCCESS,
-            "{worked:?}"
-        );
-        worked.and(Graph::from_raw(graph, stream.context().clone()))
-    })?
+const MIB: usize = 1 << 20;
+
+fn borrow(owned: &Stream) -> Stream {
+    // SAFETY: the clone keeps the stream alive.
+    unsafe { Stream::from_foreign(owned.as_raw(), owned.context().clone(), owned.clone()) }
 }
 
 /// Allocates what would take the place of dropped buffers of this size.
-fn assert_never_reused(stream: &Stream, len: usize, addresses: &[u64]) -> Outcome {
+fn assert_not_reused(stream: &Stream, len: usize, addresses: &[u64]) -> Outcome {
     for _ in 0..2 {
         let squatters: Vec<_> = (0..16)
             .map(|_| stream.alloc_zeroed::<u32>(len).unwrap())
@@ -44,58 +33,171 @@ fn assert_never_reused(stream: &Stream, len: usize, addresses: &[u64]) -> Outcom
     Ok(())
 }
 
-fn memory_that_another_capture_used_is_never_reused() -> Outcome {
-    require_no_sanitizer("leaks on purpose")?;
-    allow_leaks();
+fn memory_that_another_capture_used_returns_when_its_graph_is_gone() -> Outcome {
     let (owned, kernels) = setup()?;
-    // SAFETY: `owned` outlives it.
-    let borrowed = unsafe { Stream::borrow_raw(owned.as_raw(), owned.context().clone()) };
-    for stream in [&owned, &borrowed] {
-        let (input, mut output) = (stream.alloc_from_host(&[4u32; 8])?, stream.alloc::<u32>(8)?);
+    for stream in [&owned, &borrow(&owned)] {
+        let input = stream.alloc_from_host(&[4u32; 8])?;
+        let mut output = stream.alloc::<u32>(8)?;
         let mut addresses = vec![input.as_raw()];
-        let graph = capture_as_another_library(stream, || {
+        let (graph, ()) = capture_as_another_library(stream, || {
             let mut temporary = stream.alloc(8)?;
             addresses.push(temporary.as_raw());
             stream.copy(&mut temporary, &input)?;
             drop(input);
             kernels.increment(stream, &mut temporary)?;
-            stream.copy(&mut output, &temporary)
+            Ok(stream.copy(&mut output, &temporary)?)
         })?;
-        assert_never_reused(&owned, 8, &addresses)?;
-        run(stream, &graph)?;
+        let instance = graph.instantiate()?;
+        drop(graph);
+        assert_not_reused(&owned, 8, &addresses)?;
+        stream.launch_graph(&instance)?;
         assert_eq!(stream.to_vec(&output)?, [5; 8]);
-        assert!(matches!(
-            output.into_raw().unwrap_err().error(),
-            Error::Busy { .. }
-        ));
+        let refusal = output.into_raw().unwrap_err();
+        assert!(matches!(refusal.error(), Error::Busy { .. }));
+        drop((refusal, instance));
+        wait_until_graphs_hold_nothing()?;
+        assert_eq!(stream.context().memory_status()?.allocated, 0);
     }
     Ok(())
 }
 
-fn a_stream_that_is_drawn_into_another_capture_notices() -> Outcome {
-    require_no_sanitizer("leaks on purpose")?;
-    allow_leaks();
-    let (stream, side) = (stream()?, stream()?);
-    let (input, mut output) = (side.alloc_from_host(&[4u32; 8])?, side.alloc::<u32>(8)?);
-    let (address, event) = (input.as_raw(), Event::new(stream.context())?);
+fn a_queued_launch_of_another_graph_keeps_its_memory() -> Outcome {
+    let stream = stream()?;
+    let input = stream.alloc_from_host(&[4u32; 8])?;
+    let mut output = stream.alloc::<u32>(8)?;
+    let (graph, ()) =
+        capture_as_another_library(&stream, || Ok(stream.copy(&mut output, &input)?))?;
+    let instance = graph.instantiate()?;
+    let side = cuda_tests::stream()?;
+    stream.synchronize()?;
+    let _stall = Stall::at_most(&side, Duration::from_millis(100))?;
+    side.launch_graph(&instance)?;
+    drop((input, graph, instance));
+    for _ in 0..10 {
+        thread::sleep(Duration::from_millis(2));
+        let _squatter = stream.alloc_zeroed::<u32>(8)?;
+        stream.synchronize()?;
+    }
     side.synchronize()?;
-    let graph = capture_as_another_library(&stream, || {
+    assert_eq!(stream.to_vec(&output)?, [4; 8]);
+    drop(output);
+    wait_until_graphs_hold_nothing()
+}
+
+fn temporaries_are_reused_within_another_capture() -> Outcome {
+    require_cache()?;
+    let owned = stream()?;
+    for stream in [&owned, &borrow(&owned)] {
+        let data = random::<u8>(MIB, 1);
+        let input = stream.alloc_from_host(&data)?;
+        let (graph, output) = capture_as_another_library(stream, || {
+            let mut latest = stream.alloc(MIB)?;
+            stream.copy(&mut latest, &input)?;
+            for _layer in 0..32 {
+                let mut next = stream.alloc(MIB)?;
+                stream.copy(&mut next, &latest)?;
+                latest = next;
+            }
+            Ok(latest)
+        })?;
+        assert_eq!(stream.context().memory_status()?.allocated, 3 * MIB);
+        run(stream, &graph)?;
+        assert_same(&stream.to_vec(&output)?, &data);
+        drop((graph, input, output));
+        wait_until_graphs_hold_nothing()?;
+    }
+    Ok(())
+}
+
+fn a_block_that_was_filled_outside_another_capture_is_not_reused_within_it() -> Outcome {
+    let stream = stream()?;
+    let side = cuda_tests::stream()?;
+    let mut output = stream.alloc::<u8>(4 * MIB)?;
+    let data = random::<u8>(4 * MIB, 2);
+    let (graph, ()) = capture_as_another_library(&stream, || {
+        let mut constant = stream.alloc(data.len())?;
+        side.copy_from_host(&mut constant, &data)?;
+        stream.copy(&mut output, &constant)?;
+        drop(constant);
+        Ok(stream.alloc_zeroed::<u8>(data.len()).map(drop)?)
+    })?;
+    for _ in 0..2 {
+        run(&stream, &graph)?;
+        assert_same(&stream.to_vec(&output)?, &data);
+    }
+    drop((graph, output));
+    wait_until_graphs_hold_nothing()
+}
+
+fn a_stream_that_is_drawn_into_another_capture_is_ordered_within_it() -> Outcome {
+    let stream = stream()?;
+    let side = cuda_tests::stream()?;
+    let input = side.alloc_from_host(&[4u32; 8])?;
+    let mut between = side.alloc::<u32>(8)?;
+    let mut output = side.alloc::<u32>(8)?;
+    let address = input.as_raw();
+    let event = Event::new(stream.context())?;
+    side.synchronize()?;
+    let (graph, ()) = capture_as_another_library(&stream, || {
         stream.record(&event)?;
         side.wait(&event)?;
-        side.copy(&mut output, &input)?;
-        stream.join(&side)
+        side.copy(&mut between, &input)?;
+        // Only the memory joins the two streams.
+        Ok(stream.copy(&mut output, &between)?)
     })?;
     drop(input);
-    assert_never_reused(&side, 8, &[address])?;
+    assert_not_reused(&side, 8, &[address])?;
     run(&side, &graph)?;
     assert_eq!(side.to_vec(&output)?, [4; 8]);
+    drop((graph, between, output));
+    wait_until_graphs_hold_nothing()
+}
+
+fn giving_memory_back_leaves_another_capture_whole() -> Outcome {
+    let context = context()?;
+    let side = stream()?;
+    let pinned = context.alloc_pinned::<u8>(64)?;
+    let idle = side.alloc_zeroed::<u8>(8 * MIB)?;
+    let give_back = || -> Outcome {
+        drop((pinned, idle));
+        context.memory_status()?;
+        context.trim()?;
+        assert_eq!(context.memory_status()?.cached, 0);
+        drop(side.alloc::<u8>(MIB)?);
+        let too_much = context.memory_status()?.total - MIB;
+        let _held = side.alloc::<u8>(4 * MIB)?;
+        assert_err!(side.alloc::<u8>(too_much), Error::OutOfMemory { .. });
+        Ok(())
+    };
+    capture_as_another_library(&stream()?, || {
+        thread::scope(|scope| scope.spawn(give_back).join().unwrap())
+    })?;
+    Ok(())
+}
+
+fn an_event_for_the_whole_context_invalidates_a_capture() -> Outcome {
+    require_version(12, 5)?;
+    let context = context()?;
+    let event = Event::new(&context)?;
+    let failure = capture_as_another_library(&stream()?, || {
+        // SAFETY: both handles are alive.
+        let status = unsafe { driver!(cu_ctx_record_event(context.as_raw(), event.as_raw())) };
+        assert_ne!(status, SUCCESS);
+        Ok(())
+    });
+    assert!(
+        failure
+            .unwrap_err()
+            .to_string()
+            .contains("the capture ended with")
+    );
     Ok(())
 }
 
 fn calls_that_would_break_another_capture_are_refused() -> Outcome {
     let stream = stream()?;
     let (mut data, unrelated) = (stream.alloc_zeroed::<u8>(1)?, stream.alloc::<u8>(1 << 20)?);
-    let graph = capture_as_another_library(&stream, || {
+    let (graph, ()) = capture_as_another_library(&stream, || {
         let info = stream.capture_info()?.unwrap();
         assert!(stream.is_capturing()? && info.id.is_some() && info.dependencies.is_none());
         assert_err!(stream.synchronize(), Error::Capturing { .. });
@@ -112,7 +214,7 @@ fn calls_that_would_break_another_capture_are_refused() -> Outcome {
 }
 
 fn an_array_that_another_capture_used_stays_mapped() -> Outcome {
-    cuda_tests::require_version(11, 6)?;
+    require_version(11, 6)?;
     allow_leaks();
     let stream = stream()?;
     let descriptor =
@@ -122,7 +224,7 @@ fn an_array_that_another_capture_used_stays_mapped() -> Outcome {
     stream.map_array(&mut array, ArrayPart::Whole, &pool)?;
     let mut output = stream.alloc::<u32>(64 * 64)?;
     let _graph = capture_as_another_library(&stream, || {
-        stream.copy_region(output.region_mut([64, 64])?, array.region()?)
+        Ok(stream.copy_region(output.region_mut([64, 64])?, array.region()?)?)
     })?;
     assert_err!(
         stream.unmap_array(&mut array, ArrayPart::Whole),
@@ -132,8 +234,13 @@ fn an_array_that_another_capture_used_stays_mapped() -> Outcome {
 }
 
 tests![
-    isolated memory_that_another_capture_used_is_never_reused,
-    isolated a_stream_that_is_drawn_into_another_capture_notices,
+    isolated memory_that_another_capture_used_returns_when_its_graph_is_gone,
+    isolated a_queued_launch_of_another_graph_keeps_its_memory,
+    isolated temporaries_are_reused_within_another_capture,
+    isolated a_block_that_was_filled_outside_another_capture_is_not_reused_within_it,
+    isolated a_stream_that_is_drawn_into_another_capture_is_ordered_within_it,
+    isolated giving_memory_back_leaves_another_capture_whole,
+    isolated an_event_for_the_whole_context_invalidates_a_capture,
     calls_that_would_break_another_capture_are_refused,
     emulated an_array_that_another_capture_used_stays_mapped,
 ];

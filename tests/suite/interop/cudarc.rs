@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cuda_driver::Stream;
+use cuda_driver::{Status, Stream};
 use cuda_sys::Export;
-use cuda_tensor::cudarc::{borrow_stream, lend_stream, with_view, with_view_mut};
-use cuda_tensor::{Error, Tensor, TensorView, reset_device, with_stream};
+use cuda_tensor::cudarc::{
+    borrow_stream, capture, lend_stream, lend_tensors, with_view, with_view_mut,
+};
+use cuda_tensor::{Error, Tensor, TensorView, current_stream, reset_device, with_stream};
 use cuda_tests::*;
-use cudarc::driver::CudaContext;
+use cudarc::driver::{CudaContext, DriverError, sys};
 
 const LEN: usize = 1000;
 
@@ -130,7 +132,103 @@ fn a_reset_and_a_context_that_is_not_primary_are_refused() -> Outcome {
     Ok(reset_device()?)
 }
 
+fn a_plain_capture_refuses_to_miss_cudarcs_work() -> Outcome {
+    let theirs = lend_stream(&current_stream()?, &cudarc_context()?)?;
+    let mut tensor = Tensor::full([4], 1u8)?;
+    let captured = cuda_tensor::capture(|| {
+        tensor.with_cudarc_mut(&theirs, |mut view| theirs.memset_zeros(&mut view))
+    });
+    let error = assert_err!(captured, Error::Capturing { .. });
+    assert!(error.to_string().contains("cudarc::capture"), "{error}");
+    assert_eq!(tensor.to_vec()?, [1; 4]);
+    Ok(())
+}
+
+fn cudarcs_work_is_captured_with_ours() -> Outcome {
+    let context = cudarc_context()?;
+    for theirs in [
+        context.new_stream()?,
+        lend_stream(&current_stream()?, &context)?,
+        context.per_thread_stream(),
+    ] {
+        let mut input = Tensor::<u32>::zeros([LEN])?;
+        let record = || -> anyhow::Result<_> {
+            let before = input.try_clone()?;
+            let mut after = Tensor::<u32>::empty([LEN])?;
+            lend_tensors(&theirs, (&before, &mut after), |(src, mut dst)| {
+                theirs.memcpy_dtod(&src, &mut dst)
+            })??;
+            Ok(after.try_clone()?)
+        };
+        // SAFETY: cudarc's work uses only our tensors.
+        let (graph, output) = unsafe { capture(&theirs, record) }?;
+        let graph = graph.instantiate()?;
+        for value in [1, 2] {
+            input.fill(value)?;
+            current_stream()?.launch_graph(&graph)?;
+            assert_eq!(output.to_vec()?, [value; LEN]);
+        }
+    }
+    Ok(context.check_err()?)
+}
+
+fn a_capture_that_begins_inside_a_loan_gives_no_graph() -> Outcome {
+    let theirs = cudarc_context()?.per_thread_stream();
+    let mut tensor = Tensor::full([LEN], 1u8)?;
+    let graph = tensor.with_cudarc_mut(&theirs, |mut view| {
+        theirs.begin_capture(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED)?;
+        let cleared = theirs.memset_zeros(&mut view);
+        // cudarc has stored the error of its wait, and would report that instead of ending.
+        let stored = theirs.context().check_err();
+        let graph = theirs.end_capture(sys::CUgraphInstantiate_flags(0));
+        assert!(cleared.and(stored).is_err());
+        graph
+    })?;
+    assert!(
+        graph.is_err(),
+        "it would replay over memory that was reused"
+    );
+    assert_eq!(tensor.to_vec()?, [1; LEN]);
+    Ok(())
+}
+
+fn an_error_of_cudarcs_keeps_its_status() -> Outcome {
+    let theirs = cudarc_context()?.default_stream();
+    let full = DriverError(sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY);
+    theirs.context().record_err::<()>(Err(full));
+    let error = Tensor::<u8>::zeros([1])?
+        .with_cudarc(&theirs, |_| ())
+        .unwrap_err();
+    assert_eq!(error.status(), Some(Status::OutOfMemory), "{error}");
+    Ok(())
+}
+
+fn a_tensor_becomes_a_slice_or_is_handed_back() -> Outcome {
+    let theirs = cudarc_context()?.new_stream()?;
+    let ours = stream()?;
+    let allocated = cuda_tensor::memory_status()?.allocated;
+    let _stall = stall(&ours)?;
+    let tensor = with_stream(&ours, || Tensor::full([10, 100], 7u32))?;
+    let address = tensor.as_raw();
+    let slice = tensor.into_cudarc(&theirs)?;
+    assert_eq!(theirs.clone_dtoh(&slice)?, [7; LEN]);
+    assert_eq!(cuda_tensor::memory_status()?.allocated, allocated);
+
+    let foreign = Tensor::from_cudarc(slice, [LEN])?;
+    assert_eq!(foreign.as_raw(), address);
+    let (error, foreign) = foreign.into_cudarc(&theirs).unwrap_err().into_parts();
+    assert!(matches!(error, Error::InvalidArgument { .. }), "{error}");
+    assert_eq!(foreign.into_vec()?, [7; LEN]);
+    context()?.synchronize()?;
+    Ok(theirs.context().check_err()?)
+}
+
 tests![
+    a_plain_capture_refuses_to_miss_cudarcs_work,
+    isolated cudarcs_work_is_captured_with_ours,
+    isolated a_capture_that_begins_inside_a_loan_gives_no_graph,
+    an_error_of_cudarcs_keeps_its_status,
+    isolated a_tensor_becomes_a_slice_or_is_handed_back,
     a_capture_is_not_lent,
     a_lent_stream_lives_as_long_as_cudarc_uses_it,
     a_borrowed_stream_lives_as_long_as_either_side_uses_it,

@@ -158,9 +158,55 @@ fn memory_is_reused_only_after_the_consumers_work() -> Outcome {
     Ok(context.synchronize()?)
 }
 
-fn an_old_driver_also_waits_for_the_consumers_work() -> Outcome {
-    emulator().hide(Call::cu_ctx_record_event);
-    memory_is_reused_only_after_the_consumers_work()
+/// Not from `memory_status`, which releases deleted exports by itself.
+fn free_bytes() -> anyhow::Result<usize> {
+    let ask = cuda_sys::Driver::global()?.cu_mem_get_info()?;
+    let (mut free, mut total) = (0, 0);
+    // SAFETY: both pointers are valid for the writes.
+    let status = context()?.with_current(|| unsafe { ask(&mut free, &mut total) })?;
+    assert_eq!(status, cuda_sys::CUresult::CUDA_SUCCESS);
+    Ok(free)
+}
+
+fn deleted_exports_do_not_pile_up_and_their_readers_see_them_whole() -> Outcome {
+    const BLOCK: usize = 4 << 20;
+    let theirs = stream()?;
+    let mut results = Vec::new();
+    let free_before = free_bytes()?;
+    for round in 0..100 {
+        let taken = free_before.saturating_sub(free_bytes()?);
+        assert!(
+            taken < 400 << 20,
+            "{taken} bytes are taken in round {round}"
+        );
+        let mut tensor = Tensor::<u32>::empty([BLOCK])?;
+        tensor.slice_axis_mut(0, ..LEN)?.fill(round)?;
+        let consumer = Consumer::new(tensor.into_dlpack(&theirs)?);
+        let _stall = Stall::at_most(&theirs, Duration::from_secs(1))?;
+        results.push(theirs.alloc(LEN)?);
+        consumer.read(&theirs, &mut results[round as usize])?;
+    }
+    for (round, seen) in results.iter().enumerate() {
+        assert_eq!(theirs.to_vec(seen)?, [round as u32; LEN]);
+    }
+    Ok(())
+}
+
+fn pinned_memory_comes_back_as_an_import() -> Outcome {
+    let stream = stream()?;
+    let mut buffer = context()?.alloc_pinned::<u32>(4)?;
+    buffer.write()?.copy_from_slice(&[1, 2, 3, 4]);
+    let mut view = TensorViewMut::from_strided_buffer(&mut buffer, [2], [2], 1)?;
+    let managed = view.to_dlpack_mut(&stream)?.into_versioned();
+    // SAFETY: it is consumed once, on the stream that it was exported for.
+    let import = unsafe { Import::from_versioned(managed, &stream) }?;
+    assert_eq!(import.view::<u32>()?.to_vec()?, [2, 4]);
+    let mut tensor = import.into_tensor()?.into_typed::<u32>()?;
+    tensor.fill(9)?;
+    assert_eq!(tensor.to_dlpack(&stream)?.device().device_type, 3);
+    synchronize()?;
+    assert_eq!(*buffer.read()?, [1, 9, 3, 9]);
+    Ok(())
 }
 
 fn the_consumers_stream_may_end_before_the_deleter() -> Outcome {
@@ -219,7 +265,8 @@ tests![
     each_stream_number_makes_its_stream_wait,
     minus_one_orders_nothing_and_zero_is_refused,
     memory_is_reused_only_after_the_consumers_work,
-    emulated an_old_driver_also_waits_for_the_consumers_work,
+    isolated deleted_exports_do_not_pile_up_and_their_readers_see_them_whole,
+    pinned_memory_comes_back_as_an_import,
     the_consumers_stream_may_end_before_the_deleter,
     isolated an_export_keeps_its_memory_and_makes_reset_busy,
     emulated a_stream_of_another_device_hands_the_tensor_back,

@@ -1,9 +1,12 @@
 //! Other libraries' memory and streams.
 
 mod cudarc;
+mod dlpack_borrow;
+mod dlpack_capture;
 mod dlpack_export;
 mod dlpack_import;
 mod foreign;
+mod lending;
 mod ndarray;
 
 use std::sync::Arc;

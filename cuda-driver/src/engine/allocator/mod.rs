@@ -25,6 +25,7 @@ use crate::base::process;
 use crate::base::status::Status;
 use crate::base::sync::{Mutex, lock};
 use crate::device::attribute;
+use crate::engine::capture::Capturer;
 use crate::engine::context::{Active, Cleanup, Context, Cost};
 use crate::engine::order::{Access, Backlog, Usage};
 use crate::engine::resource::{Backing, Reach, Resource};
@@ -134,17 +135,24 @@ fn allocate_from_driver(stream: &Stream, requested: usize) -> Result<Arc<Resourc
     if requested == 0 {
         return Ok(Arc::new(Resource::no_memory(context)));
     }
+    if queue.is_in_foreign_capture(&active)? {
+        return match stream.capturer(&active)? {
+            Capturer::Ours(private) => allocate(&private, requested),
+            Capturer::Foreign(capture) => {
+                capture.allocate(stream, requested, (!is_exact).then_some(bytes))
+            }
+        };
+    }
+    context.bound_untracked(&active);
     let allocator = &context.allocator;
     let source = allocator.source(&active, context)?;
-    // In another library's capture, the pool would allocate for that graph and not for us.
-    let uncaptured = (!queue.is_in_foreign_capture(&active)?).then_some(&**queue);
-    let pool = source.pool.as_ref().filter(|_| uncaptured.is_some());
+    let pool = source.pool.as_ref();
     let is_cached = queue.is_owned() && !*CACHE_IS_OFF;
     let home = is_cached.then(|| stream.shards().open(queue.id, &allocator.ledger));
 
     reclaim::let_it_finish(context.device());
     if requested <= source.device_bytes {
-        context.make_room(&active, uncaptured, home.map(|home| &**home), bytes);
+        context.make_room(&active, Some(queue), home.map(|home| &**home), bytes);
     }
     let cost = match source.pool {
         Some(_) => Cost::Quick,

@@ -170,9 +170,9 @@ impl Context {
     /// Releases the dropped resources whose release waits for the device, if no capture forbids it.
     pub(super) fn run_all_cleanups(&self, active: &Active<'_>) -> Result<()> {
         self.evict_all(active);
-        match self.synchronize() {
+        match self.wait_for_all_work(active) {
             Err(Error::Busy { .. }) => Ok(()),
-            waited => waited,
+            waited => waited.and_then(|()| self.release_after_a_wait(active)),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::{ptr, slice};
 
 use cuda_sys::{
-    CUgraphNode, CUstream, CUstreamCaptureStatus, CUstreamUpdateCaptureDependencies_flags,
+    CUgraph, CUgraphNode, CUstream, CUstreamCaptureStatus, CUstreamUpdateCaptureDependencies_flags,
 };
 
 use crate::base::error::{Error, Result};
@@ -15,6 +15,7 @@ use crate::engine::event::Event;
 pub(crate) struct Status {
     pub(crate) status: CUstreamCaptureStatus,
     pub(crate) id: u64,
+    graph: CUgraph,
 }
 
 /// With null for `nodes` and `len`, the list that another thread could invalidate is not asked for.
@@ -28,18 +29,19 @@ unsafe fn query(
     len: *mut usize,
 ) -> Result<Status> {
     let (mut status, mut id) = (CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE, 0);
+    let mut graph = ptr::null_mut();
     // SAFETY: the caller's promise, and the other pointers are valid for the writes.
     unsafe {
         call!(cu_stream_get_capture_info(
             stream,
             &mut status,
             &mut id,
-            ptr::null_mut(),
+            &mut graph,
             nodes,
             len
         ))
     }?;
-    Ok(Status { status, id })
+    Ok(Status { status, id, graph })
 }
 
 /// # Safety
@@ -47,6 +49,19 @@ unsafe fn query(
 pub(crate) unsafe fn status(active: &Active<'_>, stream: CUstream) -> Result<Status> {
     // SAFETY: the caller's promise.
     unsafe { query(active, stream, ptr::null_mut(), ptr::null_mut()) }
+}
+
+/// The id and the graph of the stream's capture, unless that is invalidated or over.
+///
+/// # Safety
+/// As [`status`].
+pub(super) unsafe fn graph(
+    active: &Active<'_>,
+    stream: CUstream,
+) -> Result<Option<(u64, CUgraph)>> {
+    // SAFETY: the caller's promise.
+    let Status { status, id, graph } = unsafe { status(active, stream) }?;
+    Ok((status == CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE).then_some((id, graph)))
 }
 
 /// The nodes that the stream's next one will depend on.

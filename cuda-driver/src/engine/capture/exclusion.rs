@@ -2,6 +2,7 @@
 
 use std::sync::Condvar;
 
+use super::open::OpenCaptures;
 use crate::base::sync::{Mutex, lock, rank, wait};
 use crate::base::user_code::Postponing;
 
@@ -17,6 +18,7 @@ struct Counts {
 pub(crate) struct Captures {
     counts: Mutex<Counts, { rank::LEAF }>,
     wait_ended: Condvar,
+    pub(super) open: OpenCaptures,
 }
 
 /// No capture starts while it lives. The user's code waits meanwhile, because it might start one.

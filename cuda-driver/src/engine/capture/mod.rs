@@ -3,8 +3,10 @@
 pub(crate) mod driver;
 mod exclusion;
 pub(crate) mod footprint;
+mod foreign;
 mod info;
 pub(crate) mod node;
+mod open;
 pub(crate) mod private_stream;
 mod state;
 mod temporaries;
@@ -15,6 +17,7 @@ use crate::engine::stream::Stream;
 use std::sync::Arc;
 
 pub(crate) use exclusion::{Captures, NoCapture};
+pub(crate) use foreign::Capturer;
 pub use info::CaptureInfo;
 pub(crate) use private_stream::PrivateStream;
 pub(crate) use state::State;

@@ -105,9 +105,24 @@ impl PrivateStream {
     }
 
     pub(crate) fn fork(&self) -> Result<Stream> {
+        self.add_branch(|index| Self::new_stream(&self.capture, index))
+    }
+
+    /// A fork that has the handle of `ordinary`, which is captured from now until the end.
+    pub(crate) fn fork_onto(&self, ordinary: &Stream) -> Result<Stream> {
+        self.add_branch(|index| {
+            Ok(ordinary.private_alias(Self {
+                capture: self.capture.clone(),
+                index,
+                raw: Handle::new(ordinary.as_raw()),
+            }))
+        })
+    }
+
+    fn add_branch(&self, stream: impl FnOnce(usize) -> Result<Stream>) -> Result<Stream> {
         self.with_state(|active, state| {
             let index = state.streams().len();
-            let fork = Self::new_stream(&self.capture, index)?;
+            let fork = stream(index)?;
             state.catch_up(active, self.index)?;
             // SAFETY: both streams are alive.
             unsafe { driver::link(fork.context(), self.raw.get(), fork.queue().raw()) }?;

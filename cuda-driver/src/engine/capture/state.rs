@@ -74,6 +74,11 @@ impl State {
         self.tracks.iter().map(|track| track.stream.queue().raw())
     }
 
+    pub(super) fn stream_with(&self, raw: CUstream) -> Option<Stream> {
+        let mut streams = self.tracks.iter().map(|track| &track.stream);
+        streams.find(|stream| stream.queue().raw() == raw).cloned()
+    }
+
     pub(crate) fn add_stream(&mut self, stream: Stream) {
         let branch = self.next_number();
         let (follows, lent) = Default::default();
@@ -277,13 +282,10 @@ impl State {
             let uses = shadow.map_or(&[][..], |shadow| shadow.conflicts(Access::Write));
             uses.iter().all(|point| self.tracks[track].is_after(point))
         };
-        let is_scratch = |block: &Resource| {
-            let history = block.history();
-            history.scratch_of.is_some() && !history.is_leaked
-        };
         let block = self.dropped.take(class, |key| {
             let block = &self.footprint.get(key)?.resource;
-            (!block.is_shared() && is_behind(key) && is_scratch(block)).then(|| Arc::clone(block))
+            (!block.is_shared() && is_behind(key) && block.history().is_scratch())
+                .then(|| Arc::clone(block))
         })?;
         if let Some(entry) = block.block() {
             block.context().allocator.take_from_graphs(entry);

@@ -3,6 +3,7 @@
 use std::mem;
 use std::sync::Arc;
 
+use super::untracked::Untracked;
 use super::{Active, Context};
 use crate::base::error::{Result, log_drop_failure};
 use crate::base::sync::{Mutex, lock, rank};
@@ -58,12 +59,14 @@ pub(super) struct CleanupQueue {
     in_use: Backlog<Cleanup>,
     /// Their work has finished, and they wait for a call that may synchronize.
     synchronizing: Mutex<Vec<Cleanup>, { rank::LEAF }>,
+    pub(super) untracked: Untracked,
 }
 
 impl CleanupQueue {
     pub(super) fn take_all(&self) -> Vec<(Vec<Use>, Cleanup)> {
         let unused = mem::take(&mut *lock(&self.synchronizing));
-        let unused = unused.into_iter().map(|cleanup| (Vec::new(), cleanup));
+        let unused = unused.into_iter().chain(self.untracked.take_cleanups());
+        let unused = unused.map(|cleanup| (Vec::new(), cleanup));
         unused.chain(self.in_use.take_all()).collect()
     }
 
@@ -105,7 +108,10 @@ impl Context {
     }
 
     pub(crate) fn has_cleanups(&self) -> bool {
-        !(self.cleanups.in_use.is_empty() && lock(&self.cleanups.synchronizing).is_empty())
+        let queue = &self.cleanups;
+        !(queue.in_use.is_empty()
+            && queue.untracked.is_empty()
+            && lock(&queue.synchronizing).is_empty())
     }
 
     /// Runs the cleanups that are due.
@@ -115,6 +121,9 @@ impl Context {
             return;
         }
         let _relaxed = active.relax();
+        if allowed == Cost::Synchronizing {
+            self.release_untracked(active);
+        }
         let patience = match allowed {
             Cost::Quick => PATIENCE,
             Cost::Synchronizing => usize::MAX,

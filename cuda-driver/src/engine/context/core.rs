@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::mem;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
 use cuda_sys::{CUcontext, CUstreamCaptureMode};
@@ -19,6 +20,8 @@ pub(crate) struct ContextCore {
     pub(crate) raw: Handle<CUcontext>,
     pub(crate) is_primary: bool,
     pub(crate) gate: Gate,
+    /// There has been a sign of another library, which may be capturing at any time.
+    pub(super) has_company: AtomicBool,
     pub(crate) spare_events: SpareEvents,
     /// The streams that we destroy and that run work, by their queues' ids.
     pub(crate) own_queues: Mutex<HashMap<u64, Weak<Queue>>, { rank::LEAF }>,
@@ -66,6 +69,13 @@ impl ContextCore {
         process::ensure_callable()?;
         mem::forget(self.gate.pass()?);
         Ok(Hold(self.clone()))
+    }
+
+    #[inline]
+    pub(crate) fn note_company(&self) {
+        if !self.has_company.load(Ordering::Relaxed) {
+            self.has_company.store(true, Ordering::Relaxed);
+        }
     }
 
     pub(crate) fn own_queues(&self) -> Vec<Arc<Queue>> {

@@ -14,10 +14,12 @@ mod reset;
 mod settings;
 mod shutdown;
 mod teardown;
+mod untracked;
 
 use std::any::Any;
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
 use cuda_sys::CUcontext;
@@ -30,6 +32,7 @@ use crate::engine::capture::{Captures, NoCapture};
 use crate::engine::order::{HistoryLock, PeerWork};
 use crate::engine::resource::PeerAccess;
 use crate::engine::stream::{Queue, SharedStream};
+use untracked::observe_frees;
 
 pub(crate) use self::core::{Active, ContextCore, Hold};
 pub(crate) use cleanup::{Cleanup, Cost};
@@ -91,6 +94,7 @@ impl Context {
             raw,
             is_primary,
             gate: Default::default(),
+            has_company: Default::default(),
             spare_events: Default::default(),
             own_queues: Default::default(),
         };
@@ -144,27 +148,44 @@ impl Context {
 
     /// Waits for all work in the context, and releases what was dropped while it ran.
     ///
+    /// It invalidates a capture that another library has open, which nothing can detect. Beside
+    /// such a library, wait for streams and events instead.
+    ///
     /// # Errors
-    /// [`Error::Busy`] during a graph capture, which the wait would invalidate.
+    /// [`Error::Busy`] during a graph capture of ours.
     #[doc(alias = "cuCtxSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
         let active = self.enter()?;
-        self.wait_for_all_work(&active)?;
-        // Freeing a block may let go of what needs a cleanup, and a cleanup may let go of a block.
-        self.free_all_dropped_blocks(&active)?;
-        self.collect(&active, Cost::Synchronizing);
-        self.free_all_dropped_blocks(&active)
+        // SAFETY: the context is current.
+        self.wait_for_all_work_by(|| unsafe { call!(cu_ctx_synchronize()) })?;
+        self.release_after_a_wait(&active)
     }
 
-    /// Fails with [`Error::Busy`] during a capture.
-    pub(crate) fn wait_for_all_work(&self, _: &Active<'_>) -> Result<()> {
+    pub(crate) fn release_after_a_wait(&self, active: &Active<'_>) -> Result<()> {
+        // Freeing a block may let go of what needs a cleanup, and a cleanup may let go of a block.
+        self.free_all_dropped_blocks(active)?;
+        self.collect(active, Cost::Synchronizing);
+        self.free_all_dropped_blocks(active)
+    }
+
+    /// Fails with [`Error::Busy`] during a capture of ours, and leaves other libraries' whole.
+    pub(crate) fn wait_for_all_work(&self, active: &Active<'_>) -> Result<()> {
+        self.wait_for_all_work_by(|| match self.core.has_company.load(Ordering::Relaxed) {
+            true => self
+                .wait_beside_captures(active)
+                .and_then(|()| observe_frees(active)),
+            // SAFETY: the context is current.
+            false => unsafe { call!(cu_ctx_synchronize()) },
+        })
+    }
+
+    fn wait_for_all_work_by(&self, wait: impl FnOnce() -> Result<()>) -> Result<()> {
         let _no_capture = self.ensure_no_capture()?;
         // Older drivers do not promise to wait for the streams of green contexts.
         let queues = self.core.own_queues();
         let ordinary = queues.iter().filter(|queue| queue.green.is_none());
         let latest: Vec<_> = ordinary.map(Queue::latest).collect();
-        // SAFETY: the context is current.
-        unsafe { call!(cu_ctx_synchronize()) }?;
+        wait()?;
         latest.iter().for_each(|used| used.retire());
         Ok(())
     }

@@ -24,8 +24,12 @@ impl Device {
         if let Some(context) = primaries.get(&self) {
             return Ok(context.clone());
         }
+        let was_active = self.is_primary_context_active().unwrap_or(true);
         let context = Context::assemble(self.retain_primary()?, self, Ownership::Borrowed, true);
         cuda_sys::shutdown::register(super::shutdown::release_primaries);
+        if was_active {
+            context.core.note_company();
+        }
         primaries.insert(self, context.clone());
         Ok(context)
     }

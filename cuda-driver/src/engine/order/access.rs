@@ -23,12 +23,27 @@ impl Access {
 pub(crate) struct Usage<'a> {
     pub(crate) resource: &'a Arc<Resource>,
     pub(crate) access: Access,
+    pub(super) is_held: bool,
 }
 
 impl<'a> Usage<'a> {
     #[inline]
     pub(crate) fn new(resource: &'a Arc<Resource>, access: Access) -> Self {
-        Self { resource, access }
+        Self {
+            resource,
+            access,
+            is_held: false,
+        }
+    }
+
+    /// For a graph or batch, which has a reference of its own and no borrow. So the compiler has
+    /// not kept it apart from a pointer scope.
+    #[inline]
+    pub(crate) fn held(self) -> Self {
+        Self {
+            is_held: true,
+            ..self
+        }
     }
 }
 

@@ -15,14 +15,20 @@ pub(crate) enum Claimant {
     Guard,
     /// A call of ours, such as a blocking copy. It ends by itself, so a conflicting operation waits.
     Call,
-    /// A lent pointer. Device work is ordered around it, and a conflicting guard gets `Busy`.
+    /// The driver is looking at the memory. A conflicting guard gets `Busy`.
     Scope,
+    /// A lent pointer. A conflicting guard, graph or batch gets `Busy`.
+    Lent,
 }
+
+const LENT: Error = Error::Busy {
+    reason: "a pointer to this memory is lent to another library",
+};
 
 #[derive(Default)]
 pub(super) struct Claims {
     /// By claimant, then by access.
-    counts: [[u32; 2]; 3],
+    counts: [[u32; 2]; 4],
     refusal: Option<Refusal>,
 }
 
@@ -35,16 +41,23 @@ pub(crate) enum Refusal {
     GraphOnly,
     /// It is a temporary of a capture, in memory that other graphs may be using.
     SharedTemporary,
+    /// It was borrowed on a stream that is being captured, and has its values only in a replay.
+    Captured,
 }
 
 impl Refusal {
     #[cold]
     pub(crate) fn error(self) -> Error {
         Error::invalid(match self {
-            Self::Revoked => "this memory was registered or mapped for a scope that has ended",
+            Self::Revoked => {
+                "this memory was registered, mapped or borrowed for a scope that has ended"
+            }
             Self::GraphOnly => "only the nodes of the graph that allocates this memory can use it",
             Self::SharedTemporary => {
                 "a capture that shares its temporaries has allocated this memory, so only its own streams can use it"
+            }
+            Self::Captured => {
+                "this memory was borrowed during another library's capture, whose replays would lack work on other streams; use the stream that it was borrowed on"
             }
         })
     }
@@ -53,7 +66,7 @@ impl Refusal {
 impl Claims {
     #[inline]
     pub(super) fn are_none(&self) -> bool {
-        self.counts == [[0; 2]; 3] && self.refusal.is_none()
+        self.counts == [[0; 2]; 4] && self.refusal.is_none()
     }
 
     #[inline]
@@ -61,6 +74,19 @@ impl Claims {
         let counts = &self.counts[claimant as usize];
         let is_held = |held: Access| counts[held as usize] != 0 && access.conflicts_with(held);
         is_held(Access::Read) || is_held(Access::Write)
+    }
+
+    /// For a graph or batch.
+    #[inline]
+    pub(super) fn ensure_not_lent(&self, access: Access) -> Result<()> {
+        if self.conflict(Claimant::Lent, access) {
+            return Err(LENT);
+        }
+        Ok(())
+    }
+
+    fn is_in_scope(&self, access: Access) -> bool {
+        self.conflict(Claimant::Scope, access) || self.conflict(Claimant::Lent, access)
     }
 
     /// Whether the access can go ahead now, as opposed to after another call.
@@ -102,9 +128,8 @@ impl Resource {
     pub(crate) fn claim(self: &Arc<Self>, claimant: Claimant, access: Access) -> Result<Claim> {
         let hold = self.context().core.hold()?;
         let mut history = self.admit(access)?;
-        if matches!(claimant, Claimant::Guard) && history.claims.conflict(Claimant::Scope, access) {
-            let reason = "a pointer to this memory is lent to another library";
-            return Err(Error::Busy { reason });
+        if matches!(claimant, Claimant::Guard) && history.claims.is_in_scope(access) {
+            return Err(LENT);
         }
         let unfinished = history.unfinished(access);
         let usage = Usage::new(self, access);
@@ -134,7 +159,7 @@ impl Resource {
     /// Whether other code has the pointer.
     pub(crate) fn is_lent(&self) -> bool {
         let claims = &self.history().claims;
-        claims.conflict(Claimant::Scope, Access::Write)
+        claims.conflict(Claimant::Lent, Access::Write)
     }
 
     /// Refuses all later use, also by the graphs and textures that share it, and gives the earlier
@@ -142,7 +167,7 @@ impl Resource {
     pub(crate) fn revoke(&self) -> Vec<Use> {
         let mut history = self.history();
         history.claims.refusal = Some(Refusal::Revoked);
-        let ends_by_itself = [Claimant::Call, Claimant::Scope];
+        let ends_by_itself = [Claimant::Call, Claimant::Scope, Claimant::Lent];
         while ends_by_itself
             .iter()
             .any(|&claimant| history.claims.conflict(claimant, Access::Write))
@@ -152,17 +177,30 @@ impl Resource {
         history.unfinished(Access::Write)
     }
 
-    /// Keeps conflicting guards away while other code has the pointer.
+    /// Keeps conflicting guards away while the driver looks at the memory.
     pub(crate) fn open_scope(self: &Arc<Self>, access: Access) -> Result<Claim> {
+        self.claim_without_waiting(Claimant::Scope, access)
+    }
+
+    /// Keeps conflicting guards, graphs and batches away while other code has the pointer.
+    pub(crate) fn lend(self: &Arc<Self>, access: Access) -> Result<Claim> {
+        self.claim_without_waiting(Claimant::Lent, access)
+    }
+
+    fn claim_without_waiting(
+        self: &Arc<Self>,
+        claimant: Claimant,
+        access: Access,
+    ) -> Result<Claim> {
         let hold = self.context().core.hold()?;
         let mut history = match self.refusal() {
             // The submission that follows refuses every stream but a capture's.
-            Some(Refusal::SharedTemporary) => self.history(),
+            Some(Refusal::SharedTemporary | Refusal::Captured) => self.history(),
             _ => self.admit(access)?,
         };
         let histories = &mut history.histories;
         let usage = Usage::new(self, access);
-        Ok(Claim::new(histories, usage, Claimant::Scope, hold))
+        Ok(Claim::new(histories, usage, claimant, hold))
     }
 }
 

@@ -28,6 +28,8 @@ pub(crate) struct History {
     pub(super) claims: Claims,
     /// Work that we cannot wait for may use the resource, so it is never released or reused.
     pub(crate) is_leaked: bool,
+    /// Another library may have queued work on it, on any stream. Its release waits for all of them.
+    pub(crate) has_untracked_work: bool,
     /// The capture that allocated it, while only captured work has used it. It then holds nothing
     /// that a replay does not write again, so the capture may reuse it once its owner drops.
     pub(crate) scratch_of: Option<Weak<DroppedBlocks>>,
@@ -53,6 +55,11 @@ impl History {
                 Access::Read if !uses.reads.is_empty() => self.read_on(queue).is_ok(),
                 _ => uses.conflicts(access).iter().all(is_own),
             }
+    }
+
+    /// Whether the capture that allocated it may use it again, once its owner drops.
+    pub(crate) fn is_scratch(&self) -> bool {
+        self.scratch_of.is_some() && !self.is_leaked
     }
 
     /// The operations of other queues that an access on `queue` must come after.
@@ -170,7 +177,8 @@ impl History {
     fn renew_after_other_streams(&mut self, queue: u64) -> bool {
         let earlier = self.uses.conflicts(Access::Write).iter();
         let mut earlier = earlier.chain(&self.inherited);
-        if self.is_leaked || !earlier.all(|used| used.queue.id == queue || used.is_retired()) {
+        let is_in_doubt = self.is_leaked | self.has_untracked_work;
+        if is_in_doubt || !earlier.all(|used| used.queue.id == queue || used.is_retired()) {
             return false;
         }
         if !(self.uses.reads.is_empty() && self.inherited.is_empty()) {
@@ -195,6 +203,7 @@ impl History {
     /// Takes over the unfinished work of a part that has dropped.
     pub(crate) fn inherit(&mut self, part: &Self) {
         self.is_leaked |= part.is_leaked;
+        self.has_untracked_work |= part.has_untracked_work;
         self.inherited.retain(|known| !known.is_retired());
         for used in part.unfinished(Access::Write) {
             match self

@@ -65,6 +65,11 @@ impl Progress {
         self.finished.fetch_max(operation, Ordering::AcqRel);
     }
 
+    /// For a stream that is going out of reach with work that could not be marked.
+    pub(crate) fn lose_track(&self) {
+        self.is_lost.store(true, Ordering::Release);
+    }
+
     pub(super) fn expect_exchange(&self, operations: u64) {
         let until = self.queued() + operations;
         self.mark_until.fetch_max(until, Ordering::Relaxed);
@@ -142,6 +147,23 @@ impl Queue {
             other => return other.map(|_| false),
         }
         Ok(true)
+    }
+
+    /// For a stream that cannot be marked later: marks its end, unless nothing needs that.
+    ///
+    /// # Safety
+    /// As [`mark_end`](Self::mark_end).
+    pub(crate) unsafe fn mark_unfinished(
+        &self,
+        active: &Active<'_>,
+        stream: CUstream,
+    ) -> Result<()> {
+        let queued = self.progress.queued();
+        if queued <= self.progress.finished() || self.progress.marker_after(queued).is_some() {
+            return Ok(());
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.mark_end(active, stream) }.map(drop)
     }
 
     /// Marks the present end, and gives the number of the last operation before it.

@@ -114,7 +114,7 @@ impl Replay {
 
     fn usage(&self, index: usize) -> Usage<'_> {
         let (resource, access) = &self.usages[index];
-        Usage::new(resource, *access)
+        Usage::new(resource, *access).held()
     }
 
     /// Makes the stream's next operation the latest of the series, unless it would have to wait.
@@ -124,19 +124,24 @@ impl Replay {
         let mut histories = Histories::lock(&[context]);
         self.linking.clone_from(&lock(&series.state).unlinked);
         for &index in &self.linking {
-            let Usage { resource, access } = self.usage(index);
+            let Usage {
+                resource, access, ..
+            } = self.usage(index);
             let history = histories.for_linking(resource, queue);
             let mut conflicts = history.conflicts(queue, access);
             let is_ordered = conflicts.all(|earlier| {
                 earlier.note_exchange_with(queue);
                 earlier.is_retired()
             });
-            if !(is_ordered && matches!(history.claims.admit(access), Ok(true))) {
+            let is_admitted = matches!(history.claims.admit(access), Ok(true));
+            if !(is_ordered && is_admitted && history.claims.ensure_not_lent(access).is_ok()) {
                 return None;
             }
         }
         for &usage in &self.linking {
-            let Usage { resource, access } = self.usage(usage);
+            let Usage {
+                resource, access, ..
+            } = self.usage(usage);
             let series = series.clone();
             histories.for_linking(resource, queue).link(Link {
                 series,

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::{mem, ptr, slice};
 
-use cuda_sys::{CUevent_wait_flags, CUstream};
+use cuda_sys::CUstream;
 
 use super::history_lock::{ContextHistories, Histories};
 use super::turn::{Need, Turn, several_streams_are_open};
-use super::{Claimant, Usage, Use};
+use super::{Claimant, Marker, Refusal, Usage, Use};
 use crate::base::error::{Error, Result};
+use crate::engine::capture::Capturer;
 use crate::engine::context::{Active, Context, Pass};
 use crate::engine::stream::{Queue, Stream, drain};
 
@@ -38,8 +39,7 @@ impl Stream {
             return private.submit(usages, enqueue);
         }
         if self.queue().is_in_foreign_capture(active)? {
-            let _contexts = self.surrender_to_capture(active, usages)?;
-            return enqueue(self.queue().raw());
+            return self.submit_captured(active, usages, enqueue);
         }
         if let Some((turn, need)) = self.begin_in_order(active, usages) {
             let result = enqueue(self.queue().raw());
@@ -64,14 +64,22 @@ impl Stream {
         let mut need = Need::of(queue);
         let mut turn = Turn::take(queue);
         let mut histories = ContextHistories::lock(context);
-        for &Usage { resource, access } in usages {
-            if !histories.with_links(resource)?.is_in_order(queue, access) {
+        for &Usage {
+            resource,
+            access,
+            is_held,
+        } in usages
+        {
+            if is_held || !histories.with_links(resource)?.is_in_order(queue, access) {
                 return None;
             }
             need = need.using(resource);
         }
         let number = turn.number();
-        for &Usage { resource, access } in usages {
+        for &Usage {
+            resource, access, ..
+        } in usages
+        {
             histories.with_links(resource)?.note(queue, number, access);
         }
         drop(histories);
@@ -108,7 +116,10 @@ impl Stream {
         self.refuse_capture(&active, what)?;
         let queue = self.queue_of_this_call();
         let operation = Operation::new(self.context(), &queue, usages.iter().copied())?;
-        let (histories, conflicts) = operation.look_once_admitted()?;
+        let (mut histories, conflicts) = operation.look_once_admitted()?;
+        for usage in usages {
+            histories.of(usage.resource).scratch_of = None;
+        }
         // The histories need no entry: the work is over before anything can conflict with it.
         let _claimed = operation.claim(histories);
         operation.wait_for(&active, &conflicts)?;
@@ -123,33 +134,48 @@ impl Stream {
         result.and_then(|value| drained.map(|()| value))
     }
 
-    /// Another library's graph may replay at any time, so what it uses is kept for ever.
+    /// For an ordinary stream that is being captured.
     #[cold]
-    fn surrender_to_capture<'a>(
-        &'a self,
+    #[inline(never)]
+    fn submit_captured<R>(
+        &self,
         active: &Active<'_>,
+        usages: &[Usage<'_>],
+        enqueue: impl FnOnce(CUstream) -> Result<R>,
+    ) -> Result<R> {
+        let capture = match self.capturer(active)? {
+            Capturer::Foreign(capture) => capture,
+            Capturer::Ours(stream) => {
+                let private = stream
+                    .private()
+                    .expect("a capture has only private streams");
+                return private.submit(usages, enqueue);
+            }
+        };
+        let (_contexts, earlier) = self.work_before_a_capture(usages)?;
+        capture.submit(active, self.queue(), usages, earlier, enqueue)
+    }
+
+    /// The ends of the unfinished work that conflicts, for another library's graph to wait for.
+    fn work_before_a_capture<'a>(
+        &'a self,
         usages: &[Usage<'a>],
-    ) -> Result<Vec<Pass<'a>>> {
+    ) -> Result<(Vec<Pass<'a>>, Vec<Marker>)> {
+        let mut usages = usages.to_vec();
+        usages.retain(|usage| usage.resource.refusal() != Some(Refusal::Captured));
         if usages.iter().any(|usage| usage.resource.is_scoped()) {
-            let what = "using memory that is registered or mapped for a scope";
+            let what = "using memory that is registered, mapped or borrowed for a scope";
             return Err(Error::Capturing { what });
         }
-        let operation = Operation::new(self.context(), self.queue(), usages.iter().copied())?;
-        let (mut histories, conflicts) = operation.look_once_admitted()?;
-        for usage in usages {
-            histories.of(usage.resource).is_leaked = true;
-        }
-        drop(histories);
+        let operation = Operation::new(self.context(), self.queue(), usages.into_iter())?;
+        let conflicts = operation.look_once_admitted()?.1;
+        let mut markers = Vec::new();
         for conflict in conflicts {
-            if let Some(marker) = conflict.marker_for_a_stream()? {
-                let flags = CUevent_wait_flags::CU_EVENT_WAIT_EXTERNAL;
-                // The graph names the event, so that is never recorded again.
-                let marker = mem::ManuallyDrop::new(marker);
-                // SAFETY: the stream is alive during a call on it.
-                unsafe { marker.block(active, self.queue().raw(), flags) }?;
+            if !conflict.has_finished()? {
+                markers.extend(conflict.marker_for_a_stream()?);
             }
         }
-        Ok(operation.passes)
+        Ok((operation.passes, markers))
     }
 }
 
@@ -222,6 +248,9 @@ impl<'a, 'u: 'a, U: Iterator<Item = Usage<'u>> + Clone> Operation<'a, U> {
             let history = histories.of(usage.resource);
             if !history.claims.admit(usage.access)? {
                 return Ok(Err(usage));
+            }
+            if usage.is_held {
+                history.claims.ensure_not_lent(usage.access)?;
             }
             for earlier in history.conflicts(self.queue, usage.access) {
                 self.add_conflict(&mut conflicts, earlier);

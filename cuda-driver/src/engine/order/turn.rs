@@ -66,7 +66,7 @@ pub(super) enum Need {
 impl Need {
     #[inline]
     pub(super) fn of(queue: &Queue) -> Self {
-        if queue.is_owned() {
+        if queue.is_owned() || queue.is_leased() {
             Self::None
         } else {
             Self::Required

@@ -18,7 +18,7 @@ use crate::engine::context::{Cleanup, Context};
 use crate::engine::order::{History, HistoryCell};
 
 pub(crate) use reach::{Grants, PeerAccess, Reach};
-pub(crate) use release::Backing;
+pub(crate) use release::{Backing, Remains};
 
 /// Where memory lives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -10,8 +10,8 @@ use crate::base::error::{Result, log_drop_failure};
 use crate::base::sync::{Mutex, into_inner};
 use crate::base::{process, user_code};
 use crate::engine::allocator::{self, Block, PoolBlock};
-use crate::engine::context::{Cleanup, Context};
-use crate::engine::order::{Access, History};
+use crate::engine::context::{Active, Cleanup, Context};
+use crate::engine::order::{Access, History, Use};
 
 #[derive(Default)]
 pub(crate) enum Backing {
@@ -91,6 +91,7 @@ impl Resource {
         Unreleased {
             context: self.context.clone(),
             address: self.address,
+            bytes: self.bytes,
             backing: self.take_backing(),
             block: self.block.take(),
             history: mem::take(self.history.get_mut()),
@@ -112,6 +113,7 @@ struct Unreleased {
     history: History,
     backing: Backing,
     address: CUdeviceptr,
+    bytes: usize,
     block: Option<Block>,
     // Last, because the others may keep its streams.
     context: Arc<Context>,
@@ -144,15 +146,34 @@ impl Unreleased {
             Driver::set_usable_bytes(self.address, 0);
         }
         let unfinished = self.history.unfinished(Access::Write);
-        match mem::ManuallyDrop::into_inner(backing) {
+        let remains = Remains {
+            backing: mem::ManuallyDrop::into_inner(backing),
+            address: self.address,
+            unfinished,
+        };
+        if self.history.has_untracked_work {
+            self.context.release_after_all_work(remains, self.bytes);
+            return Ok(());
+        }
+        remains.release(&self.context, &active)
+    }
+}
+
+/// What is left to release. It does not keep its context alive, so the context can keep it.
+pub(crate) struct Remains {
+    pub(crate) backing: Backing,
+    address: CUdeviceptr,
+    unfinished: Vec<Use>,
+}
+
+impl Remains {
+    pub(crate) fn release(self, context: &Context, active: &Active<'_>) -> Result<()> {
+        match self.backing {
             Backing::Pool(block) => {
-                return self
-                    .context
-                    .free_after(&active, unfinished, self.address, block);
+                return context.free_after(active, self.unfinished, self.address, block);
             }
             Backing::Cleanup(cleanup) => {
-                self.context
-                    .clean_up_after(&active, unfinished, into_inner(cleanup));
+                context.clean_up_after(active, self.unfinished, into_inner(cleanup));
             }
             Backing::Unowned | Backing::Part(_) => {}
         }

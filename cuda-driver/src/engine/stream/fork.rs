@@ -7,6 +7,7 @@ use cuda_sys::CUstream;
 use super::{NON_BLOCKING, Open, Queue, Stream};
 use crate::base::call::Ownership;
 use crate::base::error::{Error, Result};
+use crate::base::user_code::UserValue;
 use crate::engine::capture::PrivateStream;
 use crate::engine::event::Event;
 
@@ -60,6 +61,19 @@ impl Stream {
             _counted: None,
             owner: None,
         })))
+    }
+
+    /// A private stream with this one's handle, which it keeps alive.
+    pub(crate) fn private_alias(&self, place: PrivateStream) -> Self {
+        let context = self.context();
+        Self(Arc::new(Open {
+            queue: Queue::new(&context.core, place.raw.get(), Ownership::Borrowed, None),
+            context: context.clone(),
+            shards: Default::default(),
+            private: Some(place),
+            _counted: None,
+            owner: Some(Arc::new(UserValue::new(Box::new(self.clone())))),
+        }))
     }
 
     /// A new stream with this one's priority, and in its green context if it has one.

@@ -4,6 +4,7 @@ mod callback;
 mod completion;
 mod fork;
 mod idle;
+mod lease;
 mod queue;
 mod raw;
 mod settings;
@@ -248,6 +249,8 @@ impl Drop for Open {
                 // Before the context, whose end would otherwise find the stream still there.
                 drop(queue);
             });
+        } else if self.queue.is_leased() {
+            self.end_lease();
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The driver's stream, as histories remember it.
 
 use std::any::Any;
+use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, PoisonError, RwLock};
 
@@ -16,6 +17,11 @@ use crate::engine::order::Progress;
 /// The green context that a stream was made in, which must outlive it.
 pub(crate) type Green = Arc<dyn Any + Send + Sync>;
 
+thread_local! {
+    /// Whether this thread has given out the handle of a shared stream, or drawn one into a capture.
+    static HAS_EXPOSED_A_SHARED_STREAM: Cell<bool> = const { Cell::new(false) };
+}
+
 /// Outlives the user's [`Stream`](super::Stream) handles while a history names it. An owned stream
 /// is destroyed with its queue, so it can be marked at any later time. A borrowed one may be gone
 /// after each call.
@@ -28,7 +34,11 @@ pub(crate) struct Queue {
     pub(crate) progress: Progress,
     /// Other code knows the handle, and so might capture the stream.
     is_exposed: AtomicBool,
-    /// False for a borrowed stream, and once an owned one is destroyed or given away. It is
+    /// It is its context's shared stream, which threads use without knowing of each other.
+    pub(super) is_shared: AtomicBool,
+    /// It is borrowed, and its end is marked when its last handle drops.
+    is_leased: bool,
+    /// False for a borrowed stream without a lease, and once an owned one is destroyed or given away. It is
     /// outside the lock order: readers do not exclude each other, and a writer waits for nothing.
     outlives_calls: RwLock<bool>,
     pub(crate) green: Option<Green>,
@@ -42,6 +52,9 @@ impl Queue {
         green: Option<Green>,
     ) -> Arc<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        if ownership == Ownership::Borrowed {
+            core.note_company();
+        }
         Arc::new(Self {
             core: core.clone(),
             raw: Handle::new(raw),
@@ -49,9 +62,22 @@ impl Queue {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             progress: Progress::default(),
             is_exposed: AtomicBool::new(ownership == Ownership::Borrowed),
+            is_shared: AtomicBool::new(false),
+            is_leased: false,
             outlives_calls: RwLock::new(ownership == Ownership::Owned),
             green,
         })
+    }
+
+    /// Lets a new borrowed queue be marked at any time, until it is [let go](Self::let_go).
+    pub(super) fn lease(&mut self) {
+        self.is_leased = true;
+        self.outlives_calls = RwLock::new(true);
+    }
+
+    #[inline]
+    pub(crate) fn is_leased(&self) -> bool {
+        self.is_leased
     }
 
     /// Valid during a call on one of its [`Stream`](super::Stream)s.
@@ -100,7 +126,16 @@ impl Queue {
     }
 
     pub(super) fn expose(&self) {
+        self.core.note_company();
         self.is_exposed.store(true, Ordering::Relaxed);
+        if self.is_shared.load(Ordering::Relaxed) {
+            HAS_EXPOSED_A_SHARED_STREAM.set(true);
+        }
+    }
+
+    /// False if the stream can be in another library's capture only through another thread's doing.
+    pub(crate) fn may_be_captured_by_this_thread(&self) -> bool {
+        !self.is_shared.load(Ordering::Relaxed) || HAS_EXPOSED_A_SHARED_STREAM.get()
     }
 
     /// Whether another library is capturing the stream.
@@ -114,7 +149,7 @@ impl Queue {
 
     /// Waiting for an event of another library's capture makes a stream a part of that capture.
     pub(crate) fn notice_foreign_capture(&self, active: &Active<'_>) -> Result<()> {
-        if !self.is_exposed.load(Ordering::Relaxed) && self.driver_is_capturing(active)? {
+        if self.driver_is_capturing(active)? {
             self.expose();
         }
         Ok(())
@@ -132,7 +167,7 @@ impl Queue {
 impl Drop for Queue {
     fn drop(&mut self) {
         let is_ours = self.outlives_calls.get_mut();
-        if !*is_ours.unwrap_or_else(PoisonError::into_inner) {
+        if self.is_leased || !*is_ours.unwrap_or_else(PoisonError::into_inner) {
             // A stream that was given away still needs its green context.
             return std::mem::forget(self.green.take());
         }

@@ -98,13 +98,9 @@ impl Stream {
         })?;
         // The work so far can no longer be marked once the handle is the caller's.
         let queue = open.queue.clone();
-        let marked = open.context.enter().and_then(|active| {
-            if queue.latest().is_retired() {
-                return Ok(());
-            }
-            // SAFETY: the stream is still ours, and its context is active.
-            unsafe { queue.mark_end(&active, raw) }.map(drop)
-        });
+        // SAFETY: the stream is still ours, and its context is active.
+        let mark = |active| unsafe { queue.mark_unfinished(&active, raw) };
+        let marked = open.context.enter().and_then(mark);
         if let Err(error) = marked {
             return Err(Recoverable::new(error, Self(Arc::new(open))));
         }

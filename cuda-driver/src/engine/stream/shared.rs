@@ -1,5 +1,6 @@
 //! The one stream of each context that independent code can agree on.
 
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
 use super::{Open, Stream};
@@ -33,6 +34,7 @@ impl Context {
             return Ok(Stream(open));
         }
         let stream = Stream::new(self)?;
+        stream.queue().is_shared.store(true, Ordering::Relaxed);
         *slot = Slot {
             stream: Arc::downgrade(&stream.0),
             _kept: self.is_primary().then(|| stream.clone()),

@@ -201,7 +201,7 @@ impl Stream {
         let mut usages = Vec::with_capacity(2 * batch.len());
         for copy in batch.copies() {
             copy.ensure_possible(self)?;
-            usages.extend(copy.usages()?);
+            usages.extend(copy.usages()?.map(|usage| usage.held()));
             calls.push(copy);
         }
         // SAFETY: the submission orders every side, waits if a copy needs that, and no copy depends

@@ -1,87 +1,62 @@
-//! Memory to and from cudarc.
+//! Memory that changes hands, and cudarc's memory on loan.
 
 use std::sync::Arc;
 
-use ::cudarc::driver::{CudaSlice, CudaStream, CudaView, CudaViewMut, DevicePtr, DevicePtrMut};
+use ::cudarc::driver::{CudaSlice, CudaStream, DevicePtr, DevicePtrMut};
 use cuda_driver::sys::CUdeviceptr;
 use cuda_driver::{DeviceBuffer, Stream};
 
+use super::stream::make_it_order_slices;
 use super::{borrow_stream, cudarc_error};
 use crate::layout::Layout;
-use crate::{Element, Recoverable, Result, Tensor, TensorRef, TensorView, TensorViewMut, invalid};
-
-impl<T: Element> TensorRef<T> {
-    /// Lends the elements to cudarc, for reads that `f` queues on `stream`. Calls nest.
-    ///
-    /// # Errors
-    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) unless the tensor is
-    /// [contiguous](Self::is_contiguous), and those of [`with_ptr`](Self::with_ptr), which serves
-    /// strided ones.
-    pub fn with_cudarc<R>(
-        &self,
-        stream: &Arc<CudaStream>,
-        f: impl FnOnce(CudaView<'_, T>) -> R,
-    ) -> Result<R> {
-        let len = self.contiguous_len()?;
-        self.with_ptr(&borrow_stream(stream)?, |address| {
-            // SAFETY: the scope lends these elements, on this stream.
-            unsafe { as_slice(stream, address, len, |slice| f(slice.as_view())) }
-        })?
-    }
-
-    /// As [`with_cudarc`](Self::with_cudarc), for work that also writes.
-    pub fn with_cudarc_mut<R>(
-        &mut self,
-        stream: &Arc<CudaStream>,
-        f: impl FnOnce(CudaViewMut<'_, T>) -> R,
-    ) -> Result<R> {
-        let len = self.contiguous_len()?;
-        self.with_ptr_mut(&borrow_stream(stream)?, |address| {
-            // SAFETY: the scope lends these elements, on this stream.
-            unsafe { as_slice(stream, address, len, |slice| f(slice.as_view_mut())) }
-        })?
-    }
-
-    fn contiguous_len(&self) -> Result<usize> {
-        let (shape, strides) = (self.shape(), self.strides());
-        self.is_contiguous().then(|| self.len()).ok_or_else(|| {
-            invalid(format!(
-                "cudarc needs contiguous elements, not shape {shape:?} with strides {strides:?}"
-            ))
-        })
-    }
-}
-
-/// # Safety
-/// Work on `stream` may use the `len` elements at `address` during the call.
-unsafe fn as_slice<T, R>(
-    stream: &Arc<CudaStream>,
-    address: CUdeviceptr,
-    len: usize,
-    f: impl FnOnce(&mut CudaSlice<T>) -> R,
-) -> Result<R> {
-    /// Leaking makes the slice's stream wait for its uses on others, and frees nothing.
-    struct Unowned<T>(Option<CudaSlice<T>>);
-
-    impl<T> Drop for Unowned<T> {
-        fn drop(&mut self) {
-            self.0.take().map(CudaSlice::leak);
-        }
-    }
-
-    // Takes any error that cudarc has stored, on which it would panic below.
-    stream.context().bind_to_thread().map_err(cudarc_error)?;
-    let mut unowned = Unowned(None);
-    // SAFETY: the caller's promise.
-    let slice = unowned
-        .0
-        .insert(unsafe { stream.upgrade_device_ptr(address, len) });
-    // Counts as a write, so that a use on another of cudarc's streams waits for this one.
-    drop(slice.device_ptr_mut(stream));
-    Ok(f(slice))
-}
+use crate::{Element, Recoverable, Result, Tensor, TensorView, TensorViewMut, invalid};
 
 impl<T: Element> Tensor<T> {
+    /// Gives the elements to cudarc as a slice of `stream`, without copying or waiting. That stream
+    /// comes after all our work on them, and cudarc frees them.
+    ///
+    /// # Errors
+    /// With the tensor: [`Error::InvalidArgument`](crate::Error::InvalidArgument) unless it is
+    /// contiguous from the start of its storage, and those of
+    /// [`DeviceBuffer::hand_over`](cuda_driver::DeviceBuffer::hand_over). The result of
+    /// [`try_clone`](crate::TensorRef::try_clone) is never refused for its layout or its origin.
+    pub fn into_cudarc(self, stream: &Arc<CudaStream>) -> Result<CudaSlice<T>, Recoverable<Self>> {
+        if self.is_empty() {
+            return stream
+                .null()
+                .map_err(|error| Recoverable::new(cudarc_error(error), self));
+        }
+        let prepare = || {
+            let len = self.contiguous_len()?;
+            if self.offset() != 0 {
+                return Err(invalid(
+                    "cudarc can take only elements that start their allocation",
+                ));
+            }
+            let ours = borrow_stream(stream)?;
+            // Takes any error that cudarc has stored, on which it would panic below.
+            stream.context().bind_to_thread().map_err(cudarc_error)?;
+            if !ours.is_capturing()? {
+                make_it_order_slices(stream.context(), ours.context())?;
+            }
+            Ok((len, ours))
+        };
+        let (len, ours) = match prepare() {
+            Ok(prepared) => prepared,
+            Err(error) => return Err(Recoverable::new(error, self)),
+        };
+        let layout = *self.layout();
+        let address = self.into_buffer().hand_over(&ours).map_err(|refusal| {
+            let (error, buffer) = refusal.into_parts();
+            Recoverable::new(error, Self::assemble(buffer, layout))
+        })?;
+        // SAFETY: the allocation holds these elements, is ordered on the stream, and has no owner.
+        let mut slice = unsafe { stream.upgrade_device_ptr(address, len) };
+        // Counts as a write, so that a use on another of cudarc's streams waits for this one.
+        drop(slice.device_ptr_mut(stream));
+        Ok(slice)
+    }
+
     /// Takes over one of cudarc's slices, without copying. cudarc frees it once the tensor is gone
     /// and our work on it is done.
     ///

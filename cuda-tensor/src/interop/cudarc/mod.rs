@@ -15,13 +15,16 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod lend;
 mod memory;
 mod stream;
 
+pub use lend::{LendViews, lend_tensors};
 pub use memory::{with_view, with_view_mut};
 pub(crate) use stream::release_unused_streams;
-pub use stream::{borrow_stream, lend_stream};
+pub use stream::{borrow_stream, capture, lend_stream};
 
 fn cudarc_error(error: ::cudarc::driver::DriverError) -> crate::Error {
-    crate::invalid(format!("cudarc reported {:?}", error.0))
+    let status = cuda_driver::Status::from_raw(cuda_driver::sys::CUresult(error.0 as _));
+    crate::Error::from_status("cudarc", status)
 }

@@ -2,17 +2,21 @@
 
 use std::mem::ManuallyDrop;
 use std::ptr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use ::cudarc::driver::{CudaContext, CudaStream};
+use cuda_driver::graph::Graph;
 use cuda_driver::{Context, Device, Stream};
 
 use super::cudarc_error;
-use crate::{Error, Result, invalid};
+use crate::{Error, Result, invalid, with_stream};
 
 /// cudarc's handle cannot own our stream, so this list does until it alone has that handle.
 /// A weak reference would not do: `Arc::into_inner` lets a handle outlive its `Arc`.
 static LENT: Mutex<Vec<(Arc<CudaStream>, Stream)>> = Mutex::new(Vec::new());
+
+/// The contexts in which we have made cudarc count a stream.
+static COUNTING: Mutex<Vec<Weak<CudaContext>>> = Mutex::new(Vec::new());
 
 fn lent() -> MutexGuard<'static, Vec<(Arc<CudaStream>, Stream)>> {
     let mut lent = LENT.lock().unwrap_or_else(PoisonError::into_inner);
@@ -34,18 +38,17 @@ pub(crate) fn release_unused_streams() {
 /// # Errors
 /// [`Error::InvalidArgument`] unless both belong to the same
 /// primary context. [`Error::Capturing`] during a capture, whose graph could outlive cudarc's
-/// slices. To capture cuBLAS on our tensors, give it [`Stream::as_raw`] inside
-/// [`with_ptr`](crate::TensorRef::with_ptr).
+/// slices: lend the stream first, and then use [`capture`].
 pub fn lend_stream(stream: &Stream, context: &Arc<CudaContext>) -> Result<Arc<CudaStream>> {
     let ours = our_context(context)?;
     if ours != *stream.context() {
         return Err(invalid("the stream does not belong to cudarc's context"));
     }
     if stream.is_capturing()? {
-        let what = "lending a stream to cudarc";
+        let what = "lending a stream to cudarc (lend it first, and then use `cuda_tensor::cudarc::capture`)";
         return Err(Error::Capturing { what });
     }
-    ours.with_current(|| count_one_more_stream(context, &ours))??;
+    make_it_order_slices(context, &ours)?;
     // SAFETY: the stream is this context's, and the list keeps it alive. cudarc orders its slices
     // now that it counts the stream, and ours are lent only through `with_cudarc`.
     let theirs = unsafe { context.wrap_borrowed_stream(stream.as_raw().cast()) };
@@ -54,8 +57,42 @@ pub fn lend_stream(stream: &Stream, context: &Arc<CudaContext>) -> Result<Arc<Cu
     Ok(theirs)
 }
 
-/// cudarc orders nothing until it counts a stream that it made, and a borrowed one does not count.
-/// So it makes one, which ends without its knowledge.
+/// Captures both our tensor operations and what cudarc queues on `stream`, such as the calls of a
+/// `CudaBlas` or an NCCL `Comm` that was made for it. Otherwise it is [`crate::try_capture`].
+///
+/// Inside, lend tensors on `stream` as usual. Run the same calls once before, so that cuBLAS and
+/// NCCL have made their first allocations. Other threads cannot use the stream meanwhile.
+///
+/// # Errors
+/// The closure's, and those of [`Stream::capture_in_place`] and [`borrow_stream`].
+///
+/// # Safety
+/// All that cudarc's work uses besides our tensors, such as handles, communicators, modules and
+/// slices, outlives the graph's last launch, and other work on it is ordered with each launch.
+pub unsafe fn capture<R, E: From<Error>>(
+    stream: &Arc<CudaStream>,
+    record: impl FnOnce() -> Result<R, E>,
+) -> Result<(Graph, R), E> {
+    let ours = borrow_stream(stream)?;
+    // SAFETY: the caller's promise.
+    unsafe { ours.capture_in_place(|private| with_stream(private, record)) }
+}
+
+/// cudarc orders nothing unless it counts a stream that it made, and a borrowed one does not count.
+pub(super) fn make_it_order_slices(theirs: &Arc<CudaContext>, ours: &Arc<Context>) -> Result<()> {
+    let mut counting = COUNTING.lock().unwrap_or_else(PoisonError::into_inner);
+    counting.retain(|context| context.strong_count() != 0);
+    if !counting
+        .iter()
+        .any(|context| context.as_ptr() == Arc::as_ptr(theirs))
+    {
+        ours.with_current(|| count_one_more_stream(theirs, ours))??;
+        counting.push(Arc::downgrade(theirs));
+    }
+    Ok(())
+}
+
+/// Has cudarc make a stream, which ends without its knowledge.
 fn count_one_more_stream(theirs: &Arc<CudaContext>, ours: &Arc<Context>) -> Result<()> {
     if let Some(counted) = Arc::into_inner(theirs.new_stream().map_err(cudarc_error)?) {
         let counted = ManuallyDrop::new(counted);

@@ -35,14 +35,21 @@ struct Parcel<Managed> {
     export: Export,
 }
 
+pub(crate) fn device_of(tensor: &DynView<'_>) -> DLDevice {
+    let (device_type, device_id) = match tensor.bytes.kind() {
+        MemoryKind::Pinned => (DLDevice::CUDA_HOST, 0),
+        MemoryKind::Managed => (DLDevice::CUDA_MANAGED, 0),
+        _ => (DLDevice::CUDA, tensor.bytes.device().ordinal() as i32),
+    };
+    DLDevice {
+        device_type,
+        device_id,
+    }
+}
+
 impl Export {
     fn new(tensor: &DynView<'_>, memory: ExportedMemory, is_read_only: bool) -> Self {
         let (layout, storage) = (&tensor.layout, &tensor.bytes);
-        let (device_type, device_id) = match storage.kind() {
-            MemoryKind::Pinned => (DLDevice::CUDA_HOST, 0),
-            MemoryKind::Managed => (DLDevice::CUDA_MANAGED, 0),
-            _ => (DLDevice::CUDA, storage.device().ordinal() as i32),
-        };
         // A device may see pinned memory at another address than the host does.
         let on_host = storage.as_host_ptr().map(|start| start.addr());
         let start = on_host.map_or(storage.as_raw(), |start| start as u64);
@@ -56,10 +63,7 @@ impl Export {
                 0 => 0,
                 _ => start + (layout.offset() * tensor.dtype.size()) as u64,
             },
-            device: DLDevice {
-                device_type,
-                device_id,
-            },
+            device: device_of(tensor),
             dtype: tensor.dtype,
             rank: layout.rank(),
             shape,

@@ -18,11 +18,16 @@
 
 pub mod ffi;
 
+mod borrow;
+mod describe;
 mod export;
 mod import;
 mod stream;
 
+pub use borrow::Borrowed;
 pub use export::Export;
+#[cfg(feature = "pyo3")]
+pub(crate) use export::device_of;
 pub use import::Import;
 pub use stream::{ConsumerStream, stream_number};
 

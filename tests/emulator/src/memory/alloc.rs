@@ -105,7 +105,7 @@ impl Call {
             // The driver does not wait before it frees pool memory.
             (Kind::Pooled(_), _) => self.return_to_pool(address),
             (_, owner) => {
-                self.synchronize_context(owner.unwrap_or(context))?;
+                self.wait_before_a_free(owner.unwrap_or(context))?;
                 self.space.remove(address);
             }
         }

@@ -68,7 +68,7 @@ impl Call {
         match self.pinned(host) {
             Some((start, Origin::Allocated { .. })) => {
                 let context = self.current()?;
-                self.synchronize_context(context)?;
+                self.wait_before_a_free(context)?;
                 self.unpin(start);
                 Ok(())
             }

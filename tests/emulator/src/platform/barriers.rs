@@ -61,6 +61,7 @@ impl Call {
 
     pub(crate) fn cu_ctx_record_event(&mut self, handle: CUcontext, event: CUevent) -> Answer {
         let context = self.context(handle)?.id;
+        self.refuse_context_wait_in_capture(context)?;
         let ends = self.ends_of_green_context(handle.addr());
         let ends = ends.unwrap_or_else(|| self.schedule.unseen_ends(Some(context)));
         self.record_after(context, event, &ends)

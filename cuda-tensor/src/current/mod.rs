@@ -3,6 +3,9 @@
 //! Operations borrow their stream from here. A clone would write to a reference count that all
 //! threads share, which costs more than a cached allocation does.
 
+#[cfg(feature = "pyo3")]
+mod guard;
+
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::{iter, ptr};
@@ -10,11 +13,14 @@ use std::{iter, ptr};
 use cuda_driver::graph::Graph;
 use cuda_driver::{Context, Device, MemoryStatus, Result, Stream};
 
-/// One call of [`with_stream`], on that call's stack frame.
+#[cfg(feature = "pyo3")]
+pub(crate) use guard::StreamGuard;
+
+/// One call of [`with_stream`], on that call's stack frame, or one guard.
 struct Scope<'a> {
     stream: &'a Stream,
-    outer: *const Scope<'static>,
-    outer_device: usize,
+    outer: Cell<*const Scope<'static>>,
+    outer_device: Cell<usize>,
 }
 
 thread_local! {
@@ -62,20 +68,39 @@ pub fn current_stream() -> Result<Stream> {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub fn with_stream<R>(stream: &Stream, f: impl FnOnce() -> R) -> R {
-    let scope = Scope {
-        stream,
-        outer: INNERMOST.get(),
-        outer_device: DEVICE.replace(stream.device().ordinal()),
-    };
+    let scope = Scope::inside_the_innermost(stream);
     INNERMOST.set(ptr::from_ref(&scope).cast());
     f()
 }
 
+impl<'a> Scope<'a> {
+    fn inside_the_innermost(stream: &'a Stream) -> Self {
+        Self {
+            stream,
+            outer: Cell::new(INNERMOST.get()),
+            outer_device: Cell::new(DEVICE.replace(stream.device().ordinal())),
+        }
+    }
+}
+
 impl Drop for Scope<'_> {
     fn drop(&mut self) {
-        INNERMOST.set(self.outer);
-        DEVICE.set(self.outer_device);
+        INNERMOST.set(self.outer.get());
+        DEVICE.set(self.outer_device.get());
     }
+}
+
+/// From the innermost outwards.
+///
+/// # Safety
+/// No scope ends while the results are in use.
+#[inline]
+unsafe fn scopes<'a>() -> impl Iterator<Item = &'a Scope<'static>> {
+    // SAFETY: a scope is linked only while it lives.
+    let follow = |scope: *const Scope<'static>| unsafe { scope.as_ref() };
+    iter::successors(follow(INNERMOST.get()), move |scope| {
+        follow(scope.outer.get())
+    })
 }
 
 /// Records the tensor operations that `record` makes on the current device as a graph, instead of
@@ -102,7 +127,14 @@ impl Drop for Scope<'_> {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub fn capture<R>(record: impl FnOnce() -> Result<R>) -> Result<(Graph, R)> {
-    current_stream()?.capture(|private| with_stream(private, record))
+    try_capture(record)
+}
+
+/// As [`capture`], for a closure with an error type of its own.
+pub fn try_capture<R, E: From<crate::Error>>(
+    record: impl FnOnce() -> Result<R, E>,
+) -> Result<(Graph, R), E> {
+    current_stream()?.try_capture(|private| with_stream(private, record))
 }
 
 /// Waits for the work on the [current stream](current_stream).
@@ -166,9 +198,8 @@ fn on_stream<R>(
     context: impl FnOnce() -> Result<Arc<Context>>,
     f: impl FnOnce(&Stream) -> Result<R>,
 ) -> Result<R> {
-    // SAFETY: a scope is linked only while its call, which encloses this one, is running.
-    let follow = |scope: *const Scope<'static>| unsafe { scope.as_ref() };
-    let chosen = iter::successors(follow(INNERMOST.get()), |scope| follow(scope.outer))
+    // SAFETY: the scopes belong to calls that enclose this one.
+    let chosen = unsafe { scopes() }
         .map(|scope| scope.stream)
         .find(|stream| stream.device().ordinal() == device);
 

@@ -1,0 +1,64 @@
+//! Another library's stream for the length of a call, without an event after each operation.
+
+use std::sync::Arc;
+
+use cuda_sys::{CU_STREAM_LEGACY, CUstream};
+
+use super::{Open, Queue, Stream};
+use crate::base::call::Ownership;
+use crate::base::error::log_drop_failure;
+use crate::base::user_code::{self, UserValue};
+use crate::engine::context::{Active, Context};
+
+impl Stream {
+    /// As [`from_foreign`](Self::from_foreign), for a short visit such as one call from Python.
+    ///
+    /// It records no event after each operation, but at most one, when its last clone drops. Drop
+    /// it before the other library starts to capture the stream, which hides the earlier work.
+    ///
+    /// # Safety
+    /// `raw` is a stream of `context`, alive until `owner` drops.
+    pub unsafe fn lease(
+        raw: CUstream,
+        context: Arc<Context>,
+        owner: impl Send + Sync + 'static,
+    ) -> Self {
+        let raw = if raw.is_null() { CU_STREAM_LEGACY } else { raw };
+        let mut queue = Queue::new(&context.core, raw, Ownership::Borrowed, None);
+        // Another thread could not mark the per-thread stream.
+        if let Some(queue) = Arc::get_mut(&mut queue).filter(|queue| queue.is_one_stream()) {
+            queue.lease();
+        }
+        Self(Arc::new(Open {
+            queue,
+            context,
+            shards: Default::default(),
+            private: None,
+            _counted: None,
+            owner: Some(Arc::new(UserValue::new(Box::new(owner)))),
+        }))
+    }
+}
+
+impl Open {
+    /// Marks the work that other streams may still have to wait for, while the stream is alive.
+    pub(super) fn end_lease(&mut self) {
+        let is_named_by_no_history = Arc::get_mut(&mut self.queue).is_some();
+        if is_named_by_no_history {
+            return;
+        }
+        let queue = self.queue.clone();
+        let owner = self.owner.take();
+        user_code::run_drop(move || {
+            // SAFETY: `with_raw` gives the live handle, in its context.
+            let mark = |active: &Active<'_>, raw| unsafe { queue.mark_unfinished(active, raw) };
+            let marked = queue.with_raw(mark).map(drop);
+            if marked.is_err() {
+                queue.progress.lose_track();
+            }
+            queue.let_go();
+            log_drop_failure("a leased stream", marked);
+            drop(owner);
+        });
+    }
+}
