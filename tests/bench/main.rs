@@ -5,6 +5,7 @@
 //! [`Row`]. A job's details are rows named `job/detail`.
 
 mod busy;
+mod extension;
 mod launch;
 mod layout;
 mod load;
@@ -107,6 +108,7 @@ fn main() -> Result<()> {
         regions::run,
         launch::run,
         replay::run,
+        extension::run,
         layout::run,
         load::run,
         busy::run,

@@ -24,6 +24,6 @@ for example in cublas nccl; do
     NCCL_SOCKET_IFNAME=lo LD_LIBRARY_PATH="$links${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" \
         timeout 120 "$examples/$example" || { echo "the example $example FAILED"; failed=1; }
 done
-TOUR="$examples/tour" EXTENSION_LIBRARY="$examples/libextension.so" \
+PYTHONPATH="$examples" TOUR="$examples/tour" EXTENSION_LIBRARY="$examples/libextension.so" \
     timeout 300 python3 -B -m unittest discover --verbose --start-directory "$here" || failed=1
 exit "$failed"

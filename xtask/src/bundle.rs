@@ -38,6 +38,7 @@ pub(crate) fn run() -> Result<()> {
             shell::run(Command::new("strip").arg(&bundled))?;
         }
     }
+    bundle_extension(root, &dist)?;
     shell::copy(&root.join("xtask/bundle/run"), &dist.join("run"))?;
     for script in shell::files_under(&root.join("tests/interop")) {
         shell::copy(
@@ -56,6 +57,22 @@ pub(crate) fn run() -> Result<()> {
     );
     ensure!(bytes < MOST_BYTES, "the bundle must stay under 56 MiB");
     Ok(())
+}
+
+/// The example of the `pyo3` feature is no member of the workspace. Python imports its library as
+/// it is, so this needs no maturin.
+fn bundle_extension(root: &Path, dist: &Path) -> Result<()> {
+    let target = root.join("target");
+    shell::run(
+        shell::cargo()
+            .args(["build", "--release", "--manifest-path"])
+            .arg(root.join("cuda-tensor/examples/torch_extension/Cargo.toml"))
+            .arg("--target-dir")
+            .arg(&target),
+    )?;
+    let bundled = dist.join("examples/torch_extension.abi3.so");
+    shell::copy(&target.join("release/libtorch_extension.so"), &bundled)?;
+    shell::run(Command::new("strip").arg(&bundled))
 }
 
 /// The programs and shared libraries that a message of cargo's announces, with their places in `dist/`.

@@ -7,6 +7,8 @@ mod advice;
 pub(crate) mod error;
 pub(crate) mod explanation;
 pub(crate) mod process;
+#[cfg(feature = "pyo3")]
+mod python;
 pub(crate) mod shortage;
 pub(crate) mod status;
 pub(crate) mod sync;
