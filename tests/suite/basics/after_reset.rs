@@ -46,6 +46,8 @@ struct Things {
 
 impl Things {
     fn new() -> Result<Self> {
+        // An older driver would refuse the newer methods for its age.
+        emulator().set_driver_version(Version::new(13, 0));
         let (context, stream) = (context()?, stream()?);
         let sparse = ArrayDescriptor::new([256, 256], Format::U32).with_flags(ArrayFlags::SPARSE);
         Ok(Self {

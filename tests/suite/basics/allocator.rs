@@ -112,6 +112,7 @@ fn cached_blocks_do_not_keep_their_stream_alive() -> Outcome {
 }
 
 fn a_borrowed_stream_has_no_free_list() -> Outcome {
+    cuda_tests::require_pools()?;
     let context = context()?;
     let stream = Stream::legacy(&context);
     for round in 0..10 {
@@ -152,6 +153,7 @@ fn allocates_exactly_and_caches_nothing() -> Outcome {
 }
 
 fn the_environment_switches_the_cache_off() -> Outcome {
+    cuda_tests::require_pools()?;
     assert!(
         child_process("allocates_exactly_and_caches_nothing")
             .env("CUDA_DRIVER_NO_CACHE", "1")

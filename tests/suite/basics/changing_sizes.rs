@@ -79,6 +79,7 @@ fn a_nearly_full_card_refuses_no_thread() -> Outcome {
 }
 
 fn a_block_on_a_held_stream_holds_up_no_other_free() -> Outcome {
+    cuda_tests::require_pools()?;
     let context = context()?;
     let (slow, producer, consumer) = (stream()?, stream()?, stream()?);
     let mut small = producer.alloc::<u8>(1024)?;

@@ -29,8 +29,13 @@ const CALLEE: &str = "
     }";
 
 fn two_nvrtc_units_call_each_other() -> Outcome {
-    if let Err(error) = nvrtc::version() {
-        skip!("{error}");
+    match nvrtc::version() {
+        Err(error) => skip!("{error}"),
+        // The emulator links PTX alone, so its driver must be as new as the compiler.
+        Ok(version) if !cuda_tests::on_gpu() => {
+            cuda_tests::require_version(version.major(), version.minor())?;
+        }
+        Ok(_) => {}
     }
     let stream = stream()?;
     let context = stream.context();
