@@ -1,13 +1,16 @@
 //! Development tasks, run as `cargo xtask TASK`.
 
+mod artifacts;
 mod bindgen;
 mod bundle;
 mod chart;
 mod coverage;
 mod features;
 mod generated;
+mod kernels;
 mod layers;
 mod mutants;
+mod outside;
 mod package;
 mod ptx;
 mod semver;
@@ -20,6 +23,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Remove the barriers of each shipped PTX file in turn, and check that the suite notices.
+    Barriers,
     /// Generate cuda-sys from NVIDIA's headers.
     Bindgen(bindgen::Options),
     /// Write stripped release binaries to dist/, for a GPU machine without Rust.
@@ -36,6 +41,8 @@ enum Task {
     Layers,
     /// Remove safety mechanisms one at a time, and check that the tests notice.
     Mutants,
+    /// Run other projects' tests and kernels on the emulator.
+    Outside(outside::Options),
     /// Package the crates, and run programs against the packages and against a git URL.
     Package,
     /// Check that nothing public has broken since a git revision.
@@ -44,6 +51,7 @@ enum Task {
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
+        Task::Barriers => kernels::remove_barriers(),
         Task::Bindgen(options) => bindgen::run(&options),
         Task::Bundle => bundle::run(),
         Task::Coverage(options) => coverage::run(&options),
@@ -51,6 +59,7 @@ fn main() -> anyhow::Result<()> {
         Task::Features => features::run(),
         Task::Layers => layers::run(),
         Task::Mutants => mutants::run(),
+        Task::Outside(options) => outside::run(&options),
         Task::Package => package::run(),
         Task::Semver(options) => semver::run(&options),
         Task::Ptx(options) => ptx::run(&options),

@@ -8,7 +8,7 @@ use cuda_driver::nvrtc::{self, Program};
 use cuda_driver::{Error, LaunchConfig, Module, Version};
 use cuda_sys::CUdevice_attribute;
 use cuda_tensor::{Tensor, f16};
-use cuda_tests::{Outcome, assert_err, child_process, context, kernels, skip, stream, tests};
+use cuda_tests::{Outcome, assert_err, child_process, context, skip, stream, tests};
 
 use super::assert_refused;
 use super::images::{assert_every_truncation_is_refused, assert_increments};
@@ -23,7 +23,6 @@ fn require_compiler() -> Outcome {
         Ok(compiler) => cuda_tests::require_version(compiler.major(), compiler.minor())?,
         Err(error) => skip!("{error}"),
     }
-    kernels::register();
     Ok(())
 }
 

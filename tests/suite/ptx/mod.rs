@@ -2,5 +2,6 @@
 
 mod conformance;
 mod mistakes;
+mod outside;
 mod programs;
 mod refusals;

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::bindgen::Ledger;
 use crate::generated::{GeneratedFile, write_or_check};
-use crate::shell;
+use crate::{kernels, shell};
 
 /// The calls of the latest run on a GPU, kept because CI has none.
 const GPU_CALLS: &str = "xtask/coverage/gpu-calls.txt";
@@ -103,7 +103,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         unexplained.is_empty(),
         "neither wrapped nor in {REASONS}: {unexplained:?}"
     );
-    Ok(())
+    kernels::ensure_all_ran(&calls(&emulator_log, "kernel")?)
 }
 
 fn run_suite() -> Result<PathBuf> {
