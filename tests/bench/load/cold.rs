@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use cuda_tensor::safetensors::{Checkpoint, LoadPlan};
@@ -13,8 +14,9 @@ use super::python::Python;
 use crate::measure::{cpu_seconds, median, timed};
 use crate::{Bench, Row, Unit};
 
-/// A disk takes seconds for each.
-const ROUNDS: usize = 3;
+const MOST_ROUNDS: usize = 3;
+/// No round starts after this long. On a slow disk the first is long enough to be steady.
+const TIME_LIMIT: Duration = Duration::from_secs(10);
 const PEER: &str = "fastsafetensors_direct";
 
 pub(super) fn run(bench: &mut Bench, model: &Written, python: Option<&mut Python>) -> Result<()> {
@@ -31,7 +33,8 @@ pub(super) fn run(bench: &mut Bench, model: &Written, python: Option<&mut Python
         bench.skip("load_cold's peer", "it needs Python's fastsafetensors");
     }
     let [mut ours, mut our_cpu, mut disk, mut peer, mut peer_cpu] = [const { Vec::new() }; 5];
-    for _ in 0..ROUNDS {
+    let start = Instant::now();
+    for _ in (0..MOST_ROUNDS).take_while(|_| start.elapsed() < TIME_LIMIT) {
         open_uncached(path)?;
         disk.push(timed(|| read_to_host(&file, model.bytes()))?);
 
