@@ -50,7 +50,7 @@ impl Graph {
     /// Makes the graph ready to launch.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`], naming the nodes, if one writes an allocation that another uses
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument), naming the nodes, if one writes an allocation that another uses
     /// and neither depends on the other, if a node uses a [`GraphBuffer`](super::GraphBuffer) outside its life, and if the
     /// dependencies form a cycle.
     #[doc(alias = "cuGraphInstantiate")]
@@ -90,8 +90,8 @@ impl Stream {
     /// Queues a run of the graph, which counts as a use of every buffer in it.
     ///
     /// # Errors
-    /// [`Error::Busy`] under a conflicting host guard or pointer scope; [`Error::Capturing`] during a capture;
-    /// [`Error::InvalidArgument`] for a graph of another context.
+    /// [`Error::Busy`](crate::Error::Busy) under a conflicting host guard or pointer scope; [`Error::Capturing`](crate::Error::Capturing) during a capture;
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for a graph of another context.
     #[doc(alias = "cuGraphLaunch")]
     pub fn launch_graph(&self, graph: &GraphExec) -> Result<()> {
         let active = self.admit_graph(graph, "launching a graph")?;
@@ -107,7 +107,7 @@ impl Stream {
     /// the later ones.
     ///
     /// # Errors
-    /// [`Error::Capturing`] during a capture; [`Error::InvalidArgument`] for a graph of another context.
+    /// [`Error::Capturing`](crate::Error::Capturing) during a capture; [`Error::InvalidArgument`](crate::Error::InvalidArgument) for a graph of another context.
     #[doc(alias = "cuGraphUpload")]
     pub fn upload_graph(&self, graph: &GraphExec) -> Result<()> {
         self.admit_graph(graph, "uploading a graph")?;

@@ -265,7 +265,7 @@ tests![
     launches_on_one_thread_take_turns_with_work_on_another,
     two_instantiations_on_two_threads_take_turns,
     a_launch_under_a_conflicting_guard_is_busy,
-    launches_on_one_stream_make_no_event_calls,
+    isolated launches_on_one_stream_make_no_event_calls,
     isolated a_launch_allocates_nothing,
     repeated_launches_stay_ordered_with_all_other_use,
     a_captured_wait_holds_each_replay_until_the_outside_event,

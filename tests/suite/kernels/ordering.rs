@@ -163,7 +163,7 @@ fn kernels_work_again_after_a_reset() -> Outcome {
 tests![
     a_launch_waits_for_writes_and_is_waited_for,
     declared_memory_is_ordered_and_kept,
-    launches_on_one_stream_make_no_event_calls,
+    isolated launches_on_one_stream_make_no_event_calls,
     one_module_runs_on_two_streams_at_once,
     threads_share_a_kernel,
     queued_launches_keep_their_module,
