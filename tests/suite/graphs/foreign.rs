@@ -163,14 +163,23 @@ fn giving_memory_back_leaves_another_capture_whole() -> Outcome {
         context.memory_status()?;
         context.trim()?;
         assert_eq!(context.memory_status()?.cached, 0);
-        drop(side.alloc::<u8>(MIB)?);
-        let too_much = context.memory_status()?.total - MIB;
-        let _held = side.alloc::<u8>(4 * MIB)?;
-        assert_err!(side.alloc::<u8>(too_much), Error::OutOfMemory { .. });
         Ok(())
     };
     capture_as_another_library(&stream()?, || {
         thread::scope(|scope| scope.spawn(give_back).join().unwrap())
+    })?;
+    Ok(())
+}
+
+/// On a GPU the pool would fill the whole card before it refuses, which takes many seconds.
+fn a_shortage_of_memory_leaves_another_capture_whole() -> Outcome {
+    emulator().set_device_memory(256 * MIB);
+    let side = stream()?;
+    let _held = side.alloc::<u8>(64 * MIB)?;
+    capture_as_another_library(&stream()?, || {
+        drop(side.alloc_zeroed::<u8>(MIB)?);
+        assert_err!(side.alloc::<u8>(224 * MIB), Error::OutOfMemory { .. });
+        Ok(())
     })?;
     Ok(())
 }
@@ -240,6 +249,7 @@ tests![
     isolated a_block_that_was_filled_outside_another_capture_is_not_reused_within_it,
     isolated a_stream_that_is_drawn_into_another_capture_is_ordered_within_it,
     isolated giving_memory_back_leaves_another_capture_whole,
+    emulated a_shortage_of_memory_leaves_another_capture_whole,
     isolated an_event_for_the_whole_context_invalidates_a_capture,
     calls_that_would_break_another_capture_are_refused,
     emulated an_array_that_another_capture_used_stays_mapped,
