@@ -83,8 +83,8 @@ impl Stream {
     /// As [`prefetch`](Self::prefetch).
     ///
     /// # Safety
-    /// The host looks at no element until that is written or prefetched. Until then its value may
-    /// change from one read to the next.
+    /// Each buffer is [prefetched](Self::prefetch) before it is used again. Until then its values may
+    /// change from one read to the next, and the driver may lose what is written to it.
     #[doc(alias = "cuMemDiscardBatchAsync")]
     pub unsafe fn discard_batch<T>(&self, buffers: &mut [&mut BufferRef<T>]) -> Result<()> {
         const WHAT: &str = "discarding";

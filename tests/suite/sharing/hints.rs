@@ -41,7 +41,7 @@ fn a_batch_is_prefetched_on_the_legacy_stream() -> Outcome {
     prefetches_each_buffer(&Stream::legacy(&context()?))
 }
 
-fn a_discard_spares_the_neighbours_and_ends_with_a_write() -> Outcome {
+fn a_discard_spares_the_neighbours_and_ends_with_a_prefetch() -> Outcome {
     require_version(13, 0)?;
     require(attribute::CONCURRENT_MANAGED_ACCESS, "concurrent access")?;
     let stream = stream()?;
@@ -49,9 +49,10 @@ fn a_discard_spares_the_neighbours_and_ends_with_a_write() -> Outcome {
     stream.fill(&mut values, 1)?;
     let before = calls(Export::cu_mem_discard_batch_async);
     let mut middle = values.slice_mut(3..6 * MIB - 3)?;
-    // SAFETY: all of it is written before the host reads it.
+    // SAFETY: it is prefetched before its next use. Without that, an H100 lost the fill.
     unsafe { stream.discard_batch(&mut [&mut middle]) }?;
     assert_eq!(calls(Export::cu_mem_discard_batch_async), before + 1);
+    stream.prefetch(&middle, stream.device())?;
     cuda_tests::stream()?.fill(&mut middle, 2)?;
     let mut expected = vec![1; 6 * MIB];
     expected[3..6 * MIB - 3].fill(2);
@@ -97,7 +98,7 @@ fn hints_do_nothing_without_concurrent_access() -> Outcome {
 tests![
     a_batch_is_prefetched_in_one_call_where_the_driver_has_it,
     a_batch_is_prefetched_on_the_legacy_stream,
-    a_discard_spares_the_neighbours_and_ends_with_a_write,
+    a_discard_spares_the_neighbours_and_ends_with_a_prefetch,
     a_batch_refuses_other_memory_and_captures,
     emulated hints_do_nothing_without_concurrent_access,
 ];
