@@ -95,3 +95,11 @@ pub fn require_virtual_memory() -> crate::Outcome {
     }
     Ok(())
 }
+
+/// Skips the test on a real driver before CUDA 11.7, where they need an option of the kernel module.
+pub fn require_stream_memory_operations() -> crate::Outcome {
+    if crate::on_gpu() {
+        require_version(11, 7)?;
+    }
+    Ok(())
+}

@@ -14,6 +14,7 @@ pub struct Held(Signal<u32>);
 impl Held {
     /// Holds `stream` from its present end on.
     pub fn new(stream: &Stream) -> Result<Self> {
+        crate::require_stream_memory_operations()?;
         let signal = Signal::new(stream.context(), 0)?;
         stream.wait_signal(&signal, Condition::AtLeast(1))?;
         Ok(Self(signal))

@@ -195,6 +195,7 @@ fn allocating_asks_about_few_of_many_streams() -> Outcome {
 }
 
 fn dropped_signals_do_not_pile_up() -> Outcome {
+    cuda_tests::require_stream_memory_operations()?;
     let stream = stream()?;
     for round in 0..2000u32 {
         let signal = Signal::new(stream.context(), 0)?;

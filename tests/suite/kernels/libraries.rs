@@ -119,6 +119,7 @@ const UNIFIED: &str = "
 }";
 
 fn a_unified_function_has_the_address_that_kernels_see() -> Outcome {
+    cuda_tests::require_version(12, 0)?;
     require_gpu("the emulator runs no machine code")?;
     let (stream, folder) = (stream()?, tempfile::tempdir()?);
     if stream.device().compute_capability()? != (9, 0) {
