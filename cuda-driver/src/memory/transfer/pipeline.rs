@@ -61,7 +61,7 @@ impl<'a> Pipeline<'a> {
         stream: CUstream,
     ) -> Self {
         let stock = &Staging::of(context).large;
-        let spare = stock.take(context, active, 0, 1);
+        let spare = stock.take(context, active, 0, Way::Down, 1);
         Self {
             context,
             active,
@@ -128,13 +128,13 @@ impl<'a> Pipeline<'a> {
         Ok(Slot::new(start.map_addr(|at| at.next_multiple_of(PAGE))))
     }
 
-    fn take_slot(&mut self, chunks: usize) -> Option<Slot> {
+    fn take_slot(&mut self, way: Way, chunks: usize) -> Option<Slot> {
         if self.spare.is_some() || !self.is_pinned() {
             return self.spare.take();
         }
         let slot = self
             .stock
-            .take(self.context, self.active, self.held.len(), chunks);
+            .take(self.context, self.active, self.held.len(), way, chunks);
         self.held.extend(slot);
         slot
     }
@@ -229,7 +229,7 @@ impl Flow<'_, '_> {
         {
             return Ok(false);
         }
-        let Some(slot) = self.pipeline.take_slot(self.chunks.count()) else {
+        let Some(slot) = self.pipeline.take_slot(self.way, self.chunks.count()) else {
             return Ok(false);
         };
         self.started += 1;

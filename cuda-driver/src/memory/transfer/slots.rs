@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use super::bus::Way;
 use super::chunks::LARGEST_CHUNK;
 use crate::base::call::Handle;
 use crate::base::sync::{Mutex, lock, rank};
@@ -53,8 +54,8 @@ pub(super) fn pin_for(context: &Context, active: &Active<'_>, bytes: usize) -> O
 
 #[derive(Default)]
 struct Stock {
-    /// The one that has been idle longest is used first. The device is several times slower to
-    /// write lines that a core still holds.
+    /// Oldest first. An upload takes the latest, which is still in the processor's cache. A download
+    /// takes the oldest, since the device is slow to write lines that a core holds.
     idle: VecDeque<Slot>,
     /// With those that are being pinned.
     pinned: usize,
@@ -72,6 +73,7 @@ impl LargeSlots {
         context: &Context,
         active: &Active<'_>,
         held: usize,
+        way: Way,
         chunks: usize,
     ) -> Option<Slot> {
         let mut stock = lock(&self.0);
@@ -82,8 +84,13 @@ impl LargeSlots {
         if !is_within_share(held, stock.idle.len() + unpinned) {
             return None;
         }
-        if !stock.idle.is_empty() && (unpinned == 0 || stock.pinned >= chunks) {
-            return stock.idle.pop_front();
+        let are_enough = unpinned == 0 || stock.pinned >= chunks;
+        let idle = match way {
+            Way::Up => stock.idle.pop_back(),
+            Way::Down => stock.idle.pop_front_if(|_| are_enough),
+        };
+        if idle.is_some() {
+            return idle;
         }
         drop(stock);
         let pinned = self.pin_another(context, active);
