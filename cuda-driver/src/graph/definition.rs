@@ -82,7 +82,16 @@ impl Opened<'_> {
     }
 
     pub(super) fn precedence(&mut self) -> Result<Precedence> {
-        Precedence::new(&self.all_nodes()?, &self.edges()?)
+        let nodes = self.all_nodes()?;
+        // Node by node, which takes the driver no longer than the lists are, however wide a join.
+        let mut edges = Vec::new();
+        for &node in &nodes {
+            // SAFETY: the graph is open, and the node is in it.
+            let parents = unsafe { topology::dependencies(self.nodes.raw(node)?) }?;
+            let parents = self.nodes.names(parents);
+            edges.extend(parents.into_iter().map(|parent| (parent, node)));
+        }
+        Precedence::new(&nodes, &edges)
     }
 }
 
