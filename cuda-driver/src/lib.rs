@@ -82,6 +82,7 @@ mod memory;
 
 mod alloc_options;
 mod kernel;
+mod preload;
 mod shareable;
 
 pub mod array;

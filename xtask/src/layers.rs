@@ -20,7 +20,7 @@ const LEVELS: [&str; 8] = [
     "kernel nvrtc tensor_map",
     "region array texture virtual_memory pool ipc multicast peer pointer green stream_ops diagnostics",
     "external graphics alloc_options",
-    "graph",
+    "graph preload",
 ];
 
 fn level_of(module: &str) -> Option<usize> {

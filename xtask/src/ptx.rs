@@ -58,6 +58,8 @@ fn compile_file(compiler: &Compiler, path: &Path) -> Result<GeneratedFile> {
         format!("--gpu-architecture={}", arch.unwrap_or(DEFAULT_ARCH)),
         format!("--include-path={}", folder.display()),
         "--std=c++17".to_owned(),
+        // Without this, NVRTC takes a generic lambda for a host function.
+        "--device-as-default-execution-space".to_owned(),
     ];
     let numbered = source.lines().find(|&line| line == "// line numbers");
     let numbering = numbered.map(|_| "--generate-line-info".to_owned());

@@ -3,6 +3,7 @@
 mod access_window;
 mod borrowed;
 mod buffer_ref;
+pub(crate) mod builtin;
 mod copy;
 mod device_buffer;
 mod device_raw;
@@ -21,7 +22,7 @@ mod view;
 
 pub(crate) use buffer_ref::owns_buffer;
 pub(crate) use copy::{Endpoint, Residence, ensure_same_len};
-pub(crate) use fill::Memset;
+pub(crate) use fill::{Fill, Memset};
 pub(crate) use host_access::{HostClaim, is_always_accessible};
 pub(crate) use pinned::{device_address, pin};
 pub(crate) use span::{Owner, Span, block_len, byte_len, ensure_block_aligns};

@@ -41,6 +41,7 @@ pub(crate) use area::{Area, Place};
 pub(crate) use copy::RegionCopy;
 
 pub use batch::CopyBatch;
+pub(crate) use batch::CopyPieces;
 pub use geometry::{Extent, Offset};
 pub use layout::Layout;
 pub use pitched::PitchedBuffer;

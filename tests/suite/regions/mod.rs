@@ -6,6 +6,7 @@ mod calls;
 mod checks;
 mod model;
 mod ordering;
+mod pieces;
 mod properties;
 mod sparse;
 mod textures;

@@ -1,55 +1,33 @@
 //! The kernel behind fills that no memset can do.
 
-use std::ffi::c_void;
-use std::ptr;
+use std::ffi::CStr;
 
-use cuda_sys::{CUdeviceptr, CUfunction, CUstream};
+use bytemuck::bytes_of;
+use cuda_sys::{CUdeviceptr, CUstream};
 
-use crate::base::call::Handle;
 use crate::base::error::{Error, Result};
-use crate::engine::context::{Active, Context, Lifespan};
+use crate::memory::builtin::{Builtin, Source};
 
-const PTX: &str = concat!(include_str!("fill.ptx"), "\0");
 const THREADS: u32 = 128;
-const BYTES_PER_BLOCK: usize = THREADS as usize * 2 * WIDTH;
+const WORDS_PER_THREAD: usize = 2;
 
 /// The longest pattern of one launch.
 pub(super) const WIDTH: usize = 16;
 
-#[derive(Clone, Copy)]
-pub(super) struct FillKernel(Handle<CUfunction>);
+pub(crate) struct Fill;
 
-impl FillKernel {
-    pub(super) fn of(context: &Context) -> Result<Self> {
-        let active = context.enter()?;
-        context
-            .extension(|| Self::load(&active, context))
-            .map(|kernel| *kernel)
-    }
+impl Source for Fill {
+    const PTX: &str = concat!(include_str!("fill.ptx"), "\0");
+    const NAME: &CStr = c"cuda_driver_fill";
+}
 
-    fn load(active: &Active<'_>, context: &Context) -> Result<Self> {
-        let _relaxed = active.relax();
-        // SAFETY: the image is PTX that ends in NUL, and the module lives as long as the context.
-        unsafe {
-            let module = Handle::new(query!(cu_module_load_data(_, PTX.as_ptr().cast()))?);
-            context.at_end(Lifespan::Context, move || {
-                call!(cu_module_unload(module.get()))
-            });
-            let name = c"cuda_driver_fill".as_ptr();
-            Ok(Self(Handle::new(query!(cu_module_get_function(
-                _,
-                module.get(),
-                name
-            ))?)))
-        }
-    }
-
+impl Builtin<Fill> {
     /// Repeats `pattern` from `start` on.
     ///
     /// # Safety
     /// The stream may write that range. The pattern's length divides [`WIDTH`], or equals `bytes`.
-    pub(super) unsafe fn launch(
-        self,
+    pub(super) unsafe fn fill(
+        &self,
         start: CUdeviceptr,
         bytes: usize,
         pattern: &[u8],
@@ -60,28 +38,17 @@ impl FillKernel {
             word[(start as usize + index) % WIDTH] = byte;
         }
         let word = u128::from_le_bytes(word);
-        let values = [start, bytes as u64, word as u64, (word >> 64) as u64];
-        let mut arguments = values
-            .each_ref()
-            .map(|value| ptr::from_ref(value) as *mut c_void);
-        let blocks = i32::try_from(bytes.div_ceil(BYTES_PER_BLOCK));
+        let words_per_block = THREADS as usize * WORDS_PER_THREAD;
+        let values = [
+            start,
+            bytes as u64,
+            word as u64,
+            (word >> 64) as u64,
+            words_per_block as u64,
+        ];
+        let blocks = i32::try_from(bytes.div_ceil(words_per_block * WIDTH));
         let blocks = blocks.map_err(|_| Error::unsupported("a fill of more than 8 TiB"))? as u32;
-        let (function, arguments) = (self.0.get(), arguments.as_mut_ptr());
         // SAFETY: the arguments are those of fill.cu, which writes only the caller's range.
-        unsafe {
-            call!(cu_launch_kernel(
-                function,
-                blocks,
-                1,
-                1,
-                THREADS,
-                1,
-                1,
-                0,
-                stream,
-                arguments,
-                ptr::null_mut()
-            ))
-        }
+        unsafe { self.launch(blocks, THREADS, values.each_ref().map(bytes_of), stream) }
     }
 }

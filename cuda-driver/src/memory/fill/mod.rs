@@ -7,10 +7,12 @@ use bytemuck::Pod;
 use cuda_sys::{CUdeviceptr, CUstream};
 
 use super::BufferRef;
+use super::builtin::Builtin;
 use crate::base::error::Result;
 use crate::engine::order::Access;
 use crate::engine::stream::Stream;
-use kernel::{FillKernel, WIDTH};
+pub(crate) use kernel::Fill;
+use kernel::WIDTH;
 pub(crate) use memset::Memset;
 
 impl Stream {
@@ -34,14 +36,14 @@ impl Stream {
             // SAFETY: the range is the span's, and the submission orders it.
             return self.submit(usages, |stream| unsafe { memset.enqueue(kind, stream) });
         }
-        // Loaded out here, because loading may wait for the device.
-        let (kernel, pattern) = (FillKernel::of(self.context())?, shortest_repeat(element));
+        let kernel = Builtin::<Fill>::of(self.context())?;
+        let pattern = shortest_repeat(element);
         // SAFETY: the range is the span's, a whole number of patterns, and the submission orders it.
         self.submit(usages, |stream| unsafe {
             if WIDTH.is_multiple_of(pattern.len()) {
-                kernel.launch(start, bytes, pattern, stream)
+                kernel.fill(start, bytes, pattern, stream)
             } else {
-                seed_and_double(kernel, start, bytes, pattern, stream)
+                seed_and_double(&kernel, start, bytes, pattern, stream)
             }
         })
     }
@@ -64,7 +66,7 @@ fn shortest_repeat(element: &[u8]) -> &[u8] {
 /// # Safety
 /// The range holds whole elements, and the submission that gave `stream` writes it.
 unsafe fn seed_and_double(
-    kernel: FillKernel,
+    kernel: &Builtin<Fill>,
     start: CUdeviceptr,
     bytes: usize,
     element: &[u8],
@@ -73,7 +75,7 @@ unsafe fn seed_and_double(
     let mut filled = 0;
     for piece in element.chunks(WIDTH) {
         // SAFETY: the caller's range holds at least one element.
-        unsafe { kernel.launch(start + filled as u64, piece.len(), piece, stream) }?;
+        unsafe { kernel.fill(start + filled as u64, piece.len(), piece, stream) }?;
         filled += piece.len();
     }
     while filled < bytes {

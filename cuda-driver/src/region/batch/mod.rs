@@ -1,18 +1,29 @@
 //! Many copies in one submission.
 
+mod conflict;
+mod kernel;
 mod params;
+mod piece;
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use bytemuck::Pod;
 
-use super::overlap::Footprint;
 use super::{Area, Region, RegionCopy, RegionMut};
 use crate::base::error::{Error, Result};
-use crate::engine::resource::Resource;
+use crate::engine::order::{Access, Usage};
+use crate::engine::resource::{MemoryKind, Resource};
 use crate::engine::stream::Stream;
+use crate::memory::builtin::Builtin;
 use crate::memory::{BufferRef, ensure_same_len};
+pub(crate) use kernel::CopyPieces;
+use kernel::Launch;
+use piece::Piece;
+
+/// How many of the latest resources a new copy's are looked for among.
+const RECENT: usize = 4;
 
 /// Independent copies for [`Stream::copy_batch`], such as the blocks of a paged cache.
 ///
@@ -36,45 +47,28 @@ use crate::memory::{BufferRef, ensure_same_len};
 /// ```
 #[derive(Default)]
 pub struct CopyBatch {
-    /// The destination and the source of each copy.
-    copies: Vec<[Kept; 2]>,
+    pieces: Vec<Piece>,
+    /// For each piece.
+    piece_owners: Vec<Owners>,
+    others: Vec<Other>,
+    /// One may be listed several times.
+    resources: Vec<(Arc<Resource>, Access)>,
+    /// Whether a copy is between two pinned buffers.
+    waits: bool,
     overlaps_compute: bool,
     /// Two copies that depend on each other, once that was looked for.
     conflict: OnceLock<Option<[usize; 2]>>,
 }
 
-/// An area that owns its allocation.
-struct Kept {
-    resource: Arc<Resource>,
-    area: Area<'static>,
-}
+/// Where the resources of a copy's destination and source are in the batch's list.
+type Owners = [usize; 2];
 
-impl Kept {
-    fn new(resource: &Arc<Resource>, area: Area<'_>) -> Self {
-        let Area {
-            place,
-            extent,
-            element_size,
-            ..
-        } = area;
-        Self {
-            resource: resource.clone(),
-            area: Area {
-                resource: None,
-                place,
-                extent,
-                element_size,
-            },
-        }
-    }
-
-    fn area(&self) -> Area<'_> {
-        let resource = Some(&self.resource);
-        Area {
-            resource,
-            ..self.area
-        }
-    }
+/// A copy that is no [`Piece`].
+struct Other {
+    /// Among all copies.
+    number: usize,
+    areas: [Area<'static>; 2],
+    owners: Owners,
 }
 
 impl CopyBatch {
@@ -87,9 +81,19 @@ impl CopyBatch {
     ///
     /// # Errors
     /// [`Error::LengthMismatch`].
+    #[inline]
     pub fn push<T: Pod>(&mut self, dst: &mut BufferRef<T>, src: &BufferRef<T>) -> Result<()> {
         ensure_same_len(dst.len(), src.len())?;
-        self.push_region(dst.region_mut([src.len()])?, src.region([src.len()])?)
+        match u32::try_from(src.bytes()) {
+            Ok(width) if !dst.span.overlaps(&src.span) => {
+                let owners = self.keep(dst.span.resource(), src.span.resource());
+                self.pieces
+                    .push(Piece::row(dst.as_raw(), src.as_raw(), width));
+                self.piece_owners.push(owners);
+                Ok(())
+            }
+            _ => self.push_region(dst.region_mut([src.len()])?, src.region([src.len()])?),
+        }
     }
 
     /// Adds a copy between two regions.
@@ -100,90 +104,141 @@ impl CopyBatch {
     pub fn push_region<T: Pod>(&mut self, dst: RegionMut<'_, T>, src: Region<'_, T>) -> Result<()> {
         let copy = RegionCopy::new(dst, src)?;
         let [to, from] = copy.usages()?.map(|usage| usage.resource);
-        self.copies
-            .push([Kept::new(to, copy.dst), Kept::new(from, copy.src)]);
-        self.conflict.take();
+        let owners = self.keep(to, from);
+        if let Some(piece) = Piece::of(&copy) {
+            self.pieces.push(piece);
+            self.piece_owners.push(owners);
+            return Ok(());
+        }
+        let areas = [copy.dst, copy.src].map(|area| Area {
+            resource: None,
+            place: area.place,
+            extent: area.extent,
+            element_size: area.element_size,
+        });
+        let number = self.len();
+        self.others.push(Other {
+            number,
+            areas,
+            owners,
+        });
         Ok(())
     }
 
-    /// Asks the driver to leave the multiprocessors to kernels, even if the copies get slower.
+    /// Takes note of a new copy's memory. Most batches use few resources, which are counted once.
+    #[inline]
+    fn keep(&mut self, dst: &Arc<Resource>, src: &Arc<Resource>) -> Owners {
+        self.conflict.take();
+        self.waits |= dst.kind() == MemoryKind::Pinned && src.kind() == MemoryKind::Pinned;
+        [(dst, Access::Write), (src, Access::Read)].map(|(resource, access)| {
+            let mut recent = self.resources.iter().enumerate().rev().take(RECENT);
+            match recent.find(|(_, known)| Arc::ptr_eq(&known.0, resource) && known.1 == access) {
+                Some((index, _)) => index,
+                None => {
+                    self.resources.push((resource.clone(), access));
+                    self.resources.len() - 1
+                }
+            }
+        })
+    }
+
+    /// Leaves the multiprocessors to other kernels, even if the copies get slower: small ones then
+    /// take microseconds each.
     pub fn prefer_overlap_with_compute(&mut self, prefer: bool) {
         self.overlaps_compute = prefer;
     }
 
     /// The number of copies.
     pub fn len(&self) -> usize {
-        self.copies.len()
+        self.pieces.len() + self.others.len()
     }
 
     /// Whether it has no copies.
     pub fn is_empty(&self) -> bool {
-        self.copies.is_empty()
+        self.len() == 0
     }
 
     /// Removes all copies, and lets go of their memory.
     pub fn clear(&mut self) {
-        self.copies.clear();
+        self.pieces.clear();
+        self.piece_owners.clear();
+        self.others.clear();
+        self.resources.clear();
+        self.waits = false;
         self.conflict.take();
     }
 
-    fn copies(&self) -> impl Iterator<Item = RegionCopy<'_>> {
-        self.copies.iter().map(|[dst, src]| RegionCopy {
-            dst: dst.area(),
-            src: src.area(),
-        })
+    fn copy(&self, areas: [Area<'static>; 2], owners: Owners) -> RegionCopy<'_> {
+        let [dst, src] = [0, 1].map(|side| Area {
+            resource: Some(&self.resources[owners[side]].0),
+            ..areas[side]
+        });
+        RegionCopy { dst, src }
     }
 
-    /// Sweeps over the areas in address order, and compares only those whose footprints meet.
+    fn piece_as_copy(&self, index: usize) -> RegionCopy<'_> {
+        self.copy(self.pieces[index].areas(), self.piece_owners[index])
+    }
+
     fn find_conflict(&self) -> Option<[usize; 2]> {
-        struct Use<'a> {
-            copy: usize,
-            writes: bool,
-            footprint: Footprint,
-            area: Area<'a>,
+        if self.others.is_empty() && conflict::are_surely_independent(&self.pieces) {
+            return None;
         }
-        let mut uses = Vec::with_capacity(2 * self.len());
-        for (index, copy) in self
-            .copies()
-            .enumerate()
-            .filter(|(_, copy)| !copy.is_empty())
-        {
-            uses.extend(
-                [(copy.dst, true), (copy.src, false)].map(|(area, writes)| Use {
-                    copy: index,
-                    writes,
-                    footprint: area.footprint(),
-                    area,
-                }),
-            );
-        }
-        uses.sort_unstable_by_key(|next| (next.footprint.space, next.footprint.range.start));
-        let (mut writers, mut readers) = (Vec::<&Use>::new(), Vec::<&Use>::new());
-        for next in &uses {
-            let rivals = [Some(&mut writers), next.writes.then_some(&mut readers)];
-            for open in rivals.into_iter().flatten() {
-                open.retain(|earlier| earlier.footprint.meets(&next.footprint));
-                if let Some(rival) = open.iter().find(|rival| rival.area.overlaps(&next.area)) {
-                    return Some([rival.copy.min(next.copy), rival.copy.max(next.copy)]);
+        let mut others = self.others.iter().enumerate().peekable();
+        let mut others_before = 0;
+        conflict::find((0..self.len()).map(|number| {
+            match others.next_if(|(_, other)| other.number == number) {
+                Some((index, other)) => {
+                    others_before = index + 1;
+                    (number, self.copy(other.areas, other.owners))
                 }
+                None => (number, self.piece_as_copy(number - others_before)),
             }
-            if next.writes {
-                &mut writers
-            } else {
-                &mut readers
-            }
-            .push(next);
+        }))
+    }
+
+    /// The launch for the pieces that suit the kernel, and the indices of those that are left.
+    fn share_out(
+        &self,
+        stream: &Stream,
+        is_captured: bool,
+    ) -> Result<(Option<Launch<'_>>, Vec<usize>)> {
+        let resources = || self.resources.iter().map(|(resource, _)| resource);
+        let all = 0..self.pieces.len();
+        // A kernel would fault managed memory over, page by page.
+        let is_fit = |resource: &Arc<Resource>| {
+            resource.kind() != MemoryKind::Managed && resource.is_reachable(stream.context())
+        };
+        if self.overlaps_compute || self.waits || !resources().all(is_fit) {
+            return Ok((None, all.collect()));
         }
-        None
+        let crosses_bus = resources().any(|resource| resource.kind() == MemoryKind::Pinned);
+        let suits = |piece: &Piece| kernel::suits(piece, crosses_bus);
+        let left = Vec::from_iter(all.clone().filter(|&index| !suits(&self.pieces[index])));
+        let pieces = match left.len() {
+            count if self.pieces.len() - count < 2 => return Ok((None, all.collect())),
+            0 => Cow::Borrowed(&self.pieces[..]),
+            _ => self.pieces.iter().copied().filter(suits).collect(),
+        };
+        // A driver that may not compile PTX still makes the copies by itself.
+        let Ok(kernel) = Builtin::of(stream.context()) else {
+            return Ok((None, all.collect()));
+        };
+        let launch = Launch::prepare(kernel, stream, pieces, crosses_bus, is_captured)?;
+        Ok((Some(launch), left))
     }
 }
 
 impl Stream {
     /// Queues all copies of a batch, in no particular order among themselves.
     ///
-    /// From CUDA 12.8 on the driver takes them in one call for buffers and one for regions. They
-    /// are queued one by one with an older driver, on the legacy stream and during a capture. The
-    /// call waits only if a copy is between two pinned buffers.
+    /// One kernel makes the small copies of rows in device and pinned memory. The driver makes the
+    /// others: from CUDA 12.8 on in one call for buffers and one for regions, but one by one on the
+    /// legacy stream and during a capture.
+    ///
+    /// The call waits if a copy is between two pinned buffers. The kernel's list takes 32 bytes a
+    /// copy, and a long one is uploaded as by [`copy_from_host`](Self::copy_from_host). For the
+    /// kernel's first use, see [`Context::preload`](crate::Context::preload).
     ///
     /// # Errors
     /// With nothing written: [`Error::InvalidArgument`] if one copy writes what another uses, and
@@ -197,17 +252,34 @@ impl Stream {
         }
         let active = self.context().enter()?;
         let is_captured = self.refuse_capture(&active, "a batch").is_err();
+        let (launch, left) = batch.share_out(self, is_captured)?;
         let mut calls = params::Calls::new(self, is_captured, batch.overlaps_compute);
-        let mut usages = Vec::with_capacity(2 * batch.len());
-        for copy in batch.copies() {
+        let others = batch
+            .others
+            .iter()
+            .map(|other| batch.copy(other.areas, other.owners));
+        for copy in left
+            .into_iter()
+            .map(|index| batch.piece_as_copy(index))
+            .chain(others)
+        {
             copy.ensure_possible(self)?;
-            usages.extend(copy.usages()?.map(|usage| usage.held()));
             calls.push(copy);
         }
-        // SAFETY: the submission orders every side, waits if a copy needs that, and no copy depends
-        // on another.
-        let enqueue = |raw| unsafe { calls.enqueue(raw) };
-        if batch.copies().any(|copy| copy.waits()) {
+        let usages = batch
+            .resources
+            .iter()
+            .map(|(resource, access)| Usage::new(resource, *access).held());
+        let usages = Vec::from_iter(usages.chain(launch.as_ref().and_then(Launch::usage)));
+        // SAFETY: the submission orders every side and the kernel's list, and waits if a copy needs
+        // that. The kernel has only what it can reach, and no copy depends on another.
+        let enqueue = |raw| unsafe {
+            launch
+                .as_ref()
+                .map_or(Ok(()), |launch| launch.enqueue(raw))?;
+            calls.enqueue(raw)
+        };
+        if batch.waits {
             self.submit_and_wait("a copy between two pinned buffers", &usages, enqueue)
         } else {
             self.submit(&usages, enqueue)
