@@ -121,6 +121,11 @@ impl DType {
         self as u8 == other as u8 || self as u8 <= LAST_WITH_CASTS && other as u8 <= LAST_WITH_CASTS
     }
 
+    pub(crate) fn is_integer(self) -> bool {
+        use DType::{I8, I16, I32, I64, U8, U16, U32, U64};
+        matches!(self, U8 | U16 | U32 | U64 | I8 | I16 | I32 | I64)
+    }
+
     pub(crate) fn ensure_casts_to(self, other: Self) -> Result<()> {
         match self.can_cast_to(other) {
             true => Ok(()),

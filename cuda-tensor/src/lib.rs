@@ -81,15 +81,15 @@ pub use float8::{self, F8E4M3, F8E5M2};
 pub use half::{self, bf16, f16};
 
 pub use current::{
-    capture, current_device, current_stream, memory_status, reset_device, set_device, synchronize,
-    trim, try_capture, with_stream,
+    capture, current_device, current_stream, memory_status, preload, reset_device, set_device,
+    synchronize, trim, try_capture, with_stream,
 };
 pub use dynamic::{AnyTensor, DynTensor, DynView, DynViewMut};
 pub use element::{Bool, DType, Element};
 pub use file::*;
 pub use interop::*;
 pub use layout::{MAX_RANK, Slice};
-pub use memory::{concat, stack};
+pub use memory::{Indices, concat, stack};
 #[cfg(feature = "nvrtc")]
 pub use tensor::compile;
 pub use tensor::{KernelView, Tensor, TensorInfo, TensorRef, TensorView, TensorViewMut};

@@ -163,6 +163,20 @@ pub fn trim() -> Result<()> {
     on_device(current_device(), |stream| stream.context().trim())
 }
 
+/// Loads this crate's kernels on the current device, and does what [`Context::preload`] does.
+///
+/// Without it, the first operation that needs a kernel loads it, which waits for all work on the
+/// device. Afterwards no fill, cast, copy, gather or join loads anything, until a
+/// [reset](reset_device). It takes about two seconds the first time on a machine, while the driver
+/// compiles the kernels into its cache.
+#[doc(alias("warm_up", "warmup"))]
+pub fn preload() -> Result<()> {
+    on_device(current_device(), |stream| {
+        crate::kernels::preload(stream.context())?;
+        stream.context().preload()
+    })
+}
+
 /// Frees all that this process has on the current device. Older tensors, on any thread, then answer
 /// [`Error::DeviceReset`](crate::Error::DeviceReset) and drop harmlessly.
 ///

@@ -27,6 +27,7 @@ mod view;
 mod any;
 mod bridge;
 mod display;
+mod gather;
 mod info;
 mod memory;
 mod reinterpret;

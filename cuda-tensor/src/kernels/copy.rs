@@ -1,13 +1,15 @@
-//! Chooses the kernel for a copy.
+//! Chooses the kernel for a copy or a cast.
 
+use super::convert::Cast;
 use super::launch::{GENERAL, Kernel, Queue, ROWS};
-use super::problem::{Dim, Problem, WIDEST};
-use super::walk::{Axis, THREADS, Walk, parameter};
-use super::{tiling, transpose};
+use super::problem::Problem;
+use super::tuning::{GENERAL_BYTES, GENERAL_WORDS, ROW_WORDS, SECTOR, THREADS, WIDEST};
+use super::walk::{Axis, Walk, parameter};
+use super::{direct, staged, transpose};
 use crate::Result;
 
-/// Below this many words the caches hide a poor order of access, and planning is the larger cost.
-const FEW_WORDS: usize = 1 << 14;
+/// Below this many words the kernel that starts soonest is the fastest.
+const FEW_WORDS: usize = 1 << 15;
 
 /// From this many bytes on, a row is a fair access to memory by itself.
 const LONG_ROW: usize = 128;
@@ -15,31 +17,80 @@ const LONG_ROW: usize = 128;
 /// From this many bytes in a row on, shifting wide words pays for the two ragged ends.
 const SHIFTED_ROW: usize = 320;
 
-/// The widest word that fits a tile.
-const WIDEST_IN_TILES: usize = 8;
+/// The widest word that the kernels for casts hold.
+const WIDEST_LANE: usize = 8;
 
+/// Words below this size are too narrow to be stored one by one.
+const NARROW: usize = 4;
+
+/// From this many words for each multiprocessor on, tiles repay the time that they take to start.
+const STAGED_SHARE: usize = 16 << 10;
+
+/// The same for bytes that lie in order, which only take fewer instructions from a tile.
+const STAGED_SHARE_IN_ORDER: usize = 128 << 10;
+
+/// The most channels of a pixel.
+const FEW_CHANNELS: usize = 4;
+
+/// Takes any piece, and any cast or none.
+pub(super) fn cast(queue: &Queue<'_>, piece: &Problem, cast: Cast) -> Result<()> {
+    let is_bytes = cast.is_copy() && piece.dst_size == 1;
+    let share = match reads_in_order(piece) {
+        true => is_bytes.then_some(STAGED_SHARE_IN_ORDER),
+        false => (is_bytes || !splits_pixels(piece)).then_some(STAGED_SHARE),
+    };
+    if let Some(share) = share
+        && piece.count() >= share * queue.multiprocessors()?
+        && let Some(launched) = staged::launch(queue, piece, cast)
+    {
+        return launched;
+    }
+    direct::launch(queue, piece, cast)
+}
+
+/// Tries the kernels that are made for one kind of copy, before those that take any.
 pub(super) fn launch(queue: &Queue<'_>, piece: Problem) -> Result<()> {
     let word = piece.widest_word();
-    let row_bytes = piece.row_len().unwrap_or(1) * piece.dst_size;
-    if word <= 4 && row_bytes >= SHIFTED_ROW {
+    if needs_shifting(&piece, word) && !piece.sides_interleave() {
         return shifted_rows(queue, &piece, word);
     }
-    if piece.count() < FEW_WORDS || reads_in_order(&piece) {
+    let is_small = piece.count() < FEW_WORDS;
+    let gains_by_packing =
+        word < NARROW && !is_small && piece.packed_run().1 * piece.dst_size >= SECTOR;
+    if reads_in_order(&piece) && !gains_by_packing {
         return general(queue, &piece.widened(word));
     }
-    let mut piece = piece.widened(word.min(WIDEST_IN_TILES));
+    let piece = piece.widened(word.min(WIDEST_LANE));
     let across = piece.source_order()[0];
-    if across != 0 {
-        if piece.dims[across].src < 0 {
-            piece.reverse(across);
+    if across != 0 && piece.dims[across].src != 0 && !is_small {
+        let mut forwards = piece.clone();
+        if forwards.dims[across].src < 0 {
+            forwards.reverse(across);
         }
-        let launched = transpose::channels(queue, &piece, across)
-            .or_else(|| transpose::matrices(queue, &piece, across));
+        let launched = transpose::channels(queue, &forwards, across)
+            .or_else(|| transpose::matrices(queue, &forwards, across));
         if let Some(launched) = launched {
             return launched;
         }
     }
-    tiling::launch(queue, &piece)
+    cast(queue, &piece, Cast::copying(piece.dst_size))
+}
+
+/// Whether it makes planes of long rows of pixels, which the cache serves as well as a tile would.
+fn splits_pixels(piece: &Problem) -> bool {
+    matches!(piece.source_order()[..], [channels, 0, ..]
+        if piece.dims[channels].len <= FEW_CHANNELS && piece.dims[0].len >= LONG_ROW)
+}
+
+/// Whether plain words in the destination's order are as fast as any tuned kernel, for copies of
+/// `piece` that lie apart by multiples of the lowest of `distance_bits`.
+pub(super) fn suits_plain_words(piece: &Problem, distance_bits: u64) -> bool {
+    let word = 1 << (piece.widest_word() as u64 | distance_bits).trailing_zeros();
+    reads_in_order(piece) && !needs_shifting(piece, word)
+}
+
+fn needs_shifting(piece: &Problem, word: usize) -> bool {
+    word <= 4 && piece.row_len().unwrap_or(1) * piece.dst_size >= SHIFTED_ROW
 }
 
 /// Whether following the destination also reads the source in long runs.
@@ -60,12 +111,12 @@ fn reads_in_order(piece: &Problem) -> bool {
 
 /// The grid of the kernels in `general.cu`.
 pub(super) fn general_blocks(piece: &Problem) -> usize {
-    let per_thread = (32 / piece.dst_size).min(8);
+    let per_thread = (GENERAL_BYTES / piece.dst_size).min(GENERAL_WORDS);
     piece.count().div_ceil(THREADS * per_thread)
 }
 
 fn general(queue: &Queue<'_>, piece: &Problem) -> Result<()> {
-    let kernel = Kernel::new(GENERAL, format_args!("copy_{}", piece.dst_size));
+    let kernel = Kernel::new(&GENERAL, format_args!("copy_{}", piece.dst_size));
     let arguments = (piece.dst, piece.src, piece.walk());
     // SAFETY: the kernel moves the words of the walk, which are the piece's.
     unsafe { queue.launch(&kernel, general_blocks(piece), arguments) }
@@ -83,23 +134,18 @@ parameter! {
 
 /// Every row starts and ends at a multiple of `unit`.
 fn shifted_rows(queue: &Queue<'_>, piece: &Problem, unit: usize) -> Result<()> {
-    const WORDS_PER_THREAD: usize = 2;
     let bytes = piece.dims[0].len * piece.dst_size;
     let words = (bytes + WIDEST - unit).div_ceil(WIDEST);
-    let reaches = || {
-        piece
-            .other_dims(&[0])
-            .map(|Dim { len, src, .. }| (len - 1) as isize * src)
-    };
+    let extent = piece.source_extent();
     let rows = Rows {
         words: Axis::new(words, 0, 0),
         bytes: bytes as u32,
-        lowest: reaches().map(|reach| reach.min(0) as i32).sum(),
-        end: reaches().map(|reach| reach.max(0) as i32).sum::<i32>() + bytes as i32,
+        lowest: extent.start as i32,
+        end: extent.end as i32,
     };
     let walk = Walk::new(piece.other_dims(&[0]).map(|dim| Axis::in_words(dim, 1)));
-    let kernel = Kernel::new(ROWS, format_args!("rows_{unit}"));
-    let blocks = (walk.count as usize * words).div_ceil(THREADS * WORDS_PER_THREAD);
+    let kernel = Kernel::new(&ROWS, format_args!("rows_{unit}"));
+    let blocks = (walk.count as usize * words).div_ceil(THREADS * ROW_WORDS);
     // SAFETY: the kernel writes the piece's rows, and reads between the source's two ends.
     unsafe { queue.launch(&kernel, blocks, (piece.dst, piece.src, walk, rows)) }
 }

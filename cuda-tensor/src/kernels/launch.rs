@@ -1,28 +1,57 @@
-//! Loads each module when one of its kernels is first needed, and launches them.
+//! Loads each kernel when it is first needed, and launches it.
 
 use std::cell::RefCell;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
+use cuda_driver::attribute::MULTIPROCESSOR_COUNT;
 use cuda_driver::{Argument, Arguments, Context, Function, LaunchConfig, Module, Stream};
 
-use super::walk::THREADS;
-use crate::Result;
+use super::tuning::THREADS;
+use crate::{Result, invalid};
 
-macro_rules! modules {
+/// The kernels of one file: the name of each, and a module that holds it alone. The driver compiles
+/// a whole module at once, so a first use then waits for no kernel but its own.
+type File = LazyLock<Vec<(&'static str, String)>>;
+
+macro_rules! files {
     ($($name:ident $file:literal)*) => {
-        $(pub(super) static $name: &str = include_str!(concat!("cuda/", $file, ".ptx"));)*
+        $(pub(super) static $name: File =
+            File::new(|| modules_of(include_str!(concat!("cuda/", $file, ".ptx"))));)*
+        static FILES: &[&File] = &[$(&$name),*];
     };
 }
 
-modules! {
-    CAST_ANY "cast_any"
-    CAST_WIDE "cast_wide"
+files! {
     CHANNELS "channels"
+    DIRECT "direct"
     GENERAL "general"
+    INDEXED "indexed"
     ROWS "rows"
-    TILES "tiles"
+    STAGED "staged"
     TRANSPOSE "transpose"
+}
+
+/// The compiler puts all declarations before the first kernel, and no kernel calls a function.
+fn modules_of(ptx: &'static str) -> Vec<(&'static str, String)> {
+    const ENTRY: &str = ".visible .entry ";
+    let mut parts = ptx.split(ENTRY);
+    let declarations = parts.next().unwrap_or_default();
+    let module = |kernel: &'static str| {
+        let (name, _) = kernel.split_once('(')?;
+        Some((name, [declarations, ENTRY, kernel].concat()))
+    };
+    parts.filter_map(module).collect()
+}
+
+/// Loads every kernel. The context keeps them.
+pub(crate) fn preload(context: &Arc<Context>) -> Result<()> {
+    let mut kernels = FILES.iter().flat_map(|file| file.iter());
+    kernels.try_for_each(|(name, ptx)| {
+        Module::from_static_ptx(context, ptx)?
+            .function(name)
+            .map(drop)
+    })
 }
 
 thread_local! {
@@ -31,14 +60,14 @@ thread_local! {
 }
 
 pub(super) struct Kernel {
-    module: &'static str,
+    file: &'static File,
     name: String,
 }
 
 impl Kernel {
-    pub(super) fn new(module: &'static str, name: fmt::Arguments<'_>) -> Self {
+    pub(super) fn new(file: &'static File, name: fmt::Arguments<'_>) -> Self {
         let name = format!("cuda_tensor_{name}");
-        Self { module, name }
+        Self { file, name }
     }
 
     fn in_context(&self, context: &Arc<Context>) -> Result<Function> {
@@ -47,7 +76,10 @@ impl Kernel {
         if let Ok(Some(function)) = known {
             return Ok(function);
         }
-        let function = Module::from_static_ptx(context, self.module)?.function(&self.name)?;
+        let module = self.file.iter().find(|(name, _)| *name == self.name);
+        let (_, ptx) =
+            module.ok_or_else(|| invalid(format!("there is no kernel {}", self.name)))?;
+        let function = Module::from_static_ptx(context, ptx)?.function(&self.name)?;
         if context.is_primary() {
             let _ = FUNCTIONS.try_with(|list| {
                 if let Ok(mut list) = list.try_borrow_mut() {
@@ -62,13 +94,17 @@ impl Kernel {
 
 /// A stream, and the memory that every launch of one operation uses.
 pub(super) struct Queue<'a> {
-    pub(super) stream: &'a Stream,
+    stream: &'a Stream,
     uses: &'a [Argument<'a>],
 }
 
 impl<'a> Queue<'a> {
     pub(super) fn new(stream: &'a Stream, uses: &'a [Argument<'a>]) -> Self {
         Self { stream, uses }
+    }
+
+    pub(super) fn multiprocessors(&self) -> Result<usize> {
+        Ok(self.stream.device().attribute(MULTIPROCESSOR_COUNT)? as usize)
     }
 
     /// # Safety
@@ -79,8 +115,20 @@ impl<'a> Queue<'a> {
         blocks: usize,
         arguments: impl Arguments,
     ) -> Result<()> {
-        let function = kernel.in_context(self.stream.context())?;
         let config = LaunchConfig::new(blocks as u32, THREADS as u32);
+        // SAFETY: the caller's promise.
+        unsafe { self.launch_with(kernel, config, arguments) }
+    }
+
+    /// # Safety
+    /// As [`launch`](Self::launch).
+    pub(super) unsafe fn launch_with(
+        &self,
+        kernel: &Kernel,
+        config: LaunchConfig,
+        arguments: impl Arguments,
+    ) -> Result<()> {
+        let function = kernel.in_context(self.stream.context())?;
         arguments.with_list(|list| {
             let all = [list, self.uses].concat();
             // SAFETY: the caller's promise, and the list declares the memory.

@@ -1,16 +1,15 @@
 //! An operation's geometry, with as few axes and as wide words as it allows.
 
 use std::iter;
+use std::ops::Range;
 
+use super::tuning::WIDEST;
 use super::walk::{Axis, Walk};
 use super::{Source, Target};
 use crate::Result;
 
-/// The widest access of a thread, in bytes.
-pub(super) const WIDEST: usize = 16;
-
 /// The bytes that one launch may span. The margin is for indices just past the end.
-const LARGEST_PIECE: usize = (1 << 31) - (1 << 20);
+pub(super) const LARGEST_PIECE: usize = (1 << 31) - (1 << 20);
 
 /// One axis of both sides. Strides are in bytes.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -139,6 +138,34 @@ impl Problem {
         order
     }
 
+    /// The bytes from the source's lowest word to the end of its highest, from its first.
+    pub(super) fn source_extent(&self) -> Range<isize> {
+        let reaches = self.dims.iter().map(|dim| (dim.len - 1) as isize * dim.src);
+        reaches.fold(0..self.src_size as isize, |extent, reach| {
+            extent.start + reach.min(0)..extent.end + reach.max(0)
+        })
+    }
+
+    /// Whether a kernel that reads the gaps between the source's words may meet its own writes.
+    pub(super) fn sides_interleave(&self) -> bool {
+        let reaches = self.dims.iter().map(|dim| (dim.len - 1) * dim.dst as usize);
+        let written = reaches.sum::<usize>() + self.dst_size;
+        let read = self.source_extent();
+        let distance = self.dst.wrapping_sub(self.src) as isize;
+        distance < read.end && read.start < distance + written as isize
+    }
+
+    /// The number of leading axes along which the destination has no gaps, and their words.
+    pub(super) fn packed_run(&self) -> (usize, usize) {
+        let (mut rank, mut len) = (0, 1);
+        while let Some(dim) = self.dims.get(rank)
+            && dim.dst as usize == len * self.dst_size
+        {
+            (rank, len) = (rank + 1, len * dim.len);
+        }
+        (rank, len)
+    }
+
     /// The axes other than `skipped`.
     pub(super) fn other_dims(&self, skipped: &[usize]) -> impl Iterator<Item = Dim> {
         let dims = self.dims.iter().enumerate();
@@ -178,11 +205,13 @@ impl Problem {
 
     /// Visits every word, in the destination's order.
     pub(super) fn walk(&self) -> Walk {
-        let axis = |dim: &Dim| {
-            let (dst_size, src_size) = (self.dst_size as isize, self.src_size as isize);
-            Axis::new(dim.len, dim.dst / dst_size, dim.src / src_size)
-        };
-        Walk::new(self.dims.iter().map(axis))
+        Walk::new(self.dims.iter().map(|&dim| self.axis(dim)))
+    }
+
+    /// An axis whose steps count the words of each side.
+    pub(super) fn axis(&self, dim: Dim) -> Axis {
+        let (dst_size, src_size) = (self.dst_size as isize, self.src_size as isize);
+        Axis::new(dim.len, dim.dst / dst_size, dim.src / src_size)
     }
 
     /// Halves it until no piece spans more than a kernel's offsets can. Without words there is none.
@@ -199,9 +228,7 @@ impl Problem {
                 .sum()
         };
         let too_large = span(|dim| dim.dst).max(span(|dim| dim.src)) > LARGEST_PIECE;
-        // An element's words can be a ninth axis, which no kernel takes.
-        let surplus = (self.dims.len() > crate::MAX_RANK).then_some(0);
-        let Some(index) = longest.filter(|_| too_large).or(surplus) else {
+        let Some(index) = longest.filter(|_| too_large) else {
             return f(self);
         };
         let dim = self.dims[index];

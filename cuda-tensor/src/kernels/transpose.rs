@@ -5,12 +5,10 @@
 use std::iter;
 
 use super::launch::{CHANNELS, Kernel, Queue, TRANSPOSE};
-use super::problem::{Dim, Problem, WIDEST};
-use super::walk::{Axis, THREADS, Walk, parameter};
+use super::problem::{Dim, Problem};
+use super::tuning::{SECTOR, THREADS, WIDEST};
+use super::walk::{Axis, Walk, parameter};
 use crate::Result;
-
-/// The bytes that memory is written in.
-const SECTOR: usize = 32;
 
 /// The axis that is contiguous in the destination, and the one that is in the source.
 fn contiguous_axes(piece: &Problem, across: usize) -> Option<(Dim, Dim)> {
@@ -37,7 +35,7 @@ pub(super) fn channels(queue: &Queue<'_>, piece: &Problem, across: usize) -> Opt
     let plane = Axis::new(pixels * size / WIDEST, dst_step as isize, src_step as isize);
     let batch = batch_axes(piece, across, WIDEST);
     let walk = Walk::new(iter::once(plane).chain(batch));
-    let kernel = Kernel::new(CHANNELS, format_args!("{name}_{size}_{count}"));
+    let kernel = Kernel::new(&CHANNELS, format_args!("{name}_{size}_{count}"));
     let blocks = (walk.count as usize).div_ceil(THREADS);
     let plane_pitch = (plane_pitch / WIDEST as isize) as i32;
     // SAFETY: the walk's words of every plane, and their pixels, are the piece, and are aligned.
@@ -67,17 +65,14 @@ struct Tile {
     /// In words.
     width: usize,
     height: usize,
-    /// The percentage of the tiles that must hold data, for it to beat the general tiling.
+    /// The percentage of the tiles that must hold data, for it to beat the tiles of `staged.cu`.
     least_use: usize,
 }
 
-/// The best first.
 #[rustfmt::skip]
-const TILES: [Tile; 6] = [
-    Tile { element: 1, word: 4, width: 32, height: 32, least_use: 25 },
-    Tile { element: 1, word: 1, width: 64, height: 128, least_use: 70 },
-    Tile { element: 2, word: 4, width: 32, height: 32, least_use: 45 },
-    Tile { element: 2, word: 2, width: 64, height: 64, least_use: 70 },
+const TILES: [Tile; 4] = [
+    Tile { element: 1, word: 4, width: 32, height: 32, least_use: 80 },
+    Tile { element: 2, word: 4, width: 32, height: 32, least_use: 70 },
     Tile { element: 4, word: 4, width: 64, height: 64, least_use: 70 },
     Tile { element: 8, word: 8, width: 64, height: 32, least_use: 70 },
 ];
@@ -115,7 +110,7 @@ pub(super) fn matrices(queue: &Queue<'_>, piece: &Problem, across: usize) -> Opt
     };
     let batch = Walk::new(batch_axes(piece, across, word));
     let name = format_args!("transpose_{element}_{word}_{}_{}", tile.width, tile.height);
-    let kernel = Kernel::new(TRANSPOSE, name);
+    let kernel = Kernel::new(&TRANSPOSE, name);
     let blocks = (matrix.x.len * matrix.y.len * batch.count) as usize;
     // SAFETY: the batch's matrices are the piece, and are aligned to the word.
     Some(unsafe { queue.launch(&kernel, blocks, (piece.dst, piece.src, batch, matrix)) })

@@ -166,13 +166,6 @@ impl Layout {
         shape.get(axis).copied().ok_or_else(missing)
     }
 
-    /// The axis along which distinct elements lie closest together.
-    pub(crate) fn fastest_axis(&self) -> Option<usize> {
-        let moving =
-            (0..self.rank()).filter(|&axis| self.shape[axis] > 1 && self.strides[axis] != 0);
-        moving.min_by_key(|&axis| self.strides[axis].unsigned_abs())
-    }
-
     /// The length and stride of each axis.
     fn axes(&self) -> impl DoubleEndedIterator<Item = (usize, isize)> + use<> {
         self.shape.into_iter().zip(self.strides).take(self.rank())

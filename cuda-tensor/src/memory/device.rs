@@ -110,19 +110,12 @@ impl<T: Element> Tensor<T> {
     }
 }
 
-/// From this many elements on, a transposition and then a cast beat a cast that reads at random.
-const WORTH_TWO_PASSES: usize = 1 << 16;
-
-/// Copies or casts on `stream`, by way of row-major copies where no single kernel can or should.
+/// Copies or casts on `stream`, by way of row-major copies where two contexts are involved.
 pub(crate) fn cast_into(stream: &Stream, dst: Target<'_>, src: &Source<'_>) -> Result<()> {
     dst.layout.ensure_same_shape(&src.layout)?;
     let is_contiguous = |layout: &Layout| layout.contiguous_range().is_some();
     let converts = dst.dtype != src.dtype;
     if src.bytes.context() == dst.bytes.context() {
-        let transposes = src.layout.fastest_axis() != dst.layout.fastest_axis();
-        if converts && transposes && src.layout.len() >= WORTH_TWO_PASSES {
-            return staged(stream, src, |src| kernels::copy(stream, dst, src));
-        }
         return kernels::copy(stream, dst, src);
     }
 

@@ -1,7 +1,7 @@
 //! Tensors made of several others.
 
 use crate::layout::shape_mismatch;
-use crate::{Element, Result, Tensor, TensorRef, invalid};
+use crate::{DynView, Element, Result, Tensor, TensorRef, current, invalid, kernels};
 
 /// A new tensor of `parts`, one after another along `axis`, on the device of the first.
 ///
@@ -19,38 +19,48 @@ use crate::{Element, Result, Tensor, TensorRef, invalid};
 /// ```
 #[doc(alias("cat", "concatenate"))]
 pub fn concat<T: Element>(axis: usize, parts: &[impl AsRef<TensorRef<T>>]) -> Result<Tensor<T>> {
-    let parts: Vec<_> = parts.iter().map(AsRef::as_ref).collect();
-    let first = parts
-        .first()
-        .ok_or_else(|| invalid("there are no tensors to join"))?;
-    first.layout().len_of(axis)?;
-    let mut shape = first.shape().to_vec();
-    let mut lens = Vec::with_capacity(parts.len());
-    for part in &parts {
-        shape[axis] = part.shape().get(axis).copied().unwrap_or(0);
-        if shape != part.shape() {
-            return Err(shape_mismatch(first.shape(), part.shape()));
-        }
-        lens.push(shape[axis]);
-    }
-    shape[axis] = lens.iter().fold(0, |sum, &len| sum.saturating_add(len));
-
-    let mut joined = first.empty_beside(&shape)?;
-    for (mut place, part) in joined.split_mut(axis, lens)?.into_iter().zip(parts) {
-        place.copy_from(part)?;
-    }
-    Ok(joined)
+    join(
+        axis,
+        &Vec::from_iter(parts.iter().map(|part| part.as_ref().as_dyn())),
+    )
 }
 
 /// As [`concat`](fn@concat), along a new axis at this position. The parts must have one shape.
 pub fn stack<T: Element>(axis: usize, parts: &[impl AsRef<TensorRef<T>>]) -> Result<Tensor<T>> {
-    let raised = parts.iter().map(|part| {
-        let part = part.as_ref();
+    let mut raised = Vec::with_capacity(parts.len());
+    for part in parts.iter().map(AsRef::as_ref) {
         parts[0]
             .as_ref()
             .layout()
             .ensure_same_shape(part.layout())?;
-        part.unsqueeze(axis)
-    });
-    concat(axis, &raised.collect::<Result<Vec<_>>>()?)
+        raised.push(part.as_dyn().into_unsqueezed(axis)?);
+    }
+    join(axis, &raised)
+}
+
+/// The parts have elements of type `T`.
+fn join<T: Element>(axis: usize, parts: &[DynView<'_>]) -> Result<Tensor<T>> {
+    let first = parts
+        .first()
+        .ok_or_else(|| invalid("there are no tensors to join"))?;
+    first.layout.len_of(axis)?;
+    let mut shape = first.shape().to_vec();
+    let mut total = 0usize;
+    for part in parts {
+        shape[axis] = part.shape().get(axis).copied().unwrap_or(0);
+        if shape != part.shape() {
+            return Err(shape_mismatch(first.shape(), part.shape()));
+        }
+        total = total.saturating_add(shape[axis]);
+    }
+    shape[axis] = total;
+
+    current::on_context(first.context(), |stream| {
+        let mut joined = Tensor::empty_on(stream, &shape)?;
+        if !joined.is_empty() {
+            // SAFETY: it was made for these parts.
+            unsafe { kernels::join(stream, joined.as_dyn_mut(), axis, parts) }?;
+        }
+        Ok(joined)
+    })
 }

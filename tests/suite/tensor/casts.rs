@@ -2,8 +2,9 @@
 
 use cuda_tensor::{Bool, DType, DynTensor, Element, F8E4M3, F8E5M2, Tensor, bf16, f16, s};
 use cuda_tests::{Outcome, assert_same, random, tests};
+use fastrand::Rng;
 
-use super::model::{row_major, twins};
+use super::model::{Window, for_seeds, launches, random_shape, row_major, shrink_device, twins};
 
 /// What a type widens to without loss.
 #[derive(Clone, Copy)]
@@ -79,17 +80,24 @@ fn samples<T: Number>() -> Vec<T> {
     samples
 }
 
+fn converted<T: Number, U: Number>(value: T) -> U {
+    match T::DTYPE == U::DTYPE {
+        true => bytemuck::cast(value),
+        false => U::convert(value.exact()),
+    }
+}
+
+fn is_nan<T: Number>(value: T) -> bool {
+    f64::convert(value.exact()).is_nan()
+}
+
 fn check<T: Number, U: Number>(values: &[T], tensor: &Tensor<T>) -> Outcome {
-    let is_nan = |value: U| f64::convert(value.exact()).is_nan();
     // Off by one element, the same values take the kernel for any alignment.
     for skip in [0, 1] {
         let found = tensor.slice(s![skip..])?.cast::<U>()?.to_vec()?;
         assert_eq!(found.len(), values.len() - skip);
         for (&value, found) in values[skip..].iter().zip(found) {
-            let expected = match T::DTYPE == U::DTYPE {
-                true => bytemuck::cast(value),
-                false => U::convert(value.exact()),
-            };
+            let expected = converted::<T, U>(value);
             let is_same = bytemuck::bytes_of(&found) == bytemuck::bytes_of(&expected);
             assert!(
                 is_same || is_nan(found) && is_nan(expected),
@@ -141,7 +149,6 @@ fn every_half_value_casts() -> Outcome {
 }
 
 fn views_cast_into_views() -> Outcome {
-    // The second is large enough to be transposed before it is cast.
     for side in [5, 300] {
         let (src, array) = twins::<u8>(&[side, side], 1)?;
         let mut dst = Tensor::full([side, 2, side], -1.0f32)?;
@@ -153,6 +160,121 @@ fn views_cast_into_views() -> Outcome {
             .assign(&array.t().mapv(f32::from));
         assert_same(&dst.to_vec()?, &row_major(&expected));
     }
+    Ok(())
+}
+
+fn check_views<T: Number, U: Number>(shape: &[usize], rng: &mut Rng) -> Outcome {
+    let narrow = Vec::from_iter(
+        shape
+            .iter()
+            .map(|&len| if rng.u8(..12) == 0 { 1 } else { len }),
+    );
+    let src = Window::<T>::random(&narrow, rng)?;
+    let mut dst = Window::<U>::random(shape, rng)?;
+    dst.view_mut()?.cast_from(&*src.view()?.broadcast(shape)?)?;
+    dst.array_mut().assign(&src.array().mapv(converted));
+    // The payload of a NaN is not promised.
+    let found = dst.view()?.to_vec()?;
+    for (expected, found) in dst.array_mut().iter_mut().zip(found) {
+        if is_nan(*expected) && is_nan(found) {
+            *expected = found;
+        }
+    }
+    dst.check()
+}
+
+/// A cast for each pair of widths, and a copy for each width.
+const VIEW_CHECKS: [fn(&[usize], &mut Rng) -> Outcome; 20] = [
+    check_views::<i8, Bool>,
+    check_views::<u8, bf16>,
+    check_views::<F8E4M3, f32>,
+    check_views::<i8, f64>,
+    check_views::<bf16, F8E5M2>,
+    check_views::<f16, bf16>,
+    check_views::<i16, f32>,
+    check_views::<u16, i64>,
+    check_views::<u32, u8>,
+    check_views::<f32, bf16>,
+    check_views::<i32, f32>,
+    check_views::<f32, f64>,
+    check_views::<i64, i8>,
+    check_views::<u64, u16>,
+    check_views::<f64, f32>,
+    check_views::<i64, f64>,
+    check_views::<u8, u8>,
+    check_views::<u16, u16>,
+    check_views::<u32, u32>,
+    check_views::<u64, u64>,
+];
+
+fn small_random_views_cast_as_ndarray_does() -> Outcome {
+    for_seeds(200, |rng| {
+        VIEW_CHECKS[rng.usize(..20)](&random_shape(rng.usize(1..600), rng), rng)
+    })
+}
+
+fn large_random_views_cast_as_ndarray_does() -> Outcome {
+    shrink_device();
+    for_seeds(80, |rng| {
+        VIEW_CHECKS[rng.usize(..20)](&random_shape(rng.usize(17_000..50_000), rng), rng)
+    })
+}
+
+fn random_views_of_bytes_copy_as_ndarray_does() -> Outcome {
+    shrink_device();
+    for_seeds(30, |rng| {
+        check_views::<u8, u8>(&random_shape(rng.usize(17_000..160_000), rng), rng)
+    })
+}
+
+/// On a real device, only views of this size go through tiles.
+fn random_views_of_millions_of_elements_cast_as_ndarray_does() -> Outcome {
+    cuda_tests::require_gpu("is slow on the CPU")?;
+    let mut rng = Rng::with_seed(1);
+    let mut checks = VIEW_CHECKS.iter();
+    checks.try_for_each(|check| check(&random_shape(3_000_000, &mut rng), &mut rng))
+}
+
+fn check_transposed<T: Number, U: Number>(side: usize) -> Outcome {
+    let data = Vec::from_iter(
+        random::<u8>(side * side, 1)
+            .into_iter()
+            .map(converted::<u8, T>),
+    );
+    let turned = Tensor::from_host(&data, [side, side])?
+        .slice(s![..;-1])?
+        .transpose(0, 1)?
+        .cast::<U>()?;
+    let source = |index: usize| data[(side - 1 - index % side) * side + index / side];
+    let expected = Vec::from_iter((0..side * side).map(source).map(converted));
+    assert_same(&turned.to_vec()?, &expected);
+    Ok(())
+}
+
+fn images_rotate_through_tiles_with_and_without_a_cast() -> Outcome {
+    let side = if cuda_tests::on_gpu() { 1801 } else { 301 };
+    if !cuda_tests::on_gpu() {
+        shrink_device();
+    }
+    check_transposed::<u8, u8>(side)?;
+    check_transposed::<u16, u16>(side)?;
+    check_transposed::<u8, bf16>(side)?;
+    check_transposed::<f32, u8>(side)?;
+    check_transposed::<f16, f32>(side)?;
+    check_transposed::<f64, f32>(side)?;
+    check_transposed::<i16, i64>(side)
+}
+
+fn a_cast_with_any_layout_is_one_launch_without_a_temporary() -> Outcome {
+    let src = Tensor::<f32>::zeros([150, 160])?;
+    let mut dst = Tensor::<bf16>::zeros([160, 155])?;
+    cuda_tensor::trim()?;
+    let cached = cuda_tensor::memory_status()?.cached;
+    let before = launches();
+    dst.slice_mut(s![.., 5..])?
+        .cast_from(&*src.transpose(0, 1)?)?;
+    assert_eq!(launches() - before, 1);
+    assert_eq!(cuda_tensor::memory_status()?.cached, cached);
     Ok(())
 }
 
@@ -178,5 +300,11 @@ tests![
     narrow_floats_cast_to_every_type,
     every_half_value_casts,
     views_cast_into_views,
+    isolated images_rotate_through_tiles_with_and_without_a_cast,
+    small_random_views_cast_as_ndarray_does,
+    emulated large_random_views_cast_as_ndarray_does,
+    emulated random_views_of_bytes_copy_as_ndarray_does,
+    random_views_of_millions_of_elements_cast_as_ndarray_does,
+    isolated a_cast_with_any_layout_is_one_launch_without_a_temporary,
     a_dynamic_tensor_casts_through_every_type,
 ];

@@ -4,7 +4,7 @@ use cuda_tensor::{Tensor, TensorView, s};
 use cuda_tests::{Outcome, assert_same, require_gpu, require_no_sanitizer, tests};
 
 use super::model::Step::{Flip, Permute, Slice};
-use super::model::{check_chain, check_widths, row_major, twins};
+use super::model::{check_chain, check_widths, row_major, shrink_device, twins};
 
 fn permutation(shape: &[usize], axes: &[usize]) -> Outcome {
     check_widths(shape, &[Permute(axes.to_vec())])
@@ -13,7 +13,7 @@ fn permutation(shape: &[usize], axes: &[usize]) -> Outcome {
 fn matrices_transpose_at_even_and_odd_sizes() -> Outcome {
     permutation(&[128, 256], &[1, 0])?;
     permutation(&[252, 244], &[1, 0])?;
-    permutation(&[251, 127], &[1, 0])
+    permutation(&[251, 191], &[1, 0])
 }
 
 fn batches_of_matrices_transpose() -> Outcome {
@@ -24,7 +24,7 @@ fn batches_of_matrices_transpose() -> Outcome {
 fn matrices_transpose_from_any_offset_and_backwards() -> Outcome {
     for start in 1..=4 {
         let window = Slice(s![1.., start..start + 124].to_vec());
-        check_widths(&[249, 128], &[window, Permute(vec![1, 0]), Flip(start % 2)])?;
+        check_widths(&[313, 128], &[window, Permute(vec![1, 0]), Flip(start % 2)])?;
     }
     Ok(())
 }
@@ -32,14 +32,14 @@ fn matrices_transpose_from_any_offset_and_backwards() -> Outcome {
 fn channels_move_between_pixels_and_planes() -> Outcome {
     for channels in 2..=5 {
         let chain = [Permute(vec![0, 3, 1, 2])];
-        check_chain::<u8>(&[2, 50, 88, channels], &chain)?;
-        check_chain::<u16>(&[2, 50, 88, channels], &chain)?;
+        check_chain::<u8>(&[2, 100, 88, channels], &chain)?;
+        check_chain::<u16>(&[2, 100, 88, channels], &chain)?;
     }
-    check_widths(&[80, 96, 3], &[Flip(2), Permute(vec![2, 0, 1])])?;
+    check_widths(&[128, 96, 3], &[Flip(2), Permute(vec![2, 0, 1])])?;
     permutation(&[81, 97, 3], &[2, 0, 1])
 }
 
-fn short_axes_permute_through_tiles() -> Outcome {
+fn short_axes_permute() -> Outcome {
     permutation(&[7, 11, 5, 13, 6], &[4, 2, 0, 3, 1])?;
     permutation(&[70, 90, 3], &[1, 0, 2])?;
     permutation(&[40, 33, 16], &[1, 0, 2])?;
@@ -48,6 +48,28 @@ fn short_axes_permute_through_tiles() -> Outcome {
         &[300, 400],
         &[Slice(s![..;-2, ..;3].to_vec()), Permute(vec![1, 0])],
     )
+}
+
+fn short_axes_permute_through_tiles() -> Outcome {
+    shrink_device();
+    short_axes_permute()?;
+    a_broadcast_transposes()
+}
+
+fn check_images_of_bytes(height: usize) -> Outcome {
+    let shape = [height, 700, 3];
+    check_chain::<u8>(&shape, &[Flip(1)])?;
+    check_chain::<u8>(&shape, &[Flip(2)])?;
+    check_chain::<u8>(&[height, 600, 4], &[Slice(s![.., 1.., ..3].to_vec())])
+}
+
+fn images_of_bytes_mirror_and_lose_a_channel() -> Outcome {
+    check_images_of_bytes(if cuda_tests::on_gpu() { 10_000 } else { 20 })
+}
+
+fn images_of_bytes_mirror_through_tiles() -> Outcome {
+    shrink_device();
+    check_images_of_bytes(75)
 }
 
 fn rows_copy_at_every_pair_of_alignments() -> Outcome {
@@ -88,7 +110,7 @@ fn a_broadcast_transposes() -> Outcome {
     Ok(())
 }
 
-/// Large enough that each block of the tiling kernel takes several tiles.
+/// Large enough to go through tiles on a real device.
 fn random_permutations_of_millions_of_elements() -> Outcome {
     require_gpu("is slow on the CPU")?;
     require_no_sanitizer("is slow there")?;
@@ -158,7 +180,10 @@ tests![
     batches_of_matrices_transpose,
     matrices_transpose_from_any_offset_and_backwards,
     channels_move_between_pixels_and_planes,
-    short_axes_permute_through_tiles,
+    short_axes_permute,
+    emulated short_axes_permute_through_tiles,
+    images_of_bytes_mirror_and_lose_a_channel,
+    emulated images_of_bytes_mirror_through_tiles,
     rows_copy_at_every_pair_of_alignments,
     crops_and_long_rows_copy,
     a_broadcast_transposes,

@@ -14,13 +14,12 @@ __device__ void shuffle(u128* __restrict__ dst, const u128* __restrict__ src, co
     constexpr int PER_WORD = 16 / BYTES;
     u32 index = blockIdx.x * THREADS + threadIdx.x;
     if (index >= walk.count) return;
-    int to[1], from[1];
-    locate(walk, index, to, from);
+    const Place place = locate(walk, index);
 
     u32 in[C * 4], out[C * 4] = {};
 #pragma unroll
     for (int c = 0; c < C; c++) {
-        u128 word = src[from[0] + c * (SPLIT ? 1 : plane_pitch)];
+        u128 word = src[(int)place.src + c * (SPLIT ? 1 : plane_pitch)];
         in[c * 4] = word.x, in[c * 4 + 1] = word.y, in[c * 4 + 2] = word.z, in[c * 4 + 3] = word.w;
     }
 #pragma unroll
@@ -30,7 +29,7 @@ __device__ void shuffle(u128* __restrict__ dst, const u128* __restrict__ src, co
     }
 #pragma unroll
     for (int c = 0; c < C; c++)
-        dst[to[0] + c * (SPLIT ? plane_pitch : 1)] =
+        dst[(int)place.dst + c * (SPLIT ? plane_pitch : 1)] =
             make_uint4(out[c * 4], out[c * 4 + 1], out[c * 4 + 2], out[c * 4 + 3]);
 }
 

@@ -2,32 +2,31 @@
 
 #include "walk.cuh"
 
-// Words in flight for each thread.
 template <class Word>
-constexpr int ITEMS = sizeof(Word) < 8 ? 8 : 32 / sizeof(Word);
+constexpr int ITEMS = IN_FLIGHT<Word, GENERAL_WORDS, GENERAL_BYTES>;
 
 template <class Word, int N = ITEMS<Word>>
 __device__ void copy(Word* __restrict__ dst, const Word* __restrict__ src, const Walk& walk) {
     u32 first = blockIdx.x * (THREADS * N) + threadIdx.x;
-    int to[N], from[N];
-    locate(walk, first, to, from);
+    Place places[N];
+    locate_from(walk, places, first);
     Word words[N] = {};
 #pragma unroll
     for (int i = 0; i < N; i++)
-        if (first + i * THREADS < walk.count) words[i] = src[from[i]];
+        if (first + i * THREADS < walk.count) words[i] = at(src, places[i].src);
 #pragma unroll
     for (int i = 0; i < N; i++)
-        if (first + i * THREADS < walk.count) dst[to[i]] = words[i];
+        if (first + i * THREADS < walk.count) at(dst, places[i].dst) = words[i];
 }
 
 template <class Word, int N = ITEMS<Word>>
 __device__ void fill(Word* dst, Word word, const Walk& walk) {
     u32 first = blockIdx.x * (THREADS * N) + threadIdx.x;
-    int to[N], unused[N];
-    locate(walk, first, to, unused);
+    Place places[N];
+    locate_from(walk, places, first);
 #pragma unroll
     for (int i = 0; i < N; i++)
-        if (first + i * THREADS < walk.count) dst[to[i]] = word;
+        if (first + i * THREADS < walk.count) at(dst, places[i].dst) = word;
 }
 
 template <class Word>

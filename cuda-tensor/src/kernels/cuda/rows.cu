@@ -22,33 +22,33 @@ __device__ inline u128 shifted(u128 low, u128 high, u32 skip) {
     return make_uint4(w[0], w[1], w[2], w[3]);
 }
 
-// Stores those parts of a word, `at` bytes into a row, that belong to the row.
+// Stores those parts of a word, `along` bytes into a row, that belong to the row.
 template <class Unit>
-__device__ inline void store_part(u8* to, u128 word, int at, u32 bytes) {
+__device__ inline void store_part(u8* to, u128 word, int along, u32 bytes) {
     u32 w[4] = {word.x, word.y, word.z, word.w};
 #pragma unroll
     for (int i = 0; i < 16; i += sizeof(Unit))
-        if (u32(at + i) < bytes) *(Unit*)(to + i) = w[i / 4] >> i % 4 * 8;
+        if (u32(along + i) < bytes) *(Unit*)(to + i) = w[i / 4] >> i % 4 * 8;
 }
 
 // `Unit` is a word that every row's start and length are aligned to.
-template <class Unit, int N = 2>
+template <class Unit, int N = ROW_WORDS>
 __device__ void copy_rows(u8* __restrict__ dst, const u8* __restrict__ src, const Walk& walk,
                           const Rows& rows) {
-    int to[N], from[N], at[N];
+    u32 to[N], from[N];
+    int along[N];
     bool wanted[N], inside[N];
     u128 low[N] = {}, high[N] = {};
 #pragma unroll
     for (int i = 0; i < N; i++) {
         u32 index = (blockIdx.x * N + i) * THREADS + threadIdx.x, row = rows.words.divide(index);
-        int row_to[1], row_from[1];
-        locate(walk, row, row_to, row_from);
-        at[i] = (index - row * rows.words.len) * 16 - (u32)(u64)(dst + row_to[0]) % 16;
-        to[i] = row_to[0] + at[i];
-        from[i] = row_from[0] + at[i];
-        int aligned = from[i] - (u32)(u64)(src + from[i]) % 16;
-        wanted[i] = row < walk.count && at[i] < (int)rows.bytes;
-        inside[i] = aligned >= rows.lowest && aligned + 32 <= rows.end;
+        const Place place = locate(walk, row);
+        along[i] = (index - row * rows.words.len) * 16 - ((u32)(u64)dst + place.dst) % 16;
+        to[i] = place.dst + along[i];
+        from[i] = place.src + along[i];
+        int aligned = from[i] - ((u32)(u64)src + from[i]) % 16;
+        wanted[i] = row < walk.count && along[i] < (int)rows.bytes;
+        inside[i] = aligned >= rows.lowest && aligned <= rows.end - 32;
         if (wanted[i] && inside[i]) {
             low[i] = *(const u128*)(src + aligned);
             high[i] = *(const u128*)(src + aligned + 16);
@@ -57,15 +57,15 @@ __device__ void copy_rows(u8* __restrict__ dst, const u8* __restrict__ src, cons
 #pragma unroll
     for (int i = 0; i < N; i++) {
         if (!wanted[i]) continue;
-        u128 word = shifted(low[i], high[i], (u32)(u64)(src + from[i]) % 16);
+        u128 word = shifted(low[i], high[i], ((u32)(u64)src + from[i]) % 16);
         if (!inside[i]) {
 #pragma unroll 1
             for (int byte = 0; byte < 16; byte++)
-                if (u32(at[i] + byte) < rows.bytes) dst[to[i] + byte] = src[from[i] + byte];
-        } else if (at[i] >= 0 && at[i] + 16 <= rows.bytes) {
-            *(u128*)(dst + to[i]) = word;
+                if (u32(along[i] + byte) < rows.bytes) at(dst, to[i] + byte) = at(src, from[i] + byte);
+        } else if (along[i] >= 0 && along[i] + 16 <= rows.bytes) {
+            (u128&)at(dst, to[i]) = word;
         } else {
-            store_part<Unit>(dst + to[i], word, at[i], rows.bytes);
+            store_part<Unit>(&at(dst, to[i]), word, along[i], rows.bytes);
         }
     }
 }

@@ -3,23 +3,15 @@
 
 #include "walk.cuh"
 
-constexpr int SECTOR = 32;
-
 // All in words. A word holds V elements, so a thread turns squares of V by V in its registers.
 struct Matrix {
-    // Their lengths are the tiles along each side. `x.dst` and `y.src` are the two pitches.
+    // Their lengths are the tiles along each side. Their steps are the two pitches.
     Axis x, y;
     int width, height;
     // Writing part of a sector is slow. So where the destination's rows are not aligned, each one's
     // share of a tile moves up to start on a sector, and a tile loads a halo of rows above it.
     u32 skews;
 };
-
-__device__ inline u32 take(const Axis& axis, u32& index) {
-    u32 outer = axis.len == 1 ? index : axis.divide(index), inner = index - outer * axis.len;
-    index = outer;
-    return inner;
-}
 
 template <class Word>
 __device__ inline void turn(Word (&)[1]) {}
@@ -45,16 +37,16 @@ __device__ void transpose(Word* __restrict__ dst, const Word* __restrict__ src, 
     constexpr int LOADS = (HALO + Y) / DOWN, STORES = X / ACROSS;
     static_assert(HALO % DOWN == 0, "a row of the block lies in the halo or below it");
     // The padding puts the words of a column in different banks.
-    __shared__ Word tile[V][X][HALO + Y + (sizeof(Word) < 4 ? 4 / sizeof(Word) : 1)];
+    __shared__ Word tile[V][X][HALO + Y + 1];
 
     u32 index = blockIdx.x;
-    int top = take(matrix.y, index) * Y, left = take(matrix.x, index) * X;
-    int to[1], from[1];
-    locate(batch, index, to, from);
+    int top = matrix.y.take(index) * Y, left = matrix.x.take(index) * X;
+    const Place corner = locate(batch, index);
+    const u32 src_pitch = matrix.y.step.src, dst_pitch = matrix.x.step.dst;
 
     int x = threadIdx.x % X, y = threadIdx.x / X;
     int row = top - HALO + y, rows = left + x < matrix.width ? matrix.height - row : 0;
-    int first = from[0] + row * V * matrix.y.src + left + x;
+    u32 first = corner.src + row * src_pitch * V + left + x;
     bool has_halo = matrix.skews && top != 0;
     Word words[LOADS][V] = {};
 #pragma unroll
@@ -62,7 +54,7 @@ __device__ void transpose(Word* __restrict__ dst, const Word* __restrict__ src, 
 #pragma unroll
         for (int v = 0; v < V; v++)
             if (i * DOWN < rows && (i * DOWN >= HALO || has_halo))
-                words[i][v] = src[first + (i * DOWN * V + v) * matrix.y.src];
+                words[i][v] = at(src, first + (i * DOWN * V + v) * src_pitch);
 #pragma unroll
     for (int i = 0; i < LOADS; i++) {
         turn(words[i]);
@@ -73,16 +65,16 @@ __device__ void transpose(Word* __restrict__ dst, const Word* __restrict__ src, 
 
     x = threadIdx.x / Y, y = threadIdx.x % Y;
     int columns = matrix.width - (left + x);
-    first = to[0] + (left + x) * V * matrix.x.dst;
+    first = corner.dst + (left + x) * dst_pitch * V;
     u32 phase = (u64)dst / sizeof(Word), mask = matrix.skews ? HALO - 1 : 0;
 #pragma unroll
     for (int i = 0; i < STORES; i++)
 #pragma unroll
         for (int v = 0; v < V; v++) {
-            int start = first + (i * ACROSS * V + v) * matrix.x.dst;
-            int at = y - ((phase + start) & mask);
-            Word word = tile[v][x + i * ACROSS][HALO + at];
-            if (i * ACROSS < columns && u32(top + at) < matrix.height) dst[start + top + at] = word;
+            u32 start = first + (i * ACROSS * V + v) * dst_pitch;
+            int down = y - ((phase + start) & mask);
+            Word word = tile[v][x + i * ACROSS][HALO + down];
+            if (i * ACROSS < columns && u32(top + down) < matrix.height) at(dst, start + top + down) = word;
         }
 }
 
@@ -94,9 +86,7 @@ __device__ void transpose(Word* __restrict__ dst, const Word* __restrict__ src, 
         transpose<Word, word / element, X, Y>(dst, src, batch, matrix);              \
     }
 
-KERNEL(1, 1, u8, 64, 128)
 KERNEL(1, 4, u32, 32, 32)
-KERNEL(2, 2, u16, 64, 64)
 KERNEL(2, 4, u32, 32, 32)
 KERNEL(4, 4, u32, 64, 64)
 KERNEL(8, 8, u64, 64, 32)

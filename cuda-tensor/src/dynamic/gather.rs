@@ -1,0 +1,63 @@
+//! Gathers and scatters of untyped tensors.
+
+use super::{AnyTensor, DynTensor};
+use crate::memory::{copy_indexed, copy_indexed_within, gathered_shape};
+use crate::{Indices, Result};
+
+for_readers! {
+    /// As [`TensorRef::gather`](crate::TensorRef::gather).
+    pub fn gather<'i>(&self, axis: usize, from: impl Into<Indices<'i>>) -> Result<DynTensor> {
+        let from = from.into();
+        let shape = gathered_shape(&self.as_dyn(), axis, &from)?;
+        let mut result = DynTensor::empty_on(&self.stream()?, self.dtype, &shape)?;
+        result.gather_from(axis, self, from)?;
+        Ok(result)
+    }
+}
+
+for_writers! {
+    /// As [`TensorRef::gather_from`](crate::TensorRef::gather_from).
+    pub fn gather_from<'i>(
+        &mut self,
+        axis: usize,
+        src: &(impl AnyTensor + ?Sized),
+        from: impl Into<Indices<'i>>,
+    ) -> Result<()> {
+        copy_indexed(axis, self.as_dyn_mut(), None, &src.as_dyn(), Some(&from.into()))
+    }
+
+    /// As [`TensorRef::scatter_from`](crate::TensorRef::scatter_from).
+    pub fn scatter_from<'i>(
+        &mut self,
+        axis: usize,
+        to: impl Into<Indices<'i>>,
+        src: &(impl AnyTensor + ?Sized),
+    ) -> Result<()> {
+        copy_indexed(axis, self.as_dyn_mut(), Some(&to.into()), &src.as_dyn(), None)
+    }
+
+    /// As [`TensorRef::copy_indexed`](crate::TensorRef::copy_indexed).
+    ///
+    /// # Errors
+    /// Also [`Error::TypeMismatch`](crate::Error::TypeMismatch), with nothing written.
+    pub fn copy_indexed<'i>(
+        &mut self,
+        axis: usize,
+        to: impl Into<Indices<'i>>,
+        src: &(impl AnyTensor + ?Sized),
+        from: impl Into<Indices<'i>>,
+    ) -> Result<()> {
+        let (to, from) = (to.into(), from.into());
+        copy_indexed(axis, self.as_dyn_mut(), Some(&to), &src.as_dyn(), Some(&from))
+    }
+
+    /// As [`TensorRef::copy_indexed_within`](crate::TensorRef::copy_indexed_within).
+    pub fn copy_indexed_within<'i>(
+        &mut self,
+        axis: usize,
+        to: impl Into<Indices<'i>>,
+        from: impl Into<Indices<'i>>,
+    ) -> Result<()> {
+        copy_indexed_within(axis, self.as_dyn_mut(), &to.into(), &from.into())
+    }
+}
