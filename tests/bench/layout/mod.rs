@@ -1,70 +1,116 @@
 //! Layout kernels, against PyTorch and a plain copy on the device. Rates count bytes read plus
 //! bytes written.
 
+mod arena;
+mod case;
 mod cases;
+mod casts;
+mod everyday;
+mod first_use;
+mod pages;
 mod torch;
 
-use anyhow::{Result, bail, ensure};
-use cuda_driver::{DeviceBuffer, Stream};
-use cuda_tensor::{DType, Element, TensorView, TensorViewMut, bf16, f16, s};
+use anyhow::Result;
 
-use crate::measure::{interleave, timed};
-use crate::{Bench, Row, Unit, raw};
-use cases::{Case, MOST_BYTES};
+use crate::measure::interleave;
+use crate::{Bench, Row, Unit};
+use arena::{Arena, repeated};
+use case::Case;
 use torch::Torch;
 
-const RANDOM: &str = "permute_random";
 const REPEATS: usize = 3;
 
 pub(crate) fn run(bench: &mut Bench) -> Result<()> {
-    let mut fixed = cases::fixed();
-    fixed.retain(|(name, ..)| match name.split_once('/') {
-        Some((job, _)) => bench.jobs.is_empty() || bench.jobs.iter().any(|wanted| wanted == job),
-        None => bench.wants(name),
-    });
-    let wants_random = bench.wants(RANDOM);
-    if fixed.is_empty() && !wants_random {
+    first_use::run(bench)?;
+    pages::run(bench)?;
+    casts::run(bench)?;
+    against_eager_pytorch(bench)?;
+    everyday::compiled(bench)
+}
+
+fn against_eager_pytorch(bench: &mut Bench) -> Result<()> {
+    let mut fixed = Vec::new();
+    for (line, share) in cases::FIXED {
+        let case = Case::parse(line)?;
+        let is_wanted = match case.name.split_once('/') {
+            Some((job, _)) => {
+                bench.jobs.is_empty() || bench.jobs.iter().any(|wanted| wanted == job)
+            }
+            None => bench.wants(&case.name),
+        };
+        fixed.extend(is_wanted.then_some((case, share)));
+    }
+    let [casts, random, joins] =
+        ["cast_layout", "permute_random", "join"].map(|job| bench.wants(job));
+    if fixed.is_empty() && !(casts || random || joins) {
         return Ok(());
     }
-    let torch = Torch::start(MOST_BYTES)
-        .inspect_err(|reason| bench.skip("layout/pytorch", format!("{reason:#}")));
-    let mut arena = Arena::new(torch.ok())?;
-    for (name, case, share) in fixed {
-        let times = arena.measure(&case, 5)?;
-        bench.report(times.row(name).reaches(share));
+    let torch =
+        Torch::start(1).inspect_err(|reason| bench.skip("layout/pytorch", format!("{reason:#}")));
+    let mut contest = Contest {
+        arena: Arena::new()?,
+        torch: torch.ok().and_then(|mut all| all.pop()),
+    };
+    for (case, share) in fixed {
+        bench.report(contest.measure(&case, 5)?.row(&case.name).reaches(share));
     }
-    if wants_random {
-        permute_random(bench, &mut arena)?;
+    if casts {
+        cast_layout(bench, &mut contest)?;
+    }
+    if random {
+        permute_random(bench, &mut contest)?;
+    }
+    if joins {
+        everyday::joins(bench, &mut contest.arena, contest.torch.as_mut())?;
     }
     Ok(())
 }
 
-fn permute_random(bench: &mut Bench, arena: &mut Arena) -> Result<()> {
+fn cast_layout(bench: &mut Bench, contest: &mut Contest) -> Result<()> {
     let mut all = Vec::new();
-    for case in cases::random() {
-        let times = arena.measure(&case, 3)?;
-        let name = format!("{RANDOM}/{}{:?}{:?}", case.from, case.shape, case.axes);
-        bench.report(times.row(&name.replace(' ', "")).beats_peer(0.9));
+    for case in Case::parse_all(cases::CAST_LAYOUT)? {
+        let times = contest.measure(&case, 3)?;
+        bench.report(times.row(&format!("cast_layout/{}", case.name)));
         all.push(times);
     }
-    let mean_rate = |seconds: fn(&Times) -> Option<f64>| {
-        let logarithm = |times: &Times| Some((times.bytes as f64 / seconds(times)? / 1e9).ln());
-        Some((all.iter().map(logarithm).sum::<Option<f64>>()? / all.len() as f64).exp())
-    };
-    let ours = mean_rate(|times| Some(times.ours)).unwrap_or(f64::NAN);
-    let row = Row::new(RANDOM, Unit::More("GB/s"), ours)
-        .peer(mean_rate(|times| times.peer))
-        .ceiling(mean_rate(|times| Some(times.ceiling)));
-    bench.report(row.beats_peer(2.0));
+    bench.report(Times::mean("cast_layout", &all).reaches(0.8));
+    Ok(())
+}
+
+fn permute_random(bench: &mut Bench, contest: &mut Contest) -> Result<()> {
+    let (mut all, mut of_bytes) = (Vec::new(), Vec::new());
+    for case in cases::random()? {
+        let times = contest.measure(&case, 3)?;
+        bench.report(
+            times
+                .row(&format!("permute_random/{}", case.name))
+                .beats_peer(0.9),
+        );
+        all.push(times);
+        // Where the last axis stays, rows move whole and the size of an element does not matter.
+        let keeps_rows =
+            case.step("permute").and_then(<[_]>::last) == Some(&(case.shape.len() - 1));
+        of_bytes.extend((case.from.size() == 1 && !keeps_rows).then_some(times));
+    }
+    bench.report(Times::mean("permute_random", &all).beats_peer(2.0));
+    bench.report(Times::mean("permute_random/bytes", &of_bytes).reaches(0.65));
     let speed = |times: &Times| times.peer.map_or(0.0, |peer| peer / times.ours);
     let worst = all.iter().min_by(|a, b| speed(a).total_cmp(&speed(b)));
     if let Some(worst) = worst.filter(|worst| worst.peer.is_some()) {
-        bench.report(worst.row(&format!("{RANDOM}/worst")).beats_peer(0.9));
+        bench.report(worst.row("permute_random/worst").beats_peer(0.9));
     }
     Ok(())
 }
 
+/// `None` if any value is.
+fn geometric_mean(values: impl ExactSizeIterator<Item = Option<f64>>) -> Option<f64> {
+    let count = values.len() as f64;
+    let logarithms = values.map(|value| value.map(f64::ln));
+    Some((logarithms.sum::<Option<f64>>()? / count).exp())
+}
+
 /// The seconds that each contestant takes for `bytes`.
+#[derive(Clone, Copy)]
 struct Times {
     bytes: usize,
     ours: f64,
@@ -77,132 +123,52 @@ impl Times {
         let row = Row::new(name, Unit::Rate(self.bytes), self.ours);
         row.peer(self.peer).ceiling(self.ceiling)
     }
+
+    /// The geometric mean of each contestant's rates.
+    fn mean(name: &str, all: &[Self]) -> Row {
+        let rate = |seconds: fn(&Self) -> Option<f64>| {
+            geometric_mean(
+                all.iter()
+                    .map(|times| Some(times.bytes as f64 / seconds(times)? / 1e9)),
+            )
+        };
+        let ours = rate(|times| Some(times.ours)).unwrap_or(f64::NAN);
+        let row = Row::new(name, Unit::More("GB/s"), ours);
+        row.peer(rate(|times| times.peer))
+            .ceiling(rate(|times| Some(times.ceiling)))
+    }
 }
 
-/// The memory that all cases share.
-struct Arena {
-    stream: Stream,
-    data: Vec<u8>,
-    src: DeviceBuffer<u8>,
-    dst: DeviceBuffer<u8>,
+struct Contest {
+    arena: Arena,
     torch: Option<Torch>,
 }
 
-impl Arena {
-    fn new(torch: Option<Torch>) -> Result<Self> {
-        let (stream, data) = (
-            cuda_tensor::current_stream()?,
-            cuda_tests::random(MOST_BYTES, 1),
-        );
-        Ok(Self {
-            src: stream.alloc_from_host(&data)?,
-            dst: stream.alloc(MOST_BYTES)?,
-            stream,
-            data,
-            torch,
-        })
-    }
-
+impl Contest {
     fn measure(&mut self, case: &Case, rounds: usize) -> Result<Times> {
-        match (case.from, case.to) {
-            (DType::U8, DType::U8) => self.measure_as(case, rounds, |value: u8| value),
-            (DType::F16, DType::F16) => self.measure_as(case, rounds, |value: f16| value),
-            (DType::BF16, DType::BF16) => self.measure_as(case, rounds, |value: bf16| value),
-            (DType::F32, DType::F32) => self.measure_as(case, rounds, |value: f32| value),
-            (DType::F32, DType::BF16) => self.measure_as(case, rounds, bf16::from_f32),
-            (from, to) => bail!("no case casts {from} to {to}"),
-        }
-    }
-
-    fn measure_as<T: Element, U: Element>(
-        &mut self,
-        case: &Case,
-        rounds: usize,
-        convert: fn(T) -> U,
-    ) -> Result<Times> {
-        let (stream, to, from) = (&self.stream, self.dst.as_raw(), self.src.as_raw());
-        let src = self
-            .src
-            .reinterpret::<T>()?
-            .into_slice(..case.shape.iter().product::<usize>())?;
-        let mut src = TensorView::from_buffer(&src, &case.shape)?;
-        if case.cropped {
-            src = src.slice(s![1..-1, 1..-1])?;
-        }
-        let src = src.permute(&case.axes)?;
-        let mut dst = self.dst.reinterpret_mut::<U>()?.into_slice(..src.len())?;
-        let mut dst = TensorViewMut::from_buffer(&mut dst, src.shape())?;
-
-        let repeated = |work: &mut dyn FnMut() -> Result<()>| {
-            // The first run after PyTorch's turn pays for the switch between processes.
-            work()?;
-            stream.synchronize()?;
-            timed(|| {
-                (0..REPEATS).try_for_each(|_| work())?;
-                Ok(stream.synchronize()?)
-            })
-        };
-        // SAFETY: both buffers hold half of any case's traffic, and all their work is on this stream.
-        let mut plain_copy = || unsafe {
-            raw!(cu_memcpy_dtod_async(
-                to,
-                from,
-                case.traffic() / 2,
-                stream.as_raw()
-            ))
-        };
+        let stream = cuda_tensor::current_stream()?;
+        let plain_copy = self.arena.plain_copy()?;
         let torch = &mut self.torch;
-        // Ours goes last, so that it must overwrite what the plain copy left.
-        let [ceiling, peer, ours] = interleave(
-            rounds,
-            [
-                &mut || {
-                    stream
-                        .context()
-                        .with_current(|| repeated(&mut plain_copy))?
-                },
-                &mut || {
-                    torch
-                        .as_mut()
-                        .map_or(Ok(0.0), |torch| torch.time(case, REPEATS))
-                },
-                &mut || repeated(&mut || Ok(dst.cast_from(&src)?)),
-            ],
-        )?;
-        check(&self.data, &src, &dst.view(), convert)?;
-        Ok(Times {
-            bytes: case.traffic() * REPEATS,
-            ours,
-            peer: self.torch.is_some().then_some(peer),
-            ceiling,
+        self.arena.run(case, |work, traffic| {
+            // Ours goes last, so that it must overwrite what the plain copy left.
+            let [ceiling, peer, ours] = interleave(
+                rounds,
+                [
+                    &mut || plain_copy(traffic, REPEATS),
+                    &mut || {
+                        torch
+                            .as_mut()
+                            .map_or(Ok(0.0), |torch| torch.time("copy", case, REPEATS))
+                    },
+                    &mut || repeated(&stream, REPEATS, || Ok(work()?)),
+                ],
+            )?;
+            Ok(Times {
+                bytes: traffic * REPEATS,
+                ours,
+                peer: torch.is_some().then_some(peer),
+                ceiling,
+            })
         })
     }
-}
-
-/// Compares windows of the result, both ends among them, with the host's copy of the source.
-fn check<T: Element, U: Element>(
-    data: &[u8],
-    src: &TensorView<'_, T>,
-    dst: &TensorView<'_, U>,
-    convert: fn(T) -> U,
-) -> Result<()> {
-    const WINDOW: usize = 5000;
-    let flat = dst.reshape([dst.len()])?;
-    for start in (0..=16).map(|part| (flat.len() - WINDOW) * part / 16) {
-        for (index, found) in (start..).zip(flat.slice(s![start..start + WINDOW])?.to_vec()?) {
-            let (mut rest, mut position) = (index, src.offset());
-            for (len, &stride) in src.shape().iter().zip(src.strides()).rev() {
-                position += rest % len * stride as usize;
-                rest /= len;
-            }
-            let element = &data[position * size_of::<T>()..][..size_of::<T>()];
-            let expected = convert(bytemuck::pod_read_unaligned(element));
-            let is_right = bytemuck::bytes_of(&found) == bytemuck::bytes_of(&expected);
-            ensure!(
-                is_right,
-                "element {index} of {src:?} is {found}, not {expected}"
-            );
-        }
-    }
-    Ok(())
 }

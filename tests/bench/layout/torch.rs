@@ -4,9 +4,8 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
 use anyhow::{Context, Result, bail};
-use serde_json::json;
 
-use super::cases::Case;
+use super::case::Case;
 
 pub(super) struct Torch {
     process: Child,
@@ -14,34 +13,34 @@ pub(super) struct Torch {
 }
 
 impl Torch {
-    /// Starts it with buffers of `bytes`. The error says why there is no PyTorch.
-    pub(super) fn start(bytes: usize) -> Result<Self> {
+    /// Starts `count` of them at once. The error says why there is no PyTorch.
+    pub(super) fn start(count: usize) -> Result<Vec<Self>> {
+        let mut all = (0..count)
+            .map(|_| Self::spawn())
+            .collect::<Result<Vec<_>>>()?;
+        all.iter_mut()
+            .try_for_each(|torch| torch.answer().map(drop))?;
+        Ok(all)
+    }
+
+    fn spawn() -> Result<Self> {
         let mut process = Command::new("python3")
-            .args(["-c", include_str!("torch_peer.py"), &bytes.to_string()])
+            .args(["-W", "ignore", "-c", include_str!("torch_peer.py")])
+            // Several of these compile side by side, so none needs a pool of its own.
+            .env("TORCHINDUCTOR_COMPILE_THREADS", "1")
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .spawn()
             .context("python3 does not start")?;
         let answers = BufReader::new(process.stdout.take().context("no output")?);
-        let mut torch = Self { process, answers };
-        torch.answer()?;
-        Ok(torch)
+        Ok(Self { process, answers })
     }
 
-    pub(super) fn time(&mut self, case: &Case, repeats: usize) -> Result<f64> {
-        let request = json!({
-            "from": case.from.name(),
-            "to": case.to.name(),
-            "shape": case.shape,
-            "axes": case.axes,
-            "cropped": case.cropped,
-            "repeats": repeats,
-        });
-        writeln!(
-            self.process.stdin.as_ref().context("no input")?,
-            "{request}"
-        )?;
+    /// The seconds of `repeats` runs, by one of the methods of `torch_peer.py`.
+    pub(super) fn time(&mut self, method: &str, case: &Case, repeats: usize) -> Result<f64> {
+        let mut input = self.process.stdin.as_ref().context("no input")?;
+        writeln!(input, "{method} {repeats} {}", case.line)?;
         Ok(self.answer()?.trim().parse()?)
     }
 
