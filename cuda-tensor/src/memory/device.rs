@@ -1,6 +1,6 @@
 //! Fills, copies and casts that stay on devices.
 
-use cuda_driver::Stream;
+use cuda_driver::{Context, Stream};
 
 use crate::kernels::{self, Source, Target};
 use crate::layout::Layout;
@@ -66,6 +66,9 @@ impl<T: Element> TensorRef<T> {
 
     /// As [`try_clone`](Self::try_clone), on the device with this number.
     ///
+    /// Where the two devices are linked, the first copy [enables peer
+    /// access](Context::enable_peer_access), so that the data does not pass through the host.
+    ///
     /// # Errors
     /// Also [`Error::NoSuchDevice`].
     pub fn to_device(&self, ordinal: usize) -> Result<Tensor<T>> {
@@ -119,6 +122,7 @@ pub(crate) fn cast_into(stream: &Stream, dst: Target<'_>, src: &Source<'_>) -> R
         return kernels::copy(stream, dst, src);
     }
 
+    open_direct_path(stream.context(), src.bytes.context());
     // Only a plain copy reaches another context's memory.
     let receive = |src: &Source<'_>| {
         if is_contiguous(&dst.layout) && !converts {
@@ -147,4 +151,12 @@ fn staged(
     let mut copy = DynTensor::empty_on(stream, src.dtype, src.shape())?;
     kernels::copy(stream, copy.as_dyn_mut(), src)?;
     f(&copy.as_dyn())
+}
+
+/// Without peer access the driver copies through the host, even between devices that are linked.
+fn open_direct_path(reader: &Context, owner: &Context) {
+    if reader.device() != owner.device() && !reader.has_peer_access(owner) {
+        // Devices may be apart, or have all the peers that they can. The copy works all the same.
+        let _ = reader.enable_peer_access(owner);
+    }
 }

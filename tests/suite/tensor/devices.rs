@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use cuda_driver::{Device, Stream};
+use cuda_sys::{CUresult, Export};
 use cuda_tensor::{
     Error, Tensor, capture, concat, current_device, memory_status, reset_device, set_device,
     with_stream,
 };
-use cuda_tests::{Outcome, assert_err, emulator, tests};
+use cuda_tests::{Outcome, assert_err, calls, emulator, tests};
 
 fn each_tensor_keeps_its_device() -> Outcome {
     emulator().set_device_count(2);
@@ -82,6 +83,32 @@ fn any_views_copy_across_devices() -> Outcome {
     Ok(())
 }
 
+fn linked_devices_copy_directly_also_in_a_graph() -> Outcome {
+    emulator().set_device_count(2);
+    let mut near = Tensor::from_host(&[1u8, 2], [2])?;
+    set_device(1)?;
+    let (graph, far) = capture(|| near.to_device(1))?;
+    near.fill(7)?;
+    far.stream()?.launch_graph(&graph.instantiate()?)?;
+    assert_eq!(far.to_device(0)?.to_vec()?, [7, 7]);
+    assert!(far.context().has_peer_access(near.context()));
+    assert_eq!(calls(Export::cu_memcpy_peer_async), 0);
+    assert_eq!(calls(Export::cu_ctx_enable_peer_access), 2);
+    Ok(())
+}
+
+fn a_copy_goes_through_the_host_where_peer_access_is_refused() -> Outcome {
+    emulator().set_device_count(2);
+    let near = Tensor::from_host(&[1u8, 2], [2])?;
+    let refusal = CUresult::CUDA_ERROR_TOO_MANY_PEERS;
+    emulator().fail_call(Some(Export::cu_ctx_enable_peer_access), 0, refusal);
+    assert_eq!(near.to_device(1)?.to_vec()?, [1, 2]);
+    emulator().set_peer_access(false);
+    check_copies_into(&mut Tensor::zeros([2, 2])?.to_device(1)?)?;
+    assert_eq!(emulator().successes(Export::cu_ctx_enable_peer_access), 0);
+    Ok(())
+}
+
 fn tensors_work_in_a_context_of_the_users_and_let_it_end() -> Outcome {
     let context = Device::new(0)?.create_context()?;
     let mut tensor = with_stream(&Stream::new(&context)?, || Tensor::empty([2, 2]))?;
@@ -97,5 +124,7 @@ tests![
     emulated each_tensor_keeps_its_device,
     emulated a_stream_overrides_only_its_own_device,
     emulated any_views_copy_across_devices,
+    emulated linked_devices_copy_directly_also_in_a_graph,
+    emulated a_copy_goes_through_the_host_where_peer_access_is_refused,
     isolated tensors_work_in_a_context_of_the_users_and_let_it_end,
 ];
