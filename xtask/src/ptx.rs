@@ -53,6 +53,11 @@ fn compile_file(compiler: &Compiler, path: &Path) -> Result<GeneratedFile> {
     let full_path = shell::workspace_root().join(path);
     let source = fs::read_to_string(&full_path)?;
     let arch = source.lines().find_map(|l| l.strip_prefix("// arch: "));
+    let is_shipped = path.starts_with("cuda-driver/src") || path.starts_with("cuda-tensor/src");
+    ensure!(
+        arch.is_none() || !is_shipped,
+        "the libraries' kernels must compile for {DEFAULT_ARCH}, the oldest cards that they support"
+    );
     let folder = full_path.parent().context("a file has a folder")?;
     let flags = [
         format!("--gpu-architecture={}", arch.unwrap_or(DEFAULT_ARCH)),
