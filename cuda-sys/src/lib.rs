@@ -19,7 +19,12 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Searching for a C name, such as `cuMemAlloc`, finds its accessor.
+//! # Finding a function or a type
+//!
+//! Searching for a C name, such as `cuMemAlloc`, finds its accessor. Every type and constant is at
+//! the crate's root under its C name, and is listed under its topic:
+//!
+#![doc = include_str!("generated/topics.md")]
 //!
 //! # Features
 //!
@@ -46,6 +51,9 @@ pub mod nvrtc;
 #[doc(hidden)]
 pub mod shutdown;
 
+#[path = "generated/topics.rs"]
+pub mod topics;
+
 mod driver;
 mod error;
 mod export;
@@ -56,5 +64,6 @@ mod version;
 pub use driver::Driver;
 pub use error::{LoadAttempt, LoaderError};
 pub use export::Export;
+#[doc(no_inline)]
 pub use generated::*;
 pub use version::Version;

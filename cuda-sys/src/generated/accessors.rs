@@ -3,104 +3,281 @@
 use super::*;
 use crate::{Driver, Export, LoaderError};
 
+/// # Starting the driver, versions, errors and entry points
 impl Driver {
-    /// `cuInit`, since CUDA 2.0.
+    /// `cuInit(Flags: c_uint)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__INITIALIZE.html).
     #[doc(alias = "cuInit")]
     #[inline]
     pub fn cu_init(&self) -> Result<PFN_cuInit, LoaderError> {
         unsafe { self.function(Export::cu_init) }
     }
-    /// `cuDriverGetVersion`, since CUDA 2.2.
+    /// `cuDriverGetVersion(driverVersion: *mut c_int)`
+    ///
+    /// Since CUDA 2.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__VERSION.html).
     #[doc(alias = "cuDriverGetVersion")]
     #[inline]
     pub fn cu_driver_get_version(&self) -> Result<PFN_cuDriverGetVersion, LoaderError> {
         unsafe { self.function(Export::cu_driver_get_version) }
     }
-    /// `cuGetErrorName`, since CUDA 6.0.
+    /// `cuGetErrorName(error: CUresult, pStr: *mut *const c_char)`
+    ///
+    /// Since CUDA 6.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__ERROR.html).
     #[doc(alias = "cuGetErrorName")]
     #[inline]
     pub fn cu_get_error_name(&self) -> Result<PFN_cuGetErrorName, LoaderError> {
         unsafe { self.function(Export::cu_get_error_name) }
     }
-    /// `cuGetErrorString`, since CUDA 6.0.
+    /// `cuGetErrorString(error: CUresult, pStr: *mut *const c_char)`
+    ///
+    /// Since CUDA 6.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__ERROR.html).
     #[doc(alias = "cuGetErrorString")]
     #[inline]
     pub fn cu_get_error_string(&self) -> Result<PFN_cuGetErrorString, LoaderError> {
         unsafe { self.function(Export::cu_get_error_string) }
     }
-    /// `cuDeviceGetCount`, since CUDA 2.0.
+    /// `cuGetProcAddress(symbol: *const c_char, pfn: *mut *mut c_void, cudaVersion: c_int, flags: cuuint64_t)`
+    ///
+    /// Since CUDA 11.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__DRIVER__ENTRY__POINT.html).
+    #[doc(alias = "cuGetProcAddress")]
+    #[inline]
+    pub fn cu_get_proc_address_v1(&self) -> Result<PFN_cuGetProcAddressV1, LoaderError> {
+        unsafe { self.function(Export::cu_get_proc_address_v1) }
+    }
+    /// `cuGetProcAddress_v2(symbol: *const c_char, pfn: *mut *mut c_void, cudaVersion: c_int, flags: cuuint64_t, symbolStatus: *mut CUdriverProcAddressQueryResult)`
+    ///
+    /// Since CUDA 12.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__DRIVER__ENTRY__POINT.html).
+    #[doc(alias = "cuGetProcAddress")]
+    #[inline]
+    pub fn cu_get_proc_address(&self) -> Result<PFN_cuGetProcAddress, LoaderError> {
+        unsafe { self.function(Export::cu_get_proc_address) }
+    }
+}
+
+/// # Devices and their attributes
+impl Driver {
+    /// `cuDeviceGetCount(count: *mut c_int)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__DEVICE.html).
     #[doc(alias = "cuDeviceGetCount")]
     #[inline]
     pub fn cu_device_get_count(&self) -> Result<PFN_cuDeviceGetCount, LoaderError> {
         unsafe { self.function(Export::cu_device_get_count) }
     }
-    /// `cuDeviceGet`, since CUDA 2.0.
+    /// `cuDeviceGet(device: *mut CUdevice, ordinal: c_int)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__DEVICE.html).
     #[doc(alias = "cuDeviceGet")]
     #[inline]
     pub fn cu_device_get(&self) -> Result<PFN_cuDeviceGet, LoaderError> {
         unsafe { self.function(Export::cu_device_get) }
     }
-    /// `cuDeviceGetName`, since CUDA 2.0.
+    /// `cuDeviceGetName(name: *mut c_char, len: c_int, dev: CUdevice)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__DEVICE.html).
     #[doc(alias = "cuDeviceGetName")]
     #[inline]
     pub fn cu_device_get_name(&self) -> Result<PFN_cuDeviceGetName, LoaderError> {
         unsafe { self.function(Export::cu_device_get_name) }
     }
-    /// `cuDeviceGetAttribute`, since CUDA 2.0.
+    /// `cuDeviceGetAttribute(pi: *mut c_int, attrib: CUdevice_attribute, dev: CUdevice)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__DEVICE.html).
     #[doc(alias = "cuDeviceGetAttribute")]
     #[inline]
     pub fn cu_device_get_attribute(&self) -> Result<PFN_cuDeviceGetAttribute, LoaderError> {
         unsafe { self.function(Export::cu_device_get_attribute) }
     }
-    /// `cuDeviceTotalMem_v2`, since CUDA 3.2.
+    /// `cuDeviceTotalMem_v2(bytes: *mut usize, dev: CUdevice)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__DEVICE.html).
     #[doc(alias = "cuDeviceTotalMem")]
     #[inline]
     pub fn cu_device_total_mem(&self) -> Result<PFN_cuDeviceTotalMem, LoaderError> {
         unsafe { self.function(Export::cu_device_total_mem) }
     }
-    /// `cuCtxCreate_v2`, since CUDA 3.2.
+    /// `cuDeviceGetDefaultMemPool(pool_out: *mut CUmemoryPool, dev: CUdevice)`
+    ///
+    /// Since CUDA 11.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__DEVICE.html).
+    #[doc(alias = "cuDeviceGetDefaultMemPool")]
+    #[inline]
+    pub fn cu_device_get_default_mem_pool(
+        &self,
+    ) -> Result<PFN_cuDeviceGetDefaultMemPool, LoaderError> {
+        unsafe { self.function(Export::cu_device_get_default_mem_pool) }
+    }
+    /// `cuDeviceGetMemPool(pool: *mut CUmemoryPool, dev: CUdevice)`
+    ///
+    /// Since CUDA 11.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__DEVICE.html).
+    #[doc(alias = "cuDeviceGetMemPool")]
+    #[inline]
+    pub fn cu_device_get_mem_pool(&self) -> Result<PFN_cuDeviceGetMemPool, LoaderError> {
+        unsafe { self.function(Export::cu_device_get_mem_pool) }
+    }
+    /// `cuDeviceSetMemPool(dev: CUdevice, pool: CUmemoryPool)`
+    ///
+    /// Since CUDA 11.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__DEVICE.html).
+    #[doc(alias = "cuDeviceSetMemPool")]
+    #[inline]
+    pub fn cu_device_set_mem_pool(&self) -> Result<PFN_cuDeviceSetMemPool, LoaderError> {
+        unsafe { self.function(Export::cu_device_set_mem_pool) }
+    }
+    /// `cuDeviceGetUuid_v2(uuid: *mut CUuuid, dev: CUdevice)`
+    ///
+    /// Since CUDA 11.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__DEVICE.html).
+    #[doc(alias = "cuDeviceGetUuid")]
+    #[inline]
+    pub fn cu_device_get_uuid(&self) -> Result<PFN_cuDeviceGetUuid, LoaderError> {
+        unsafe { self.function(Export::cu_device_get_uuid) }
+    }
+    /// `cuDeviceGetLuid(luid: *mut c_char, deviceNodeMask: *mut c_uint, dev: CUdevice)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__DEVICE.html).
+    #[doc(alias = "cuDeviceGetLuid")]
+    #[inline]
+    pub fn cu_device_get_luid(&self) -> Result<PFN_cuDeviceGetLuid, LoaderError> {
+        unsafe { self.function(Export::cu_device_get_luid) }
+    }
+    /// `cuDeviceGetExecAffinitySupport(pi: *mut c_int, type_: CUexecAffinityType, dev: CUdevice)`
+    ///
+    /// Since CUDA 11.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__DEVICE.html).
+    #[doc(alias = "cuDeviceGetExecAffinitySupport")]
+    #[inline]
+    pub fn cu_device_get_exec_affinity_support(
+        &self,
+    ) -> Result<PFN_cuDeviceGetExecAffinitySupport, LoaderError> {
+        unsafe { self.function(Export::cu_device_get_exec_affinity_support) }
+    }
+    /// `cuFlushGPUDirectRDMAWrites(target: CUflushGPUDirectRDMAWritesTarget, scope: CUflushGPUDirectRDMAWritesScope)`
+    ///
+    /// Since CUDA 11.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__DEVICE.html).
+    #[doc(alias = "cuFlushGPUDirectRDMAWrites")]
+    #[inline]
+    pub fn cu_flush_gpudirect_rdma_writes(
+        &self,
+    ) -> Result<PFN_cuFlushGPUDirectRDMAWrites, LoaderError> {
+        unsafe { self.function(Export::cu_flush_gpudirect_rdma_writes) }
+    }
+    /// `cuDeviceGetNvSciSyncAttributes(nvSciSyncAttrList: *mut c_void, dev: CUdevice, flags: c_int)`
+    ///
+    /// Since CUDA 10.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__DEVICE.html).
+    #[doc(alias = "cuDeviceGetNvSciSyncAttributes")]
+    #[inline]
+    pub fn cu_device_get_nv_sci_sync_attributes(
+        &self,
+    ) -> Result<PFN_cuDeviceGetNvSciSyncAttributes, LoaderError> {
+        unsafe { self.function(Export::cu_device_get_nv_sci_sync_attributes) }
+    }
+    /// `cuDeviceGetUuid(uuid: *mut CUuuid, dev: CUdevice)`
+    ///
+    /// Since CUDA 9.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__DEVICE.html).
+    #[doc(alias = "cuDeviceGetUuid")]
+    #[inline]
+    pub fn cu_device_get_uuid_v1(&self) -> Result<PFN_cuDeviceGetUuidV1, LoaderError> {
+        unsafe { self.function(Export::cu_device_get_uuid_v1) }
+    }
+    /// `cuDeviceComputeCapability(major: *mut c_int, minor: *mut c_int, dev: CUdevice)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__DEVICE__DEPRECATED.html).
+    #[doc(alias = "cuDeviceComputeCapability")]
+    #[inline]
+    pub fn cu_device_compute_capability(
+        &self,
+    ) -> Result<PFN_cuDeviceComputeCapability, LoaderError> {
+        unsafe { self.function(Export::cu_device_compute_capability) }
+    }
+    /// `cuDeviceGetHostAtomicCapabilities(capabilities: *mut c_uint, operations: *const CUatomicOperation, count: c_uint, dev: CUdevice)`
+    ///
+    /// Since CUDA 13.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__DEVICE.html).
+    #[doc(alias = "cuDeviceGetHostAtomicCapabilities")]
+    #[inline]
+    pub fn cu_device_get_host_atomic_capabilities(
+        &self,
+    ) -> Result<PFN_cuDeviceGetHostAtomicCapabilities, LoaderError> {
+        unsafe { self.function(Export::cu_device_get_host_atomic_capabilities) }
+    }
+    /// `cuDeviceGetProperties(prop: *mut CUdevprop, dev: CUdevice)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__DEVICE__DEPRECATED.html).
+    #[doc(alias = "cuDeviceGetProperties")]
+    #[inline]
+    pub fn cu_device_get_properties(&self) -> Result<PFN_cuDeviceGetProperties, LoaderError> {
+        unsafe { self.function(Export::cu_device_get_properties) }
+    }
+    /// `cuDeviceGetTexture1DLinearMaxWidth(maxWidthInElements: *mut usize, format: CUarray_format, numChannels: c_uint, dev: CUdevice)`
+    ///
+    /// Since CUDA 11.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__DEVICE.html).
+    #[doc(alias = "cuDeviceGetTexture1DLinearMaxWidth")]
+    #[inline]
+    pub fn cu_device_get_texture_1d_linear_max_width(
+        &self,
+    ) -> Result<PFN_cuDeviceGetTexture1DLinearMaxWidth, LoaderError> {
+        unsafe { self.function(Export::cu_device_get_texture_1d_linear_max_width) }
+    }
+}
+
+/// # Contexts, primary and green ones too
+impl Driver {
+    /// `cuCtxCreate_v2(pctx: *mut CUcontext, flags: c_uint, dev: CUdevice)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CTX.html).
     #[doc(alias = "cuCtxCreate")]
     #[inline]
     pub fn cu_ctx_create(&self) -> Result<PFN_cuCtxCreate, LoaderError> {
         unsafe { self.function(Export::cu_ctx_create) }
     }
-    /// `cuCtxDestroy_v2`, since CUDA 4.0.
+    /// `cuCtxDestroy_v2(ctx: CUcontext)`
+    ///
+    /// Since CUDA 4.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CTX.html).
     #[doc(alias = "cuCtxDestroy")]
     #[inline]
     pub fn cu_ctx_destroy(&self) -> Result<PFN_cuCtxDestroy, LoaderError> {
         unsafe { self.function(Export::cu_ctx_destroy) }
     }
-    /// `cuCtxGetCurrent`, since CUDA 4.0.
+    /// `cuCtxGetCurrent(pctx: *mut CUcontext)`
+    ///
+    /// Since CUDA 4.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CTX.html).
     #[doc(alias = "cuCtxGetCurrent")]
     #[inline]
     pub fn cu_ctx_get_current(&self) -> Result<PFN_cuCtxGetCurrent, LoaderError> {
         unsafe { self.function(Export::cu_ctx_get_current) }
     }
-    /// `cuCtxSetCurrent`, since CUDA 4.0.
+    /// `cuCtxSetCurrent(ctx: CUcontext)`
+    ///
+    /// Since CUDA 4.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CTX.html).
     #[doc(alias = "cuCtxSetCurrent")]
     #[inline]
     pub fn cu_ctx_set_current(&self) -> Result<PFN_cuCtxSetCurrent, LoaderError> {
         unsafe { self.function(Export::cu_ctx_set_current) }
     }
-    /// `cuCtxPushCurrent_v2`, since CUDA 4.0.
+    /// `cuCtxPushCurrent_v2(ctx: CUcontext)`
+    ///
+    /// Since CUDA 4.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CTX.html).
     #[doc(alias = "cuCtxPushCurrent")]
     #[inline]
     pub fn cu_ctx_push_current(&self) -> Result<PFN_cuCtxPushCurrent, LoaderError> {
         unsafe { self.function(Export::cu_ctx_push_current) }
     }
-    /// `cuCtxPopCurrent_v2`, since CUDA 4.0.
+    /// `cuCtxPopCurrent_v2(pctx: *mut CUcontext)`
+    ///
+    /// Since CUDA 4.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CTX.html).
     #[doc(alias = "cuCtxPopCurrent")]
     #[inline]
     pub fn cu_ctx_pop_current(&self) -> Result<PFN_cuCtxPopCurrent, LoaderError> {
         unsafe { self.function(Export::cu_ctx_pop_current) }
     }
-    /// `cuCtxSynchronize`, since CUDA 2.0.
+    /// `cuCtxSynchronize()`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CTX.html).
     #[doc(alias = "cuCtxSynchronize")]
     #[inline]
     pub fn cu_ctx_synchronize(&self) -> Result<PFN_cuCtxSynchronize, LoaderError> {
         unsafe { self.function(Export::cu_ctx_synchronize) }
     }
-    /// `cuDevicePrimaryCtxRetain`, since CUDA 7.0.
+    /// `cuDevicePrimaryCtxRetain(pctx: *mut CUcontext, dev: CUdevice)`
+    ///
+    /// Since CUDA 7.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__PRIMARY__CTX.html).
     #[doc(alias = "cuDevicePrimaryCtxRetain")]
     #[inline]
     pub fn cu_device_primary_ctx_retain(
@@ -108,7 +285,9 @@ impl Driver {
     ) -> Result<PFN_cuDevicePrimaryCtxRetain, LoaderError> {
         unsafe { self.function(Export::cu_device_primary_ctx_retain) }
     }
-    /// `cuDevicePrimaryCtxRelease_v2`, since CUDA 11.0.
+    /// `cuDevicePrimaryCtxRelease_v2(dev: CUdevice)`
+    ///
+    /// Since CUDA 11.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__PRIMARY__CTX.html).
     #[doc(alias = "cuDevicePrimaryCtxRelease")]
     #[inline]
     pub fn cu_device_primary_ctx_release(
@@ -116,225 +295,2337 @@ impl Driver {
     ) -> Result<PFN_cuDevicePrimaryCtxRelease, LoaderError> {
         unsafe { self.function(Export::cu_device_primary_ctx_release) }
     }
-    /// `cuDevicePrimaryCtxReset_v2`, since CUDA 11.0.
+    /// `cuDevicePrimaryCtxReset_v2(dev: CUdevice)`
+    ///
+    /// Since CUDA 11.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__PRIMARY__CTX.html).
     #[doc(alias = "cuDevicePrimaryCtxReset")]
     #[inline]
     pub fn cu_device_primary_ctx_reset(&self) -> Result<PFN_cuDevicePrimaryCtxReset, LoaderError> {
         unsafe { self.function(Export::cu_device_primary_ctx_reset) }
     }
-    /// `cuMemAlloc_v2`, since CUDA 3.2.
+    /// `cuCtxGetDevice(device: *mut CUdevice)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CTX.html).
+    #[doc(alias = "cuCtxGetDevice")]
+    #[inline]
+    pub fn cu_ctx_get_device(&self) -> Result<PFN_cuCtxGetDevice, LoaderError> {
+        unsafe { self.function(Export::cu_ctx_get_device) }
+    }
+    /// `cuCtxGetApiVersion(ctx: CUcontext, version: *mut c_uint)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CTX.html).
+    #[doc(alias = "cuCtxGetApiVersion")]
+    #[inline]
+    pub fn cu_ctx_get_api_version(&self) -> Result<PFN_cuCtxGetApiVersion, LoaderError> {
+        unsafe { self.function(Export::cu_ctx_get_api_version) }
+    }
+    /// `cuCtxGetFlags(flags: *mut c_uint)`
+    ///
+    /// Since CUDA 7.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CTX.html).
+    #[doc(alias = "cuCtxGetFlags")]
+    #[inline]
+    pub fn cu_ctx_get_flags(&self) -> Result<PFN_cuCtxGetFlags, LoaderError> {
+        unsafe { self.function(Export::cu_ctx_get_flags) }
+    }
+    /// `cuCtxGetLimit(pvalue: *mut usize, limit: CUlimit)`
+    ///
+    /// Since CUDA 3.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CTX.html).
+    #[doc(alias = "cuCtxGetLimit")]
+    #[inline]
+    pub fn cu_ctx_get_limit(&self) -> Result<PFN_cuCtxGetLimit, LoaderError> {
+        unsafe { self.function(Export::cu_ctx_get_limit) }
+    }
+    /// `cuCtxSetLimit(limit: CUlimit, value: usize)`
+    ///
+    /// Since CUDA 3.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CTX.html).
+    #[doc(alias = "cuCtxSetLimit")]
+    #[inline]
+    pub fn cu_ctx_set_limit(&self) -> Result<PFN_cuCtxSetLimit, LoaderError> {
+        unsafe { self.function(Export::cu_ctx_set_limit) }
+    }
+    /// `cuCtxGetCacheConfig(pconfig: *mut CUfunc_cache)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CTX.html).
+    #[doc(alias = "cuCtxGetCacheConfig")]
+    #[inline]
+    pub fn cu_ctx_get_cache_config(&self) -> Result<PFN_cuCtxGetCacheConfig, LoaderError> {
+        unsafe { self.function(Export::cu_ctx_get_cache_config) }
+    }
+    /// `cuCtxSetCacheConfig(config: CUfunc_cache)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CTX.html).
+    #[doc(alias = "cuCtxSetCacheConfig")]
+    #[inline]
+    pub fn cu_ctx_set_cache_config(&self) -> Result<PFN_cuCtxSetCacheConfig, LoaderError> {
+        unsafe { self.function(Export::cu_ctx_set_cache_config) }
+    }
+    /// `cuCtxGetStreamPriorityRange(leastPriority: *mut c_int, greatestPriority: *mut c_int)`
+    ///
+    /// Since CUDA 5.5. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CTX.html).
+    #[doc(alias = "cuCtxGetStreamPriorityRange")]
+    #[inline]
+    pub fn cu_ctx_get_stream_priority_range(
+        &self,
+    ) -> Result<PFN_cuCtxGetStreamPriorityRange, LoaderError> {
+        unsafe { self.function(Export::cu_ctx_get_stream_priority_range) }
+    }
+    /// `cuDevicePrimaryCtxGetState(dev: CUdevice, flags: *mut c_uint, active: *mut c_int)`
+    ///
+    /// Since CUDA 7.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__PRIMARY__CTX.html).
+    #[doc(alias = "cuDevicePrimaryCtxGetState")]
+    #[inline]
+    pub fn cu_device_primary_ctx_get_state(
+        &self,
+    ) -> Result<PFN_cuDevicePrimaryCtxGetState, LoaderError> {
+        unsafe { self.function(Export::cu_device_primary_ctx_get_state) }
+    }
+    /// `cuDevicePrimaryCtxSetFlags_v2(dev: CUdevice, flags: c_uint)`
+    ///
+    /// Since CUDA 11.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__PRIMARY__CTX.html).
+    #[doc(alias = "cuDevicePrimaryCtxSetFlags")]
+    #[inline]
+    pub fn cu_device_primary_ctx_set_flags(
+        &self,
+    ) -> Result<PFN_cuDevicePrimaryCtxSetFlags, LoaderError> {
+        unsafe { self.function(Export::cu_device_primary_ctx_set_flags) }
+    }
+    /// `cuDeviceGetDevResource(device: CUdevice, resource: *mut CUdevResource, type_: CUdevResourceType)`
+    ///
+    /// Since CUDA 12.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GREEN__CONTEXTS.html).
+    #[doc(alias = "cuDeviceGetDevResource")]
+    #[inline]
+    pub fn cu_device_get_dev_resource(&self) -> Result<PFN_cuDeviceGetDevResource, LoaderError> {
+        unsafe { self.function(Export::cu_device_get_dev_resource) }
+    }
+    /// `cuDevSmResourceSplitByCount(result: *mut CUdevResource, nbGroups: *mut c_uint, input: *const CUdevResource, remainder: *mut CUdevResource, flags: c_uint, minCount: c_uint)`
+    ///
+    /// Since CUDA 12.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GREEN__CONTEXTS.html).
+    #[doc(alias = "cuDevSmResourceSplitByCount")]
+    #[inline]
+    pub fn cu_dev_sm_resource_split_by_count(
+        &self,
+    ) -> Result<PFN_cuDevSmResourceSplitByCount, LoaderError> {
+        unsafe { self.function(Export::cu_dev_sm_resource_split_by_count) }
+    }
+    /// `cuDevResourceGenerateDesc(phDesc: *mut CUdevResourceDesc, resources: *mut CUdevResource, nbResources: c_uint)`
+    ///
+    /// Since CUDA 12.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GREEN__CONTEXTS.html).
+    #[doc(alias = "cuDevResourceGenerateDesc")]
+    #[inline]
+    pub fn cu_dev_resource_generate_desc(
+        &self,
+    ) -> Result<PFN_cuDevResourceGenerateDesc, LoaderError> {
+        unsafe { self.function(Export::cu_dev_resource_generate_desc) }
+    }
+    /// `cuGreenCtxCreate(phCtx: *mut CUgreenCtx, desc: CUdevResourceDesc, dev: CUdevice, flags: c_uint)`
+    ///
+    /// Since CUDA 12.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GREEN__CONTEXTS.html).
+    #[doc(alias = "cuGreenCtxCreate")]
+    #[inline]
+    pub fn cu_green_ctx_create(&self) -> Result<PFN_cuGreenCtxCreate, LoaderError> {
+        unsafe { self.function(Export::cu_green_ctx_create) }
+    }
+    /// `cuGreenCtxDestroy(hCtx: CUgreenCtx)`
+    ///
+    /// Since CUDA 12.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GREEN__CONTEXTS.html).
+    #[doc(alias = "cuGreenCtxDestroy")]
+    #[inline]
+    pub fn cu_green_ctx_destroy(&self) -> Result<PFN_cuGreenCtxDestroy, LoaderError> {
+        unsafe { self.function(Export::cu_green_ctx_destroy) }
+    }
+    /// `cuCtxFromGreenCtx(pContext: *mut CUcontext, hCtx: CUgreenCtx)`
+    ///
+    /// Since CUDA 12.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GREEN__CONTEXTS.html).
+    #[doc(alias = "cuCtxFromGreenCtx")]
+    #[inline]
+    pub fn cu_ctx_from_green_ctx(&self) -> Result<PFN_cuCtxFromGreenCtx, LoaderError> {
+        unsafe { self.function(Export::cu_ctx_from_green_ctx) }
+    }
+    /// `cuGreenCtxGetDevResource(hCtx: CUgreenCtx, resource: *mut CUdevResource, type_: CUdevResourceType)`
+    ///
+    /// Since CUDA 12.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GREEN__CONTEXTS.html).
+    #[doc(alias = "cuGreenCtxGetDevResource")]
+    #[inline]
+    pub fn cu_green_ctx_get_dev_resource(
+        &self,
+    ) -> Result<PFN_cuGreenCtxGetDevResource, LoaderError> {
+        unsafe { self.function(Export::cu_green_ctx_get_dev_resource) }
+    }
+    /// `cuGreenCtxStreamCreate(phStream: *mut CUstream, greenCtx: CUgreenCtx, flags: c_uint, priority: c_int)`
+    ///
+    /// Since CUDA 12.5. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GREEN__CONTEXTS.html).
+    #[doc(alias = "cuGreenCtxStreamCreate")]
+    #[inline]
+    pub fn cu_green_ctx_stream_create(&self) -> Result<PFN_cuGreenCtxStreamCreate, LoaderError> {
+        unsafe { self.function(Export::cu_green_ctx_stream_create) }
+    }
+    /// `cuCtxGetId(ctx: CUcontext, ctxId: *mut c_ulonglong)`
+    ///
+    /// Since CUDA 12.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CTX.html).
+    #[doc(alias = "cuCtxGetId")]
+    #[inline]
+    pub fn cu_ctx_get_id(&self) -> Result<PFN_cuCtxGetId, LoaderError> {
+        unsafe { self.function(Export::cu_ctx_get_id) }
+    }
+    /// `cuCtxRecordEvent(hCtx: CUcontext, hEvent: CUevent)`
+    ///
+    /// Since CUDA 12.5. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CTX.html).
+    #[doc(alias = "cuCtxRecordEvent")]
+    #[inline]
+    pub fn cu_ctx_record_event(&self) -> Result<PFN_cuCtxRecordEvent, LoaderError> {
+        unsafe { self.function(Export::cu_ctx_record_event) }
+    }
+    /// `cuCtxWaitEvent(hCtx: CUcontext, hEvent: CUevent)`
+    ///
+    /// Since CUDA 12.5. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CTX.html).
+    #[doc(alias = "cuCtxWaitEvent")]
+    #[inline]
+    pub fn cu_ctx_wait_event(&self) -> Result<PFN_cuCtxWaitEvent, LoaderError> {
+        unsafe { self.function(Export::cu_ctx_wait_event) }
+    }
+    /// `cuCtxCreate_v3(pctx: *mut CUcontext, paramsArray: *mut CUexecAffinityParam, numParams: c_int, flags: c_uint, dev: CUdevice)`
+    ///
+    /// Since CUDA 11.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CTX.html).
+    #[doc(alias = "cuCtxCreate")]
+    #[inline]
+    pub fn cu_ctx_create_v3(&self) -> Result<PFN_cuCtxCreateV3, LoaderError> {
+        unsafe { self.function(Export::cu_ctx_create_v3) }
+    }
+    /// `cuCtxAttach(pctx: *mut CUcontext, flags: c_uint)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CTX__DEPRECATED.html).
+    #[doc(alias = "cuCtxAttach")]
+    #[inline]
+    pub fn cu_ctx_attach(&self) -> Result<PFN_cuCtxAttach, LoaderError> {
+        unsafe { self.function(Export::cu_ctx_attach) }
+    }
+    /// `cuCtxCreate_v4(pctx: *mut CUcontext, ctxCreateParams: *mut CUctxCreateParams, flags: c_uint, dev: CUdevice)`
+    ///
+    /// Since CUDA 12.5. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CTX.html).
+    #[doc(alias = "cuCtxCreate")]
+    #[inline]
+    pub fn cu_ctx_create_v4(&self) -> Result<PFN_cuCtxCreateV4, LoaderError> {
+        unsafe { self.function(Export::cu_ctx_create_v4) }
+    }
+    /// `cuCtxDetach(ctx: CUcontext)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CTX__DEPRECATED.html).
+    #[doc(alias = "cuCtxDetach")]
+    #[inline]
+    pub fn cu_ctx_detach(&self) -> Result<PFN_cuCtxDetach, LoaderError> {
+        unsafe { self.function(Export::cu_ctx_detach) }
+    }
+    /// `cuCtxGetDevResource(hCtx: CUcontext, resource: *mut CUdevResource, type_: CUdevResourceType)`
+    ///
+    /// Since CUDA 12.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GREEN__CONTEXTS.html).
+    #[doc(alias = "cuCtxGetDevResource")]
+    #[inline]
+    pub fn cu_ctx_get_dev_resource(&self) -> Result<PFN_cuCtxGetDevResource, LoaderError> {
+        unsafe { self.function(Export::cu_ctx_get_dev_resource) }
+    }
+    /// `cuCtxGetDevice_v2(device: *mut CUdevice, ctx: CUcontext)`
+    ///
+    /// Since CUDA 13.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CTX.html).
+    #[doc(alias = "cuCtxGetDevice")]
+    #[inline]
+    pub fn cu_ctx_get_device_v2(&self) -> Result<PFN_cuCtxGetDeviceV2, LoaderError> {
+        unsafe { self.function(Export::cu_ctx_get_device_v2) }
+    }
+    /// `cuCtxGetExecAffinity(pExecAffinity: *mut CUexecAffinityParam, type_: CUexecAffinityType)`
+    ///
+    /// Since CUDA 11.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CTX.html).
+    #[doc(alias = "cuCtxGetExecAffinity")]
+    #[inline]
+    pub fn cu_ctx_get_exec_affinity(&self) -> Result<PFN_cuCtxGetExecAffinity, LoaderError> {
+        unsafe { self.function(Export::cu_ctx_get_exec_affinity) }
+    }
+    /// `cuCtxGetSharedMemConfig(pConfig: *mut CUsharedconfig)`
+    ///
+    /// Since CUDA 4.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CTX__DEPRECATED.html).
+    #[doc(alias = "cuCtxGetSharedMemConfig")]
+    #[inline]
+    pub fn cu_ctx_get_shared_mem_config(&self) -> Result<PFN_cuCtxGetSharedMemConfig, LoaderError> {
+        unsafe { self.function(Export::cu_ctx_get_shared_mem_config) }
+    }
+    /// `cuCtxResetPersistingL2Cache()`
+    ///
+    /// Since CUDA 11.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CTX.html).
+    #[doc(alias = "cuCtxResetPersistingL2Cache")]
+    #[inline]
+    pub fn cu_ctx_reset_persisting_l2_cache(
+        &self,
+    ) -> Result<PFN_cuCtxResetPersistingL2Cache, LoaderError> {
+        unsafe { self.function(Export::cu_ctx_reset_persisting_l2_cache) }
+    }
+    /// `cuCtxSetFlags(flags: c_uint)`
+    ///
+    /// Since CUDA 12.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CTX.html).
+    #[doc(alias = "cuCtxSetFlags")]
+    #[inline]
+    pub fn cu_ctx_set_flags(&self) -> Result<PFN_cuCtxSetFlags, LoaderError> {
+        unsafe { self.function(Export::cu_ctx_set_flags) }
+    }
+    /// `cuCtxSetSharedMemConfig(config: CUsharedconfig)`
+    ///
+    /// Since CUDA 4.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CTX__DEPRECATED.html).
+    #[doc(alias = "cuCtxSetSharedMemConfig")]
+    #[inline]
+    pub fn cu_ctx_set_shared_mem_config(&self) -> Result<PFN_cuCtxSetSharedMemConfig, LoaderError> {
+        unsafe { self.function(Export::cu_ctx_set_shared_mem_config) }
+    }
+    /// `cuCtxSynchronize_v2(ctx: CUcontext)`
+    ///
+    /// Since CUDA 13.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CTX.html).
+    #[doc(alias = "cuCtxSynchronize")]
+    #[inline]
+    pub fn cu_ctx_synchronize_v2(&self) -> Result<PFN_cuCtxSynchronizeV2, LoaderError> {
+        unsafe { self.function(Export::cu_ctx_synchronize_v2) }
+    }
+    /// `cuDevSmResourceSplit(result: *mut CUdevResource, nbGroups: c_uint, input: *const CUdevResource, remainder: *mut CUdevResource, flags: c_uint, groupParams: *mut CU_DEV_SM_RESOURCE_GROUP_PARAMS)`
+    ///
+    /// Since CUDA 13.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GREEN__CONTEXTS.html).
+    #[doc(alias = "cuDevSmResourceSplit")]
+    #[inline]
+    pub fn cu_dev_sm_resource_split(&self) -> Result<PFN_cuDevSmResourceSplit, LoaderError> {
+        unsafe { self.function(Export::cu_dev_sm_resource_split) }
+    }
+    /// `cuGreenCtxGetId(greenCtx: CUgreenCtx, greenCtxId: *mut c_ulonglong)`
+    ///
+    /// Since CUDA 12.9. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GREEN__CONTEXTS.html).
+    #[doc(alias = "cuGreenCtxGetId")]
+    #[inline]
+    pub fn cu_green_ctx_get_id(&self) -> Result<PFN_cuGreenCtxGetId, LoaderError> {
+        unsafe { self.function(Export::cu_green_ctx_get_id) }
+    }
+    /// `cuGreenCtxRecordEvent(hCtx: CUgreenCtx, hEvent: CUevent)`
+    ///
+    /// Since CUDA 12.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GREEN__CONTEXTS.html).
+    #[doc(alias = "cuGreenCtxRecordEvent")]
+    #[inline]
+    pub fn cu_green_ctx_record_event(&self) -> Result<PFN_cuGreenCtxRecordEvent, LoaderError> {
+        unsafe { self.function(Export::cu_green_ctx_record_event) }
+    }
+    /// `cuGreenCtxWaitEvent(hCtx: CUgreenCtx, hEvent: CUevent)`
+    ///
+    /// Since CUDA 12.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GREEN__CONTEXTS.html).
+    #[doc(alias = "cuGreenCtxWaitEvent")]
+    #[inline]
+    pub fn cu_green_ctx_wait_event(&self) -> Result<PFN_cuGreenCtxWaitEvent, LoaderError> {
+        unsafe { self.function(Export::cu_green_ctx_wait_event) }
+    }
+    /// `cuStreamGetDevResource(hStream: CUstream, resource: *mut CUdevResource, type_: CUdevResourceType)`
+    ///
+    /// Since CUDA 13.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GREEN__CONTEXTS.html).
+    #[doc(alias = "cuStreamGetDevResource")]
+    #[inline]
+    pub fn cu_stream_get_dev_resource(&self) -> Result<PFN_cuStreamGetDevResource, LoaderError> {
+        unsafe { self.function(Export::cu_stream_get_dev_resource) }
+    }
+    /// `cuStreamGetGreenCtx(hStream: CUstream, phCtx: *mut CUgreenCtx)`
+    ///
+    /// Since CUDA 12.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GREEN__CONTEXTS.html).
+    #[doc(alias = "cuStreamGetGreenCtx")]
+    #[inline]
+    pub fn cu_stream_get_green_ctx(&self) -> Result<PFN_cuStreamGetGreenCtx, LoaderError> {
+        unsafe { self.function(Export::cu_stream_get_green_ctx) }
+    }
+}
+
+/// # Allocating, copying and filling memory and arrays
+impl Driver {
+    /// `cuMemAlloc_v2(dptr: *mut CUdeviceptr, bytesize: usize)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
     #[doc(alias = "cuMemAlloc")]
     #[inline]
     pub fn cu_mem_alloc(&self) -> Result<PFN_cuMemAlloc, LoaderError> {
         unsafe { self.function(Export::cu_mem_alloc) }
     }
-    /// `cuMemFree_v2`, since CUDA 3.2.
+    /// `cuMemFree_v2(dptr: CUdeviceptr)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
     #[doc(alias = "cuMemFree")]
     #[inline]
     pub fn cu_mem_free(&self) -> Result<PFN_cuMemFree, LoaderError> {
         unsafe { self.function(Export::cu_mem_free) }
     }
-    /// `cuMemcpyHtoD_v2`, since CUDA 3.2.
+    /// `cuMemcpyHtoD_v2(dstDevice: CUdeviceptr, srcHost: *const c_void, ByteCount: usize)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
     #[doc(alias = "cuMemcpyHtoD")]
     #[inline]
     pub fn cu_memcpy_htod(&self) -> Result<PFN_cuMemcpyHtoD, LoaderError> {
         unsafe { self.function(Export::cu_memcpy_htod) }
     }
-    /// `cuMemcpyDtoH_v2`, since CUDA 3.2.
+    /// `cuMemcpyDtoH_v2(dstHost: *mut c_void, srcDevice: CUdeviceptr, ByteCount: usize)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
     #[doc(alias = "cuMemcpyDtoH")]
     #[inline]
     pub fn cu_memcpy_dtoh(&self) -> Result<PFN_cuMemcpyDtoH, LoaderError> {
         unsafe { self.function(Export::cu_memcpy_dtoh) }
     }
-    /// `cuMemcpyDtoD_v2`, since CUDA 3.2.
+    /// `cuMemcpyDtoD_v2(dstDevice: CUdeviceptr, srcDevice: CUdeviceptr, ByteCount: usize)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
     #[doc(alias = "cuMemcpyDtoD")]
     #[inline]
     pub fn cu_memcpy_dtod(&self) -> Result<PFN_cuMemcpyDtoD, LoaderError> {
         unsafe { self.function(Export::cu_memcpy_dtod) }
     }
-    /// `cuMemcpyHtoDAsync_v2`, since CUDA 3.2.
+    /// `cuMemcpyHtoDAsync_v2(dstDevice: CUdeviceptr, srcHost: *const c_void, ByteCount: usize, hStream: CUstream)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
     #[doc(alias = "cuMemcpyHtoDAsync")]
     #[inline]
     pub fn cu_memcpy_htod_async(&self) -> Result<PFN_cuMemcpyHtoDAsync, LoaderError> {
         unsafe { self.function(Export::cu_memcpy_htod_async) }
     }
-    /// `cuMemcpyDtoHAsync_v2`, since CUDA 3.2.
+    /// `cuMemcpyDtoHAsync_v2(dstHost: *mut c_void, srcDevice: CUdeviceptr, ByteCount: usize, hStream: CUstream)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
     #[doc(alias = "cuMemcpyDtoHAsync")]
     #[inline]
     pub fn cu_memcpy_dtoh_async(&self) -> Result<PFN_cuMemcpyDtoHAsync, LoaderError> {
         unsafe { self.function(Export::cu_memcpy_dtoh_async) }
     }
-    /// `cuMemsetD8_v2`, since CUDA 3.2.
+    /// `cuMemsetD8_v2(dstDevice: CUdeviceptr, uc: c_uchar, N: usize)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
     #[doc(alias = "cuMemsetD8")]
     #[inline]
     pub fn cu_memset_d8(&self) -> Result<PFN_cuMemsetD8, LoaderError> {
         unsafe { self.function(Export::cu_memset_d8) }
     }
-    /// `cuMemsetD32_v2`, since CUDA 3.2.
+    /// `cuMemsetD32_v2(dstDevice: CUdeviceptr, ui: c_uint, N: usize)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
     #[doc(alias = "cuMemsetD32")]
     #[inline]
     pub fn cu_memset_d32(&self) -> Result<PFN_cuMemsetD32, LoaderError> {
         unsafe { self.function(Export::cu_memset_d32) }
     }
-    /// `cuStreamCreate`, since CUDA 2.0.
-    #[doc(alias = "cuStreamCreate")]
+    /// `cuMemAllocManaged(dptr: *mut CUdeviceptr, bytesize: usize, flags: c_uint)`
+    ///
+    /// Since CUDA 6.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemAllocManaged")]
     #[inline]
-    pub fn cu_stream_create(&self) -> Result<PFN_cuStreamCreate, LoaderError> {
-        unsafe { self.function(Export::cu_stream_create) }
+    pub fn cu_mem_alloc_managed(&self) -> Result<PFN_cuMemAllocManaged, LoaderError> {
+        unsafe { self.function(Export::cu_mem_alloc_managed) }
     }
-    /// `cuStreamDestroy_v2`, since CUDA 4.0.
-    #[doc(alias = "cuStreamDestroy")]
+    /// `cuMemGetInfo_v2(free: *mut usize, total: *mut usize)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemGetInfo")]
     #[inline]
-    pub fn cu_stream_destroy(&self) -> Result<PFN_cuStreamDestroy, LoaderError> {
-        unsafe { self.function(Export::cu_stream_destroy) }
+    pub fn cu_mem_get_info(&self) -> Result<PFN_cuMemGetInfo, LoaderError> {
+        unsafe { self.function(Export::cu_mem_get_info) }
     }
-    /// `cuStreamSynchronize`, since CUDA 2.0.
-    #[doc(alias = "cuStreamSynchronize")]
+    /// `cuMemAllocPitch_v2(dptr: *mut CUdeviceptr, pPitch: *mut usize, WidthInBytes: usize, Height: usize, ElementSizeBytes: c_uint)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemAllocPitch")]
     #[inline]
-    pub fn cu_stream_synchronize(&self) -> Result<PFN_cuStreamSynchronize, LoaderError> {
-        unsafe { self.function(Export::cu_stream_synchronize) }
+    pub fn cu_mem_alloc_pitch(&self) -> Result<PFN_cuMemAllocPitch, LoaderError> {
+        unsafe { self.function(Export::cu_mem_alloc_pitch) }
     }
-    /// `cuStreamQuery`, since CUDA 2.0.
-    #[doc(alias = "cuStreamQuery")]
+    /// `cuMemcpy2D_v2(pCopy: *const CUDA_MEMCPY2D)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemcpy2D")]
     #[inline]
-    pub fn cu_stream_query(&self) -> Result<PFN_cuStreamQuery, LoaderError> {
-        unsafe { self.function(Export::cu_stream_query) }
+    pub fn cu_memcpy_2d(&self) -> Result<PFN_cuMemcpy2D, LoaderError> {
+        unsafe { self.function(Export::cu_memcpy_2d) }
     }
-    /// `cuStreamWaitEvent`, since CUDA 3.2.
-    #[doc(alias = "cuStreamWaitEvent")]
+    /// `cuMemcpy2DAsync_v2(pCopy: *const CUDA_MEMCPY2D, hStream: CUstream)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemcpy2DAsync")]
     #[inline]
-    pub fn cu_stream_wait_event(&self) -> Result<PFN_cuStreamWaitEvent, LoaderError> {
-        unsafe { self.function(Export::cu_stream_wait_event) }
+    pub fn cu_memcpy_2d_async(&self) -> Result<PFN_cuMemcpy2DAsync, LoaderError> {
+        unsafe { self.function(Export::cu_memcpy_2d_async) }
     }
-    /// `cuEventCreate`, since CUDA 2.0.
-    #[doc(alias = "cuEventCreate")]
+    /// `cuArrayCreate_v2(pHandle: *mut CUarray, pAllocateArray: *const CUDA_ARRAY_DESCRIPTOR)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuArrayCreate")]
     #[inline]
-    pub fn cu_event_create(&self) -> Result<PFN_cuEventCreate, LoaderError> {
-        unsafe { self.function(Export::cu_event_create) }
+    pub fn cu_array_create(&self) -> Result<PFN_cuArrayCreate, LoaderError> {
+        unsafe { self.function(Export::cu_array_create) }
     }
-    /// `cuEventDestroy_v2`, since CUDA 4.0.
-    #[doc(alias = "cuEventDestroy")]
+    /// `cuArrayDestroy(hArray: CUarray)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuArrayDestroy")]
     #[inline]
-    pub fn cu_event_destroy(&self) -> Result<PFN_cuEventDestroy, LoaderError> {
-        unsafe { self.function(Export::cu_event_destroy) }
+    pub fn cu_array_destroy(&self) -> Result<PFN_cuArrayDestroy, LoaderError> {
+        unsafe { self.function(Export::cu_array_destroy) }
     }
-    /// `cuEventRecord`, since CUDA 2.0.
-    #[doc(alias = "cuEventRecord")]
+    /// `cuArray3DCreate_v2(pHandle: *mut CUarray, pAllocateArray: *const CUDA_ARRAY3D_DESCRIPTOR)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuArray3DCreate")]
     #[inline]
-    pub fn cu_event_record(&self) -> Result<PFN_cuEventRecord, LoaderError> {
-        unsafe { self.function(Export::cu_event_record) }
+    pub fn cu_array_3d_create(&self) -> Result<PFN_cuArray3DCreate, LoaderError> {
+        unsafe { self.function(Export::cu_array_3d_create) }
     }
-    /// `cuEventSynchronize`, since CUDA 2.0.
-    #[doc(alias = "cuEventSynchronize")]
+    /// `cuArray3DGetDescriptor_v2(pArrayDescriptor: *mut CUDA_ARRAY3D_DESCRIPTOR, hArray: CUarray)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuArray3DGetDescriptor")]
     #[inline]
-    pub fn cu_event_synchronize(&self) -> Result<PFN_cuEventSynchronize, LoaderError> {
-        unsafe { self.function(Export::cu_event_synchronize) }
+    pub fn cu_array_3d_get_descriptor(&self) -> Result<PFN_cuArray3DGetDescriptor, LoaderError> {
+        unsafe { self.function(Export::cu_array_3d_get_descriptor) }
     }
-    /// `cuEventQuery`, since CUDA 2.0.
-    #[doc(alias = "cuEventQuery")]
+    /// `cuMemcpy3D_v2(pCopy: *const CUDA_MEMCPY3D)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemcpy3D")]
     #[inline]
-    pub fn cu_event_query(&self) -> Result<PFN_cuEventQuery, LoaderError> {
-        unsafe { self.function(Export::cu_event_query) }
+    pub fn cu_memcpy_3d(&self) -> Result<PFN_cuMemcpy3D, LoaderError> {
+        unsafe { self.function(Export::cu_memcpy_3d) }
     }
-    /// `cuEventElapsedTime`, since CUDA 2.0.
-    #[doc(alias = "cuEventElapsedTime")]
+    /// `cuMemcpy3DAsync_v2(pCopy: *const CUDA_MEMCPY3D, hStream: CUstream)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemcpy3DAsync")]
     #[inline]
-    pub fn cu_event_elapsed_time(&self) -> Result<PFN_cuEventElapsedTime, LoaderError> {
-        unsafe { self.function(Export::cu_event_elapsed_time) }
+    pub fn cu_memcpy_3d_async(&self) -> Result<PFN_cuMemcpy3DAsync, LoaderError> {
+        unsafe { self.function(Export::cu_memcpy_3d_async) }
     }
-    /// `cuModuleLoadData`, since CUDA 2.0.
-    #[doc(alias = "cuModuleLoadData")]
+    /// `cuMipmappedArrayCreate(pHandle: *mut CUmipmappedArray, pMipmappedArrayDesc: *const CUDA_ARRAY3D_DESCRIPTOR, numMipmapLevels: c_uint)`
+    ///
+    /// Since CUDA 5.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMipmappedArrayCreate")]
     #[inline]
-    pub fn cu_module_load_data(&self) -> Result<PFN_cuModuleLoadData, LoaderError> {
-        unsafe { self.function(Export::cu_module_load_data) }
+    pub fn cu_mipmapped_array_create(&self) -> Result<PFN_cuMipmappedArrayCreate, LoaderError> {
+        unsafe { self.function(Export::cu_mipmapped_array_create) }
     }
-    /// `cuModuleUnload`, since CUDA 2.0.
-    #[doc(alias = "cuModuleUnload")]
+    /// `cuMipmappedArrayDestroy(hMipmappedArray: CUmipmappedArray)`
+    ///
+    /// Since CUDA 5.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMipmappedArrayDestroy")]
     #[inline]
-    pub fn cu_module_unload(&self) -> Result<PFN_cuModuleUnload, LoaderError> {
-        unsafe { self.function(Export::cu_module_unload) }
+    pub fn cu_mipmapped_array_destroy(&self) -> Result<PFN_cuMipmappedArrayDestroy, LoaderError> {
+        unsafe { self.function(Export::cu_mipmapped_array_destroy) }
     }
-    /// `cuModuleGetFunction`, since CUDA 2.0.
-    #[doc(alias = "cuModuleGetFunction")]
+    /// `cuMipmappedArrayGetLevel(pLevelArray: *mut CUarray, hMipmappedArray: CUmipmappedArray, level: c_uint)`
+    ///
+    /// Since CUDA 5.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMipmappedArrayGetLevel")]
     #[inline]
-    pub fn cu_module_get_function(&self) -> Result<PFN_cuModuleGetFunction, LoaderError> {
-        unsafe { self.function(Export::cu_module_get_function) }
-    }
-    /// `cuLaunchKernel`, since CUDA 4.0.
-    #[doc(alias = "cuLaunchKernel")]
-    #[inline]
-    pub fn cu_launch_kernel(&self) -> Result<PFN_cuLaunchKernel, LoaderError> {
-        unsafe { self.function(Export::cu_launch_kernel) }
-    }
-    /// `cuStreamBeginCapture_v2`, since CUDA 10.1.
-    #[doc(alias = "cuStreamBeginCapture")]
-    #[inline]
-    pub fn cu_stream_begin_capture(&self) -> Result<PFN_cuStreamBeginCapture, LoaderError> {
-        unsafe { self.function(Export::cu_stream_begin_capture) }
-    }
-    /// `cuStreamEndCapture`, since CUDA 10.0.
-    #[doc(alias = "cuStreamEndCapture")]
-    #[inline]
-    pub fn cu_stream_end_capture(&self) -> Result<PFN_cuStreamEndCapture, LoaderError> {
-        unsafe { self.function(Export::cu_stream_end_capture) }
-    }
-    /// `cuStreamIsCapturing`, since CUDA 10.0.
-    #[doc(alias = "cuStreamIsCapturing")]
-    #[inline]
-    pub fn cu_stream_is_capturing(&self) -> Result<PFN_cuStreamIsCapturing, LoaderError> {
-        unsafe { self.function(Export::cu_stream_is_capturing) }
-    }
-    /// `cuGraphCreate`, since CUDA 10.0.
-    #[doc(alias = "cuGraphCreate")]
-    #[inline]
-    pub fn cu_graph_create(&self) -> Result<PFN_cuGraphCreate, LoaderError> {
-        unsafe { self.function(Export::cu_graph_create) }
-    }
-    /// `cuGraphDestroy`, since CUDA 10.0.
-    #[doc(alias = "cuGraphDestroy")]
-    #[inline]
-    pub fn cu_graph_destroy(&self) -> Result<PFN_cuGraphDestroy, LoaderError> {
-        unsafe { self.function(Export::cu_graph_destroy) }
-    }
-    /// `cuGraphInstantiateWithFlags`, since CUDA 11.4.
-    #[doc(alias = "cuGraphInstantiateWithFlags")]
-    #[inline]
-    pub fn cu_graph_instantiate_with_flags(
+    pub fn cu_mipmapped_array_get_level(
         &self,
-    ) -> Result<PFN_cuGraphInstantiateWithFlags, LoaderError> {
-        unsafe { self.function(Export::cu_graph_instantiate_with_flags) }
+    ) -> Result<PFN_cuMipmappedArrayGetLevel, LoaderError> {
+        unsafe { self.function(Export::cu_mipmapped_array_get_level) }
     }
-    /// `cuGraphLaunch`, since CUDA 10.0.
-    #[doc(alias = "cuGraphLaunch")]
+    /// `cuMemAllocHost_v2(pp: *mut *mut c_void, bytesize: usize)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemAllocHost")]
     #[inline]
-    pub fn cu_graph_launch(&self) -> Result<PFN_cuGraphLaunch, LoaderError> {
-        unsafe { self.function(Export::cu_graph_launch) }
+    pub fn cu_mem_alloc_host(&self) -> Result<PFN_cuMemAllocHost, LoaderError> {
+        unsafe { self.function(Export::cu_mem_alloc_host) }
     }
-    /// `cuGraphExecDestroy`, since CUDA 10.0.
-    #[doc(alias = "cuGraphExecDestroy")]
+    /// `cuMemFreeHost(p: *mut c_void)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemFreeHost")]
     #[inline]
-    pub fn cu_graph_exec_destroy(&self) -> Result<PFN_cuGraphExecDestroy, LoaderError> {
-        unsafe { self.function(Export::cu_graph_exec_destroy) }
+    pub fn cu_mem_free_host(&self) -> Result<PFN_cuMemFreeHost, LoaderError> {
+        unsafe { self.function(Export::cu_mem_free_host) }
     }
-    /// `cuGraphGetNodes`, since CUDA 10.0.
-    #[doc(alias = "cuGraphGetNodes")]
+    /// `cuMemHostAlloc(pp: *mut *mut c_void, bytesize: usize, Flags: c_uint)`
+    ///
+    /// Since CUDA 2.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemHostAlloc")]
     #[inline]
-    pub fn cu_graph_get_nodes(&self) -> Result<PFN_cuGraphGetNodes, LoaderError> {
-        unsafe { self.function(Export::cu_graph_get_nodes) }
+    pub fn cu_mem_host_alloc(&self) -> Result<PFN_cuMemHostAlloc, LoaderError> {
+        unsafe { self.function(Export::cu_mem_host_alloc) }
     }
-    /// `cuMemAllocAsync`, since CUDA 11.2.
+    /// `cuMemHostRegister_v2(p: *mut c_void, bytesize: usize, Flags: c_uint)`
+    ///
+    /// Since CUDA 6.5. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemHostRegister")]
+    #[inline]
+    pub fn cu_mem_host_register(&self) -> Result<PFN_cuMemHostRegister, LoaderError> {
+        unsafe { self.function(Export::cu_mem_host_register) }
+    }
+    /// `cuMemHostUnregister(p: *mut c_void)`
+    ///
+    /// Since CUDA 4.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemHostUnregister")]
+    #[inline]
+    pub fn cu_mem_host_unregister(&self) -> Result<PFN_cuMemHostUnregister, LoaderError> {
+        unsafe { self.function(Export::cu_mem_host_unregister) }
+    }
+    /// `cuMemHostGetDevicePointer_v2(pdptr: *mut CUdeviceptr, p: *mut c_void, Flags: c_uint)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemHostGetDevicePointer")]
+    #[inline]
+    pub fn cu_mem_host_get_device_pointer(
+        &self,
+    ) -> Result<PFN_cuMemHostGetDevicePointer, LoaderError> {
+        unsafe { self.function(Export::cu_mem_host_get_device_pointer) }
+    }
+    /// `cuMemHostGetFlags(pFlags: *mut c_uint, p: *mut c_void)`
+    ///
+    /// Since CUDA 2.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemHostGetFlags")]
+    #[inline]
+    pub fn cu_mem_host_get_flags(&self) -> Result<PFN_cuMemHostGetFlags, LoaderError> {
+        unsafe { self.function(Export::cu_mem_host_get_flags) }
+    }
+    /// `cuMemcpyDtoDAsync_v2(dstDevice: CUdeviceptr, srcDevice: CUdeviceptr, ByteCount: usize, hStream: CUstream)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemcpyDtoDAsync")]
+    #[inline]
+    pub fn cu_memcpy_dtod_async(&self) -> Result<PFN_cuMemcpyDtoDAsync, LoaderError> {
+        unsafe { self.function(Export::cu_memcpy_dtod_async) }
+    }
+    /// `cuMemcpyPeer(dstDevice: CUdeviceptr, dstContext: CUcontext, srcDevice: CUdeviceptr, srcContext: CUcontext, ByteCount: usize)`
+    ///
+    /// Since CUDA 4.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemcpyPeer")]
+    #[inline]
+    pub fn cu_memcpy_peer(&self) -> Result<PFN_cuMemcpyPeer, LoaderError> {
+        unsafe { self.function(Export::cu_memcpy_peer) }
+    }
+    /// `cuMemcpyPeerAsync(dstDevice: CUdeviceptr, dstContext: CUcontext, srcDevice: CUdeviceptr, srcContext: CUcontext, ByteCount: usize, hStream: CUstream)`
+    ///
+    /// Since CUDA 4.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemcpyPeerAsync")]
+    #[inline]
+    pub fn cu_memcpy_peer_async(&self) -> Result<PFN_cuMemcpyPeerAsync, LoaderError> {
+        unsafe { self.function(Export::cu_memcpy_peer_async) }
+    }
+    /// `cuMemcpy(dst: CUdeviceptr, src: CUdeviceptr, ByteCount: usize)`
+    ///
+    /// Since CUDA 4.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemcpy")]
+    #[inline]
+    pub fn cu_memcpy(&self) -> Result<PFN_cuMemcpy, LoaderError> {
+        unsafe { self.function(Export::cu_memcpy) }
+    }
+    /// `cuMemcpyAsync(dst: CUdeviceptr, src: CUdeviceptr, ByteCount: usize, hStream: CUstream)`
+    ///
+    /// Since CUDA 4.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemcpyAsync")]
+    #[inline]
+    pub fn cu_memcpy_async(&self) -> Result<PFN_cuMemcpyAsync, LoaderError> {
+        unsafe { self.function(Export::cu_memcpy_async) }
+    }
+    /// `cuMemcpyAtoH_v2(dstHost: *mut c_void, srcArray: CUarray, srcOffset: usize, ByteCount: usize)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemcpyAtoH")]
+    #[inline]
+    pub fn cu_memcpy_atoh(&self) -> Result<PFN_cuMemcpyAtoH, LoaderError> {
+        unsafe { self.function(Export::cu_memcpy_atoh) }
+    }
+    /// `cuMemcpyHtoA_v2(dstArray: CUarray, dstOffset: usize, srcHost: *const c_void, ByteCount: usize)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemcpyHtoA")]
+    #[inline]
+    pub fn cu_memcpy_htoa(&self) -> Result<PFN_cuMemcpyHtoA, LoaderError> {
+        unsafe { self.function(Export::cu_memcpy_htoa) }
+    }
+    /// `cuMemcpyAtoD_v2(dstDevice: CUdeviceptr, srcArray: CUarray, srcOffset: usize, ByteCount: usize)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemcpyAtoD")]
+    #[inline]
+    pub fn cu_memcpy_atod(&self) -> Result<PFN_cuMemcpyAtoD, LoaderError> {
+        unsafe { self.function(Export::cu_memcpy_atod) }
+    }
+    /// `cuMemcpyDtoA_v2(dstArray: CUarray, dstOffset: usize, srcDevice: CUdeviceptr, ByteCount: usize)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemcpyDtoA")]
+    #[inline]
+    pub fn cu_memcpy_dtoa(&self) -> Result<PFN_cuMemcpyDtoA, LoaderError> {
+        unsafe { self.function(Export::cu_memcpy_dtoa) }
+    }
+    /// `cuMemcpyAtoA_v2(dstArray: CUarray, dstOffset: usize, srcArray: CUarray, srcOffset: usize, ByteCount: usize)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemcpyAtoA")]
+    #[inline]
+    pub fn cu_memcpy_atoa(&self) -> Result<PFN_cuMemcpyAtoA, LoaderError> {
+        unsafe { self.function(Export::cu_memcpy_atoa) }
+    }
+    /// `cuMemsetD16_v2(dstDevice: CUdeviceptr, us: c_ushort, N: usize)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemsetD16")]
+    #[inline]
+    pub fn cu_memset_d16(&self) -> Result<PFN_cuMemsetD16, LoaderError> {
+        unsafe { self.function(Export::cu_memset_d16) }
+    }
+    /// `cuMemsetD8Async(dstDevice: CUdeviceptr, uc: c_uchar, N: usize, hStream: CUstream)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemsetD8Async")]
+    #[inline]
+    pub fn cu_memset_d8_async(&self) -> Result<PFN_cuMemsetD8Async, LoaderError> {
+        unsafe { self.function(Export::cu_memset_d8_async) }
+    }
+    /// `cuMemsetD16Async(dstDevice: CUdeviceptr, us: c_ushort, N: usize, hStream: CUstream)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemsetD16Async")]
+    #[inline]
+    pub fn cu_memset_d16_async(&self) -> Result<PFN_cuMemsetD16Async, LoaderError> {
+        unsafe { self.function(Export::cu_memset_d16_async) }
+    }
+    /// `cuMemsetD32Async(dstDevice: CUdeviceptr, ui: c_uint, N: usize, hStream: CUstream)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemsetD32Async")]
+    #[inline]
+    pub fn cu_memset_d32_async(&self) -> Result<PFN_cuMemsetD32Async, LoaderError> {
+        unsafe { self.function(Export::cu_memset_d32_async) }
+    }
+    /// `cuMemsetD2D8_v2(dstDevice: CUdeviceptr, dstPitch: usize, uc: c_uchar, Width: usize, Height: usize)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemsetD2D8")]
+    #[inline]
+    pub fn cu_memset_d2d8(&self) -> Result<PFN_cuMemsetD2D8, LoaderError> {
+        unsafe { self.function(Export::cu_memset_d2d8) }
+    }
+    /// `cuMemsetD2D16_v2(dstDevice: CUdeviceptr, dstPitch: usize, us: c_ushort, Width: usize, Height: usize)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemsetD2D16")]
+    #[inline]
+    pub fn cu_memset_d2d16(&self) -> Result<PFN_cuMemsetD2D16, LoaderError> {
+        unsafe { self.function(Export::cu_memset_d2d16) }
+    }
+    /// `cuMemsetD2D32_v2(dstDevice: CUdeviceptr, dstPitch: usize, ui: c_uint, Width: usize, Height: usize)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemsetD2D32")]
+    #[inline]
+    pub fn cu_memset_d2d32(&self) -> Result<PFN_cuMemsetD2D32, LoaderError> {
+        unsafe { self.function(Export::cu_memset_d2d32) }
+    }
+    /// `cuIpcGetEventHandle(pHandle: *mut CUipcEventHandle, event: CUevent)`
+    ///
+    /// Since CUDA 4.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuIpcGetEventHandle")]
+    #[inline]
+    pub fn cu_ipc_get_event_handle(&self) -> Result<PFN_cuIpcGetEventHandle, LoaderError> {
+        unsafe { self.function(Export::cu_ipc_get_event_handle) }
+    }
+    /// `cuIpcOpenEventHandle(phEvent: *mut CUevent, handle: CUipcEventHandle)`
+    ///
+    /// Since CUDA 4.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuIpcOpenEventHandle")]
+    #[inline]
+    pub fn cu_ipc_open_event_handle(&self) -> Result<PFN_cuIpcOpenEventHandle, LoaderError> {
+        unsafe { self.function(Export::cu_ipc_open_event_handle) }
+    }
+    /// `cuIpcGetMemHandle(pHandle: *mut CUipcMemHandle, dptr: CUdeviceptr)`
+    ///
+    /// Since CUDA 4.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuIpcGetMemHandle")]
+    #[inline]
+    pub fn cu_ipc_get_mem_handle(&self) -> Result<PFN_cuIpcGetMemHandle, LoaderError> {
+        unsafe { self.function(Export::cu_ipc_get_mem_handle) }
+    }
+    /// `cuIpcOpenMemHandle_v2(pdptr: *mut CUdeviceptr, handle: CUipcMemHandle, Flags: c_uint)`
+    ///
+    /// Since CUDA 11.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuIpcOpenMemHandle")]
+    #[inline]
+    pub fn cu_ipc_open_mem_handle(&self) -> Result<PFN_cuIpcOpenMemHandle, LoaderError> {
+        unsafe { self.function(Export::cu_ipc_open_mem_handle) }
+    }
+    /// `cuIpcCloseMemHandle(dptr: CUdeviceptr)`
+    ///
+    /// Since CUDA 4.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuIpcCloseMemHandle")]
+    #[inline]
+    pub fn cu_ipc_close_mem_handle(&self) -> Result<PFN_cuIpcCloseMemHandle, LoaderError> {
+        unsafe { self.function(Export::cu_ipc_close_mem_handle) }
+    }
+    /// `cuMemGetHandleForAddressRange(handle: *mut c_void, dptr: CUdeviceptr, size: usize, handleType: CUmemRangeHandleType, flags: c_ulonglong)`
+    ///
+    /// Since CUDA 11.7. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemGetHandleForAddressRange")]
+    #[inline]
+    pub fn cu_mem_get_handle_for_address_range(
+        &self,
+    ) -> Result<PFN_cuMemGetHandleForAddressRange, LoaderError> {
+        unsafe { self.function(Export::cu_mem_get_handle_for_address_range) }
+    }
+    /// `cuArrayGetDescriptor_v2(pArrayDescriptor: *mut CUDA_ARRAY_DESCRIPTOR, hArray: CUarray)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuArrayGetDescriptor")]
+    #[inline]
+    pub fn cu_array_get_descriptor(&self) -> Result<PFN_cuArrayGetDescriptor, LoaderError> {
+        unsafe { self.function(Export::cu_array_get_descriptor) }
+    }
+    /// `cuArrayGetSparseProperties(sparseProperties: *mut CUDA_ARRAY_SPARSE_PROPERTIES, array: CUarray)`
+    ///
+    /// Since CUDA 11.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuArrayGetSparseProperties")]
+    #[inline]
+    pub fn cu_array_get_sparse_properties(
+        &self,
+    ) -> Result<PFN_cuArrayGetSparseProperties, LoaderError> {
+        unsafe { self.function(Export::cu_array_get_sparse_properties) }
+    }
+    /// `cuMipmappedArrayGetSparseProperties(sparseProperties: *mut CUDA_ARRAY_SPARSE_PROPERTIES, mipmap: CUmipmappedArray)`
+    ///
+    /// Since CUDA 11.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMipmappedArrayGetSparseProperties")]
+    #[inline]
+    pub fn cu_mipmapped_array_get_sparse_properties(
+        &self,
+    ) -> Result<PFN_cuMipmappedArrayGetSparseProperties, LoaderError> {
+        unsafe { self.function(Export::cu_mipmapped_array_get_sparse_properties) }
+    }
+    /// `cuArrayGetMemoryRequirements(memoryRequirements: *mut CUDA_ARRAY_MEMORY_REQUIREMENTS, array: CUarray, device: CUdevice)`
+    ///
+    /// Since CUDA 11.6. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuArrayGetMemoryRequirements")]
+    #[inline]
+    pub fn cu_array_get_memory_requirements(
+        &self,
+    ) -> Result<PFN_cuArrayGetMemoryRequirements, LoaderError> {
+        unsafe { self.function(Export::cu_array_get_memory_requirements) }
+    }
+    /// `cuMipmappedArrayGetMemoryRequirements(memoryRequirements: *mut CUDA_ARRAY_MEMORY_REQUIREMENTS, mipmap: CUmipmappedArray, device: CUdevice)`
+    ///
+    /// Since CUDA 11.6. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMipmappedArrayGetMemoryRequirements")]
+    #[inline]
+    pub fn cu_mipmapped_array_get_memory_requirements(
+        &self,
+    ) -> Result<PFN_cuMipmappedArrayGetMemoryRequirements, LoaderError> {
+        unsafe { self.function(Export::cu_mipmapped_array_get_memory_requirements) }
+    }
+    /// `cuArrayGetPlane(pPlaneArray: *mut CUarray, hArray: CUarray, planeIdx: c_uint)`
+    ///
+    /// Since CUDA 11.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuArrayGetPlane")]
+    #[inline]
+    pub fn cu_array_get_plane(&self) -> Result<PFN_cuArrayGetPlane, LoaderError> {
+        unsafe { self.function(Export::cu_array_get_plane) }
+    }
+    /// `cuMemcpyBatchAsync(dsts: *mut CUdeviceptr, srcs: *mut CUdeviceptr, sizes: *mut usize, count: usize, attrs: *mut CUmemcpyAttributes, attrsIdxs: *mut usize, numAttrs: usize, failIdx: *mut usize, hStream: CUstream)`
+    ///
+    /// Since CUDA 12.8. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemcpyBatchAsync")]
+    #[inline]
+    pub fn cu_memcpy_batch_async_v1(&self) -> Result<PFN_cuMemcpyBatchAsyncV1, LoaderError> {
+        unsafe { self.function(Export::cu_memcpy_batch_async_v1) }
+    }
+    /// `cuMemcpy3DBatchAsync(numOps: usize, opList: *mut CUDA_MEMCPY3D_BATCH_OP, failIdx: *mut usize, flags: c_ulonglong, hStream: CUstream)`
+    ///
+    /// Since CUDA 12.8. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemcpy3DBatchAsync")]
+    #[inline]
+    pub fn cu_memcpy_3d_batch_async_v1(&self) -> Result<PFN_cuMemcpy3DBatchAsyncV1, LoaderError> {
+        unsafe { self.function(Export::cu_memcpy_3d_batch_async_v1) }
+    }
+    /// `cuDeviceGetByPCIBusId(dev: *mut CUdevice, pciBusId: *const c_char)`
+    ///
+    /// Since CUDA 4.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuDeviceGetByPCIBusId")]
+    #[inline]
+    pub fn cu_device_get_by_pci_bus_id(&self) -> Result<PFN_cuDeviceGetByPCIBusId, LoaderError> {
+        unsafe { self.function(Export::cu_device_get_by_pci_bus_id) }
+    }
+    /// `cuDeviceGetPCIBusId(pciBusId: *mut c_char, len: c_int, dev: CUdevice)`
+    ///
+    /// Since CUDA 4.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuDeviceGetPCIBusId")]
+    #[inline]
+    pub fn cu_device_get_pci_bus_id(&self) -> Result<PFN_cuDeviceGetPCIBusId, LoaderError> {
+        unsafe { self.function(Export::cu_device_get_pci_bus_id) }
+    }
+    /// `cuDeviceRegisterAsyncNotification(device: CUdevice, callbackFunc: CUasyncCallback, userData: *mut c_void, callback: *mut CUasyncCallbackHandle)`
+    ///
+    /// Since CUDA 12.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuDeviceRegisterAsyncNotification")]
+    #[inline]
+    pub fn cu_device_register_async_notification(
+        &self,
+    ) -> Result<PFN_cuDeviceRegisterAsyncNotification, LoaderError> {
+        unsafe { self.function(Export::cu_device_register_async_notification) }
+    }
+    /// `cuDeviceUnregisterAsyncNotification(device: CUdevice, callback: CUasyncCallbackHandle)`
+    ///
+    /// Since CUDA 12.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuDeviceUnregisterAsyncNotification")]
+    #[inline]
+    pub fn cu_device_unregister_async_notification(
+        &self,
+    ) -> Result<PFN_cuDeviceUnregisterAsyncNotification, LoaderError> {
+        unsafe { self.function(Export::cu_device_unregister_async_notification) }
+    }
+    /// `cuMemBatchDecompressAsync(paramsArray: *mut CUmemDecompressParams, count: usize, flags: c_uint, errorIndex: *mut usize, stream: CUstream)`
+    ///
+    /// Since CUDA 12.6. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemBatchDecompressAsync")]
+    #[inline]
+    pub fn cu_mem_batch_decompress_async(
+        &self,
+    ) -> Result<PFN_cuMemBatchDecompressAsync, LoaderError> {
+        unsafe { self.function(Export::cu_mem_batch_decompress_async) }
+    }
+    /// `cuMemGetAddressRange_v2(pbase: *mut CUdeviceptr, psize: *mut usize, dptr: CUdeviceptr)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemGetAddressRange")]
+    #[inline]
+    pub fn cu_mem_get_address_range(&self) -> Result<PFN_cuMemGetAddressRange, LoaderError> {
+        unsafe { self.function(Export::cu_mem_get_address_range) }
+    }
+    /// `cuMemcpy2DUnaligned_v2(pCopy: *const CUDA_MEMCPY2D)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemcpy2DUnaligned")]
+    #[inline]
+    pub fn cu_memcpy_2d_unaligned(&self) -> Result<PFN_cuMemcpy2DUnaligned, LoaderError> {
+        unsafe { self.function(Export::cu_memcpy_2d_unaligned) }
+    }
+    /// `cuMemcpy3DBatchAsync_v2(numOps: usize, opList: *mut CUDA_MEMCPY3D_BATCH_OP, flags: c_ulonglong, hStream: CUstream)`
+    ///
+    /// Since CUDA 13.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemcpy3DBatchAsync")]
+    #[inline]
+    pub fn cu_memcpy_3d_batch_async(&self) -> Result<PFN_cuMemcpy3DBatchAsync, LoaderError> {
+        unsafe { self.function(Export::cu_memcpy_3d_batch_async) }
+    }
+    /// `cuMemcpy3DPeer(pCopy: *const CUDA_MEMCPY3D_PEER)`
+    ///
+    /// Since CUDA 4.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemcpy3DPeer")]
+    #[inline]
+    pub fn cu_memcpy_3d_peer(&self) -> Result<PFN_cuMemcpy3DPeer, LoaderError> {
+        unsafe { self.function(Export::cu_memcpy_3d_peer) }
+    }
+    /// `cuMemcpy3DPeerAsync(pCopy: *const CUDA_MEMCPY3D_PEER, hStream: CUstream)`
+    ///
+    /// Since CUDA 4.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemcpy3DPeerAsync")]
+    #[inline]
+    pub fn cu_memcpy_3d_peer_async(&self) -> Result<PFN_cuMemcpy3DPeerAsync, LoaderError> {
+        unsafe { self.function(Export::cu_memcpy_3d_peer_async) }
+    }
+    /// `cuMemcpy3DWithAttributesAsync(op: *mut CUDA_MEMCPY3D_BATCH_OP, flags: c_ulonglong, hStream: CUstream)`
+    ///
+    /// Since CUDA 13.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemcpy3DWithAttributesAsync")]
+    #[inline]
+    pub fn cu_memcpy_3d_with_attributes_async(
+        &self,
+    ) -> Result<PFN_cuMemcpy3DWithAttributesAsync, LoaderError> {
+        unsafe { self.function(Export::cu_memcpy_3d_with_attributes_async) }
+    }
+    /// `cuMemcpyAtoHAsync_v2(dstHost: *mut c_void, srcArray: CUarray, srcOffset: usize, ByteCount: usize, hStream: CUstream)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemcpyAtoHAsync")]
+    #[inline]
+    pub fn cu_memcpy_atoh_async(&self) -> Result<PFN_cuMemcpyAtoHAsync, LoaderError> {
+        unsafe { self.function(Export::cu_memcpy_atoh_async) }
+    }
+    /// `cuMemcpyBatchAsync_v2(dsts: *mut CUdeviceptr, srcs: *mut CUdeviceptr, sizes: *mut usize, count: usize, attrs: *mut CUmemcpyAttributes, attrsIdxs: *mut usize, numAttrs: usize, hStream: CUstream)`
+    ///
+    /// Since CUDA 13.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemcpyBatchAsync")]
+    #[inline]
+    pub fn cu_memcpy_batch_async(&self) -> Result<PFN_cuMemcpyBatchAsync, LoaderError> {
+        unsafe { self.function(Export::cu_memcpy_batch_async) }
+    }
+    /// `cuMemcpyHtoAAsync_v2(dstArray: CUarray, dstOffset: usize, srcHost: *const c_void, ByteCount: usize, hStream: CUstream)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemcpyHtoAAsync")]
+    #[inline]
+    pub fn cu_memcpy_htoa_async(&self) -> Result<PFN_cuMemcpyHtoAAsync, LoaderError> {
+        unsafe { self.function(Export::cu_memcpy_htoa_async) }
+    }
+    /// `cuMemcpyWithAttributesAsync(dst: CUdeviceptr, src: CUdeviceptr, size: usize, attr: *mut CUmemcpyAttributes, hStream: CUstream)`
+    ///
+    /// Since CUDA 13.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemcpyWithAttributesAsync")]
+    #[inline]
+    pub fn cu_memcpy_with_attributes_async(
+        &self,
+    ) -> Result<PFN_cuMemcpyWithAttributesAsync, LoaderError> {
+        unsafe { self.function(Export::cu_memcpy_with_attributes_async) }
+    }
+    /// `cuMemsetD2D16Async(dstDevice: CUdeviceptr, dstPitch: usize, us: c_ushort, Width: usize, Height: usize, hStream: CUstream)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemsetD2D16Async")]
+    #[inline]
+    pub fn cu_memset_d2d16_async(&self) -> Result<PFN_cuMemsetD2D16Async, LoaderError> {
+        unsafe { self.function(Export::cu_memset_d2d16_async) }
+    }
+    /// `cuMemsetD2D32Async(dstDevice: CUdeviceptr, dstPitch: usize, ui: c_uint, Width: usize, Height: usize, hStream: CUstream)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemsetD2D32Async")]
+    #[inline]
+    pub fn cu_memset_d2d32_async(&self) -> Result<PFN_cuMemsetD2D32Async, LoaderError> {
+        unsafe { self.function(Export::cu_memset_d2d32_async) }
+    }
+    /// `cuMemsetD2D8Async(dstDevice: CUdeviceptr, dstPitch: usize, uc: c_uchar, Width: usize, Height: usize, hStream: CUstream)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html).
+    #[doc(alias = "cuMemsetD2D8Async")]
+    #[inline]
+    pub fn cu_memset_d2d8_async(&self) -> Result<PFN_cuMemsetD2D8Async, LoaderError> {
+        unsafe { self.function(Export::cu_memset_d2d8_async) }
+    }
+}
+
+/// # Stream-ordered allocation, and its pools
+impl Driver {
+    /// `cuMemAllocAsync(dptr: *mut CUdeviceptr, bytesize: usize, hStream: CUstream)`
+    ///
+    /// Since CUDA 11.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MALLOC__ASYNC.html).
     #[doc(alias = "cuMemAllocAsync")]
     #[inline]
     pub fn cu_mem_alloc_async(&self) -> Result<PFN_cuMemAllocAsync, LoaderError> {
         unsafe { self.function(Export::cu_mem_alloc_async) }
     }
-    /// `cuMemFreeAsync`, since CUDA 11.2.
+    /// `cuMemFreeAsync(dptr: CUdeviceptr, hStream: CUstream)`
+    ///
+    /// Since CUDA 11.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MALLOC__ASYNC.html).
     #[doc(alias = "cuMemFreeAsync")]
     #[inline]
     pub fn cu_mem_free_async(&self) -> Result<PFN_cuMemFreeAsync, LoaderError> {
         unsafe { self.function(Export::cu_mem_free_async) }
     }
-    /// `cuOccupancyMaxActiveBlocksPerMultiprocessor`, since CUDA 6.5.
+    /// `cuMemPoolCreate(pool: *mut CUmemoryPool, poolProps: *const CUmemPoolProps)`
+    ///
+    /// Since CUDA 11.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MALLOC__ASYNC.html).
+    #[doc(alias = "cuMemPoolCreate")]
+    #[inline]
+    pub fn cu_mem_pool_create(&self) -> Result<PFN_cuMemPoolCreate, LoaderError> {
+        unsafe { self.function(Export::cu_mem_pool_create) }
+    }
+    /// `cuMemPoolDestroy(pool: CUmemoryPool)`
+    ///
+    /// Since CUDA 11.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MALLOC__ASYNC.html).
+    #[doc(alias = "cuMemPoolDestroy")]
+    #[inline]
+    pub fn cu_mem_pool_destroy(&self) -> Result<PFN_cuMemPoolDestroy, LoaderError> {
+        unsafe { self.function(Export::cu_mem_pool_destroy) }
+    }
+    /// `cuMemPoolSetAttribute(pool: CUmemoryPool, attr: CUmemPool_attribute, value: *mut c_void)`
+    ///
+    /// Since CUDA 11.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MALLOC__ASYNC.html).
+    #[doc(alias = "cuMemPoolSetAttribute")]
+    #[inline]
+    pub fn cu_mem_pool_set_attribute(&self) -> Result<PFN_cuMemPoolSetAttribute, LoaderError> {
+        unsafe { self.function(Export::cu_mem_pool_set_attribute) }
+    }
+    /// `cuMemPoolGetAttribute(pool: CUmemoryPool, attr: CUmemPool_attribute, value: *mut c_void)`
+    ///
+    /// Since CUDA 11.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MALLOC__ASYNC.html).
+    #[doc(alias = "cuMemPoolGetAttribute")]
+    #[inline]
+    pub fn cu_mem_pool_get_attribute(&self) -> Result<PFN_cuMemPoolGetAttribute, LoaderError> {
+        unsafe { self.function(Export::cu_mem_pool_get_attribute) }
+    }
+    /// `cuMemPoolTrimTo(pool: CUmemoryPool, minBytesToKeep: usize)`
+    ///
+    /// Since CUDA 11.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MALLOC__ASYNC.html).
+    #[doc(alias = "cuMemPoolTrimTo")]
+    #[inline]
+    pub fn cu_mem_pool_trim_to(&self) -> Result<PFN_cuMemPoolTrimTo, LoaderError> {
+        unsafe { self.function(Export::cu_mem_pool_trim_to) }
+    }
+    /// `cuMemPoolSetAccess(pool: CUmemoryPool, map: *const CUmemAccessDesc, count: usize)`
+    ///
+    /// Since CUDA 11.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MALLOC__ASYNC.html).
+    #[doc(alias = "cuMemPoolSetAccess")]
+    #[inline]
+    pub fn cu_mem_pool_set_access(&self) -> Result<PFN_cuMemPoolSetAccess, LoaderError> {
+        unsafe { self.function(Export::cu_mem_pool_set_access) }
+    }
+    /// `cuMemPoolGetAccess(flags: *mut CUmemAccess_flags, memPool: CUmemoryPool, location: *mut CUmemLocation)`
+    ///
+    /// Since CUDA 11.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MALLOC__ASYNC.html).
+    #[doc(alias = "cuMemPoolGetAccess")]
+    #[inline]
+    pub fn cu_mem_pool_get_access(&self) -> Result<PFN_cuMemPoolGetAccess, LoaderError> {
+        unsafe { self.function(Export::cu_mem_pool_get_access) }
+    }
+    /// `cuMemAllocFromPoolAsync(dptr: *mut CUdeviceptr, bytesize: usize, pool: CUmemoryPool, hStream: CUstream)`
+    ///
+    /// Since CUDA 11.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MALLOC__ASYNC.html).
+    #[doc(alias = "cuMemAllocFromPoolAsync")]
+    #[inline]
+    pub fn cu_mem_alloc_from_pool_async(&self) -> Result<PFN_cuMemAllocFromPoolAsync, LoaderError> {
+        unsafe { self.function(Export::cu_mem_alloc_from_pool_async) }
+    }
+    /// `cuMemPoolExportToShareableHandle(handle_out: *mut c_void, pool: CUmemoryPool, handleType: CUmemAllocationHandleType, flags: c_ulonglong)`
+    ///
+    /// Since CUDA 11.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MALLOC__ASYNC.html).
+    #[doc(alias = "cuMemPoolExportToShareableHandle")]
+    #[inline]
+    pub fn cu_mem_pool_export_to_shareable_handle(
+        &self,
+    ) -> Result<PFN_cuMemPoolExportToShareableHandle, LoaderError> {
+        unsafe { self.function(Export::cu_mem_pool_export_to_shareable_handle) }
+    }
+    /// `cuMemPoolImportFromShareableHandle(pool_out: *mut CUmemoryPool, handle: *mut c_void, handleType: CUmemAllocationHandleType, flags: c_ulonglong)`
+    ///
+    /// Since CUDA 11.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MALLOC__ASYNC.html).
+    #[doc(alias = "cuMemPoolImportFromShareableHandle")]
+    #[inline]
+    pub fn cu_mem_pool_import_from_shareable_handle(
+        &self,
+    ) -> Result<PFN_cuMemPoolImportFromShareableHandle, LoaderError> {
+        unsafe { self.function(Export::cu_mem_pool_import_from_shareable_handle) }
+    }
+    /// `cuMemPoolExportPointer(shareData_out: *mut CUmemPoolPtrExportData, ptr: CUdeviceptr)`
+    ///
+    /// Since CUDA 11.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MALLOC__ASYNC.html).
+    #[doc(alias = "cuMemPoolExportPointer")]
+    #[inline]
+    pub fn cu_mem_pool_export_pointer(&self) -> Result<PFN_cuMemPoolExportPointer, LoaderError> {
+        unsafe { self.function(Export::cu_mem_pool_export_pointer) }
+    }
+    /// `cuMemPoolImportPointer(ptr_out: *mut CUdeviceptr, pool: CUmemoryPool, shareData: *mut CUmemPoolPtrExportData)`
+    ///
+    /// Since CUDA 11.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MALLOC__ASYNC.html).
+    #[doc(alias = "cuMemPoolImportPointer")]
+    #[inline]
+    pub fn cu_mem_pool_import_pointer(&self) -> Result<PFN_cuMemPoolImportPointer, LoaderError> {
+        unsafe { self.function(Export::cu_mem_pool_import_pointer) }
+    }
+    /// `cuMemGetDefaultMemPool(pool_out: *mut CUmemoryPool, location: *mut CUmemLocation, type_: CUmemAllocationType)`
+    ///
+    /// Since CUDA 13.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MALLOC__ASYNC.html).
+    #[doc(alias = "cuMemGetDefaultMemPool")]
+    #[inline]
+    pub fn cu_mem_get_default_mem_pool(&self) -> Result<PFN_cuMemGetDefaultMemPool, LoaderError> {
+        unsafe { self.function(Export::cu_mem_get_default_mem_pool) }
+    }
+    /// `cuMemGetMemPool(pool: *mut CUmemoryPool, location: *mut CUmemLocation, type_: CUmemAllocationType)`
+    ///
+    /// Since CUDA 13.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MALLOC__ASYNC.html).
+    #[doc(alias = "cuMemGetMemPool")]
+    #[inline]
+    pub fn cu_mem_get_mem_pool(&self) -> Result<PFN_cuMemGetMemPool, LoaderError> {
+        unsafe { self.function(Export::cu_mem_get_mem_pool) }
+    }
+    /// `cuMemSetMemPool(location: *mut CUmemLocation, type_: CUmemAllocationType, pool: CUmemoryPool)`
+    ///
+    /// Since CUDA 13.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MALLOC__ASYNC.html).
+    #[doc(alias = "cuMemSetMemPool")]
+    #[inline]
+    pub fn cu_mem_set_mem_pool(&self) -> Result<PFN_cuMemSetMemPool, LoaderError> {
+        unsafe { self.function(Export::cu_mem_set_mem_pool) }
+    }
+}
+
+/// # Reserving addresses, and mapping physical memory to them
+impl Driver {
+    /// `cuMemAddressReserve(ptr: *mut CUdeviceptr, size: usize, alignment: usize, addr: CUdeviceptr, flags: c_ulonglong)`
+    ///
+    /// Since CUDA 10.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__VA.html).
+    #[doc(alias = "cuMemAddressReserve")]
+    #[inline]
+    pub fn cu_mem_address_reserve(&self) -> Result<PFN_cuMemAddressReserve, LoaderError> {
+        unsafe { self.function(Export::cu_mem_address_reserve) }
+    }
+    /// `cuMemAddressFree(ptr: CUdeviceptr, size: usize)`
+    ///
+    /// Since CUDA 10.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__VA.html).
+    #[doc(alias = "cuMemAddressFree")]
+    #[inline]
+    pub fn cu_mem_address_free(&self) -> Result<PFN_cuMemAddressFree, LoaderError> {
+        unsafe { self.function(Export::cu_mem_address_free) }
+    }
+    /// `cuMemCreate(handle: *mut CUmemGenericAllocationHandle, size: usize, prop: *const CUmemAllocationProp, flags: c_ulonglong)`
+    ///
+    /// Since CUDA 10.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__VA.html).
+    #[doc(alias = "cuMemCreate")]
+    #[inline]
+    pub fn cu_mem_create(&self) -> Result<PFN_cuMemCreate, LoaderError> {
+        unsafe { self.function(Export::cu_mem_create) }
+    }
+    /// `cuMemRelease(handle: CUmemGenericAllocationHandle)`
+    ///
+    /// Since CUDA 10.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__VA.html).
+    #[doc(alias = "cuMemRelease")]
+    #[inline]
+    pub fn cu_mem_release(&self) -> Result<PFN_cuMemRelease, LoaderError> {
+        unsafe { self.function(Export::cu_mem_release) }
+    }
+    /// `cuMemMap(ptr: CUdeviceptr, size: usize, offset: usize, handle: CUmemGenericAllocationHandle, flags: c_ulonglong)`
+    ///
+    /// Since CUDA 10.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__VA.html).
+    #[doc(alias = "cuMemMap")]
+    #[inline]
+    pub fn cu_mem_map(&self) -> Result<PFN_cuMemMap, LoaderError> {
+        unsafe { self.function(Export::cu_mem_map) }
+    }
+    /// `cuMemUnmap(ptr: CUdeviceptr, size: usize)`
+    ///
+    /// Since CUDA 10.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__VA.html).
+    #[doc(alias = "cuMemUnmap")]
+    #[inline]
+    pub fn cu_mem_unmap(&self) -> Result<PFN_cuMemUnmap, LoaderError> {
+        unsafe { self.function(Export::cu_mem_unmap) }
+    }
+    /// `cuMemSetAccess(ptr: CUdeviceptr, size: usize, desc: *const CUmemAccessDesc, count: usize)`
+    ///
+    /// Since CUDA 10.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__VA.html).
+    #[doc(alias = "cuMemSetAccess")]
+    #[inline]
+    pub fn cu_mem_set_access(&self) -> Result<PFN_cuMemSetAccess, LoaderError> {
+        unsafe { self.function(Export::cu_mem_set_access) }
+    }
+    /// `cuMemGetAllocationGranularity(granularity: *mut usize, prop: *const CUmemAllocationProp, option: CUmemAllocationGranularity_flags)`
+    ///
+    /// Since CUDA 10.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__VA.html).
+    #[doc(alias = "cuMemGetAllocationGranularity")]
+    #[inline]
+    pub fn cu_mem_get_allocation_granularity(
+        &self,
+    ) -> Result<PFN_cuMemGetAllocationGranularity, LoaderError> {
+        unsafe { self.function(Export::cu_mem_get_allocation_granularity) }
+    }
+    /// `cuMemMapArrayAsync(mapInfoList: *mut CUarrayMapInfo, count: c_uint, hStream: CUstream)`
+    ///
+    /// Since CUDA 11.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__VA.html).
+    #[doc(alias = "cuMemMapArrayAsync")]
+    #[inline]
+    pub fn cu_mem_map_array_async(&self) -> Result<PFN_cuMemMapArrayAsync, LoaderError> {
+        unsafe { self.function(Export::cu_mem_map_array_async) }
+    }
+    /// `cuMemRetainAllocationHandle(handle: *mut CUmemGenericAllocationHandle, addr: *mut c_void)`
+    ///
+    /// Since CUDA 11.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__VA.html).
+    #[doc(alias = "cuMemRetainAllocationHandle")]
+    #[inline]
+    pub fn cu_mem_retain_allocation_handle(
+        &self,
+    ) -> Result<PFN_cuMemRetainAllocationHandle, LoaderError> {
+        unsafe { self.function(Export::cu_mem_retain_allocation_handle) }
+    }
+    /// `cuMemGetAllocationPropertiesFromHandle(prop: *mut CUmemAllocationProp, handle: CUmemGenericAllocationHandle)`
+    ///
+    /// Since CUDA 10.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__VA.html).
+    #[doc(alias = "cuMemGetAllocationPropertiesFromHandle")]
+    #[inline]
+    pub fn cu_mem_get_allocation_properties_from_handle(
+        &self,
+    ) -> Result<PFN_cuMemGetAllocationPropertiesFromHandle, LoaderError> {
+        unsafe { self.function(Export::cu_mem_get_allocation_properties_from_handle) }
+    }
+    /// `cuMemExportToShareableHandle(shareableHandle: *mut c_void, handle: CUmemGenericAllocationHandle, handleType: CUmemAllocationHandleType, flags: c_ulonglong)`
+    ///
+    /// Since CUDA 10.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__VA.html).
+    #[doc(alias = "cuMemExportToShareableHandle")]
+    #[inline]
+    pub fn cu_mem_export_to_shareable_handle(
+        &self,
+    ) -> Result<PFN_cuMemExportToShareableHandle, LoaderError> {
+        unsafe { self.function(Export::cu_mem_export_to_shareable_handle) }
+    }
+    /// `cuMemImportFromShareableHandle(handle: *mut CUmemGenericAllocationHandle, osHandle: *mut c_void, shHandleType: CUmemAllocationHandleType)`
+    ///
+    /// Since CUDA 10.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__VA.html).
+    #[doc(alias = "cuMemImportFromShareableHandle")]
+    #[inline]
+    pub fn cu_mem_import_from_shareable_handle(
+        &self,
+    ) -> Result<PFN_cuMemImportFromShareableHandle, LoaderError> {
+        unsafe { self.function(Export::cu_mem_import_from_shareable_handle) }
+    }
+    /// `cuMemGetAccess(flags: *mut c_ulonglong, location: *const CUmemLocation, ptr: CUdeviceptr)`
+    ///
+    /// Since CUDA 10.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__VA.html).
+    #[doc(alias = "cuMemGetAccess")]
+    #[inline]
+    pub fn cu_mem_get_access(&self) -> Result<PFN_cuMemGetAccess, LoaderError> {
+        unsafe { self.function(Export::cu_mem_get_access) }
+    }
+}
+
+/// # Managed memory, and what the driver knows about a pointer
+impl Driver {
+    /// `cuMemAdvise(devPtr: CUdeviceptr, count: usize, advice: CUmem_advise, device: CUdevice)`
+    ///
+    /// Since CUDA 8.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__UNIFIED.html).
+    #[doc(alias = "cuMemAdvise")]
+    #[inline]
+    pub fn cu_mem_advise(&self) -> Result<PFN_cuMemAdvise, LoaderError> {
+        unsafe { self.function(Export::cu_mem_advise) }
+    }
+    /// `cuMemPrefetchAsync(devPtr: CUdeviceptr, count: usize, dstDevice: CUdevice, hStream: CUstream)`
+    ///
+    /// Since CUDA 8.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__UNIFIED.html).
+    #[doc(alias = "cuMemPrefetchAsync")]
+    #[inline]
+    pub fn cu_mem_prefetch_async(&self) -> Result<PFN_cuMemPrefetchAsync, LoaderError> {
+        unsafe { self.function(Export::cu_mem_prefetch_async) }
+    }
+    /// `cuPointerGetAttribute(data: *mut c_void, attribute: CUpointer_attribute, ptr: CUdeviceptr)`
+    ///
+    /// Since CUDA 4.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__UNIFIED.html).
+    #[doc(alias = "cuPointerGetAttribute")]
+    #[inline]
+    pub fn cu_pointer_get_attribute(&self) -> Result<PFN_cuPointerGetAttribute, LoaderError> {
+        unsafe { self.function(Export::cu_pointer_get_attribute) }
+    }
+    /// `cuMemRangeGetAttribute(data: *mut c_void, dataSize: usize, attribute: CUmem_range_attribute, devPtr: CUdeviceptr, count: usize)`
+    ///
+    /// Since CUDA 8.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__UNIFIED.html).
+    #[doc(alias = "cuMemRangeGetAttribute")]
+    #[inline]
+    pub fn cu_mem_range_get_attribute(&self) -> Result<PFN_cuMemRangeGetAttribute, LoaderError> {
+        unsafe { self.function(Export::cu_mem_range_get_attribute) }
+    }
+    /// `cuMemRangeGetAttributes(data: *mut *mut c_void, dataSizes: *mut usize, attributes: *mut CUmem_range_attribute, numAttributes: usize, devPtr: CUdeviceptr, count: usize)`
+    ///
+    /// Since CUDA 8.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__UNIFIED.html).
+    #[doc(alias = "cuMemRangeGetAttributes")]
+    #[inline]
+    pub fn cu_mem_range_get_attributes(&self) -> Result<PFN_cuMemRangeGetAttributes, LoaderError> {
+        unsafe { self.function(Export::cu_mem_range_get_attributes) }
+    }
+    /// `cuPointerGetAttributes(numAttributes: c_uint, attributes: *mut CUpointer_attribute, data: *mut *mut c_void, ptr: CUdeviceptr)`
+    ///
+    /// Since CUDA 7.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__UNIFIED.html).
+    #[doc(alias = "cuPointerGetAttributes")]
+    #[inline]
+    pub fn cu_pointer_get_attributes(&self) -> Result<PFN_cuPointerGetAttributes, LoaderError> {
+        unsafe { self.function(Export::cu_pointer_get_attributes) }
+    }
+    /// `cuPointerSetAttribute(value: *const c_void, attribute: CUpointer_attribute, ptr: CUdeviceptr)`
+    ///
+    /// Since CUDA 6.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__UNIFIED.html).
+    #[doc(alias = "cuPointerSetAttribute")]
+    #[inline]
+    pub fn cu_pointer_set_attribute(&self) -> Result<PFN_cuPointerSetAttribute, LoaderError> {
+        unsafe { self.function(Export::cu_pointer_set_attribute) }
+    }
+    /// `cuMemPrefetchAsync_v2(devPtr: CUdeviceptr, count: usize, location: CUmemLocation, flags: c_uint, hStream: CUstream)`
+    ///
+    /// Since CUDA 12.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__UNIFIED.html).
+    #[doc(alias = "cuMemPrefetchAsync")]
+    #[inline]
+    pub fn cu_mem_prefetch_async_v2(&self) -> Result<PFN_cuMemPrefetchAsyncV2, LoaderError> {
+        unsafe { self.function(Export::cu_mem_prefetch_async_v2) }
+    }
+    /// `cuMemAdvise_v2(devPtr: CUdeviceptr, count: usize, advice: CUmem_advise, location: CUmemLocation)`
+    ///
+    /// Since CUDA 12.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__UNIFIED.html).
+    #[doc(alias = "cuMemAdvise")]
+    #[inline]
+    pub fn cu_mem_advise_v2(&self) -> Result<PFN_cuMemAdviseV2, LoaderError> {
+        unsafe { self.function(Export::cu_mem_advise_v2) }
+    }
+    /// `cuMemDiscardAndPrefetchBatchAsync(dptrs: *mut CUdeviceptr, sizes: *mut usize, count: usize, prefetchLocs: *mut CUmemLocation, prefetchLocIdxs: *mut usize, numPrefetchLocs: usize, flags: c_ulonglong, hStream: CUstream)`
+    ///
+    /// Since CUDA 13.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__UNIFIED.html).
+    #[doc(alias = "cuMemDiscardAndPrefetchBatchAsync")]
+    #[inline]
+    pub fn cu_mem_discard_and_prefetch_batch_async(
+        &self,
+    ) -> Result<PFN_cuMemDiscardAndPrefetchBatchAsync, LoaderError> {
+        unsafe { self.function(Export::cu_mem_discard_and_prefetch_batch_async) }
+    }
+    /// `cuMemDiscardBatchAsync(dptrs: *mut CUdeviceptr, sizes: *mut usize, count: usize, flags: c_ulonglong, hStream: CUstream)`
+    ///
+    /// Since CUDA 13.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__UNIFIED.html).
+    #[doc(alias = "cuMemDiscardBatchAsync")]
+    #[inline]
+    pub fn cu_mem_discard_batch_async(&self) -> Result<PFN_cuMemDiscardBatchAsync, LoaderError> {
+        unsafe { self.function(Export::cu_mem_discard_batch_async) }
+    }
+    /// `cuMemGetLocationInfo(ptr: CUdeviceptr, size: usize, summaryGranularity: usize, samplingGranularity: usize, location_out: *mut CUmemLocation)`
+    ///
+    /// Since CUDA 13.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__UNIFIED.html).
+    #[doc(alias = "cuMemGetLocationInfo")]
+    #[inline]
+    pub fn cu_mem_get_location_info(&self) -> Result<PFN_cuMemGetLocationInfo, LoaderError> {
+        unsafe { self.function(Export::cu_mem_get_location_info) }
+    }
+    /// `cuMemPrefetchBatchAsync(dptrs: *mut CUdeviceptr, sizes: *mut usize, count: usize, prefetchLocs: *mut CUmemLocation, prefetchLocIdxs: *mut usize, numPrefetchLocs: usize, flags: c_ulonglong, hStream: CUstream)`
+    ///
+    /// Since CUDA 13.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__UNIFIED.html).
+    #[doc(alias = "cuMemPrefetchBatchAsync")]
+    #[inline]
+    pub fn cu_mem_prefetch_batch_async(&self) -> Result<PFN_cuMemPrefetchBatchAsync, LoaderError> {
+        unsafe { self.function(Export::cu_mem_prefetch_batch_async) }
+    }
+}
+
+/// # Memory that several devices or machines use
+impl Driver {
+    /// `cuDeviceCanAccessPeer(canAccessPeer: *mut c_int, dev: CUdevice, peerDev: CUdevice)`
+    ///
+    /// Since CUDA 4.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__PEER__ACCESS.html).
+    #[doc(alias = "cuDeviceCanAccessPeer")]
+    #[inline]
+    pub fn cu_device_can_access_peer(&self) -> Result<PFN_cuDeviceCanAccessPeer, LoaderError> {
+        unsafe { self.function(Export::cu_device_can_access_peer) }
+    }
+    /// `cuCtxEnablePeerAccess(peerContext: CUcontext, Flags: c_uint)`
+    ///
+    /// Since CUDA 4.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__PEER__ACCESS.html).
+    #[doc(alias = "cuCtxEnablePeerAccess")]
+    #[inline]
+    pub fn cu_ctx_enable_peer_access(&self) -> Result<PFN_cuCtxEnablePeerAccess, LoaderError> {
+        unsafe { self.function(Export::cu_ctx_enable_peer_access) }
+    }
+    /// `cuCtxDisablePeerAccess(peerContext: CUcontext)`
+    ///
+    /// Since CUDA 4.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__PEER__ACCESS.html).
+    #[doc(alias = "cuCtxDisablePeerAccess")]
+    #[inline]
+    pub fn cu_ctx_disable_peer_access(&self) -> Result<PFN_cuCtxDisablePeerAccess, LoaderError> {
+        unsafe { self.function(Export::cu_ctx_disable_peer_access) }
+    }
+    /// `cuMulticastCreate(mcHandle: *mut CUmemGenericAllocationHandle, prop: *const CUmulticastObjectProp)`
+    ///
+    /// Since CUDA 12.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MULTICAST.html).
+    #[doc(alias = "cuMulticastCreate")]
+    #[inline]
+    pub fn cu_multicast_create(&self) -> Result<PFN_cuMulticastCreate, LoaderError> {
+        unsafe { self.function(Export::cu_multicast_create) }
+    }
+    /// `cuMulticastAddDevice(mcHandle: CUmemGenericAllocationHandle, dev: CUdevice)`
+    ///
+    /// Since CUDA 12.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MULTICAST.html).
+    #[doc(alias = "cuMulticastAddDevice")]
+    #[inline]
+    pub fn cu_multicast_add_device(&self) -> Result<PFN_cuMulticastAddDevice, LoaderError> {
+        unsafe { self.function(Export::cu_multicast_add_device) }
+    }
+    /// `cuMulticastBindMem(mcHandle: CUmemGenericAllocationHandle, mcOffset: usize, memHandle: CUmemGenericAllocationHandle, memOffset: usize, size: usize, flags: c_ulonglong)`
+    ///
+    /// Since CUDA 12.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MULTICAST.html).
+    #[doc(alias = "cuMulticastBindMem")]
+    #[inline]
+    pub fn cu_multicast_bind_mem(&self) -> Result<PFN_cuMulticastBindMem, LoaderError> {
+        unsafe { self.function(Export::cu_multicast_bind_mem) }
+    }
+    /// `cuMulticastBindAddr(mcHandle: CUmemGenericAllocationHandle, mcOffset: usize, memptr: CUdeviceptr, size: usize, flags: c_ulonglong)`
+    ///
+    /// Since CUDA 12.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MULTICAST.html).
+    #[doc(alias = "cuMulticastBindAddr")]
+    #[inline]
+    pub fn cu_multicast_bind_addr(&self) -> Result<PFN_cuMulticastBindAddr, LoaderError> {
+        unsafe { self.function(Export::cu_multicast_bind_addr) }
+    }
+    /// `cuMulticastUnbind(mcHandle: CUmemGenericAllocationHandle, dev: CUdevice, mcOffset: usize, size: usize)`
+    ///
+    /// Since CUDA 12.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MULTICAST.html).
+    #[doc(alias = "cuMulticastUnbind")]
+    #[inline]
+    pub fn cu_multicast_unbind(&self) -> Result<PFN_cuMulticastUnbind, LoaderError> {
+        unsafe { self.function(Export::cu_multicast_unbind) }
+    }
+    /// `cuMulticastGetGranularity(granularity: *mut usize, prop: *const CUmulticastObjectProp, option: CUmulticastGranularity_flags)`
+    ///
+    /// Since CUDA 12.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MULTICAST.html).
+    #[doc(alias = "cuMulticastGetGranularity")]
+    #[inline]
+    pub fn cu_multicast_get_granularity(
+        &self,
+    ) -> Result<PFN_cuMulticastGetGranularity, LoaderError> {
+        unsafe { self.function(Export::cu_multicast_get_granularity) }
+    }
+    /// `cuDeviceGetP2PAttribute(value: *mut c_int, attrib: CUdevice_P2PAttribute, srcDevice: CUdevice, dstDevice: CUdevice)`
+    ///
+    /// Since CUDA 8.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__PEER__ACCESS.html).
+    #[doc(alias = "cuDeviceGetP2PAttribute")]
+    #[inline]
+    pub fn cu_device_get_p2p_attribute(&self) -> Result<PFN_cuDeviceGetP2PAttribute, LoaderError> {
+        unsafe { self.function(Export::cu_device_get_p2p_attribute) }
+    }
+    /// `cuDeviceGetCliqueCount(count: *mut usize, dev: CUdevice)`
+    ///
+    /// Since CUDA 13.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CLIQUE.html).
+    #[doc(alias = "cuDeviceGetCliqueCount")]
+    #[inline]
+    pub fn cu_device_get_clique_count(&self) -> Result<PFN_cuDeviceGetCliqueCount, LoaderError> {
+        unsafe { self.function(Export::cu_device_get_clique_count) }
+    }
+    /// `cuDeviceGetCliqueInfo(cliqueInfo: *mut CUcliqueInfo, count: *mut usize, dev: CUdevice)`
+    ///
+    /// Since CUDA 13.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CLIQUE.html).
+    #[doc(alias = "cuDeviceGetCliqueInfo")]
+    #[inline]
+    pub fn cu_device_get_clique_info(&self) -> Result<PFN_cuDeviceGetCliqueInfo, LoaderError> {
+        unsafe { self.function(Export::cu_device_get_clique_info) }
+    }
+    /// `cuDeviceGetFabricClusterUuid(uuid: *mut CUuuid, dev: CUdevice)`
+    ///
+    /// Since CUDA 13.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CLIQUE.html).
+    #[doc(alias = "cuDeviceGetFabricClusterUuid")]
+    #[inline]
+    pub fn cu_device_get_fabric_cluster_uuid(
+        &self,
+    ) -> Result<PFN_cuDeviceGetFabricClusterUuid, LoaderError> {
+        unsafe { self.function(Export::cu_device_get_fabric_cluster_uuid) }
+    }
+    /// `cuDeviceGetP2PAtomicCapabilities(capabilities: *mut c_uint, operations: *const CUatomicOperation, count: c_uint, srcDevice: CUdevice, dstDevice: CUdevice)`
+    ///
+    /// Since CUDA 13.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__PEER__ACCESS.html).
+    #[doc(alias = "cuDeviceGetP2PAtomicCapabilities")]
+    #[inline]
+    pub fn cu_device_get_p2p_atomic_capabilities(
+        &self,
+    ) -> Result<PFN_cuDeviceGetP2PAtomicCapabilities, LoaderError> {
+        unsafe { self.function(Export::cu_device_get_p2p_atomic_capabilities) }
+    }
+    /// `cuFabricCpyBatchAsync(numOps: usize, opList: *mut CUDA_FABRIC_COPY_BATCH_OP, flags: c_ulonglong, hStream: CUstream)`
+    ///
+    /// Since CUDA 13.5. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__FABRIC__COPY.html).
+    #[doc(alias = "cuFabricCpyBatchAsync")]
+    #[inline]
+    pub fn cu_fabric_cpy_batch_async(&self) -> Result<PFN_cuFabricCpyBatchAsync, LoaderError> {
+        unsafe { self.function(Export::cu_fabric_cpy_batch_async) }
+    }
+    /// `cuLogicalEndpointAddDevice(leId: CUlogicalEndpointId, dev: CUdevice)`
+    ///
+    /// Since CUDA 13.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__LOGICAL__ENDPOINT.html).
+    #[doc(alias = "cuLogicalEndpointAddDevice")]
+    #[inline]
+    pub fn cu_logical_endpoint_add_device(
+        &self,
+    ) -> Result<PFN_cuLogicalEndpointAddDevice, LoaderError> {
+        unsafe { self.function(Export::cu_logical_endpoint_add_device) }
+    }
+    /// `cuLogicalEndpointBindAddr(leId: CUlogicalEndpointId, dev: CUdevice, offset: cuuint64_t, ptr: *mut c_void, size: cuuint64_t, flags: c_ulonglong)`
+    ///
+    /// Since CUDA 13.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__LOGICAL__ENDPOINT.html).
+    #[doc(alias = "cuLogicalEndpointBindAddr")]
+    #[inline]
+    pub fn cu_logical_endpoint_bind_addr(
+        &self,
+    ) -> Result<PFN_cuLogicalEndpointBindAddr, LoaderError> {
+        unsafe { self.function(Export::cu_logical_endpoint_bind_addr) }
+    }
+    /// `cuLogicalEndpointBindMem(leId: CUlogicalEndpointId, dev: CUdevice, offset: cuuint64_t, memHandle: CUmemGenericAllocationHandle, memOffset: cuuint64_t, size: cuuint64_t, flags: c_ulonglong)`
+    ///
+    /// Since CUDA 13.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__LOGICAL__ENDPOINT.html).
+    #[doc(alias = "cuLogicalEndpointBindMem")]
+    #[inline]
+    pub fn cu_logical_endpoint_bind_mem(
+        &self,
+    ) -> Result<PFN_cuLogicalEndpointBindMem, LoaderError> {
+        unsafe { self.function(Export::cu_logical_endpoint_bind_mem) }
+    }
+    /// `cuLogicalEndpointCreate(leId: CUlogicalEndpointId, prop: *const CUlogicalEndpointProp)`
+    ///
+    /// Since CUDA 13.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__LOGICAL__ENDPOINT.html).
+    #[doc(alias = "cuLogicalEndpointCreate")]
+    #[inline]
+    pub fn cu_logical_endpoint_create(&self) -> Result<PFN_cuLogicalEndpointCreate, LoaderError> {
+        unsafe { self.function(Export::cu_logical_endpoint_create) }
+    }
+    /// `cuLogicalEndpointDestroy(leId: CUlogicalEndpointId)`
+    ///
+    /// Since CUDA 13.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__LOGICAL__ENDPOINT.html).
+    #[doc(alias = "cuLogicalEndpointDestroy")]
+    #[inline]
+    pub fn cu_logical_endpoint_destroy(&self) -> Result<PFN_cuLogicalEndpointDestroy, LoaderError> {
+        unsafe { self.function(Export::cu_logical_endpoint_destroy) }
+    }
+    /// `cuLogicalEndpointExport(handle: *mut c_void, leId: CUlogicalEndpointId, handleType: CUlogicalEndpointIpcHandleType)`
+    ///
+    /// Since CUDA 13.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__LOGICAL__ENDPOINT.html).
+    #[doc(alias = "cuLogicalEndpointExport")]
+    #[inline]
+    pub fn cu_logical_endpoint_export(&self) -> Result<PFN_cuLogicalEndpointExport, LoaderError> {
+        unsafe { self.function(Export::cu_logical_endpoint_export) }
+    }
+    /// `cuLogicalEndpointGetLimits(bindAlignment: *mut cuuint64_t, maxSize: *mut cuuint64_t, prop: *const CUlogicalEndpointProp)`
+    ///
+    /// Since CUDA 13.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__LOGICAL__ENDPOINT.html).
+    #[doc(alias = "cuLogicalEndpointGetLimits")]
+    #[inline]
+    pub fn cu_logical_endpoint_get_limits(
+        &self,
+    ) -> Result<PFN_cuLogicalEndpointGetLimits, LoaderError> {
+        unsafe { self.function(Export::cu_logical_endpoint_get_limits) }
+    }
+    /// `cuLogicalEndpointIdRelease(baseLeId: CUlogicalEndpointId, count: cuuint32_t)`
+    ///
+    /// Since CUDA 13.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__LOGICAL__ENDPOINT.html).
+    #[doc(alias = "cuLogicalEndpointIdRelease")]
+    #[inline]
+    pub fn cu_logical_endpoint_id_release(
+        &self,
+    ) -> Result<PFN_cuLogicalEndpointIdRelease, LoaderError> {
+        unsafe { self.function(Export::cu_logical_endpoint_id_release) }
+    }
+    /// `cuLogicalEndpointIdReserve(baseLeId: *mut CUlogicalEndpointId, count: cuuint32_t)`
+    ///
+    /// Since CUDA 13.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__LOGICAL__ENDPOINT.html).
+    #[doc(alias = "cuLogicalEndpointIdReserve")]
+    #[inline]
+    pub fn cu_logical_endpoint_id_reserve(
+        &self,
+    ) -> Result<PFN_cuLogicalEndpointIdReserve, LoaderError> {
+        unsafe { self.function(Export::cu_logical_endpoint_id_reserve) }
+    }
+    /// `cuLogicalEndpointImport(leId: CUlogicalEndpointId, handle: *const c_void, handleType: CUlogicalEndpointIpcHandleType)`
+    ///
+    /// Since CUDA 13.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__LOGICAL__ENDPOINT.html).
+    #[doc(alias = "cuLogicalEndpointImport")]
+    #[inline]
+    pub fn cu_logical_endpoint_import(&self) -> Result<PFN_cuLogicalEndpointImport, LoaderError> {
+        unsafe { self.function(Export::cu_logical_endpoint_import) }
+    }
+    /// `cuLogicalEndpointQuery(leId: CUlogicalEndpointId, count: cuuint32_t, queryStatus: *mut c_int)`
+    ///
+    /// Since CUDA 13.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__LOGICAL__ENDPOINT.html).
+    #[doc(alias = "cuLogicalEndpointQuery")]
+    #[inline]
+    pub fn cu_logical_endpoint_query(&self) -> Result<PFN_cuLogicalEndpointQuery, LoaderError> {
+        unsafe { self.function(Export::cu_logical_endpoint_query) }
+    }
+    /// `cuLogicalEndpointUnbind(leId: CUlogicalEndpointId, dev: CUdevice, offset: cuuint64_t, size: cuuint64_t)`
+    ///
+    /// Since CUDA 13.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__LOGICAL__ENDPOINT.html).
+    #[doc(alias = "cuLogicalEndpointUnbind")]
+    #[inline]
+    pub fn cu_logical_endpoint_unbind(&self) -> Result<PFN_cuLogicalEndpointUnbind, LoaderError> {
+        unsafe { self.function(Export::cu_logical_endpoint_unbind) }
+    }
+    /// `cuMulticastBindAddr_v2(mcHandle: CUmemGenericAllocationHandle, dev: CUdevice, mcOffset: usize, memptr: CUdeviceptr, size: usize, flags: c_ulonglong)`
+    ///
+    /// Since CUDA 13.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MULTICAST.html).
+    #[doc(alias = "cuMulticastBindAddr")]
+    #[inline]
+    pub fn cu_multicast_bind_addr_v2(&self) -> Result<PFN_cuMulticastBindAddrV2, LoaderError> {
+        unsafe { self.function(Export::cu_multicast_bind_addr_v2) }
+    }
+    /// `cuMulticastBindMem_v2(mcHandle: CUmemGenericAllocationHandle, dev: CUdevice, mcOffset: usize, memHandle: CUmemGenericAllocationHandle, memOffset: usize, size: usize, flags: c_ulonglong)`
+    ///
+    /// Since CUDA 13.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MULTICAST.html).
+    #[doc(alias = "cuMulticastBindMem")]
+    #[inline]
+    pub fn cu_multicast_bind_mem_v2(&self) -> Result<PFN_cuMulticastBindMemV2, LoaderError> {
+        unsafe { self.function(Export::cu_multicast_bind_mem_v2) }
+    }
+}
+
+/// # Streams, events, and waiting for words in memory
+impl Driver {
+    /// `cuStreamCreate(phStream: *mut CUstream, Flags: c_uint)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__STREAM.html).
+    #[doc(alias = "cuStreamCreate")]
+    #[inline]
+    pub fn cu_stream_create(&self) -> Result<PFN_cuStreamCreate, LoaderError> {
+        unsafe { self.function(Export::cu_stream_create) }
+    }
+    /// `cuStreamDestroy_v2(hStream: CUstream)`
+    ///
+    /// Since CUDA 4.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__STREAM.html).
+    #[doc(alias = "cuStreamDestroy")]
+    #[inline]
+    pub fn cu_stream_destroy(&self) -> Result<PFN_cuStreamDestroy, LoaderError> {
+        unsafe { self.function(Export::cu_stream_destroy) }
+    }
+    /// `cuStreamSynchronize(hStream: CUstream)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__STREAM.html).
+    #[doc(alias = "cuStreamSynchronize")]
+    #[inline]
+    pub fn cu_stream_synchronize(&self) -> Result<PFN_cuStreamSynchronize, LoaderError> {
+        unsafe { self.function(Export::cu_stream_synchronize) }
+    }
+    /// `cuStreamQuery(hStream: CUstream)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__STREAM.html).
+    #[doc(alias = "cuStreamQuery")]
+    #[inline]
+    pub fn cu_stream_query(&self) -> Result<PFN_cuStreamQuery, LoaderError> {
+        unsafe { self.function(Export::cu_stream_query) }
+    }
+    /// `cuStreamWaitEvent(hStream: CUstream, hEvent: CUevent, Flags: c_uint)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__STREAM.html).
+    #[doc(alias = "cuStreamWaitEvent")]
+    #[inline]
+    pub fn cu_stream_wait_event(&self) -> Result<PFN_cuStreamWaitEvent, LoaderError> {
+        unsafe { self.function(Export::cu_stream_wait_event) }
+    }
+    /// `cuEventCreate(phEvent: *mut CUevent, Flags: c_uint)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EVENT.html).
+    #[doc(alias = "cuEventCreate")]
+    #[inline]
+    pub fn cu_event_create(&self) -> Result<PFN_cuEventCreate, LoaderError> {
+        unsafe { self.function(Export::cu_event_create) }
+    }
+    /// `cuEventDestroy_v2(hEvent: CUevent)`
+    ///
+    /// Since CUDA 4.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EVENT.html).
+    #[doc(alias = "cuEventDestroy")]
+    #[inline]
+    pub fn cu_event_destroy(&self) -> Result<PFN_cuEventDestroy, LoaderError> {
+        unsafe { self.function(Export::cu_event_destroy) }
+    }
+    /// `cuEventRecord(hEvent: CUevent, hStream: CUstream)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EVENT.html).
+    #[doc(alias = "cuEventRecord")]
+    #[inline]
+    pub fn cu_event_record(&self) -> Result<PFN_cuEventRecord, LoaderError> {
+        unsafe { self.function(Export::cu_event_record) }
+    }
+    /// `cuEventSynchronize(hEvent: CUevent)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EVENT.html).
+    #[doc(alias = "cuEventSynchronize")]
+    #[inline]
+    pub fn cu_event_synchronize(&self) -> Result<PFN_cuEventSynchronize, LoaderError> {
+        unsafe { self.function(Export::cu_event_synchronize) }
+    }
+    /// `cuEventQuery(hEvent: CUevent)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EVENT.html).
+    #[doc(alias = "cuEventQuery")]
+    #[inline]
+    pub fn cu_event_query(&self) -> Result<PFN_cuEventQuery, LoaderError> {
+        unsafe { self.function(Export::cu_event_query) }
+    }
+    /// `cuEventElapsedTime(pMilliseconds: *mut f32, hStart: CUevent, hEnd: CUevent)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EVENT.html).
+    #[doc(alias = "cuEventElapsedTime")]
+    #[inline]
+    pub fn cu_event_elapsed_time(&self) -> Result<PFN_cuEventElapsedTime, LoaderError> {
+        unsafe { self.function(Export::cu_event_elapsed_time) }
+    }
+    /// `cuStreamBeginCapture_v2(hStream: CUstream, mode: CUstreamCaptureMode)`
+    ///
+    /// Since CUDA 10.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__STREAM.html).
+    #[doc(alias = "cuStreamBeginCapture")]
+    #[inline]
+    pub fn cu_stream_begin_capture(&self) -> Result<PFN_cuStreamBeginCapture, LoaderError> {
+        unsafe { self.function(Export::cu_stream_begin_capture) }
+    }
+    /// `cuStreamEndCapture(hStream: CUstream, phGraph: *mut CUgraph)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__STREAM.html).
+    #[doc(alias = "cuStreamEndCapture")]
+    #[inline]
+    pub fn cu_stream_end_capture(&self) -> Result<PFN_cuStreamEndCapture, LoaderError> {
+        unsafe { self.function(Export::cu_stream_end_capture) }
+    }
+    /// `cuStreamIsCapturing(hStream: CUstream, captureStatus: *mut CUstreamCaptureStatus)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__STREAM.html).
+    #[doc(alias = "cuStreamIsCapturing")]
+    #[inline]
+    pub fn cu_stream_is_capturing(&self) -> Result<PFN_cuStreamIsCapturing, LoaderError> {
+        unsafe { self.function(Export::cu_stream_is_capturing) }
+    }
+    /// `cuStreamCreateWithPriority(phStream: *mut CUstream, flags: c_uint, priority: c_int)`
+    ///
+    /// Since CUDA 5.5. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__STREAM.html).
+    #[doc(alias = "cuStreamCreateWithPriority")]
+    #[inline]
+    pub fn cu_stream_create_with_priority(
+        &self,
+    ) -> Result<PFN_cuStreamCreateWithPriority, LoaderError> {
+        unsafe { self.function(Export::cu_stream_create_with_priority) }
+    }
+    /// `cuStreamGetPriority(hStream: CUstream, priority: *mut c_int)`
+    ///
+    /// Since CUDA 5.5. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__STREAM.html).
+    #[doc(alias = "cuStreamGetPriority")]
+    #[inline]
+    pub fn cu_stream_get_priority(&self) -> Result<PFN_cuStreamGetPriority, LoaderError> {
+        unsafe { self.function(Export::cu_stream_get_priority) }
+    }
+    /// `cuStreamGetFlags(hStream: CUstream, flags: *mut c_uint)`
+    ///
+    /// Since CUDA 5.5. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__STREAM.html).
+    #[doc(alias = "cuStreamGetFlags")]
+    #[inline]
+    pub fn cu_stream_get_flags(&self) -> Result<PFN_cuStreamGetFlags, LoaderError> {
+        unsafe { self.function(Export::cu_stream_get_flags) }
+    }
+    /// `cuStreamGetCtx(hStream: CUstream, pctx: *mut CUcontext)`
+    ///
+    /// Since CUDA 9.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__STREAM.html).
+    #[doc(alias = "cuStreamGetCtx")]
+    #[inline]
+    pub fn cu_stream_get_ctx(&self) -> Result<PFN_cuStreamGetCtx, LoaderError> {
+        unsafe { self.function(Export::cu_stream_get_ctx) }
+    }
+    /// `cuEventRecordWithFlags(hEvent: CUevent, hStream: CUstream, flags: c_uint)`
+    ///
+    /// Since CUDA 11.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EVENT.html).
+    #[doc(alias = "cuEventRecordWithFlags")]
+    #[inline]
+    pub fn cu_event_record_with_flags(&self) -> Result<PFN_cuEventRecordWithFlags, LoaderError> {
+        unsafe { self.function(Export::cu_event_record_with_flags) }
+    }
+    /// `cuStreamGetId(hStream: CUstream, streamId: *mut c_ulonglong)`
+    ///
+    /// Since CUDA 12.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__STREAM.html).
+    #[doc(alias = "cuStreamGetId")]
+    #[inline]
+    pub fn cu_stream_get_id(&self) -> Result<PFN_cuStreamGetId, LoaderError> {
+        unsafe { self.function(Export::cu_stream_get_id) }
+    }
+    /// `cuStreamCopyAttributes(dst: CUstream, src: CUstream)`
+    ///
+    /// Since CUDA 11.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__STREAM.html).
+    #[doc(alias = "cuStreamCopyAttributes")]
+    #[inline]
+    pub fn cu_stream_copy_attributes(&self) -> Result<PFN_cuStreamCopyAttributes, LoaderError> {
+        unsafe { self.function(Export::cu_stream_copy_attributes) }
+    }
+    /// `cuStreamGetAttribute(hStream: CUstream, attr: CUstreamAttrID, value_out: *mut CUstreamAttrValue)`
+    ///
+    /// Since CUDA 11.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__STREAM.html).
+    #[doc(alias = "cuStreamGetAttribute")]
+    #[inline]
+    pub fn cu_stream_get_attribute(&self) -> Result<PFN_cuStreamGetAttribute, LoaderError> {
+        unsafe { self.function(Export::cu_stream_get_attribute) }
+    }
+    /// `cuStreamSetAttribute(hStream: CUstream, attr: CUstreamAttrID, value: *const CUstreamAttrValue)`
+    ///
+    /// Since CUDA 11.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__STREAM.html).
+    #[doc(alias = "cuStreamSetAttribute")]
+    #[inline]
+    pub fn cu_stream_set_attribute(&self) -> Result<PFN_cuStreamSetAttribute, LoaderError> {
+        unsafe { self.function(Export::cu_stream_set_attribute) }
+    }
+    /// `cuStreamAttachMemAsync(hStream: CUstream, dptr: CUdeviceptr, length: usize, flags: c_uint)`
+    ///
+    /// Since CUDA 6.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__STREAM.html).
+    #[doc(alias = "cuStreamAttachMemAsync")]
+    #[inline]
+    pub fn cu_stream_attach_mem_async(&self) -> Result<PFN_cuStreamAttachMemAsync, LoaderError> {
+        unsafe { self.function(Export::cu_stream_attach_mem_async) }
+    }
+    /// `cuStreamGetCaptureInfo_v2(hStream: CUstream, captureStatus_out: *mut CUstreamCaptureStatus, id_out: *mut cuuint64_t, graph_out: *mut CUgraph, dependencies_out: *mut *const CUgraphNode, numDependencies_out: *mut usize)`
+    ///
+    /// Since CUDA 11.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__STREAM.html).
+    #[doc(alias = "cuStreamGetCaptureInfo")]
+    #[inline]
+    pub fn cu_stream_get_capture_info(&self) -> Result<PFN_cuStreamGetCaptureInfo, LoaderError> {
+        unsafe { self.function(Export::cu_stream_get_capture_info) }
+    }
+    /// `cuStreamUpdateCaptureDependencies(hStream: CUstream, dependencies: *mut CUgraphNode, numDependencies: usize, flags: c_uint)`
+    ///
+    /// Since CUDA 11.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__STREAM.html).
+    #[doc(alias = "cuStreamUpdateCaptureDependencies")]
+    #[inline]
+    pub fn cu_stream_update_capture_dependencies(
+        &self,
+    ) -> Result<PFN_cuStreamUpdateCaptureDependencies, LoaderError> {
+        unsafe { self.function(Export::cu_stream_update_capture_dependencies) }
+    }
+    /// `cuStreamWriteValue32_v2(stream: CUstream, addr: CUdeviceptr, value: cuuint32_t, flags: c_uint)`
+    ///
+    /// Since CUDA 11.7. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEMOP.html).
+    #[doc(alias = "cuStreamWriteValue32")]
+    #[inline]
+    pub fn cu_stream_write_value_32(&self) -> Result<PFN_cuStreamWriteValue32, LoaderError> {
+        unsafe { self.function(Export::cu_stream_write_value_32) }
+    }
+    /// `cuStreamWriteValue64_v2(stream: CUstream, addr: CUdeviceptr, value: cuuint64_t, flags: c_uint)`
+    ///
+    /// Since CUDA 11.7. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEMOP.html).
+    #[doc(alias = "cuStreamWriteValue64")]
+    #[inline]
+    pub fn cu_stream_write_value_64(&self) -> Result<PFN_cuStreamWriteValue64, LoaderError> {
+        unsafe { self.function(Export::cu_stream_write_value_64) }
+    }
+    /// `cuStreamWaitValue32_v2(stream: CUstream, addr: CUdeviceptr, value: cuuint32_t, flags: c_uint)`
+    ///
+    /// Since CUDA 11.7. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEMOP.html).
+    #[doc(alias = "cuStreamWaitValue32")]
+    #[inline]
+    pub fn cu_stream_wait_value_32(&self) -> Result<PFN_cuStreamWaitValue32, LoaderError> {
+        unsafe { self.function(Export::cu_stream_wait_value_32) }
+    }
+    /// `cuStreamWaitValue64_v2(stream: CUstream, addr: CUdeviceptr, value: cuuint64_t, flags: c_uint)`
+    ///
+    /// Since CUDA 11.7. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEMOP.html).
+    #[doc(alias = "cuStreamWaitValue64")]
+    #[inline]
+    pub fn cu_stream_wait_value_64(&self) -> Result<PFN_cuStreamWaitValue64, LoaderError> {
+        unsafe { self.function(Export::cu_stream_wait_value_64) }
+    }
+    /// `cuStreamBatchMemOp_v2(stream: CUstream, count: c_uint, paramArray: *mut CUstreamBatchMemOpParams, flags: c_uint)`
+    ///
+    /// Since CUDA 11.7. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEMOP.html).
+    #[doc(alias = "cuStreamBatchMemOp")]
+    #[inline]
+    pub fn cu_stream_batch_mem_op(&self) -> Result<PFN_cuStreamBatchMemOp, LoaderError> {
+        unsafe { self.function(Export::cu_stream_batch_mem_op) }
+    }
+    /// `cuStreamWriteValue32(stream: CUstream, addr: CUdeviceptr, value: cuuint32_t, flags: c_uint)`
+    ///
+    /// Since CUDA 8.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEMOP.html).
+    #[doc(alias = "cuStreamWriteValue32")]
+    #[inline]
+    pub fn cu_stream_write_value_32_v1(&self) -> Result<PFN_cuStreamWriteValue32V1, LoaderError> {
+        unsafe { self.function(Export::cu_stream_write_value_32_v1) }
+    }
+    /// `cuStreamWriteValue64(stream: CUstream, addr: CUdeviceptr, value: cuuint64_t, flags: c_uint)`
+    ///
+    /// Since CUDA 9.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEMOP.html).
+    #[doc(alias = "cuStreamWriteValue64")]
+    #[inline]
+    pub fn cu_stream_write_value_64_v1(&self) -> Result<PFN_cuStreamWriteValue64V1, LoaderError> {
+        unsafe { self.function(Export::cu_stream_write_value_64_v1) }
+    }
+    /// `cuStreamWaitValue32(stream: CUstream, addr: CUdeviceptr, value: cuuint32_t, flags: c_uint)`
+    ///
+    /// Since CUDA 8.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEMOP.html).
+    #[doc(alias = "cuStreamWaitValue32")]
+    #[inline]
+    pub fn cu_stream_wait_value_32_v1(&self) -> Result<PFN_cuStreamWaitValue32V1, LoaderError> {
+        unsafe { self.function(Export::cu_stream_wait_value_32_v1) }
+    }
+    /// `cuStreamWaitValue64(stream: CUstream, addr: CUdeviceptr, value: cuuint64_t, flags: c_uint)`
+    ///
+    /// Since CUDA 9.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEMOP.html).
+    #[doc(alias = "cuStreamWaitValue64")]
+    #[inline]
+    pub fn cu_stream_wait_value_64_v1(&self) -> Result<PFN_cuStreamWaitValue64V1, LoaderError> {
+        unsafe { self.function(Export::cu_stream_wait_value_64_v1) }
+    }
+    /// `cuStreamBatchMemOp(stream: CUstream, count: c_uint, paramArray: *mut CUstreamBatchMemOpParams, flags: c_uint)`
+    ///
+    /// Since CUDA 8.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEMOP.html).
+    #[doc(alias = "cuStreamBatchMemOp")]
+    #[inline]
+    pub fn cu_stream_batch_mem_op_v1(&self) -> Result<PFN_cuStreamBatchMemOpV1, LoaderError> {
+        unsafe { self.function(Export::cu_stream_batch_mem_op_v1) }
+    }
+    /// `cuEventElapsedTime_v2(pMilliseconds: *mut f32, hStart: CUevent, hEnd: CUevent)`
+    ///
+    /// Since CUDA 12.8. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EVENT.html).
+    #[doc(alias = "cuEventElapsedTime")]
+    #[inline]
+    pub fn cu_event_elapsed_time_v2(&self) -> Result<PFN_cuEventElapsedTimeV2, LoaderError> {
+        unsafe { self.function(Export::cu_event_elapsed_time_v2) }
+    }
+    /// `cuStreamAddCallback(hStream: CUstream, callback: CUstreamCallback, userData: *mut c_void, flags: c_uint)`
+    ///
+    /// Since CUDA 5.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__STREAM.html).
+    #[doc(alias = "cuStreamAddCallback")]
+    #[inline]
+    pub fn cu_stream_add_callback(&self) -> Result<PFN_cuStreamAddCallback, LoaderError> {
+        unsafe { self.function(Export::cu_stream_add_callback) }
+    }
+    /// `cuStreamBeginCaptureToCig(hStream: CUstream, streamCigCaptureParams: *mut CUstreamCigCaptureParams)`
+    ///
+    /// Since CUDA 13.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__STREAM.html).
+    #[doc(alias = "cuStreamBeginCaptureToCig")]
+    #[inline]
+    pub fn cu_stream_begin_capture_to_cig(
+        &self,
+    ) -> Result<PFN_cuStreamBeginCaptureToCig, LoaderError> {
+        unsafe { self.function(Export::cu_stream_begin_capture_to_cig) }
+    }
+    /// `cuStreamBeginCaptureToGraph(hStream: CUstream, hGraph: CUgraph, dependencies: *const CUgraphNode, dependencyData: *const CUgraphEdgeData, numDependencies: usize, mode: CUstreamCaptureMode)`
+    ///
+    /// Since CUDA 12.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__STREAM.html).
+    #[doc(alias = "cuStreamBeginCaptureToGraph")]
+    #[inline]
+    pub fn cu_stream_begin_capture_to_graph(
+        &self,
+    ) -> Result<PFN_cuStreamBeginCaptureToGraph, LoaderError> {
+        unsafe { self.function(Export::cu_stream_begin_capture_to_graph) }
+    }
+    /// `cuStreamBeginRecaptureToGraph(hStream: CUstream, mode: CUstreamCaptureMode, hGraph: CUgraph, callbackFunc: CUgraphRecaptureCallback, userData: *mut c_void)`
+    ///
+    /// Since CUDA 13.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__STREAM.html).
+    #[doc(alias = "cuStreamBeginRecaptureToGraph")]
+    #[inline]
+    pub fn cu_stream_begin_recapture_to_graph(
+        &self,
+    ) -> Result<PFN_cuStreamBeginRecaptureToGraph, LoaderError> {
+        unsafe { self.function(Export::cu_stream_begin_recapture_to_graph) }
+    }
+    /// `cuStreamEndCaptureToCig(hStream: CUstream)`
+    ///
+    /// Since CUDA 13.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__STREAM.html).
+    #[doc(alias = "cuStreamEndCaptureToCig")]
+    #[inline]
+    pub fn cu_stream_end_capture_to_cig(&self) -> Result<PFN_cuStreamEndCaptureToCig, LoaderError> {
+        unsafe { self.function(Export::cu_stream_end_capture_to_cig) }
+    }
+    /// `cuStreamGetCaptureInfo_v3(hStream: CUstream, captureStatus_out: *mut CUstreamCaptureStatus, id_out: *mut cuuint64_t, graph_out: *mut CUgraph, dependencies_out: *mut *const CUgraphNode, edgeData_out: *mut *const CUgraphEdgeData, numDependencies_out: *mut usize)`
+    ///
+    /// Since CUDA 12.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__STREAM.html).
+    #[doc(alias = "cuStreamGetCaptureInfo")]
+    #[inline]
+    pub fn cu_stream_get_capture_info_v3(
+        &self,
+    ) -> Result<PFN_cuStreamGetCaptureInfoV3, LoaderError> {
+        unsafe { self.function(Export::cu_stream_get_capture_info_v3) }
+    }
+    /// `cuStreamGetCtx_v2(hStream: CUstream, pCtx: *mut CUcontext, pGreenCtx: *mut CUgreenCtx)`
+    ///
+    /// Since CUDA 12.5. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__STREAM.html).
+    #[doc(alias = "cuStreamGetCtx")]
+    #[inline]
+    pub fn cu_stream_get_ctx_v2(&self) -> Result<PFN_cuStreamGetCtxV2, LoaderError> {
+        unsafe { self.function(Export::cu_stream_get_ctx_v2) }
+    }
+    /// `cuStreamGetDevice(hStream: CUstream, device: *mut CUdevice)`
+    ///
+    /// Since CUDA 12.8. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__STREAM.html).
+    #[doc(alias = "cuStreamGetDevice")]
+    #[inline]
+    pub fn cu_stream_get_device(&self) -> Result<PFN_cuStreamGetDevice, LoaderError> {
+        unsafe { self.function(Export::cu_stream_get_device) }
+    }
+    /// `cuStreamUpdateCaptureDependencies_v2(hStream: CUstream, dependencies: *mut CUgraphNode, dependencyData: *const CUgraphEdgeData, numDependencies: usize, flags: c_uint)`
+    ///
+    /// Since CUDA 12.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__STREAM.html).
+    #[doc(alias = "cuStreamUpdateCaptureDependencies")]
+    #[inline]
+    pub fn cu_stream_update_capture_dependencies_v2(
+        &self,
+    ) -> Result<PFN_cuStreamUpdateCaptureDependenciesV2, LoaderError> {
+        unsafe { self.function(Export::cu_stream_update_capture_dependencies_v2) }
+    }
+    /// `cuThreadExchangeStreamCaptureMode(mode: *mut CUstreamCaptureMode)`
+    ///
+    /// Since CUDA 10.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__STREAM.html).
+    #[doc(alias = "cuThreadExchangeStreamCaptureMode")]
+    #[inline]
+    pub fn cu_thread_exchange_stream_capture_mode(
+        &self,
+    ) -> Result<PFN_cuThreadExchangeStreamCaptureMode, LoaderError> {
+        unsafe { self.function(Export::cu_thread_exchange_stream_capture_mode) }
+    }
+}
+
+/// # Loading and linking code
+impl Driver {
+    /// `cuModuleLoadData(module: *mut CUmodule, image: *const c_void)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MODULE.html).
+    #[doc(alias = "cuModuleLoadData")]
+    #[inline]
+    pub fn cu_module_load_data(&self) -> Result<PFN_cuModuleLoadData, LoaderError> {
+        unsafe { self.function(Export::cu_module_load_data) }
+    }
+    /// `cuModuleUnload(hmod: CUmodule)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MODULE.html).
+    #[doc(alias = "cuModuleUnload")]
+    #[inline]
+    pub fn cu_module_unload(&self) -> Result<PFN_cuModuleUnload, LoaderError> {
+        unsafe { self.function(Export::cu_module_unload) }
+    }
+    /// `cuModuleGetFunction(hfunc: *mut CUfunction, hmod: CUmodule, name: *const c_char)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MODULE.html).
+    #[doc(alias = "cuModuleGetFunction")]
+    #[inline]
+    pub fn cu_module_get_function(&self) -> Result<PFN_cuModuleGetFunction, LoaderError> {
+        unsafe { self.function(Export::cu_module_get_function) }
+    }
+    /// `cuModuleGetGlobal_v2(dptr: *mut CUdeviceptr, bytes: *mut usize, hmod: CUmodule, name: *const c_char)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MODULE.html).
+    #[doc(alias = "cuModuleGetGlobal")]
+    #[inline]
+    pub fn cu_module_get_global(&self) -> Result<PFN_cuModuleGetGlobal, LoaderError> {
+        unsafe { self.function(Export::cu_module_get_global) }
+    }
+    /// `cuModuleLoadDataEx(module: *mut CUmodule, image: *const c_void, numOptions: c_uint, options: *mut CUjit_option, optionValues: *mut *mut c_void)`
+    ///
+    /// Since CUDA 2.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MODULE.html).
+    #[doc(alias = "cuModuleLoadDataEx")]
+    #[inline]
+    pub fn cu_module_load_data_ex(&self) -> Result<PFN_cuModuleLoadDataEx, LoaderError> {
+        unsafe { self.function(Export::cu_module_load_data_ex) }
+    }
+    /// `cuLibraryLoadData(library: *mut CUlibrary, code: *const c_void, jitOptions: *mut CUjit_option, jitOptionsValues: *mut *mut c_void, numJitOptions: c_uint, libraryOptions: *mut CUlibraryOption, libraryOptionValues: *mut *mut c_void, numLibraryOptions: c_uint)`
+    ///
+    /// Since CUDA 12.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__LIBRARY.html).
+    #[doc(alias = "cuLibraryLoadData")]
+    #[inline]
+    pub fn cu_library_load_data(&self) -> Result<PFN_cuLibraryLoadData, LoaderError> {
+        unsafe { self.function(Export::cu_library_load_data) }
+    }
+    /// `cuLibraryUnload(library: CUlibrary)`
+    ///
+    /// Since CUDA 12.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__LIBRARY.html).
+    #[doc(alias = "cuLibraryUnload")]
+    #[inline]
+    pub fn cu_library_unload(&self) -> Result<PFN_cuLibraryUnload, LoaderError> {
+        unsafe { self.function(Export::cu_library_unload) }
+    }
+    /// `cuLibraryGetKernel(pKernel: *mut CUkernel, library: CUlibrary, name: *const c_char)`
+    ///
+    /// Since CUDA 12.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__LIBRARY.html).
+    #[doc(alias = "cuLibraryGetKernel")]
+    #[inline]
+    pub fn cu_library_get_kernel(&self) -> Result<PFN_cuLibraryGetKernel, LoaderError> {
+        unsafe { self.function(Export::cu_library_get_kernel) }
+    }
+    /// `cuLibraryGetGlobal(dptr: *mut CUdeviceptr, bytes: *mut usize, library: CUlibrary, name: *const c_char)`
+    ///
+    /// Since CUDA 12.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__LIBRARY.html).
+    #[doc(alias = "cuLibraryGetGlobal")]
+    #[inline]
+    pub fn cu_library_get_global(&self) -> Result<PFN_cuLibraryGetGlobal, LoaderError> {
+        unsafe { self.function(Export::cu_library_get_global) }
+    }
+    /// `cuKernelGetFunction(pFunc: *mut CUfunction, kernel: CUkernel)`
+    ///
+    /// Since CUDA 12.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__LIBRARY.html).
+    #[doc(alias = "cuKernelGetFunction")]
+    #[inline]
+    pub fn cu_kernel_get_function(&self) -> Result<PFN_cuKernelGetFunction, LoaderError> {
+        unsafe { self.function(Export::cu_kernel_get_function) }
+    }
+    /// `cuKernelGetAttribute(pi: *mut c_int, attrib: CUfunction_attribute, kernel: CUkernel, dev: CUdevice)`
+    ///
+    /// Since CUDA 12.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__LIBRARY.html).
+    #[doc(alias = "cuKernelGetAttribute")]
+    #[inline]
+    pub fn cu_kernel_get_attribute(&self) -> Result<PFN_cuKernelGetAttribute, LoaderError> {
+        unsafe { self.function(Export::cu_kernel_get_attribute) }
+    }
+    /// `cuKernelSetAttribute(attrib: CUfunction_attribute, val: c_int, kernel: CUkernel, dev: CUdevice)`
+    ///
+    /// Since CUDA 12.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__LIBRARY.html).
+    #[doc(alias = "cuKernelSetAttribute")]
+    #[inline]
+    pub fn cu_kernel_set_attribute(&self) -> Result<PFN_cuKernelSetAttribute, LoaderError> {
+        unsafe { self.function(Export::cu_kernel_set_attribute) }
+    }
+    /// `cuKernelGetName(name: *mut *const c_char, hfunc: CUkernel)`
+    ///
+    /// Since CUDA 12.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__LIBRARY.html).
+    #[doc(alias = "cuKernelGetName")]
+    #[inline]
+    pub fn cu_kernel_get_name(&self) -> Result<PFN_cuKernelGetName, LoaderError> {
+        unsafe { self.function(Export::cu_kernel_get_name) }
+    }
+    /// `cuKernelSetCacheConfig(kernel: CUkernel, config: CUfunc_cache, dev: CUdevice)`
+    ///
+    /// Since CUDA 12.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__LIBRARY.html).
+    #[doc(alias = "cuKernelSetCacheConfig")]
+    #[inline]
+    pub fn cu_kernel_set_cache_config(&self) -> Result<PFN_cuKernelSetCacheConfig, LoaderError> {
+        unsafe { self.function(Export::cu_kernel_set_cache_config) }
+    }
+    /// `cuKernelGetLibrary(pLib: *mut CUlibrary, kernel: CUkernel)`
+    ///
+    /// Since CUDA 12.5. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__LIBRARY.html).
+    #[doc(alias = "cuKernelGetLibrary")]
+    #[inline]
+    pub fn cu_kernel_get_library(&self) -> Result<PFN_cuKernelGetLibrary, LoaderError> {
+        unsafe { self.function(Export::cu_kernel_get_library) }
+    }
+    /// `cuKernelGetParamInfo(kernel: CUkernel, paramIndex: usize, paramOffset: *mut usize, paramSize: *mut usize)`
+    ///
+    /// Since CUDA 12.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__LIBRARY.html).
+    #[doc(alias = "cuKernelGetParamInfo")]
+    #[inline]
+    pub fn cu_kernel_get_param_info(&self) -> Result<PFN_cuKernelGetParamInfo, LoaderError> {
+        unsafe { self.function(Export::cu_kernel_get_param_info) }
+    }
+    /// `cuModuleGetLoadingMode(mode: *mut CUmoduleLoadingMode)`
+    ///
+    /// Since CUDA 11.7. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MODULE.html).
+    #[doc(alias = "cuModuleGetLoadingMode")]
+    #[inline]
+    pub fn cu_module_get_loading_mode(&self) -> Result<PFN_cuModuleGetLoadingMode, LoaderError> {
+        unsafe { self.function(Export::cu_module_get_loading_mode) }
+    }
+    /// `cuLibraryGetUnifiedFunction(fptr: *mut *mut c_void, library: CUlibrary, symbol: *const c_char)`
+    ///
+    /// Since CUDA 12.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__LIBRARY.html).
+    #[doc(alias = "cuLibraryGetUnifiedFunction")]
+    #[inline]
+    pub fn cu_library_get_unified_function(
+        &self,
+    ) -> Result<PFN_cuLibraryGetUnifiedFunction, LoaderError> {
+        unsafe { self.function(Export::cu_library_get_unified_function) }
+    }
+    /// `cuLibraryGetModule(pMod: *mut CUmodule, library: CUlibrary)`
+    ///
+    /// Since CUDA 12.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__LIBRARY.html).
+    #[doc(alias = "cuLibraryGetModule")]
+    #[inline]
+    pub fn cu_library_get_module(&self) -> Result<PFN_cuLibraryGetModule, LoaderError> {
+        unsafe { self.function(Export::cu_library_get_module) }
+    }
+    /// `cuLibraryGetKernelCount(count: *mut c_uint, lib: CUlibrary)`
+    ///
+    /// Since CUDA 12.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__LIBRARY.html).
+    #[doc(alias = "cuLibraryGetKernelCount")]
+    #[inline]
+    pub fn cu_library_get_kernel_count(&self) -> Result<PFN_cuLibraryGetKernelCount, LoaderError> {
+        unsafe { self.function(Export::cu_library_get_kernel_count) }
+    }
+    /// `cuLibraryEnumerateKernels(kernels: *mut CUkernel, numKernels: c_uint, lib: CUlibrary)`
+    ///
+    /// Since CUDA 12.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__LIBRARY.html).
+    #[doc(alias = "cuLibraryEnumerateKernels")]
+    #[inline]
+    pub fn cu_library_enumerate_kernels(
+        &self,
+    ) -> Result<PFN_cuLibraryEnumerateKernels, LoaderError> {
+        unsafe { self.function(Export::cu_library_enumerate_kernels) }
+    }
+    /// `cuLibraryGetManaged(dptr: *mut CUdeviceptr, bytes: *mut usize, library: CUlibrary, name: *const c_char)`
+    ///
+    /// Since CUDA 12.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__LIBRARY.html).
+    #[doc(alias = "cuLibraryGetManaged")]
+    #[inline]
+    pub fn cu_library_get_managed(&self) -> Result<PFN_cuLibraryGetManaged, LoaderError> {
+        unsafe { self.function(Export::cu_library_get_managed) }
+    }
+    /// `cuKernelGetParamCount(kernel: CUkernel, paramCount: *mut usize)`
+    ///
+    /// Since CUDA 13.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__LIBRARY.html).
+    #[doc(alias = "cuKernelGetParamCount")]
+    #[inline]
+    pub fn cu_kernel_get_param_count(&self) -> Result<PFN_cuKernelGetParamCount, LoaderError> {
+        unsafe { self.function(Export::cu_kernel_get_param_count) }
+    }
+    /// `cuLibraryLoadFromFile(library: *mut CUlibrary, fileName: *const c_char, jitOptions: *mut CUjit_option, jitOptionsValues: *mut *mut c_void, numJitOptions: c_uint, libraryOptions: *mut CUlibraryOption, libraryOptionValues: *mut *mut c_void, numLibraryOptions: c_uint)`
+    ///
+    /// Since CUDA 12.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__LIBRARY.html).
+    #[doc(alias = "cuLibraryLoadFromFile")]
+    #[inline]
+    pub fn cu_library_load_from_file(&self) -> Result<PFN_cuLibraryLoadFromFile, LoaderError> {
+        unsafe { self.function(Export::cu_library_load_from_file) }
+    }
+    /// `cuLinkAddData_v2(state: CUlinkState, type_: CUjitInputType, data: *mut c_void, size: usize, name: *const c_char, numOptions: c_uint, options: *mut CUjit_option, optionValues: *mut *mut c_void)`
+    ///
+    /// Since CUDA 6.5. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MODULE.html).
+    #[doc(alias = "cuLinkAddData")]
+    #[inline]
+    pub fn cu_link_add_data(&self) -> Result<PFN_cuLinkAddData, LoaderError> {
+        unsafe { self.function(Export::cu_link_add_data) }
+    }
+    /// `cuLinkAddFile_v2(state: CUlinkState, type_: CUjitInputType, path: *const c_char, numOptions: c_uint, options: *mut CUjit_option, optionValues: *mut *mut c_void)`
+    ///
+    /// Since CUDA 6.5. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MODULE.html).
+    #[doc(alias = "cuLinkAddFile")]
+    #[inline]
+    pub fn cu_link_add_file(&self) -> Result<PFN_cuLinkAddFile, LoaderError> {
+        unsafe { self.function(Export::cu_link_add_file) }
+    }
+    /// `cuLinkComplete(state: CUlinkState, cubinOut: *mut *mut c_void, sizeOut: *mut usize)`
+    ///
+    /// Since CUDA 5.5. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MODULE.html).
+    #[doc(alias = "cuLinkComplete")]
+    #[inline]
+    pub fn cu_link_complete(&self) -> Result<PFN_cuLinkComplete, LoaderError> {
+        unsafe { self.function(Export::cu_link_complete) }
+    }
+    /// `cuLinkCreate_v2(numOptions: c_uint, options: *mut CUjit_option, optionValues: *mut *mut c_void, stateOut: *mut CUlinkState)`
+    ///
+    /// Since CUDA 6.5. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MODULE.html).
+    #[doc(alias = "cuLinkCreate")]
+    #[inline]
+    pub fn cu_link_create(&self) -> Result<PFN_cuLinkCreate, LoaderError> {
+        unsafe { self.function(Export::cu_link_create) }
+    }
+    /// `cuLinkDestroy(state: CUlinkState)`
+    ///
+    /// Since CUDA 5.5. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MODULE.html).
+    #[doc(alias = "cuLinkDestroy")]
+    #[inline]
+    pub fn cu_link_destroy(&self) -> Result<PFN_cuLinkDestroy, LoaderError> {
+        unsafe { self.function(Export::cu_link_destroy) }
+    }
+    /// `cuModuleEnumerateFunctions(functions: *mut CUfunction, numFunctions: c_uint, mod_: CUmodule)`
+    ///
+    /// Since CUDA 12.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MODULE.html).
+    #[doc(alias = "cuModuleEnumerateFunctions")]
+    #[inline]
+    pub fn cu_module_enumerate_functions(
+        &self,
+    ) -> Result<PFN_cuModuleEnumerateFunctions, LoaderError> {
+        unsafe { self.function(Export::cu_module_enumerate_functions) }
+    }
+    /// `cuModuleGetFunctionCount(count: *mut c_uint, mod_: CUmodule)`
+    ///
+    /// Since CUDA 12.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MODULE.html).
+    #[doc(alias = "cuModuleGetFunctionCount")]
+    #[inline]
+    pub fn cu_module_get_function_count(
+        &self,
+    ) -> Result<PFN_cuModuleGetFunctionCount, LoaderError> {
+        unsafe { self.function(Export::cu_module_get_function_count) }
+    }
+    /// `cuModuleGetSurfRef(pSurfRef: *mut CUsurfref, hmod: CUmodule, name: *const c_char)`
+    ///
+    /// Since CUDA 3.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MODULE__DEPRECATED.html).
+    #[doc(alias = "cuModuleGetSurfRef")]
+    #[inline]
+    pub fn cu_module_get_surf_ref(&self) -> Result<PFN_cuModuleGetSurfRef, LoaderError> {
+        unsafe { self.function(Export::cu_module_get_surf_ref) }
+    }
+    /// `cuModuleGetTexRef(pTexRef: *mut CUtexref, hmod: CUmodule, name: *const c_char)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MODULE__DEPRECATED.html).
+    #[doc(alias = "cuModuleGetTexRef")]
+    #[inline]
+    pub fn cu_module_get_tex_ref(&self) -> Result<PFN_cuModuleGetTexRef, LoaderError> {
+        unsafe { self.function(Export::cu_module_get_tex_ref) }
+    }
+    /// `cuModuleLoad(module: *mut CUmodule, fname: *const c_char)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MODULE.html).
+    #[doc(alias = "cuModuleLoad")]
+    #[inline]
+    pub fn cu_module_load(&self) -> Result<PFN_cuModuleLoad, LoaderError> {
+        unsafe { self.function(Export::cu_module_load) }
+    }
+    /// `cuModuleLoadFatBinary(module: *mut CUmodule, fatCubin: *const c_void)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MODULE.html).
+    #[doc(alias = "cuModuleLoadFatBinary")]
+    #[inline]
+    pub fn cu_module_load_fat_binary(&self) -> Result<PFN_cuModuleLoadFatBinary, LoaderError> {
+        unsafe { self.function(Export::cu_module_load_fat_binary) }
+    }
+}
+
+/// # Launching kernels, their settings and their occupancy
+impl Driver {
+    /// `cuLaunchKernel(f: CUfunction, gridDimX: c_uint, gridDimY: c_uint, gridDimZ: c_uint, blockDimX: c_uint, blockDimY: c_uint, blockDimZ: c_uint, sharedMemBytes: c_uint, hStream: CUstream, kernelParams: *mut *mut c_void, extra: *mut *mut c_void)`
+    ///
+    /// Since CUDA 4.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EXEC.html).
+    #[doc(alias = "cuLaunchKernel")]
+    #[inline]
+    pub fn cu_launch_kernel(&self) -> Result<PFN_cuLaunchKernel, LoaderError> {
+        unsafe { self.function(Export::cu_launch_kernel) }
+    }
+    /// `cuOccupancyMaxActiveBlocksPerMultiprocessor(numBlocks: *mut c_int, func: CUfunction, blockSize: c_int, dynamicSMemSize: usize)`
+    ///
+    /// Since CUDA 6.5. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__OCCUPANCY.html).
     #[doc(alias = "cuOccupancyMaxActiveBlocksPerMultiprocessor")]
     #[inline]
     pub fn cu_occupancy_max_active_blocks_per_multiprocessor(
@@ -342,7 +2633,9 @@ impl Driver {
     ) -> Result<PFN_cuOccupancyMaxActiveBlocksPerMultiprocessor, LoaderError> {
         unsafe { self.function(Export::cu_occupancy_max_active_blocks_per_multiprocessor) }
     }
-    /// `cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags`, since CUDA 7.0.
+    /// `cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(numBlocks: *mut c_int, func: CUfunction, blockSize: c_int, dynamicSMemSize: usize, flags: c_uint)`
+    ///
+    /// Since CUDA 7.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__OCCUPANCY.html).
     #[doc(alias = "cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags")]
     #[inline]
     pub fn cu_occupancy_max_active_blocks_per_multiprocessor_with_flags(
@@ -352,7 +2645,9 @@ impl Driver {
             self.function(Export::cu_occupancy_max_active_blocks_per_multiprocessor_with_flags)
         }
     }
-    /// `cuOccupancyMaxPotentialBlockSize`, since CUDA 6.5.
+    /// `cuOccupancyMaxPotentialBlockSize(minGridSize: *mut c_int, blockSize: *mut c_int, func: CUfunction, blockSizeToDynamicSMemSize: CUoccupancyB2DSize, dynamicSMemSize: usize, blockSizeLimit: c_int)`
+    ///
+    /// Since CUDA 6.5. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__OCCUPANCY.html).
     #[doc(alias = "cuOccupancyMaxPotentialBlockSize")]
     #[inline]
     pub fn cu_occupancy_max_potential_block_size(
@@ -360,7 +2655,9 @@ impl Driver {
     ) -> Result<PFN_cuOccupancyMaxPotentialBlockSize, LoaderError> {
         unsafe { self.function(Export::cu_occupancy_max_potential_block_size) }
     }
-    /// `cuOccupancyAvailableDynamicSMemPerBlock`, since CUDA 10.2.
+    /// `cuOccupancyAvailableDynamicSMemPerBlock(dynamicSmemSize: *mut usize, func: CUfunction, numBlocks: c_int, blockSize: c_int)`
+    ///
+    /// Since CUDA 10.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__OCCUPANCY.html).
     #[doc(alias = "cuOccupancyAvailableDynamicSMemPerBlock")]
     #[inline]
     pub fn cu_occupancy_available_dynamic_smem_per_block(
@@ -368,2497 +2665,105 @@ impl Driver {
     ) -> Result<PFN_cuOccupancyAvailableDynamicSMemPerBlock, LoaderError> {
         unsafe { self.function(Export::cu_occupancy_available_dynamic_smem_per_block) }
     }
-    /// `cuMemAllocManaged`, since CUDA 6.0.
-    #[doc(alias = "cuMemAllocManaged")]
-    #[inline]
-    pub fn cu_mem_alloc_managed(&self) -> Result<PFN_cuMemAllocManaged, LoaderError> {
-        unsafe { self.function(Export::cu_mem_alloc_managed) }
-    }
-    /// `cuMemAdvise`, since CUDA 8.0.
-    #[doc(alias = "cuMemAdvise")]
-    #[inline]
-    pub fn cu_mem_advise(&self) -> Result<PFN_cuMemAdvise, LoaderError> {
-        unsafe { self.function(Export::cu_mem_advise) }
-    }
-    /// `cuMemPrefetchAsync`, since CUDA 8.0.
-    #[doc(alias = "cuMemPrefetchAsync")]
-    #[inline]
-    pub fn cu_mem_prefetch_async(&self) -> Result<PFN_cuMemPrefetchAsync, LoaderError> {
-        unsafe { self.function(Export::cu_mem_prefetch_async) }
-    }
-    /// `cuMemGetInfo_v2`, since CUDA 3.2.
-    #[doc(alias = "cuMemGetInfo")]
-    #[inline]
-    pub fn cu_mem_get_info(&self) -> Result<PFN_cuMemGetInfo, LoaderError> {
-        unsafe { self.function(Export::cu_mem_get_info) }
-    }
-    /// `cuCtxGetDevice`, since CUDA 2.0.
-    #[doc(alias = "cuCtxGetDevice")]
-    #[inline]
-    pub fn cu_ctx_get_device(&self) -> Result<PFN_cuCtxGetDevice, LoaderError> {
-        unsafe { self.function(Export::cu_ctx_get_device) }
-    }
-    /// `cuCtxGetApiVersion`, since CUDA 3.2.
-    #[doc(alias = "cuCtxGetApiVersion")]
-    #[inline]
-    pub fn cu_ctx_get_api_version(&self) -> Result<PFN_cuCtxGetApiVersion, LoaderError> {
-        unsafe { self.function(Export::cu_ctx_get_api_version) }
-    }
-    /// `cuCtxGetFlags`, since CUDA 7.0.
-    #[doc(alias = "cuCtxGetFlags")]
-    #[inline]
-    pub fn cu_ctx_get_flags(&self) -> Result<PFN_cuCtxGetFlags, LoaderError> {
-        unsafe { self.function(Export::cu_ctx_get_flags) }
-    }
-    /// `cuCtxGetLimit`, since CUDA 3.1.
-    #[doc(alias = "cuCtxGetLimit")]
-    #[inline]
-    pub fn cu_ctx_get_limit(&self) -> Result<PFN_cuCtxGetLimit, LoaderError> {
-        unsafe { self.function(Export::cu_ctx_get_limit) }
-    }
-    /// `cuCtxSetLimit`, since CUDA 3.1.
-    #[doc(alias = "cuCtxSetLimit")]
-    #[inline]
-    pub fn cu_ctx_set_limit(&self) -> Result<PFN_cuCtxSetLimit, LoaderError> {
-        unsafe { self.function(Export::cu_ctx_set_limit) }
-    }
-    /// `cuCtxGetCacheConfig`, since CUDA 3.2.
-    #[doc(alias = "cuCtxGetCacheConfig")]
-    #[inline]
-    pub fn cu_ctx_get_cache_config(&self) -> Result<PFN_cuCtxGetCacheConfig, LoaderError> {
-        unsafe { self.function(Export::cu_ctx_get_cache_config) }
-    }
-    /// `cuCtxSetCacheConfig`, since CUDA 3.2.
-    #[doc(alias = "cuCtxSetCacheConfig")]
-    #[inline]
-    pub fn cu_ctx_set_cache_config(&self) -> Result<PFN_cuCtxSetCacheConfig, LoaderError> {
-        unsafe { self.function(Export::cu_ctx_set_cache_config) }
-    }
-    /// `cuCtxGetStreamPriorityRange`, since CUDA 5.5.
-    #[doc(alias = "cuCtxGetStreamPriorityRange")]
-    #[inline]
-    pub fn cu_ctx_get_stream_priority_range(
-        &self,
-    ) -> Result<PFN_cuCtxGetStreamPriorityRange, LoaderError> {
-        unsafe { self.function(Export::cu_ctx_get_stream_priority_range) }
-    }
-    /// `cuDeviceCanAccessPeer`, since CUDA 4.0.
-    #[doc(alias = "cuDeviceCanAccessPeer")]
-    #[inline]
-    pub fn cu_device_can_access_peer(&self) -> Result<PFN_cuDeviceCanAccessPeer, LoaderError> {
-        unsafe { self.function(Export::cu_device_can_access_peer) }
-    }
-    /// `cuCtxEnablePeerAccess`, since CUDA 4.0.
-    #[doc(alias = "cuCtxEnablePeerAccess")]
-    #[inline]
-    pub fn cu_ctx_enable_peer_access(&self) -> Result<PFN_cuCtxEnablePeerAccess, LoaderError> {
-        unsafe { self.function(Export::cu_ctx_enable_peer_access) }
-    }
-    /// `cuCtxDisablePeerAccess`, since CUDA 4.0.
-    #[doc(alias = "cuCtxDisablePeerAccess")]
-    #[inline]
-    pub fn cu_ctx_disable_peer_access(&self) -> Result<PFN_cuCtxDisablePeerAccess, LoaderError> {
-        unsafe { self.function(Export::cu_ctx_disable_peer_access) }
-    }
-    /// `cuPointerGetAttribute`, since CUDA 4.0.
-    #[doc(alias = "cuPointerGetAttribute")]
-    #[inline]
-    pub fn cu_pointer_get_attribute(&self) -> Result<PFN_cuPointerGetAttribute, LoaderError> {
-        unsafe { self.function(Export::cu_pointer_get_attribute) }
-    }
-    /// `cuStreamCreateWithPriority`, since CUDA 5.5.
-    #[doc(alias = "cuStreamCreateWithPriority")]
-    #[inline]
-    pub fn cu_stream_create_with_priority(
-        &self,
-    ) -> Result<PFN_cuStreamCreateWithPriority, LoaderError> {
-        unsafe { self.function(Export::cu_stream_create_with_priority) }
-    }
-    /// `cuStreamGetPriority`, since CUDA 5.5.
-    #[doc(alias = "cuStreamGetPriority")]
-    #[inline]
-    pub fn cu_stream_get_priority(&self) -> Result<PFN_cuStreamGetPriority, LoaderError> {
-        unsafe { self.function(Export::cu_stream_get_priority) }
-    }
-    /// `cuStreamGetFlags`, since CUDA 5.5.
-    #[doc(alias = "cuStreamGetFlags")]
-    #[inline]
-    pub fn cu_stream_get_flags(&self) -> Result<PFN_cuStreamGetFlags, LoaderError> {
-        unsafe { self.function(Export::cu_stream_get_flags) }
-    }
-    /// `cuStreamGetCtx`, since CUDA 9.2.
-    #[doc(alias = "cuStreamGetCtx")]
-    #[inline]
-    pub fn cu_stream_get_ctx(&self) -> Result<PFN_cuStreamGetCtx, LoaderError> {
-        unsafe { self.function(Export::cu_stream_get_ctx) }
-    }
-    /// `cuLaunchHostFunc`, since CUDA 10.0.
+    /// `cuLaunchHostFunc(hStream: CUstream, fn_: CUhostFn, userData: *mut c_void)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EXEC.html).
     #[doc(alias = "cuLaunchHostFunc")]
     #[inline]
     pub fn cu_launch_host_func(&self) -> Result<PFN_cuLaunchHostFunc, LoaderError> {
         unsafe { self.function(Export::cu_launch_host_func) }
     }
-    /// `cuEventRecordWithFlags`, since CUDA 11.1.
-    #[doc(alias = "cuEventRecordWithFlags")]
-    #[inline]
-    pub fn cu_event_record_with_flags(&self) -> Result<PFN_cuEventRecordWithFlags, LoaderError> {
-        unsafe { self.function(Export::cu_event_record_with_flags) }
-    }
-    /// `cuDevicePrimaryCtxGetState`, since CUDA 7.0.
-    #[doc(alias = "cuDevicePrimaryCtxGetState")]
-    #[inline]
-    pub fn cu_device_primary_ctx_get_state(
-        &self,
-    ) -> Result<PFN_cuDevicePrimaryCtxGetState, LoaderError> {
-        unsafe { self.function(Export::cu_device_primary_ctx_get_state) }
-    }
-    /// `cuDevicePrimaryCtxSetFlags_v2`, since CUDA 11.0.
-    #[doc(alias = "cuDevicePrimaryCtxSetFlags")]
-    #[inline]
-    pub fn cu_device_primary_ctx_set_flags(
-        &self,
-    ) -> Result<PFN_cuDevicePrimaryCtxSetFlags, LoaderError> {
-        unsafe { self.function(Export::cu_device_primary_ctx_set_flags) }
-    }
-    /// `cuFuncGetAttribute`, since CUDA 2.2.
+    /// `cuFuncGetAttribute(pi: *mut c_int, attrib: CUfunction_attribute, hfunc: CUfunction)`
+    ///
+    /// Since CUDA 2.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EXEC.html).
     #[doc(alias = "cuFuncGetAttribute")]
     #[inline]
     pub fn cu_func_get_attribute(&self) -> Result<PFN_cuFuncGetAttribute, LoaderError> {
         unsafe { self.function(Export::cu_func_get_attribute) }
     }
-    /// `cuFuncSetAttribute`, since CUDA 9.0.
+    /// `cuFuncSetAttribute(hfunc: CUfunction, attrib: CUfunction_attribute, value: c_int)`
+    ///
+    /// Since CUDA 9.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EXEC.html).
     #[doc(alias = "cuFuncSetAttribute")]
     #[inline]
     pub fn cu_func_set_attribute(&self) -> Result<PFN_cuFuncSetAttribute, LoaderError> {
         unsafe { self.function(Export::cu_func_set_attribute) }
     }
-    /// `cuModuleGetGlobal_v2`, since CUDA 3.2.
-    #[doc(alias = "cuModuleGetGlobal")]
-    #[inline]
-    pub fn cu_module_get_global(&self) -> Result<PFN_cuModuleGetGlobal, LoaderError> {
-        unsafe { self.function(Export::cu_module_get_global) }
-    }
-    /// `cuModuleLoadDataEx`, since CUDA 2.1.
-    #[doc(alias = "cuModuleLoadDataEx")]
-    #[inline]
-    pub fn cu_module_load_data_ex(&self) -> Result<PFN_cuModuleLoadDataEx, LoaderError> {
-        unsafe { self.function(Export::cu_module_load_data_ex) }
-    }
-    /// `cuLaunchKernelEx`, since CUDA 11.6.
+    /// `cuLaunchKernelEx(config: *const CUlaunchConfig, f: CUfunction, kernelParams: *mut *mut c_void, extra: *mut *mut c_void)`
+    ///
+    /// Since CUDA 11.6. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EXEC.html).
     #[doc(alias = "cuLaunchKernelEx")]
     #[inline]
     pub fn cu_launch_kernel_ex(&self) -> Result<PFN_cuLaunchKernelEx, LoaderError> {
         unsafe { self.function(Export::cu_launch_kernel_ex) }
     }
-    /// `cuLibraryLoadData`, since CUDA 12.0.
-    #[doc(alias = "cuLibraryLoadData")]
-    #[inline]
-    pub fn cu_library_load_data(&self) -> Result<PFN_cuLibraryLoadData, LoaderError> {
-        unsafe { self.function(Export::cu_library_load_data) }
-    }
-    /// `cuLibraryUnload`, since CUDA 12.0.
-    #[doc(alias = "cuLibraryUnload")]
-    #[inline]
-    pub fn cu_library_unload(&self) -> Result<PFN_cuLibraryUnload, LoaderError> {
-        unsafe { self.function(Export::cu_library_unload) }
-    }
-    /// `cuLibraryGetKernel`, since CUDA 12.0.
-    #[doc(alias = "cuLibraryGetKernel")]
-    #[inline]
-    pub fn cu_library_get_kernel(&self) -> Result<PFN_cuLibraryGetKernel, LoaderError> {
-        unsafe { self.function(Export::cu_library_get_kernel) }
-    }
-    /// `cuLibraryGetGlobal`, since CUDA 12.0.
-    #[doc(alias = "cuLibraryGetGlobal")]
-    #[inline]
-    pub fn cu_library_get_global(&self) -> Result<PFN_cuLibraryGetGlobal, LoaderError> {
-        unsafe { self.function(Export::cu_library_get_global) }
-    }
-    /// `cuKernelGetFunction`, since CUDA 12.0.
-    #[doc(alias = "cuKernelGetFunction")]
-    #[inline]
-    pub fn cu_kernel_get_function(&self) -> Result<PFN_cuKernelGetFunction, LoaderError> {
-        unsafe { self.function(Export::cu_kernel_get_function) }
-    }
-    /// `cuMemAllocPitch_v2`, since CUDA 3.2.
-    #[doc(alias = "cuMemAllocPitch")]
-    #[inline]
-    pub fn cu_mem_alloc_pitch(&self) -> Result<PFN_cuMemAllocPitch, LoaderError> {
-        unsafe { self.function(Export::cu_mem_alloc_pitch) }
-    }
-    /// `cuMemcpy2D_v2`, since CUDA 3.2.
-    #[doc(alias = "cuMemcpy2D")]
-    #[inline]
-    pub fn cu_memcpy_2d(&self) -> Result<PFN_cuMemcpy2D, LoaderError> {
-        unsafe { self.function(Export::cu_memcpy_2d) }
-    }
-    /// `cuMemcpy2DAsync_v2`, since CUDA 3.2.
-    #[doc(alias = "cuMemcpy2DAsync")]
-    #[inline]
-    pub fn cu_memcpy_2d_async(&self) -> Result<PFN_cuMemcpy2DAsync, LoaderError> {
-        unsafe { self.function(Export::cu_memcpy_2d_async) }
-    }
-    /// `cuGraphAddKernelNode_v2`, since CUDA 12.0.
-    #[doc(alias = "cuGraphAddKernelNode")]
-    #[inline]
-    pub fn cu_graph_add_kernel_node(&self) -> Result<PFN_cuGraphAddKernelNode, LoaderError> {
-        unsafe { self.function(Export::cu_graph_add_kernel_node) }
-    }
-    /// `cuGraphAddEmptyNode`, since CUDA 10.0.
-    #[doc(alias = "cuGraphAddEmptyNode")]
-    #[inline]
-    pub fn cu_graph_add_empty_node(&self) -> Result<PFN_cuGraphAddEmptyNode, LoaderError> {
-        unsafe { self.function(Export::cu_graph_add_empty_node) }
-    }
-    /// `cuGraphAddMemsetNode`, since CUDA 10.0.
-    #[doc(alias = "cuGraphAddMemsetNode")]
-    #[inline]
-    pub fn cu_graph_add_memset_node(&self) -> Result<PFN_cuGraphAddMemsetNode, LoaderError> {
-        unsafe { self.function(Export::cu_graph_add_memset_node) }
-    }
-    /// `cuGraphDestroyNode`, since CUDA 10.0.
-    #[doc(alias = "cuGraphDestroyNode")]
-    #[inline]
-    pub fn cu_graph_destroy_node(&self) -> Result<PFN_cuGraphDestroyNode, LoaderError> {
-        unsafe { self.function(Export::cu_graph_destroy_node) }
-    }
-    /// `cuGraphClone`, since CUDA 10.0.
-    #[doc(alias = "cuGraphClone")]
-    #[inline]
-    pub fn cu_graph_clone(&self) -> Result<PFN_cuGraphClone, LoaderError> {
-        unsafe { self.function(Export::cu_graph_clone) }
-    }
-    /// `cuArrayCreate_v2`, since CUDA 3.2.
-    #[doc(alias = "cuArrayCreate")]
-    #[inline]
-    pub fn cu_array_create(&self) -> Result<PFN_cuArrayCreate, LoaderError> {
-        unsafe { self.function(Export::cu_array_create) }
-    }
-    /// `cuArrayDestroy`, since CUDA 2.0.
-    #[doc(alias = "cuArrayDestroy")]
-    #[inline]
-    pub fn cu_array_destroy(&self) -> Result<PFN_cuArrayDestroy, LoaderError> {
-        unsafe { self.function(Export::cu_array_destroy) }
-    }
-    /// `cuTexObjectCreate`, since CUDA 5.0.
-    #[doc(alias = "cuTexObjectCreate")]
-    #[inline]
-    pub fn cu_tex_object_create(&self) -> Result<PFN_cuTexObjectCreate, LoaderError> {
-        unsafe { self.function(Export::cu_tex_object_create) }
-    }
-    /// `cuTexObjectDestroy`, since CUDA 5.0.
-    #[doc(alias = "cuTexObjectDestroy")]
-    #[inline]
-    pub fn cu_tex_object_destroy(&self) -> Result<PFN_cuTexObjectDestroy, LoaderError> {
-        unsafe { self.function(Export::cu_tex_object_destroy) }
-    }
-    /// `cuSurfObjectCreate`, since CUDA 5.0.
-    #[doc(alias = "cuSurfObjectCreate")]
-    #[inline]
-    pub fn cu_surf_object_create(&self) -> Result<PFN_cuSurfObjectCreate, LoaderError> {
-        unsafe { self.function(Export::cu_surf_object_create) }
-    }
-    /// `cuSurfObjectDestroy`, since CUDA 5.0.
-    #[doc(alias = "cuSurfObjectDestroy")]
-    #[inline]
-    pub fn cu_surf_object_destroy(&self) -> Result<PFN_cuSurfObjectDestroy, LoaderError> {
-        unsafe { self.function(Export::cu_surf_object_destroy) }
-    }
-    /// `cuMemAddressReserve`, since CUDA 10.2.
-    #[doc(alias = "cuMemAddressReserve")]
-    #[inline]
-    pub fn cu_mem_address_reserve(&self) -> Result<PFN_cuMemAddressReserve, LoaderError> {
-        unsafe { self.function(Export::cu_mem_address_reserve) }
-    }
-    /// `cuMemAddressFree`, since CUDA 10.2.
-    #[doc(alias = "cuMemAddressFree")]
-    #[inline]
-    pub fn cu_mem_address_free(&self) -> Result<PFN_cuMemAddressFree, LoaderError> {
-        unsafe { self.function(Export::cu_mem_address_free) }
-    }
-    /// `cuMemCreate`, since CUDA 10.2.
-    #[doc(alias = "cuMemCreate")]
-    #[inline]
-    pub fn cu_mem_create(&self) -> Result<PFN_cuMemCreate, LoaderError> {
-        unsafe { self.function(Export::cu_mem_create) }
-    }
-    /// `cuMemRelease`, since CUDA 10.2.
-    #[doc(alias = "cuMemRelease")]
-    #[inline]
-    pub fn cu_mem_release(&self) -> Result<PFN_cuMemRelease, LoaderError> {
-        unsafe { self.function(Export::cu_mem_release) }
-    }
-    /// `cuMemMap`, since CUDA 10.2.
-    #[doc(alias = "cuMemMap")]
-    #[inline]
-    pub fn cu_mem_map(&self) -> Result<PFN_cuMemMap, LoaderError> {
-        unsafe { self.function(Export::cu_mem_map) }
-    }
-    /// `cuMemUnmap`, since CUDA 10.2.
-    #[doc(alias = "cuMemUnmap")]
-    #[inline]
-    pub fn cu_mem_unmap(&self) -> Result<PFN_cuMemUnmap, LoaderError> {
-        unsafe { self.function(Export::cu_mem_unmap) }
-    }
-    /// `cuMemSetAccess`, since CUDA 10.2.
-    #[doc(alias = "cuMemSetAccess")]
-    #[inline]
-    pub fn cu_mem_set_access(&self) -> Result<PFN_cuMemSetAccess, LoaderError> {
-        unsafe { self.function(Export::cu_mem_set_access) }
-    }
-    /// `cuMemGetAllocationGranularity`, since CUDA 10.2.
-    #[doc(alias = "cuMemGetAllocationGranularity")]
-    #[inline]
-    pub fn cu_mem_get_allocation_granularity(
-        &self,
-    ) -> Result<PFN_cuMemGetAllocationGranularity, LoaderError> {
-        unsafe { self.function(Export::cu_mem_get_allocation_granularity) }
-    }
-    /// `cuMemPoolCreate`, since CUDA 11.2.
-    #[doc(alias = "cuMemPoolCreate")]
-    #[inline]
-    pub fn cu_mem_pool_create(&self) -> Result<PFN_cuMemPoolCreate, LoaderError> {
-        unsafe { self.function(Export::cu_mem_pool_create) }
-    }
-    /// `cuMemPoolDestroy`, since CUDA 11.2.
-    #[doc(alias = "cuMemPoolDestroy")]
-    #[inline]
-    pub fn cu_mem_pool_destroy(&self) -> Result<PFN_cuMemPoolDestroy, LoaderError> {
-        unsafe { self.function(Export::cu_mem_pool_destroy) }
-    }
-    /// `cuMemPoolSetAttribute`, since CUDA 11.2.
-    #[doc(alias = "cuMemPoolSetAttribute")]
-    #[inline]
-    pub fn cu_mem_pool_set_attribute(&self) -> Result<PFN_cuMemPoolSetAttribute, LoaderError> {
-        unsafe { self.function(Export::cu_mem_pool_set_attribute) }
-    }
-    /// `cuMemPoolGetAttribute`, since CUDA 11.2.
-    #[doc(alias = "cuMemPoolGetAttribute")]
-    #[inline]
-    pub fn cu_mem_pool_get_attribute(&self) -> Result<PFN_cuMemPoolGetAttribute, LoaderError> {
-        unsafe { self.function(Export::cu_mem_pool_get_attribute) }
-    }
-    /// `cuMemPoolTrimTo`, since CUDA 11.2.
-    #[doc(alias = "cuMemPoolTrimTo")]
-    #[inline]
-    pub fn cu_mem_pool_trim_to(&self) -> Result<PFN_cuMemPoolTrimTo, LoaderError> {
-        unsafe { self.function(Export::cu_mem_pool_trim_to) }
-    }
-    /// `cuMemPoolSetAccess`, since CUDA 11.2.
-    #[doc(alias = "cuMemPoolSetAccess")]
-    #[inline]
-    pub fn cu_mem_pool_set_access(&self) -> Result<PFN_cuMemPoolSetAccess, LoaderError> {
-        unsafe { self.function(Export::cu_mem_pool_set_access) }
-    }
-    /// `cuMemPoolGetAccess`, since CUDA 11.2.
-    #[doc(alias = "cuMemPoolGetAccess")]
-    #[inline]
-    pub fn cu_mem_pool_get_access(&self) -> Result<PFN_cuMemPoolGetAccess, LoaderError> {
-        unsafe { self.function(Export::cu_mem_pool_get_access) }
-    }
-    /// `cuMemAllocFromPoolAsync`, since CUDA 11.2.
-    #[doc(alias = "cuMemAllocFromPoolAsync")]
-    #[inline]
-    pub fn cu_mem_alloc_from_pool_async(&self) -> Result<PFN_cuMemAllocFromPoolAsync, LoaderError> {
-        unsafe { self.function(Export::cu_mem_alloc_from_pool_async) }
-    }
-    /// `cuDeviceGetDefaultMemPool`, since CUDA 11.2.
-    #[doc(alias = "cuDeviceGetDefaultMemPool")]
-    #[inline]
-    pub fn cu_device_get_default_mem_pool(
-        &self,
-    ) -> Result<PFN_cuDeviceGetDefaultMemPool, LoaderError> {
-        unsafe { self.function(Export::cu_device_get_default_mem_pool) }
-    }
-    /// `cuDeviceGetMemPool`, since CUDA 11.2.
-    #[doc(alias = "cuDeviceGetMemPool")]
-    #[inline]
-    pub fn cu_device_get_mem_pool(&self) -> Result<PFN_cuDeviceGetMemPool, LoaderError> {
-        unsafe { self.function(Export::cu_device_get_mem_pool) }
-    }
-    /// `cuDeviceSetMemPool`, since CUDA 11.2.
-    #[doc(alias = "cuDeviceSetMemPool")]
-    #[inline]
-    pub fn cu_device_set_mem_pool(&self) -> Result<PFN_cuDeviceSetMemPool, LoaderError> {
-        unsafe { self.function(Export::cu_device_set_mem_pool) }
-    }
-    /// `cuMemPoolExportToShareableHandle`, since CUDA 11.2.
-    #[doc(alias = "cuMemPoolExportToShareableHandle")]
-    #[inline]
-    pub fn cu_mem_pool_export_to_shareable_handle(
-        &self,
-    ) -> Result<PFN_cuMemPoolExportToShareableHandle, LoaderError> {
-        unsafe { self.function(Export::cu_mem_pool_export_to_shareable_handle) }
-    }
-    /// `cuMemPoolImportFromShareableHandle`, since CUDA 11.2.
-    #[doc(alias = "cuMemPoolImportFromShareableHandle")]
-    #[inline]
-    pub fn cu_mem_pool_import_from_shareable_handle(
-        &self,
-    ) -> Result<PFN_cuMemPoolImportFromShareableHandle, LoaderError> {
-        unsafe { self.function(Export::cu_mem_pool_import_from_shareable_handle) }
-    }
-    /// `cuMemPoolExportPointer`, since CUDA 11.2.
-    #[doc(alias = "cuMemPoolExportPointer")]
-    #[inline]
-    pub fn cu_mem_pool_export_pointer(&self) -> Result<PFN_cuMemPoolExportPointer, LoaderError> {
-        unsafe { self.function(Export::cu_mem_pool_export_pointer) }
-    }
-    /// `cuMemPoolImportPointer`, since CUDA 11.2.
-    #[doc(alias = "cuMemPoolImportPointer")]
-    #[inline]
-    pub fn cu_mem_pool_import_pointer(&self) -> Result<PFN_cuMemPoolImportPointer, LoaderError> {
-        unsafe { self.function(Export::cu_mem_pool_import_pointer) }
-    }
-    /// `cuImportExternalMemory`, since CUDA 10.0.
-    #[doc(alias = "cuImportExternalMemory")]
-    #[inline]
-    pub fn cu_import_external_memory(&self) -> Result<PFN_cuImportExternalMemory, LoaderError> {
-        unsafe { self.function(Export::cu_import_external_memory) }
-    }
-    /// `cuDestroyExternalMemory`, since CUDA 10.0.
-    #[doc(alias = "cuDestroyExternalMemory")]
-    #[inline]
-    pub fn cu_destroy_external_memory(&self) -> Result<PFN_cuDestroyExternalMemory, LoaderError> {
-        unsafe { self.function(Export::cu_destroy_external_memory) }
-    }
-    /// `cuExternalMemoryGetMappedBuffer`, since CUDA 10.0.
-    #[doc(alias = "cuExternalMemoryGetMappedBuffer")]
-    #[inline]
-    pub fn cu_external_memory_get_mapped_buffer(
-        &self,
-    ) -> Result<PFN_cuExternalMemoryGetMappedBuffer, LoaderError> {
-        unsafe { self.function(Export::cu_external_memory_get_mapped_buffer) }
-    }
-    /// `cuExternalMemoryGetMappedMipmappedArray`, since CUDA 10.0.
-    #[doc(alias = "cuExternalMemoryGetMappedMipmappedArray")]
-    #[inline]
-    pub fn cu_external_memory_get_mapped_mipmapped_array(
-        &self,
-    ) -> Result<PFN_cuExternalMemoryGetMappedMipmappedArray, LoaderError> {
-        unsafe { self.function(Export::cu_external_memory_get_mapped_mipmapped_array) }
-    }
-    /// `cuImportExternalSemaphore`, since CUDA 10.0.
-    #[doc(alias = "cuImportExternalSemaphore")]
-    #[inline]
-    pub fn cu_import_external_semaphore(
-        &self,
-    ) -> Result<PFN_cuImportExternalSemaphore, LoaderError> {
-        unsafe { self.function(Export::cu_import_external_semaphore) }
-    }
-    /// `cuDestroyExternalSemaphore`, since CUDA 10.0.
-    #[doc(alias = "cuDestroyExternalSemaphore")]
-    #[inline]
-    pub fn cu_destroy_external_semaphore(
-        &self,
-    ) -> Result<PFN_cuDestroyExternalSemaphore, LoaderError> {
-        unsafe { self.function(Export::cu_destroy_external_semaphore) }
-    }
-    /// `cuSignalExternalSemaphoresAsync`, since CUDA 10.0.
-    #[doc(alias = "cuSignalExternalSemaphoresAsync")]
-    #[inline]
-    pub fn cu_signal_external_semaphores_async(
-        &self,
-    ) -> Result<PFN_cuSignalExternalSemaphoresAsync, LoaderError> {
-        unsafe { self.function(Export::cu_signal_external_semaphores_async) }
-    }
-    /// `cuWaitExternalSemaphoresAsync`, since CUDA 10.0.
-    #[doc(alias = "cuWaitExternalSemaphoresAsync")]
-    #[inline]
-    pub fn cu_wait_external_semaphores_async(
-        &self,
-    ) -> Result<PFN_cuWaitExternalSemaphoresAsync, LoaderError> {
-        unsafe { self.function(Export::cu_wait_external_semaphores_async) }
-    }
-    /// `cuArray3DCreate_v2`, since CUDA 3.2.
-    #[doc(alias = "cuArray3DCreate")]
-    #[inline]
-    pub fn cu_array_3d_create(&self) -> Result<PFN_cuArray3DCreate, LoaderError> {
-        unsafe { self.function(Export::cu_array_3d_create) }
-    }
-    /// `cuArray3DGetDescriptor_v2`, since CUDA 3.2.
-    #[doc(alias = "cuArray3DGetDescriptor")]
-    #[inline]
-    pub fn cu_array_3d_get_descriptor(&self) -> Result<PFN_cuArray3DGetDescriptor, LoaderError> {
-        unsafe { self.function(Export::cu_array_3d_get_descriptor) }
-    }
-    /// `cuMemcpy3D_v2`, since CUDA 3.2.
-    #[doc(alias = "cuMemcpy3D")]
-    #[inline]
-    pub fn cu_memcpy_3d(&self) -> Result<PFN_cuMemcpy3D, LoaderError> {
-        unsafe { self.function(Export::cu_memcpy_3d) }
-    }
-    /// `cuMemcpy3DAsync_v2`, since CUDA 3.2.
-    #[doc(alias = "cuMemcpy3DAsync")]
-    #[inline]
-    pub fn cu_memcpy_3d_async(&self) -> Result<PFN_cuMemcpy3DAsync, LoaderError> {
-        unsafe { self.function(Export::cu_memcpy_3d_async) }
-    }
-    /// `cuMipmappedArrayCreate`, since CUDA 5.0.
-    #[doc(alias = "cuMipmappedArrayCreate")]
-    #[inline]
-    pub fn cu_mipmapped_array_create(&self) -> Result<PFN_cuMipmappedArrayCreate, LoaderError> {
-        unsafe { self.function(Export::cu_mipmapped_array_create) }
-    }
-    /// `cuMipmappedArrayDestroy`, since CUDA 5.0.
-    #[doc(alias = "cuMipmappedArrayDestroy")]
-    #[inline]
-    pub fn cu_mipmapped_array_destroy(&self) -> Result<PFN_cuMipmappedArrayDestroy, LoaderError> {
-        unsafe { self.function(Export::cu_mipmapped_array_destroy) }
-    }
-    /// `cuMipmappedArrayGetLevel`, since CUDA 5.0.
-    #[doc(alias = "cuMipmappedArrayGetLevel")]
-    #[inline]
-    pub fn cu_mipmapped_array_get_level(
-        &self,
-    ) -> Result<PFN_cuMipmappedArrayGetLevel, LoaderError> {
-        unsafe { self.function(Export::cu_mipmapped_array_get_level) }
-    }
-    /// `cuMemAllocHost_v2`, since CUDA 3.2.
-    #[doc(alias = "cuMemAllocHost")]
-    #[inline]
-    pub fn cu_mem_alloc_host(&self) -> Result<PFN_cuMemAllocHost, LoaderError> {
-        unsafe { self.function(Export::cu_mem_alloc_host) }
-    }
-    /// `cuMemFreeHost`, since CUDA 2.0.
-    #[doc(alias = "cuMemFreeHost")]
-    #[inline]
-    pub fn cu_mem_free_host(&self) -> Result<PFN_cuMemFreeHost, LoaderError> {
-        unsafe { self.function(Export::cu_mem_free_host) }
-    }
-    /// `cuMemHostAlloc`, since CUDA 2.2.
-    #[doc(alias = "cuMemHostAlloc")]
-    #[inline]
-    pub fn cu_mem_host_alloc(&self) -> Result<PFN_cuMemHostAlloc, LoaderError> {
-        unsafe { self.function(Export::cu_mem_host_alloc) }
-    }
-    /// `cuMemHostRegister_v2`, since CUDA 6.5.
-    #[doc(alias = "cuMemHostRegister")]
-    #[inline]
-    pub fn cu_mem_host_register(&self) -> Result<PFN_cuMemHostRegister, LoaderError> {
-        unsafe { self.function(Export::cu_mem_host_register) }
-    }
-    /// `cuMemHostUnregister`, since CUDA 4.0.
-    #[doc(alias = "cuMemHostUnregister")]
-    #[inline]
-    pub fn cu_mem_host_unregister(&self) -> Result<PFN_cuMemHostUnregister, LoaderError> {
-        unsafe { self.function(Export::cu_mem_host_unregister) }
-    }
-    /// `cuMemHostGetDevicePointer_v2`, since CUDA 3.2.
-    #[doc(alias = "cuMemHostGetDevicePointer")]
-    #[inline]
-    pub fn cu_mem_host_get_device_pointer(
-        &self,
-    ) -> Result<PFN_cuMemHostGetDevicePointer, LoaderError> {
-        unsafe { self.function(Export::cu_mem_host_get_device_pointer) }
-    }
-    /// `cuMemHostGetFlags`, since CUDA 2.3.
-    #[doc(alias = "cuMemHostGetFlags")]
-    #[inline]
-    pub fn cu_mem_host_get_flags(&self) -> Result<PFN_cuMemHostGetFlags, LoaderError> {
-        unsafe { self.function(Export::cu_mem_host_get_flags) }
-    }
-    /// `cuGraphAddMemcpyNode`, since CUDA 10.0.
-    #[doc(alias = "cuGraphAddMemcpyNode")]
-    #[inline]
-    pub fn cu_graph_add_memcpy_node(&self) -> Result<PFN_cuGraphAddMemcpyNode, LoaderError> {
-        unsafe { self.function(Export::cu_graph_add_memcpy_node) }
-    }
-    /// `cuGraphAddHostNode`, since CUDA 10.0.
-    #[doc(alias = "cuGraphAddHostNode")]
-    #[inline]
-    pub fn cu_graph_add_host_node(&self) -> Result<PFN_cuGraphAddHostNode, LoaderError> {
-        unsafe { self.function(Export::cu_graph_add_host_node) }
-    }
-    /// `cuGraphAddChildGraphNode`, since CUDA 10.0.
-    #[doc(alias = "cuGraphAddChildGraphNode")]
-    #[inline]
-    pub fn cu_graph_add_child_graph_node(
-        &self,
-    ) -> Result<PFN_cuGraphAddChildGraphNode, LoaderError> {
-        unsafe { self.function(Export::cu_graph_add_child_graph_node) }
-    }
-    /// `cuGraphAddEventRecordNode`, since CUDA 11.1.
-    #[doc(alias = "cuGraphAddEventRecordNode")]
-    #[inline]
-    pub fn cu_graph_add_event_record_node(
-        &self,
-    ) -> Result<PFN_cuGraphAddEventRecordNode, LoaderError> {
-        unsafe { self.function(Export::cu_graph_add_event_record_node) }
-    }
-    /// `cuGraphAddEventWaitNode`, since CUDA 11.1.
-    #[doc(alias = "cuGraphAddEventWaitNode")]
-    #[inline]
-    pub fn cu_graph_add_event_wait_node(&self) -> Result<PFN_cuGraphAddEventWaitNode, LoaderError> {
-        unsafe { self.function(Export::cu_graph_add_event_wait_node) }
-    }
-    /// `cuGraphAddExternalSemaphoresSignalNode`, since CUDA 11.2.
-    #[doc(alias = "cuGraphAddExternalSemaphoresSignalNode")]
-    #[inline]
-    pub fn cu_graph_add_external_semaphores_signal_node(
-        &self,
-    ) -> Result<PFN_cuGraphAddExternalSemaphoresSignalNode, LoaderError> {
-        unsafe { self.function(Export::cu_graph_add_external_semaphores_signal_node) }
-    }
-    /// `cuGraphAddExternalSemaphoresWaitNode`, since CUDA 11.2.
-    #[doc(alias = "cuGraphAddExternalSemaphoresWaitNode")]
-    #[inline]
-    pub fn cu_graph_add_external_semaphores_wait_node(
-        &self,
-    ) -> Result<PFN_cuGraphAddExternalSemaphoresWaitNode, LoaderError> {
-        unsafe { self.function(Export::cu_graph_add_external_semaphores_wait_node) }
-    }
-    /// `cuGraphKernelNodeGetParams_v2`, since CUDA 12.0.
-    #[doc(alias = "cuGraphKernelNodeGetParams")]
-    #[inline]
-    pub fn cu_graph_kernel_node_get_params(
-        &self,
-    ) -> Result<PFN_cuGraphKernelNodeGetParams, LoaderError> {
-        unsafe { self.function(Export::cu_graph_kernel_node_get_params) }
-    }
-    /// `cuGraphKernelNodeSetParams_v2`, since CUDA 12.0.
-    #[doc(alias = "cuGraphKernelNodeSetParams")]
-    #[inline]
-    pub fn cu_graph_kernel_node_set_params(
-        &self,
-    ) -> Result<PFN_cuGraphKernelNodeSetParams, LoaderError> {
-        unsafe { self.function(Export::cu_graph_kernel_node_set_params) }
-    }
-    /// `cuGraphMemcpyNodeGetParams`, since CUDA 10.0.
-    #[doc(alias = "cuGraphMemcpyNodeGetParams")]
-    #[inline]
-    pub fn cu_graph_memcpy_node_get_params(
-        &self,
-    ) -> Result<PFN_cuGraphMemcpyNodeGetParams, LoaderError> {
-        unsafe { self.function(Export::cu_graph_memcpy_node_get_params) }
-    }
-    /// `cuGraphMemcpyNodeSetParams`, since CUDA 10.0.
-    #[doc(alias = "cuGraphMemcpyNodeSetParams")]
-    #[inline]
-    pub fn cu_graph_memcpy_node_set_params(
-        &self,
-    ) -> Result<PFN_cuGraphMemcpyNodeSetParams, LoaderError> {
-        unsafe { self.function(Export::cu_graph_memcpy_node_set_params) }
-    }
-    /// `cuGraphMemsetNodeGetParams`, since CUDA 10.0.
-    #[doc(alias = "cuGraphMemsetNodeGetParams")]
-    #[inline]
-    pub fn cu_graph_memset_node_get_params(
-        &self,
-    ) -> Result<PFN_cuGraphMemsetNodeGetParams, LoaderError> {
-        unsafe { self.function(Export::cu_graph_memset_node_get_params) }
-    }
-    /// `cuGraphMemsetNodeSetParams`, since CUDA 10.0.
-    #[doc(alias = "cuGraphMemsetNodeSetParams")]
-    #[inline]
-    pub fn cu_graph_memset_node_set_params(
-        &self,
-    ) -> Result<PFN_cuGraphMemsetNodeSetParams, LoaderError> {
-        unsafe { self.function(Export::cu_graph_memset_node_set_params) }
-    }
-    /// `cuGraphNodeGetType`, since CUDA 10.0.
-    #[doc(alias = "cuGraphNodeGetType")]
-    #[inline]
-    pub fn cu_graph_node_get_type(&self) -> Result<PFN_cuGraphNodeGetType, LoaderError> {
-        unsafe { self.function(Export::cu_graph_node_get_type) }
-    }
-    /// `cuGraphNodeGetDependencies`, since CUDA 10.0.
-    #[doc(alias = "cuGraphNodeGetDependencies")]
-    #[inline]
-    pub fn cu_graph_node_get_dependencies(
-        &self,
-    ) -> Result<PFN_cuGraphNodeGetDependencies, LoaderError> {
-        unsafe { self.function(Export::cu_graph_node_get_dependencies) }
-    }
-    /// `cuGraphNodeGetDependentNodes`, since CUDA 10.0.
-    #[doc(alias = "cuGraphNodeGetDependentNodes")]
-    #[inline]
-    pub fn cu_graph_node_get_dependent_nodes(
-        &self,
-    ) -> Result<PFN_cuGraphNodeGetDependentNodes, LoaderError> {
-        unsafe { self.function(Export::cu_graph_node_get_dependent_nodes) }
-    }
-    /// `cuGraphGetEdges`, since CUDA 10.0.
-    #[doc(alias = "cuGraphGetEdges")]
-    #[inline]
-    pub fn cu_graph_get_edges(&self) -> Result<PFN_cuGraphGetEdges, LoaderError> {
-        unsafe { self.function(Export::cu_graph_get_edges) }
-    }
-    /// `cuGraphAddDependencies`, since CUDA 10.0.
-    #[doc(alias = "cuGraphAddDependencies")]
-    #[inline]
-    pub fn cu_graph_add_dependencies(&self) -> Result<PFN_cuGraphAddDependencies, LoaderError> {
-        unsafe { self.function(Export::cu_graph_add_dependencies) }
-    }
-    /// `cuGraphRemoveDependencies`, since CUDA 10.0.
-    #[doc(alias = "cuGraphRemoveDependencies")]
-    #[inline]
-    pub fn cu_graph_remove_dependencies(
-        &self,
-    ) -> Result<PFN_cuGraphRemoveDependencies, LoaderError> {
-        unsafe { self.function(Export::cu_graph_remove_dependencies) }
-    }
-    /// `cuGraphExecKernelNodeSetParams_v2`, since CUDA 12.0.
-    #[doc(alias = "cuGraphExecKernelNodeSetParams")]
-    #[inline]
-    pub fn cu_graph_exec_kernel_node_set_params(
-        &self,
-    ) -> Result<PFN_cuGraphExecKernelNodeSetParams, LoaderError> {
-        unsafe { self.function(Export::cu_graph_exec_kernel_node_set_params) }
-    }
-    /// `cuGraphExecMemcpyNodeSetParams`, since CUDA 10.2.
-    #[doc(alias = "cuGraphExecMemcpyNodeSetParams")]
-    #[inline]
-    pub fn cu_graph_exec_memcpy_node_set_params(
-        &self,
-    ) -> Result<PFN_cuGraphExecMemcpyNodeSetParams, LoaderError> {
-        unsafe { self.function(Export::cu_graph_exec_memcpy_node_set_params) }
-    }
-    /// `cuGraphExecMemsetNodeSetParams`, since CUDA 10.2.
-    #[doc(alias = "cuGraphExecMemsetNodeSetParams")]
-    #[inline]
-    pub fn cu_graph_exec_memset_node_set_params(
-        &self,
-    ) -> Result<PFN_cuGraphExecMemsetNodeSetParams, LoaderError> {
-        unsafe { self.function(Export::cu_graph_exec_memset_node_set_params) }
-    }
-    /// `cuGraphExecHostNodeSetParams`, since CUDA 10.2.
-    #[doc(alias = "cuGraphExecHostNodeSetParams")]
-    #[inline]
-    pub fn cu_graph_exec_host_node_set_params(
-        &self,
-    ) -> Result<PFN_cuGraphExecHostNodeSetParams, LoaderError> {
-        unsafe { self.function(Export::cu_graph_exec_host_node_set_params) }
-    }
-    /// `cuStreamGetId`, since CUDA 12.0.
-    #[doc(alias = "cuStreamGetId")]
-    #[inline]
-    pub fn cu_stream_get_id(&self) -> Result<PFN_cuStreamGetId, LoaderError> {
-        unsafe { self.function(Export::cu_stream_get_id) }
-    }
-    /// `cuStreamCopyAttributes`, since CUDA 11.0.
-    #[doc(alias = "cuStreamCopyAttributes")]
-    #[inline]
-    pub fn cu_stream_copy_attributes(&self) -> Result<PFN_cuStreamCopyAttributes, LoaderError> {
-        unsafe { self.function(Export::cu_stream_copy_attributes) }
-    }
-    /// `cuStreamGetAttribute`, since CUDA 11.0.
-    #[doc(alias = "cuStreamGetAttribute")]
-    #[inline]
-    pub fn cu_stream_get_attribute(&self) -> Result<PFN_cuStreamGetAttribute, LoaderError> {
-        unsafe { self.function(Export::cu_stream_get_attribute) }
-    }
-    /// `cuStreamSetAttribute`, since CUDA 11.0.
-    #[doc(alias = "cuStreamSetAttribute")]
-    #[inline]
-    pub fn cu_stream_set_attribute(&self) -> Result<PFN_cuStreamSetAttribute, LoaderError> {
-        unsafe { self.function(Export::cu_stream_set_attribute) }
-    }
-    /// `cuStreamAttachMemAsync`, since CUDA 6.0.
-    #[doc(alias = "cuStreamAttachMemAsync")]
-    #[inline]
-    pub fn cu_stream_attach_mem_async(&self) -> Result<PFN_cuStreamAttachMemAsync, LoaderError> {
-        unsafe { self.function(Export::cu_stream_attach_mem_async) }
-    }
-    /// `cuStreamGetCaptureInfo_v2`, since CUDA 11.3.
-    #[doc(alias = "cuStreamGetCaptureInfo")]
-    #[inline]
-    pub fn cu_stream_get_capture_info(&self) -> Result<PFN_cuStreamGetCaptureInfo, LoaderError> {
-        unsafe { self.function(Export::cu_stream_get_capture_info) }
-    }
-    /// `cuStreamUpdateCaptureDependencies`, since CUDA 11.3.
-    #[doc(alias = "cuStreamUpdateCaptureDependencies")]
-    #[inline]
-    pub fn cu_stream_update_capture_dependencies(
-        &self,
-    ) -> Result<PFN_cuStreamUpdateCaptureDependencies, LoaderError> {
-        unsafe { self.function(Export::cu_stream_update_capture_dependencies) }
-    }
-    /// `cuMemcpyDtoDAsync_v2`, since CUDA 3.2.
-    #[doc(alias = "cuMemcpyDtoDAsync")]
-    #[inline]
-    pub fn cu_memcpy_dtod_async(&self) -> Result<PFN_cuMemcpyDtoDAsync, LoaderError> {
-        unsafe { self.function(Export::cu_memcpy_dtod_async) }
-    }
-    /// `cuMemcpyPeer`, since CUDA 4.0.
-    #[doc(alias = "cuMemcpyPeer")]
-    #[inline]
-    pub fn cu_memcpy_peer(&self) -> Result<PFN_cuMemcpyPeer, LoaderError> {
-        unsafe { self.function(Export::cu_memcpy_peer) }
-    }
-    /// `cuMemcpyPeerAsync`, since CUDA 4.0.
-    #[doc(alias = "cuMemcpyPeerAsync")]
-    #[inline]
-    pub fn cu_memcpy_peer_async(&self) -> Result<PFN_cuMemcpyPeerAsync, LoaderError> {
-        unsafe { self.function(Export::cu_memcpy_peer_async) }
-    }
-    /// `cuMemcpy`, since CUDA 4.0.
-    #[doc(alias = "cuMemcpy")]
-    #[inline]
-    pub fn cu_memcpy(&self) -> Result<PFN_cuMemcpy, LoaderError> {
-        unsafe { self.function(Export::cu_memcpy) }
-    }
-    /// `cuMemcpyAsync`, since CUDA 4.0.
-    #[doc(alias = "cuMemcpyAsync")]
-    #[inline]
-    pub fn cu_memcpy_async(&self) -> Result<PFN_cuMemcpyAsync, LoaderError> {
-        unsafe { self.function(Export::cu_memcpy_async) }
-    }
-    /// `cuMemcpyAtoH_v2`, since CUDA 3.2.
-    #[doc(alias = "cuMemcpyAtoH")]
-    #[inline]
-    pub fn cu_memcpy_atoh(&self) -> Result<PFN_cuMemcpyAtoH, LoaderError> {
-        unsafe { self.function(Export::cu_memcpy_atoh) }
-    }
-    /// `cuMemcpyHtoA_v2`, since CUDA 3.2.
-    #[doc(alias = "cuMemcpyHtoA")]
-    #[inline]
-    pub fn cu_memcpy_htoa(&self) -> Result<PFN_cuMemcpyHtoA, LoaderError> {
-        unsafe { self.function(Export::cu_memcpy_htoa) }
-    }
-    /// `cuMemcpyAtoD_v2`, since CUDA 3.2.
-    #[doc(alias = "cuMemcpyAtoD")]
-    #[inline]
-    pub fn cu_memcpy_atod(&self) -> Result<PFN_cuMemcpyAtoD, LoaderError> {
-        unsafe { self.function(Export::cu_memcpy_atod) }
-    }
-    /// `cuMemcpyDtoA_v2`, since CUDA 3.2.
-    #[doc(alias = "cuMemcpyDtoA")]
-    #[inline]
-    pub fn cu_memcpy_dtoa(&self) -> Result<PFN_cuMemcpyDtoA, LoaderError> {
-        unsafe { self.function(Export::cu_memcpy_dtoa) }
-    }
-    /// `cuMemcpyAtoA_v2`, since CUDA 3.2.
-    #[doc(alias = "cuMemcpyAtoA")]
-    #[inline]
-    pub fn cu_memcpy_atoa(&self) -> Result<PFN_cuMemcpyAtoA, LoaderError> {
-        unsafe { self.function(Export::cu_memcpy_atoa) }
-    }
-    /// `cuMemsetD16_v2`, since CUDA 3.2.
-    #[doc(alias = "cuMemsetD16")]
-    #[inline]
-    pub fn cu_memset_d16(&self) -> Result<PFN_cuMemsetD16, LoaderError> {
-        unsafe { self.function(Export::cu_memset_d16) }
-    }
-    /// `cuMemsetD8Async`, since CUDA 3.2.
-    #[doc(alias = "cuMemsetD8Async")]
-    #[inline]
-    pub fn cu_memset_d8_async(&self) -> Result<PFN_cuMemsetD8Async, LoaderError> {
-        unsafe { self.function(Export::cu_memset_d8_async) }
-    }
-    /// `cuMemsetD16Async`, since CUDA 3.2.
-    #[doc(alias = "cuMemsetD16Async")]
-    #[inline]
-    pub fn cu_memset_d16_async(&self) -> Result<PFN_cuMemsetD16Async, LoaderError> {
-        unsafe { self.function(Export::cu_memset_d16_async) }
-    }
-    /// `cuMemsetD32Async`, since CUDA 3.2.
-    #[doc(alias = "cuMemsetD32Async")]
-    #[inline]
-    pub fn cu_memset_d32_async(&self) -> Result<PFN_cuMemsetD32Async, LoaderError> {
-        unsafe { self.function(Export::cu_memset_d32_async) }
-    }
-    /// `cuMemsetD2D8_v2`, since CUDA 3.2.
-    #[doc(alias = "cuMemsetD2D8")]
-    #[inline]
-    pub fn cu_memset_d2d8(&self) -> Result<PFN_cuMemsetD2D8, LoaderError> {
-        unsafe { self.function(Export::cu_memset_d2d8) }
-    }
-    /// `cuMemsetD2D16_v2`, since CUDA 3.2.
-    #[doc(alias = "cuMemsetD2D16")]
-    #[inline]
-    pub fn cu_memset_d2d16(&self) -> Result<PFN_cuMemsetD2D16, LoaderError> {
-        unsafe { self.function(Export::cu_memset_d2d16) }
-    }
-    /// `cuMemsetD2D32_v2`, since CUDA 3.2.
-    #[doc(alias = "cuMemsetD2D32")]
-    #[inline]
-    pub fn cu_memset_d2d32(&self) -> Result<PFN_cuMemsetD2D32, LoaderError> {
-        unsafe { self.function(Export::cu_memset_d2d32) }
-    }
-    /// `cuMemRangeGetAttribute`, since CUDA 8.0.
-    #[doc(alias = "cuMemRangeGetAttribute")]
-    #[inline]
-    pub fn cu_mem_range_get_attribute(&self) -> Result<PFN_cuMemRangeGetAttribute, LoaderError> {
-        unsafe { self.function(Export::cu_mem_range_get_attribute) }
-    }
-    /// `cuMemRangeGetAttributes`, since CUDA 8.0.
-    #[doc(alias = "cuMemRangeGetAttributes")]
-    #[inline]
-    pub fn cu_mem_range_get_attributes(&self) -> Result<PFN_cuMemRangeGetAttributes, LoaderError> {
-        unsafe { self.function(Export::cu_mem_range_get_attributes) }
-    }
-    /// `cuPointerGetAttributes`, since CUDA 7.0.
-    #[doc(alias = "cuPointerGetAttributes")]
-    #[inline]
-    pub fn cu_pointer_get_attributes(&self) -> Result<PFN_cuPointerGetAttributes, LoaderError> {
-        unsafe { self.function(Export::cu_pointer_get_attributes) }
-    }
-    /// `cuPointerSetAttribute`, since CUDA 6.0.
-    #[doc(alias = "cuPointerSetAttribute")]
-    #[inline]
-    pub fn cu_pointer_set_attribute(&self) -> Result<PFN_cuPointerSetAttribute, LoaderError> {
-        unsafe { self.function(Export::cu_pointer_set_attribute) }
-    }
-    /// `cuTensorMapEncodeTiled`, since CUDA 12.0.
-    #[doc(alias = "cuTensorMapEncodeTiled")]
-    #[inline]
-    pub fn cu_tensor_map_encode_tiled(&self) -> Result<PFN_cuTensorMapEncodeTiled, LoaderError> {
-        unsafe { self.function(Export::cu_tensor_map_encode_tiled) }
-    }
-    /// `cuTensorMapEncodeIm2col`, since CUDA 12.0.
-    #[doc(alias = "cuTensorMapEncodeIm2col")]
-    #[inline]
-    pub fn cu_tensor_map_encode_im2col(&self) -> Result<PFN_cuTensorMapEncodeIm2col, LoaderError> {
-        unsafe { self.function(Export::cu_tensor_map_encode_im2col) }
-    }
-    /// `cuTensorMapReplaceAddress`, since CUDA 12.0.
-    #[doc(alias = "cuTensorMapReplaceAddress")]
-    #[inline]
-    pub fn cu_tensor_map_replace_address(
-        &self,
-    ) -> Result<PFN_cuTensorMapReplaceAddress, LoaderError> {
-        unsafe { self.function(Export::cu_tensor_map_replace_address) }
-    }
-    /// `cuDeviceGetDevResource`, since CUDA 12.4.
-    #[doc(alias = "cuDeviceGetDevResource")]
-    #[inline]
-    pub fn cu_device_get_dev_resource(&self) -> Result<PFN_cuDeviceGetDevResource, LoaderError> {
-        unsafe { self.function(Export::cu_device_get_dev_resource) }
-    }
-    /// `cuDevSmResourceSplitByCount`, since CUDA 12.4.
-    #[doc(alias = "cuDevSmResourceSplitByCount")]
-    #[inline]
-    pub fn cu_dev_sm_resource_split_by_count(
-        &self,
-    ) -> Result<PFN_cuDevSmResourceSplitByCount, LoaderError> {
-        unsafe { self.function(Export::cu_dev_sm_resource_split_by_count) }
-    }
-    /// `cuDevResourceGenerateDesc`, since CUDA 12.4.
-    #[doc(alias = "cuDevResourceGenerateDesc")]
-    #[inline]
-    pub fn cu_dev_resource_generate_desc(
-        &self,
-    ) -> Result<PFN_cuDevResourceGenerateDesc, LoaderError> {
-        unsafe { self.function(Export::cu_dev_resource_generate_desc) }
-    }
-    /// `cuGreenCtxCreate`, since CUDA 12.4.
-    #[doc(alias = "cuGreenCtxCreate")]
-    #[inline]
-    pub fn cu_green_ctx_create(&self) -> Result<PFN_cuGreenCtxCreate, LoaderError> {
-        unsafe { self.function(Export::cu_green_ctx_create) }
-    }
-    /// `cuGreenCtxDestroy`, since CUDA 12.4.
-    #[doc(alias = "cuGreenCtxDestroy")]
-    #[inline]
-    pub fn cu_green_ctx_destroy(&self) -> Result<PFN_cuGreenCtxDestroy, LoaderError> {
-        unsafe { self.function(Export::cu_green_ctx_destroy) }
-    }
-    /// `cuCtxFromGreenCtx`, since CUDA 12.4.
-    #[doc(alias = "cuCtxFromGreenCtx")]
-    #[inline]
-    pub fn cu_ctx_from_green_ctx(&self) -> Result<PFN_cuCtxFromGreenCtx, LoaderError> {
-        unsafe { self.function(Export::cu_ctx_from_green_ctx) }
-    }
-    /// `cuGreenCtxGetDevResource`, since CUDA 12.4.
-    #[doc(alias = "cuGreenCtxGetDevResource")]
-    #[inline]
-    pub fn cu_green_ctx_get_dev_resource(
-        &self,
-    ) -> Result<PFN_cuGreenCtxGetDevResource, LoaderError> {
-        unsafe { self.function(Export::cu_green_ctx_get_dev_resource) }
-    }
-    /// `cuGreenCtxStreamCreate`, since CUDA 12.5.
-    #[doc(alias = "cuGreenCtxStreamCreate")]
-    #[inline]
-    pub fn cu_green_ctx_stream_create(&self) -> Result<PFN_cuGreenCtxStreamCreate, LoaderError> {
-        unsafe { self.function(Export::cu_green_ctx_stream_create) }
-    }
-    /// `cuMulticastCreate`, since CUDA 12.1.
-    #[doc(alias = "cuMulticastCreate")]
-    #[inline]
-    pub fn cu_multicast_create(&self) -> Result<PFN_cuMulticastCreate, LoaderError> {
-        unsafe { self.function(Export::cu_multicast_create) }
-    }
-    /// `cuMulticastAddDevice`, since CUDA 12.1.
-    #[doc(alias = "cuMulticastAddDevice")]
-    #[inline]
-    pub fn cu_multicast_add_device(&self) -> Result<PFN_cuMulticastAddDevice, LoaderError> {
-        unsafe { self.function(Export::cu_multicast_add_device) }
-    }
-    /// `cuMulticastBindMem`, since CUDA 12.1.
-    #[doc(alias = "cuMulticastBindMem")]
-    #[inline]
-    pub fn cu_multicast_bind_mem(&self) -> Result<PFN_cuMulticastBindMem, LoaderError> {
-        unsafe { self.function(Export::cu_multicast_bind_mem) }
-    }
-    /// `cuMulticastBindAddr`, since CUDA 12.1.
-    #[doc(alias = "cuMulticastBindAddr")]
-    #[inline]
-    pub fn cu_multicast_bind_addr(&self) -> Result<PFN_cuMulticastBindAddr, LoaderError> {
-        unsafe { self.function(Export::cu_multicast_bind_addr) }
-    }
-    /// `cuMulticastUnbind`, since CUDA 12.1.
-    #[doc(alias = "cuMulticastUnbind")]
-    #[inline]
-    pub fn cu_multicast_unbind(&self) -> Result<PFN_cuMulticastUnbind, LoaderError> {
-        unsafe { self.function(Export::cu_multicast_unbind) }
-    }
-    /// `cuMulticastGetGranularity`, since CUDA 12.1.
-    #[doc(alias = "cuMulticastGetGranularity")]
-    #[inline]
-    pub fn cu_multicast_get_granularity(
-        &self,
-    ) -> Result<PFN_cuMulticastGetGranularity, LoaderError> {
-        unsafe { self.function(Export::cu_multicast_get_granularity) }
-    }
-    /// `cuGraphAddNode_v2`, since CUDA 12.3.
-    #[doc(alias = "cuGraphAddNode")]
-    #[inline]
-    pub fn cu_graph_add_node(&self) -> Result<PFN_cuGraphAddNode, LoaderError> {
-        unsafe { self.function(Export::cu_graph_add_node) }
-    }
-    /// `cuGraphNodeSetParams`, since CUDA 12.2.
-    #[doc(alias = "cuGraphNodeSetParams")]
-    #[inline]
-    pub fn cu_graph_node_set_params(&self) -> Result<PFN_cuGraphNodeSetParams, LoaderError> {
-        unsafe { self.function(Export::cu_graph_node_set_params) }
-    }
-    /// `cuGraphConditionalHandleCreate`, since CUDA 12.3.
-    #[doc(alias = "cuGraphConditionalHandleCreate")]
-    #[inline]
-    pub fn cu_graph_conditional_handle_create(
-        &self,
-    ) -> Result<PFN_cuGraphConditionalHandleCreate, LoaderError> {
-        unsafe { self.function(Export::cu_graph_conditional_handle_create) }
-    }
-    /// `cuIpcGetEventHandle`, since CUDA 4.1.
-    #[doc(alias = "cuIpcGetEventHandle")]
-    #[inline]
-    pub fn cu_ipc_get_event_handle(&self) -> Result<PFN_cuIpcGetEventHandle, LoaderError> {
-        unsafe { self.function(Export::cu_ipc_get_event_handle) }
-    }
-    /// `cuIpcOpenEventHandle`, since CUDA 4.1.
-    #[doc(alias = "cuIpcOpenEventHandle")]
-    #[inline]
-    pub fn cu_ipc_open_event_handle(&self) -> Result<PFN_cuIpcOpenEventHandle, LoaderError> {
-        unsafe { self.function(Export::cu_ipc_open_event_handle) }
-    }
-    /// `cuIpcGetMemHandle`, since CUDA 4.1.
-    #[doc(alias = "cuIpcGetMemHandle")]
-    #[inline]
-    pub fn cu_ipc_get_mem_handle(&self) -> Result<PFN_cuIpcGetMemHandle, LoaderError> {
-        unsafe { self.function(Export::cu_ipc_get_mem_handle) }
-    }
-    /// `cuIpcOpenMemHandle_v2`, since CUDA 11.0.
-    #[doc(alias = "cuIpcOpenMemHandle")]
-    #[inline]
-    pub fn cu_ipc_open_mem_handle(&self) -> Result<PFN_cuIpcOpenMemHandle, LoaderError> {
-        unsafe { self.function(Export::cu_ipc_open_mem_handle) }
-    }
-    /// `cuIpcCloseMemHandle`, since CUDA 4.1.
-    #[doc(alias = "cuIpcCloseMemHandle")]
-    #[inline]
-    pub fn cu_ipc_close_mem_handle(&self) -> Result<PFN_cuIpcCloseMemHandle, LoaderError> {
-        unsafe { self.function(Export::cu_ipc_close_mem_handle) }
-    }
-    /// `cuKernelGetAttribute`, since CUDA 12.0.
-    #[doc(alias = "cuKernelGetAttribute")]
-    #[inline]
-    pub fn cu_kernel_get_attribute(&self) -> Result<PFN_cuKernelGetAttribute, LoaderError> {
-        unsafe { self.function(Export::cu_kernel_get_attribute) }
-    }
-    /// `cuKernelSetAttribute`, since CUDA 12.0.
-    #[doc(alias = "cuKernelSetAttribute")]
-    #[inline]
-    pub fn cu_kernel_set_attribute(&self) -> Result<PFN_cuKernelSetAttribute, LoaderError> {
-        unsafe { self.function(Export::cu_kernel_set_attribute) }
-    }
-    /// `cuKernelGetName`, since CUDA 12.3.
-    #[doc(alias = "cuKernelGetName")]
-    #[inline]
-    pub fn cu_kernel_get_name(&self) -> Result<PFN_cuKernelGetName, LoaderError> {
-        unsafe { self.function(Export::cu_kernel_get_name) }
-    }
-    /// `cuKernelSetCacheConfig`, since CUDA 12.0.
-    #[doc(alias = "cuKernelSetCacheConfig")]
-    #[inline]
-    pub fn cu_kernel_set_cache_config(&self) -> Result<PFN_cuKernelSetCacheConfig, LoaderError> {
-        unsafe { self.function(Export::cu_kernel_set_cache_config) }
-    }
-    /// `cuKernelGetLibrary`, since CUDA 12.5.
-    #[doc(alias = "cuKernelGetLibrary")]
-    #[inline]
-    pub fn cu_kernel_get_library(&self) -> Result<PFN_cuKernelGetLibrary, LoaderError> {
-        unsafe { self.function(Export::cu_kernel_get_library) }
-    }
-    /// `cuKernelGetParamInfo`, since CUDA 12.4.
-    #[doc(alias = "cuKernelGetParamInfo")]
-    #[inline]
-    pub fn cu_kernel_get_param_info(&self) -> Result<PFN_cuKernelGetParamInfo, LoaderError> {
-        unsafe { self.function(Export::cu_kernel_get_param_info) }
-    }
-    /// `cuUserObjectCreate`, since CUDA 11.3.
-    #[doc(alias = "cuUserObjectCreate")]
-    #[inline]
-    pub fn cu_user_object_create(&self) -> Result<PFN_cuUserObjectCreate, LoaderError> {
-        unsafe { self.function(Export::cu_user_object_create) }
-    }
-    /// `cuUserObjectRetain`, since CUDA 11.3.
-    #[doc(alias = "cuUserObjectRetain")]
-    #[inline]
-    pub fn cu_user_object_retain(&self) -> Result<PFN_cuUserObjectRetain, LoaderError> {
-        unsafe { self.function(Export::cu_user_object_retain) }
-    }
-    /// `cuUserObjectRelease`, since CUDA 11.3.
-    #[doc(alias = "cuUserObjectRelease")]
-    #[inline]
-    pub fn cu_user_object_release(&self) -> Result<PFN_cuUserObjectRelease, LoaderError> {
-        unsafe { self.function(Export::cu_user_object_release) }
-    }
-    /// `cuGraphRetainUserObject`, since CUDA 11.3.
-    #[doc(alias = "cuGraphRetainUserObject")]
-    #[inline]
-    pub fn cu_graph_retain_user_object(&self) -> Result<PFN_cuGraphRetainUserObject, LoaderError> {
-        unsafe { self.function(Export::cu_graph_retain_user_object) }
-    }
-    /// `cuGraphReleaseUserObject`, since CUDA 11.3.
-    #[doc(alias = "cuGraphReleaseUserObject")]
-    #[inline]
-    pub fn cu_graph_release_user_object(
-        &self,
-    ) -> Result<PFN_cuGraphReleaseUserObject, LoaderError> {
-        unsafe { self.function(Export::cu_graph_release_user_object) }
-    }
-    /// `cuProfilerStart`, since CUDA 4.0.
-    #[doc(alias = "cuProfilerStart")]
-    #[inline]
-    pub fn cu_profiler_start(&self) -> Result<PFN_cuProfilerStart, LoaderError> {
-        unsafe { self.function(Export::cu_profiler_start) }
-    }
-    /// `cuProfilerStop`, since CUDA 4.0.
-    #[doc(alias = "cuProfilerStop")]
-    #[inline]
-    pub fn cu_profiler_stop(&self) -> Result<PFN_cuProfilerStop, LoaderError> {
-        unsafe { self.function(Export::cu_profiler_stop) }
-    }
-    /// `cuFuncGetModule`, since CUDA 11.0.
+    /// `cuFuncGetModule(hmod: *mut CUmodule, hfunc: CUfunction)`
+    ///
+    /// Since CUDA 11.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EXEC.html).
     #[doc(alias = "cuFuncGetModule")]
     #[inline]
     pub fn cu_func_get_module(&self) -> Result<PFN_cuFuncGetModule, LoaderError> {
         unsafe { self.function(Export::cu_func_get_module) }
     }
-    /// `cuFuncGetName`, since CUDA 12.3.
+    /// `cuFuncGetName(name: *mut *const c_char, hfunc: CUfunction)`
+    ///
+    /// Since CUDA 12.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EXEC.html).
     #[doc(alias = "cuFuncGetName")]
     #[inline]
     pub fn cu_func_get_name(&self) -> Result<PFN_cuFuncGetName, LoaderError> {
         unsafe { self.function(Export::cu_func_get_name) }
     }
-    /// `cuFuncGetParamInfo`, since CUDA 12.4.
+    /// `cuFuncGetParamInfo(func: CUfunction, paramIndex: usize, paramOffset: *mut usize, paramSize: *mut usize)`
+    ///
+    /// Since CUDA 12.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EXEC.html).
     #[doc(alias = "cuFuncGetParamInfo")]
     #[inline]
     pub fn cu_func_get_param_info(&self) -> Result<PFN_cuFuncGetParamInfo, LoaderError> {
         unsafe { self.function(Export::cu_func_get_param_info) }
     }
-    /// `cuGraphDebugDotPrint`, since CUDA 11.3.
-    #[doc(alias = "cuGraphDebugDotPrint")]
-    #[inline]
-    pub fn cu_graph_debug_dot_print(&self) -> Result<PFN_cuGraphDebugDotPrint, LoaderError> {
-        unsafe { self.function(Export::cu_graph_debug_dot_print) }
-    }
-    /// `cuCtxGetId`, since CUDA 12.0.
-    #[doc(alias = "cuCtxGetId")]
-    #[inline]
-    pub fn cu_ctx_get_id(&self) -> Result<PFN_cuCtxGetId, LoaderError> {
-        unsafe { self.function(Export::cu_ctx_get_id) }
-    }
-    /// `cuModuleGetLoadingMode`, since CUDA 11.7.
-    #[doc(alias = "cuModuleGetLoadingMode")]
-    #[inline]
-    pub fn cu_module_get_loading_mode(&self) -> Result<PFN_cuModuleGetLoadingMode, LoaderError> {
-        unsafe { self.function(Export::cu_module_get_loading_mode) }
-    }
-    /// `cuDeviceGetUuid_v2`, since CUDA 11.4.
-    #[doc(alias = "cuDeviceGetUuid")]
-    #[inline]
-    pub fn cu_device_get_uuid(&self) -> Result<PFN_cuDeviceGetUuid, LoaderError> {
-        unsafe { self.function(Export::cu_device_get_uuid) }
-    }
-    /// `cuDeviceGetLuid`, since CUDA 10.0.
-    #[doc(alias = "cuDeviceGetLuid")]
-    #[inline]
-    pub fn cu_device_get_luid(&self) -> Result<PFN_cuDeviceGetLuid, LoaderError> {
-        unsafe { self.function(Export::cu_device_get_luid) }
-    }
-    /// `cuLogsRegisterCallback`, since CUDA 12.9.
-    #[doc(alias = "cuLogsRegisterCallback")]
-    #[inline]
-    pub fn cu_logs_register_callback(&self) -> Result<PFN_cuLogsRegisterCallback, LoaderError> {
-        unsafe { self.function(Export::cu_logs_register_callback) }
-    }
-    /// `cuLogsUnregisterCallback`, since CUDA 12.9.
-    #[doc(alias = "cuLogsUnregisterCallback")]
-    #[inline]
-    pub fn cu_logs_unregister_callback(&self) -> Result<PFN_cuLogsUnregisterCallback, LoaderError> {
-        unsafe { self.function(Export::cu_logs_unregister_callback) }
-    }
-    /// `cuLogsCurrent`, since CUDA 12.9.
-    #[doc(alias = "cuLogsCurrent")]
-    #[inline]
-    pub fn cu_logs_current(&self) -> Result<PFN_cuLogsCurrent, LoaderError> {
-        unsafe { self.function(Export::cu_logs_current) }
-    }
-    /// `cuLogsDumpToFile`, since CUDA 12.9.
-    #[doc(alias = "cuLogsDumpToFile")]
-    #[inline]
-    pub fn cu_logs_dump_to_file(&self) -> Result<PFN_cuLogsDumpToFile, LoaderError> {
-        unsafe { self.function(Export::cu_logs_dump_to_file) }
-    }
-    /// `cuLogsDumpToMemory`, since CUDA 12.9.
-    #[doc(alias = "cuLogsDumpToMemory")]
-    #[inline]
-    pub fn cu_logs_dump_to_memory(&self) -> Result<PFN_cuLogsDumpToMemory, LoaderError> {
-        unsafe { self.function(Export::cu_logs_dump_to_memory) }
-    }
-    /// `cuGraphAddMemAllocNode`, since CUDA 11.4.
-    #[doc(alias = "cuGraphAddMemAllocNode")]
-    #[inline]
-    pub fn cu_graph_add_mem_alloc_node(&self) -> Result<PFN_cuGraphAddMemAllocNode, LoaderError> {
-        unsafe { self.function(Export::cu_graph_add_mem_alloc_node) }
-    }
-    /// `cuGraphMemAllocNodeGetParams`, since CUDA 11.4.
-    #[doc(alias = "cuGraphMemAllocNodeGetParams")]
-    #[inline]
-    pub fn cu_graph_mem_alloc_node_get_params(
-        &self,
-    ) -> Result<PFN_cuGraphMemAllocNodeGetParams, LoaderError> {
-        unsafe { self.function(Export::cu_graph_mem_alloc_node_get_params) }
-    }
-    /// `cuGraphAddMemFreeNode`, since CUDA 11.4.
-    #[doc(alias = "cuGraphAddMemFreeNode")]
-    #[inline]
-    pub fn cu_graph_add_mem_free_node(&self) -> Result<PFN_cuGraphAddMemFreeNode, LoaderError> {
-        unsafe { self.function(Export::cu_graph_add_mem_free_node) }
-    }
-    /// `cuGraphMemFreeNodeGetParams`, since CUDA 11.4.
-    #[doc(alias = "cuGraphMemFreeNodeGetParams")]
-    #[inline]
-    pub fn cu_graph_mem_free_node_get_params(
-        &self,
-    ) -> Result<PFN_cuGraphMemFreeNodeGetParams, LoaderError> {
-        unsafe { self.function(Export::cu_graph_mem_free_node_get_params) }
-    }
-    /// `cuDeviceGraphMemTrim`, since CUDA 11.4.
-    #[doc(alias = "cuDeviceGraphMemTrim")]
-    #[inline]
-    pub fn cu_device_graph_mem_trim(&self) -> Result<PFN_cuDeviceGraphMemTrim, LoaderError> {
-        unsafe { self.function(Export::cu_device_graph_mem_trim) }
-    }
-    /// `cuDeviceGetGraphMemAttribute`, since CUDA 11.4.
-    #[doc(alias = "cuDeviceGetGraphMemAttribute")]
-    #[inline]
-    pub fn cu_device_get_graph_mem_attribute(
-        &self,
-    ) -> Result<PFN_cuDeviceGetGraphMemAttribute, LoaderError> {
-        unsafe { self.function(Export::cu_device_get_graph_mem_attribute) }
-    }
-    /// `cuDeviceSetGraphMemAttribute`, since CUDA 11.4.
-    #[doc(alias = "cuDeviceSetGraphMemAttribute")]
-    #[inline]
-    pub fn cu_device_set_graph_mem_attribute(
-        &self,
-    ) -> Result<PFN_cuDeviceSetGraphMemAttribute, LoaderError> {
-        unsafe { self.function(Export::cu_device_set_graph_mem_attribute) }
-    }
-    /// `cuGraphAddBatchMemOpNode`, since CUDA 11.7.
-    #[doc(alias = "cuGraphAddBatchMemOpNode")]
-    #[inline]
-    pub fn cu_graph_add_batch_mem_op_node(
-        &self,
-    ) -> Result<PFN_cuGraphAddBatchMemOpNode, LoaderError> {
-        unsafe { self.function(Export::cu_graph_add_batch_mem_op_node) }
-    }
-    /// `cuGraphBatchMemOpNodeGetParams`, since CUDA 11.7.
-    #[doc(alias = "cuGraphBatchMemOpNodeGetParams")]
-    #[inline]
-    pub fn cu_graph_batch_mem_op_node_get_params(
-        &self,
-    ) -> Result<PFN_cuGraphBatchMemOpNodeGetParams, LoaderError> {
-        unsafe { self.function(Export::cu_graph_batch_mem_op_node_get_params) }
-    }
-    /// `cuGraphBatchMemOpNodeSetParams`, since CUDA 11.7.
-    #[doc(alias = "cuGraphBatchMemOpNodeSetParams")]
-    #[inline]
-    pub fn cu_graph_batch_mem_op_node_set_params(
-        &self,
-    ) -> Result<PFN_cuGraphBatchMemOpNodeSetParams, LoaderError> {
-        unsafe { self.function(Export::cu_graph_batch_mem_op_node_set_params) }
-    }
-    /// `cuGraphExecBatchMemOpNodeSetParams`, since CUDA 11.7.
-    #[doc(alias = "cuGraphExecBatchMemOpNodeSetParams")]
-    #[inline]
-    pub fn cu_graph_exec_batch_mem_op_node_set_params(
-        &self,
-    ) -> Result<PFN_cuGraphExecBatchMemOpNodeSetParams, LoaderError> {
-        unsafe { self.function(Export::cu_graph_exec_batch_mem_op_node_set_params) }
-    }
-    /// `cuGraphExecUpdate_v2`, since CUDA 12.0.
-    #[doc(alias = "cuGraphExecUpdate")]
-    #[inline]
-    pub fn cu_graph_exec_update(&self) -> Result<PFN_cuGraphExecUpdate, LoaderError> {
-        unsafe { self.function(Export::cu_graph_exec_update) }
-    }
-    /// `cuStreamWriteValue32_v2`, since CUDA 11.7.
-    #[doc(alias = "cuStreamWriteValue32")]
-    #[inline]
-    pub fn cu_stream_write_value_32(&self) -> Result<PFN_cuStreamWriteValue32, LoaderError> {
-        unsafe { self.function(Export::cu_stream_write_value_32) }
-    }
-    /// `cuStreamWriteValue64_v2`, since CUDA 11.7.
-    #[doc(alias = "cuStreamWriteValue64")]
-    #[inline]
-    pub fn cu_stream_write_value_64(&self) -> Result<PFN_cuStreamWriteValue64, LoaderError> {
-        unsafe { self.function(Export::cu_stream_write_value_64) }
-    }
-    /// `cuStreamWaitValue32_v2`, since CUDA 11.7.
-    #[doc(alias = "cuStreamWaitValue32")]
-    #[inline]
-    pub fn cu_stream_wait_value_32(&self) -> Result<PFN_cuStreamWaitValue32, LoaderError> {
-        unsafe { self.function(Export::cu_stream_wait_value_32) }
-    }
-    /// `cuStreamWaitValue64_v2`, since CUDA 11.7.
-    #[doc(alias = "cuStreamWaitValue64")]
-    #[inline]
-    pub fn cu_stream_wait_value_64(&self) -> Result<PFN_cuStreamWaitValue64, LoaderError> {
-        unsafe { self.function(Export::cu_stream_wait_value_64) }
-    }
-    /// `cuStreamBatchMemOp_v2`, since CUDA 11.7.
-    #[doc(alias = "cuStreamBatchMemOp")]
-    #[inline]
-    pub fn cu_stream_batch_mem_op(&self) -> Result<PFN_cuStreamBatchMemOp, LoaderError> {
-        unsafe { self.function(Export::cu_stream_batch_mem_op) }
-    }
-    /// `cuMemPrefetchAsync_v2`, since CUDA 12.2.
-    #[doc(alias = "cuMemPrefetchAsync")]
-    #[inline]
-    pub fn cu_mem_prefetch_async_v2(&self) -> Result<PFN_cuMemPrefetchAsyncV2, LoaderError> {
-        unsafe { self.function(Export::cu_mem_prefetch_async_v2) }
-    }
-    /// `cuMemAdvise_v2`, since CUDA 12.2.
-    #[doc(alias = "cuMemAdvise")]
-    #[inline]
-    pub fn cu_mem_advise_v2(&self) -> Result<PFN_cuMemAdviseV2, LoaderError> {
-        unsafe { self.function(Export::cu_mem_advise_v2) }
-    }
-    /// `cuMemMapArrayAsync`, since CUDA 11.1.
-    #[doc(alias = "cuMemMapArrayAsync")]
-    #[inline]
-    pub fn cu_mem_map_array_async(&self) -> Result<PFN_cuMemMapArrayAsync, LoaderError> {
-        unsafe { self.function(Export::cu_mem_map_array_async) }
-    }
-    /// `cuMemGetHandleForAddressRange`, since CUDA 11.7.
-    #[doc(alias = "cuMemGetHandleForAddressRange")]
-    #[inline]
-    pub fn cu_mem_get_handle_for_address_range(
-        &self,
-    ) -> Result<PFN_cuMemGetHandleForAddressRange, LoaderError> {
-        unsafe { self.function(Export::cu_mem_get_handle_for_address_range) }
-    }
-    /// `cuMemRetainAllocationHandle`, since CUDA 11.0.
-    #[doc(alias = "cuMemRetainAllocationHandle")]
-    #[inline]
-    pub fn cu_mem_retain_allocation_handle(
-        &self,
-    ) -> Result<PFN_cuMemRetainAllocationHandle, LoaderError> {
-        unsafe { self.function(Export::cu_mem_retain_allocation_handle) }
-    }
-    /// `cuMemGetAllocationPropertiesFromHandle`, since CUDA 10.2.
-    #[doc(alias = "cuMemGetAllocationPropertiesFromHandle")]
-    #[inline]
-    pub fn cu_mem_get_allocation_properties_from_handle(
-        &self,
-    ) -> Result<PFN_cuMemGetAllocationPropertiesFromHandle, LoaderError> {
-        unsafe { self.function(Export::cu_mem_get_allocation_properties_from_handle) }
-    }
-    /// `cuMemExportToShareableHandle`, since CUDA 10.2.
-    #[doc(alias = "cuMemExportToShareableHandle")]
-    #[inline]
-    pub fn cu_mem_export_to_shareable_handle(
-        &self,
-    ) -> Result<PFN_cuMemExportToShareableHandle, LoaderError> {
-        unsafe { self.function(Export::cu_mem_export_to_shareable_handle) }
-    }
-    /// `cuMemImportFromShareableHandle`, since CUDA 10.2.
-    #[doc(alias = "cuMemImportFromShareableHandle")]
-    #[inline]
-    pub fn cu_mem_import_from_shareable_handle(
-        &self,
-    ) -> Result<PFN_cuMemImportFromShareableHandle, LoaderError> {
-        unsafe { self.function(Export::cu_mem_import_from_shareable_handle) }
-    }
-    /// `cuMemGetAccess`, since CUDA 10.2.
-    #[doc(alias = "cuMemGetAccess")]
-    #[inline]
-    pub fn cu_mem_get_access(&self) -> Result<PFN_cuMemGetAccess, LoaderError> {
-        unsafe { self.function(Export::cu_mem_get_access) }
-    }
-    /// `cuArrayGetDescriptor_v2`, since CUDA 3.2.
-    #[doc(alias = "cuArrayGetDescriptor")]
-    #[inline]
-    pub fn cu_array_get_descriptor(&self) -> Result<PFN_cuArrayGetDescriptor, LoaderError> {
-        unsafe { self.function(Export::cu_array_get_descriptor) }
-    }
-    /// `cuArrayGetSparseProperties`, since CUDA 11.1.
-    #[doc(alias = "cuArrayGetSparseProperties")]
-    #[inline]
-    pub fn cu_array_get_sparse_properties(
-        &self,
-    ) -> Result<PFN_cuArrayGetSparseProperties, LoaderError> {
-        unsafe { self.function(Export::cu_array_get_sparse_properties) }
-    }
-    /// `cuMipmappedArrayGetSparseProperties`, since CUDA 11.1.
-    #[doc(alias = "cuMipmappedArrayGetSparseProperties")]
-    #[inline]
-    pub fn cu_mipmapped_array_get_sparse_properties(
-        &self,
-    ) -> Result<PFN_cuMipmappedArrayGetSparseProperties, LoaderError> {
-        unsafe { self.function(Export::cu_mipmapped_array_get_sparse_properties) }
-    }
-    /// `cuArrayGetMemoryRequirements`, since CUDA 11.6.
-    #[doc(alias = "cuArrayGetMemoryRequirements")]
-    #[inline]
-    pub fn cu_array_get_memory_requirements(
-        &self,
-    ) -> Result<PFN_cuArrayGetMemoryRequirements, LoaderError> {
-        unsafe { self.function(Export::cu_array_get_memory_requirements) }
-    }
-    /// `cuMipmappedArrayGetMemoryRequirements`, since CUDA 11.6.
-    #[doc(alias = "cuMipmappedArrayGetMemoryRequirements")]
-    #[inline]
-    pub fn cu_mipmapped_array_get_memory_requirements(
-        &self,
-    ) -> Result<PFN_cuMipmappedArrayGetMemoryRequirements, LoaderError> {
-        unsafe { self.function(Export::cu_mipmapped_array_get_memory_requirements) }
-    }
-    /// `cuArrayGetPlane`, since CUDA 11.2.
-    #[doc(alias = "cuArrayGetPlane")]
-    #[inline]
-    pub fn cu_array_get_plane(&self) -> Result<PFN_cuArrayGetPlane, LoaderError> {
-        unsafe { self.function(Export::cu_array_get_plane) }
-    }
-    /// `cuCtxRecordEvent`, since CUDA 12.5.
-    #[doc(alias = "cuCtxRecordEvent")]
-    #[inline]
-    pub fn cu_ctx_record_event(&self) -> Result<PFN_cuCtxRecordEvent, LoaderError> {
-        unsafe { self.function(Export::cu_ctx_record_event) }
-    }
-    /// `cuCtxWaitEvent`, since CUDA 12.5.
-    #[doc(alias = "cuCtxWaitEvent")]
-    #[inline]
-    pub fn cu_ctx_wait_event(&self) -> Result<PFN_cuCtxWaitEvent, LoaderError> {
-        unsafe { self.function(Export::cu_ctx_wait_event) }
-    }
-    /// `cuDeviceGetP2PAttribute`, since CUDA 8.0.
-    #[doc(alias = "cuDeviceGetP2PAttribute")]
-    #[inline]
-    pub fn cu_device_get_p2p_attribute(&self) -> Result<PFN_cuDeviceGetP2PAttribute, LoaderError> {
-        unsafe { self.function(Export::cu_device_get_p2p_attribute) }
-    }
-    /// `cuDeviceGetExecAffinitySupport`, since CUDA 11.4.
-    #[doc(alias = "cuDeviceGetExecAffinitySupport")]
-    #[inline]
-    pub fn cu_device_get_exec_affinity_support(
-        &self,
-    ) -> Result<PFN_cuDeviceGetExecAffinitySupport, LoaderError> {
-        unsafe { self.function(Export::cu_device_get_exec_affinity_support) }
-    }
-    /// `cuFlushGPUDirectRDMAWrites`, since CUDA 11.3.
-    #[doc(alias = "cuFlushGPUDirectRDMAWrites")]
-    #[inline]
-    pub fn cu_flush_gpudirect_rdma_writes(
-        &self,
-    ) -> Result<PFN_cuFlushGPUDirectRDMAWrites, LoaderError> {
-        unsafe { self.function(Export::cu_flush_gpudirect_rdma_writes) }
-    }
-    /// `cuCoredumpGetAttribute`, since CUDA 12.1.
-    #[doc(alias = "cuCoredumpGetAttribute")]
-    #[inline]
-    pub fn cu_coredump_get_attribute(&self) -> Result<PFN_cuCoredumpGetAttribute, LoaderError> {
-        unsafe { self.function(Export::cu_coredump_get_attribute) }
-    }
-    /// `cuCoredumpGetAttributeGlobal`, since CUDA 12.1.
-    #[doc(alias = "cuCoredumpGetAttributeGlobal")]
-    #[inline]
-    pub fn cu_coredump_get_attribute_global(
-        &self,
-    ) -> Result<PFN_cuCoredumpGetAttributeGlobal, LoaderError> {
-        unsafe { self.function(Export::cu_coredump_get_attribute_global) }
-    }
-    /// `cuCoredumpSetAttribute`, since CUDA 12.1.
-    #[doc(alias = "cuCoredumpSetAttribute")]
-    #[inline]
-    pub fn cu_coredump_set_attribute(&self) -> Result<PFN_cuCoredumpSetAttribute, LoaderError> {
-        unsafe { self.function(Export::cu_coredump_set_attribute) }
-    }
-    /// `cuCoredumpSetAttributeGlobal`, since CUDA 12.1.
-    #[doc(alias = "cuCoredumpSetAttributeGlobal")]
-    #[inline]
-    pub fn cu_coredump_set_attribute_global(
-        &self,
-    ) -> Result<PFN_cuCoredumpSetAttributeGlobal, LoaderError> {
-        unsafe { self.function(Export::cu_coredump_set_attribute_global) }
-    }
-    /// `cuLibraryGetUnifiedFunction`, since CUDA 12.0.
-    #[doc(alias = "cuLibraryGetUnifiedFunction")]
-    #[inline]
-    pub fn cu_library_get_unified_function(
-        &self,
-    ) -> Result<PFN_cuLibraryGetUnifiedFunction, LoaderError> {
-        unsafe { self.function(Export::cu_library_get_unified_function) }
-    }
-    /// `cuLibraryGetModule`, since CUDA 12.0.
-    #[doc(alias = "cuLibraryGetModule")]
-    #[inline]
-    pub fn cu_library_get_module(&self) -> Result<PFN_cuLibraryGetModule, LoaderError> {
-        unsafe { self.function(Export::cu_library_get_module) }
-    }
-    /// `cuLibraryGetKernelCount`, since CUDA 12.4.
-    #[doc(alias = "cuLibraryGetKernelCount")]
-    #[inline]
-    pub fn cu_library_get_kernel_count(&self) -> Result<PFN_cuLibraryGetKernelCount, LoaderError> {
-        unsafe { self.function(Export::cu_library_get_kernel_count) }
-    }
-    /// `cuLibraryEnumerateKernels`, since CUDA 12.4.
-    #[doc(alias = "cuLibraryEnumerateKernels")]
-    #[inline]
-    pub fn cu_library_enumerate_kernels(
-        &self,
-    ) -> Result<PFN_cuLibraryEnumerateKernels, LoaderError> {
-        unsafe { self.function(Export::cu_library_enumerate_kernels) }
-    }
-    /// `cuLibraryGetManaged`, since CUDA 12.0.
-    #[doc(alias = "cuLibraryGetManaged")]
-    #[inline]
-    pub fn cu_library_get_managed(&self) -> Result<PFN_cuLibraryGetManaged, LoaderError> {
-        unsafe { self.function(Export::cu_library_get_managed) }
-    }
-    /// `cuGraphicsUnregisterResource`, since CUDA 3.0.
-    #[doc(alias = "cuGraphicsUnregisterResource")]
-    #[inline]
-    pub fn cu_graphics_unregister_resource(
-        &self,
-    ) -> Result<PFN_cuGraphicsUnregisterResource, LoaderError> {
-        unsafe { self.function(Export::cu_graphics_unregister_resource) }
-    }
-    /// `cuGraphicsMapResources`, since CUDA 3.0.
-    #[doc(alias = "cuGraphicsMapResources")]
-    #[inline]
-    pub fn cu_graphics_map_resources(&self) -> Result<PFN_cuGraphicsMapResources, LoaderError> {
-        unsafe { self.function(Export::cu_graphics_map_resources) }
-    }
-    /// `cuGraphicsUnmapResources`, since CUDA 3.0.
-    #[doc(alias = "cuGraphicsUnmapResources")]
-    #[inline]
-    pub fn cu_graphics_unmap_resources(&self) -> Result<PFN_cuGraphicsUnmapResources, LoaderError> {
-        unsafe { self.function(Export::cu_graphics_unmap_resources) }
-    }
-    /// `cuGraphicsResourceGetMappedPointer_v2`, since CUDA 3.2.
-    #[doc(alias = "cuGraphicsResourceGetMappedPointer")]
-    #[inline]
-    pub fn cu_graphics_resource_get_mapped_pointer(
-        &self,
-    ) -> Result<PFN_cuGraphicsResourceGetMappedPointer, LoaderError> {
-        unsafe { self.function(Export::cu_graphics_resource_get_mapped_pointer) }
-    }
-    /// `cuGraphicsResourceGetMappedMipmappedArray`, since CUDA 5.0.
-    #[doc(alias = "cuGraphicsResourceGetMappedMipmappedArray")]
-    #[inline]
-    pub fn cu_graphics_resource_get_mapped_mipmapped_array(
-        &self,
-    ) -> Result<PFN_cuGraphicsResourceGetMappedMipmappedArray, LoaderError> {
-        unsafe { self.function(Export::cu_graphics_resource_get_mapped_mipmapped_array) }
-    }
-    /// `cuGraphicsSubResourceGetMappedArray`, since CUDA 3.0.
-    #[doc(alias = "cuGraphicsSubResourceGetMappedArray")]
-    #[inline]
-    pub fn cu_graphics_sub_resource_get_mapped_array(
-        &self,
-    ) -> Result<PFN_cuGraphicsSubResourceGetMappedArray, LoaderError> {
-        unsafe { self.function(Export::cu_graphics_sub_resource_get_mapped_array) }
-    }
-    /// `cuGraphicsResourceSetMapFlags_v2`, since CUDA 6.5.
-    #[doc(alias = "cuGraphicsResourceSetMapFlags")]
-    #[inline]
-    pub fn cu_graphics_resource_set_map_flags(
-        &self,
-    ) -> Result<PFN_cuGraphicsResourceSetMapFlags, LoaderError> {
-        unsafe { self.function(Export::cu_graphics_resource_set_map_flags) }
-    }
-    /// `cuGLGetDevices_v2`, since CUDA 6.5.
-    #[doc(alias = "cuGLGetDevices")]
-    #[inline]
-    pub fn cu_gl_get_devices(&self) -> Result<PFN_cuGLGetDevices, LoaderError> {
-        unsafe { self.function(Export::cu_gl_get_devices) }
-    }
-    /// `cuGraphicsGLRegisterBuffer`, since CUDA 3.0.
-    #[doc(alias = "cuGraphicsGLRegisterBuffer")]
-    #[inline]
-    pub fn cu_graphics_gl_register_buffer(
-        &self,
-    ) -> Result<PFN_cuGraphicsGLRegisterBuffer, LoaderError> {
-        unsafe { self.function(Export::cu_graphics_gl_register_buffer) }
-    }
-    /// `cuGraphicsGLRegisterImage`, since CUDA 3.0.
-    #[doc(alias = "cuGraphicsGLRegisterImage")]
-    #[inline]
-    pub fn cu_graphics_gl_register_image(
-        &self,
-    ) -> Result<PFN_cuGraphicsGLRegisterImage, LoaderError> {
-        unsafe { self.function(Export::cu_graphics_gl_register_image) }
-    }
-    /// `cuGLCtxCreate_v2`, since CUDA 3.2.
-    #[doc(alias = "cuGLCtxCreate")]
-    #[inline]
-    pub fn cu_gl_ctx_create(&self) -> Result<PFN_cuGLCtxCreate, LoaderError> {
-        unsafe { self.function(Export::cu_gl_ctx_create) }
-    }
-    /// `cuGLInit`, since CUDA 2.0.
-    #[doc(alias = "cuGLInit")]
-    #[inline]
-    pub fn cu_gl_init(&self) -> Result<PFN_cuGLInit, LoaderError> {
-        unsafe { self.function(Export::cu_gl_init) }
-    }
-    /// `cuD3D9GetDevice`, since CUDA 2.0.
-    #[doc(alias = "cuD3D9GetDevice")]
-    #[inline]
-    pub fn cu_d3d9_get_device(&self) -> Result<PFN_cuD3D9GetDevice, LoaderError> {
-        unsafe { self.function(Export::cu_d3d9_get_device) }
-    }
-    /// `cuD3D9GetDevices`, since CUDA 3.2.
-    #[doc(alias = "cuD3D9GetDevices")]
-    #[inline]
-    pub fn cu_d3d9_get_devices(&self) -> Result<PFN_cuD3D9GetDevices, LoaderError> {
-        unsafe { self.function(Export::cu_d3d9_get_devices) }
-    }
-    /// `cuGraphicsD3D9RegisterResource`, since CUDA 3.0.
-    #[doc(alias = "cuGraphicsD3D9RegisterResource")]
-    #[inline]
-    pub fn cu_graphics_d3d9_register_resource(
-        &self,
-    ) -> Result<PFN_cuGraphicsD3D9RegisterResource, LoaderError> {
-        unsafe { self.function(Export::cu_graphics_d3d9_register_resource) }
-    }
-    /// `cuD3D10GetDevice`, since CUDA 2.1.
-    #[doc(alias = "cuD3D10GetDevice")]
-    #[inline]
-    pub fn cu_d3d10_get_device(&self) -> Result<PFN_cuD3D10GetDevice, LoaderError> {
-        unsafe { self.function(Export::cu_d3d10_get_device) }
-    }
-    /// `cuD3D10GetDevices`, since CUDA 3.2.
-    #[doc(alias = "cuD3D10GetDevices")]
-    #[inline]
-    pub fn cu_d3d10_get_devices(&self) -> Result<PFN_cuD3D10GetDevices, LoaderError> {
-        unsafe { self.function(Export::cu_d3d10_get_devices) }
-    }
-    /// `cuGraphicsD3D10RegisterResource`, since CUDA 3.0.
-    #[doc(alias = "cuGraphicsD3D10RegisterResource")]
-    #[inline]
-    pub fn cu_graphics_d3d10_register_resource(
-        &self,
-    ) -> Result<PFN_cuGraphicsD3D10RegisterResource, LoaderError> {
-        unsafe { self.function(Export::cu_graphics_d3d10_register_resource) }
-    }
-    /// `cuD3D11GetDevice`, since CUDA 3.0.
-    #[doc(alias = "cuD3D11GetDevice")]
-    #[inline]
-    pub fn cu_d3d11_get_device(&self) -> Result<PFN_cuD3D11GetDevice, LoaderError> {
-        unsafe { self.function(Export::cu_d3d11_get_device) }
-    }
-    /// `cuD3D11GetDevices`, since CUDA 3.2.
-    #[doc(alias = "cuD3D11GetDevices")]
-    #[inline]
-    pub fn cu_d3d11_get_devices(&self) -> Result<PFN_cuD3D11GetDevices, LoaderError> {
-        unsafe { self.function(Export::cu_d3d11_get_devices) }
-    }
-    /// `cuGraphicsD3D11RegisterResource`, since CUDA 3.0.
-    #[doc(alias = "cuGraphicsD3D11RegisterResource")]
-    #[inline]
-    pub fn cu_graphics_d3d11_register_resource(
-        &self,
-    ) -> Result<PFN_cuGraphicsD3D11RegisterResource, LoaderError> {
-        unsafe { self.function(Export::cu_graphics_d3d11_register_resource) }
-    }
-    /// `cuVDPAUGetDevice`, since CUDA 3.1.
-    #[doc(alias = "cuVDPAUGetDevice")]
-    #[inline]
-    pub fn cu_vdpau_get_device(&self) -> Result<PFN_cuVDPAUGetDevice, LoaderError> {
-        unsafe { self.function(Export::cu_vdpau_get_device) }
-    }
-    /// `cuVDPAUCtxCreate_v2`, since CUDA 3.2.
-    #[doc(alias = "cuVDPAUCtxCreate")]
-    #[inline]
-    pub fn cu_vdpau_ctx_create(&self) -> Result<PFN_cuVDPAUCtxCreate, LoaderError> {
-        unsafe { self.function(Export::cu_vdpau_ctx_create) }
-    }
-    /// `cuGraphicsVDPAURegisterVideoSurface`, since CUDA 3.1.
-    #[doc(alias = "cuGraphicsVDPAURegisterVideoSurface")]
-    #[inline]
-    pub fn cu_graphics_vdpau_register_video_surface(
-        &self,
-    ) -> Result<PFN_cuGraphicsVDPAURegisterVideoSurface, LoaderError> {
-        unsafe { self.function(Export::cu_graphics_vdpau_register_video_surface) }
-    }
-    /// `cuGraphicsVDPAURegisterOutputSurface`, since CUDA 3.1.
-    #[doc(alias = "cuGraphicsVDPAURegisterOutputSurface")]
-    #[inline]
-    pub fn cu_graphics_vdpau_register_output_surface(
-        &self,
-    ) -> Result<PFN_cuGraphicsVDPAURegisterOutputSurface, LoaderError> {
-        unsafe { self.function(Export::cu_graphics_vdpau_register_output_surface) }
-    }
-    /// `cuGraphicsEGLRegisterImage`, since CUDA 7.0.
-    #[doc(alias = "cuGraphicsEGLRegisterImage")]
-    #[inline]
-    pub fn cu_graphics_egl_register_image(
-        &self,
-    ) -> Result<PFN_cuGraphicsEGLRegisterImage, LoaderError> {
-        unsafe { self.function(Export::cu_graphics_egl_register_image) }
-    }
-    /// `cuGraphicsResourceGetMappedEglFrame`, since CUDA 7.0.
-    #[doc(alias = "cuGraphicsResourceGetMappedEglFrame")]
-    #[inline]
-    pub fn cu_graphics_resource_get_mapped_egl_frame(
-        &self,
-    ) -> Result<PFN_cuGraphicsResourceGetMappedEglFrame, LoaderError> {
-        unsafe { self.function(Export::cu_graphics_resource_get_mapped_egl_frame) }
-    }
-    /// `cuEventCreateFromEGLSync`, since CUDA 9.0.
-    #[doc(alias = "cuEventCreateFromEGLSync")]
-    #[inline]
-    pub fn cu_event_create_from_egl_sync(
-        &self,
-    ) -> Result<PFN_cuEventCreateFromEGLSync, LoaderError> {
-        unsafe { self.function(Export::cu_event_create_from_egl_sync) }
-    }
-    /// `cuEGLStreamConsumerConnect`, since CUDA 7.0.
-    #[doc(alias = "cuEGLStreamConsumerConnect")]
-    #[inline]
-    pub fn cu_egl_stream_consumer_connect(
-        &self,
-    ) -> Result<PFN_cuEGLStreamConsumerConnect, LoaderError> {
-        unsafe { self.function(Export::cu_egl_stream_consumer_connect) }
-    }
-    /// `cuEGLStreamConsumerDisconnect`, since CUDA 7.0.
-    #[doc(alias = "cuEGLStreamConsumerDisconnect")]
-    #[inline]
-    pub fn cu_egl_stream_consumer_disconnect(
-        &self,
-    ) -> Result<PFN_cuEGLStreamConsumerDisconnect, LoaderError> {
-        unsafe { self.function(Export::cu_egl_stream_consumer_disconnect) }
-    }
-    /// `cuEGLStreamConsumerAcquireFrame`, since CUDA 7.0.
-    #[doc(alias = "cuEGLStreamConsumerAcquireFrame")]
-    #[inline]
-    pub fn cu_egl_stream_consumer_acquire_frame(
-        &self,
-    ) -> Result<PFN_cuEGLStreamConsumerAcquireFrame, LoaderError> {
-        unsafe { self.function(Export::cu_egl_stream_consumer_acquire_frame) }
-    }
-    /// `cuEGLStreamConsumerReleaseFrame`, since CUDA 7.0.
-    #[doc(alias = "cuEGLStreamConsumerReleaseFrame")]
-    #[inline]
-    pub fn cu_egl_stream_consumer_release_frame(
-        &self,
-    ) -> Result<PFN_cuEGLStreamConsumerReleaseFrame, LoaderError> {
-        unsafe { self.function(Export::cu_egl_stream_consumer_release_frame) }
-    }
-    /// `cuEGLStreamProducerConnect`, since CUDA 7.0.
-    #[doc(alias = "cuEGLStreamProducerConnect")]
-    #[inline]
-    pub fn cu_egl_stream_producer_connect(
-        &self,
-    ) -> Result<PFN_cuEGLStreamProducerConnect, LoaderError> {
-        unsafe { self.function(Export::cu_egl_stream_producer_connect) }
-    }
-    /// `cuEGLStreamProducerDisconnect`, since CUDA 7.0.
-    #[doc(alias = "cuEGLStreamProducerDisconnect")]
-    #[inline]
-    pub fn cu_egl_stream_producer_disconnect(
-        &self,
-    ) -> Result<PFN_cuEGLStreamProducerDisconnect, LoaderError> {
-        unsafe { self.function(Export::cu_egl_stream_producer_disconnect) }
-    }
-    /// `cuEGLStreamProducerPresentFrame`, since CUDA 7.0.
-    #[doc(alias = "cuEGLStreamProducerPresentFrame")]
-    #[inline]
-    pub fn cu_egl_stream_producer_present_frame(
-        &self,
-    ) -> Result<PFN_cuEGLStreamProducerPresentFrame, LoaderError> {
-        unsafe { self.function(Export::cu_egl_stream_producer_present_frame) }
-    }
-    /// `cuEGLStreamProducerReturnFrame`, since CUDA 7.0.
-    #[doc(alias = "cuEGLStreamProducerReturnFrame")]
-    #[inline]
-    pub fn cu_egl_stream_producer_return_frame(
-        &self,
-    ) -> Result<PFN_cuEGLStreamProducerReturnFrame, LoaderError> {
-        unsafe { self.function(Export::cu_egl_stream_producer_return_frame) }
-    }
-    /// `cuDeviceGetNvSciSyncAttributes`, since CUDA 10.2.
-    #[doc(alias = "cuDeviceGetNvSciSyncAttributes")]
-    #[inline]
-    pub fn cu_device_get_nv_sci_sync_attributes(
-        &self,
-    ) -> Result<PFN_cuDeviceGetNvSciSyncAttributes, LoaderError> {
-        unsafe { self.function(Export::cu_device_get_nv_sci_sync_attributes) }
-    }
-    /// `cuGraphAddKernelNode`, since CUDA 10.0.
-    #[doc(alias = "cuGraphAddKernelNode")]
-    #[inline]
-    pub fn cu_graph_add_kernel_node_v1(&self) -> Result<PFN_cuGraphAddKernelNodeV1, LoaderError> {
-        unsafe { self.function(Export::cu_graph_add_kernel_node_v1) }
-    }
-    /// `cuGraphKernelNodeGetParams`, since CUDA 10.0.
-    #[doc(alias = "cuGraphKernelNodeGetParams")]
-    #[inline]
-    pub fn cu_graph_kernel_node_get_params_v1(
-        &self,
-    ) -> Result<PFN_cuGraphKernelNodeGetParamsV1, LoaderError> {
-        unsafe { self.function(Export::cu_graph_kernel_node_get_params_v1) }
-    }
-    /// `cuGraphKernelNodeSetParams`, since CUDA 10.0.
-    #[doc(alias = "cuGraphKernelNodeSetParams")]
-    #[inline]
-    pub fn cu_graph_kernel_node_set_params_v1(
-        &self,
-    ) -> Result<PFN_cuGraphKernelNodeSetParamsV1, LoaderError> {
-        unsafe { self.function(Export::cu_graph_kernel_node_set_params_v1) }
-    }
-    /// `cuGraphExecKernelNodeSetParams`, since CUDA 10.1.
-    #[doc(alias = "cuGraphExecKernelNodeSetParams")]
-    #[inline]
-    pub fn cu_graph_exec_kernel_node_set_params_v1(
-        &self,
-    ) -> Result<PFN_cuGraphExecKernelNodeSetParamsV1, LoaderError> {
-        unsafe { self.function(Export::cu_graph_exec_kernel_node_set_params_v1) }
-    }
-    /// `cuGraphExecUpdate`, since CUDA 10.2.
-    #[doc(alias = "cuGraphExecUpdate")]
-    #[inline]
-    pub fn cu_graph_exec_update_v1(&self) -> Result<PFN_cuGraphExecUpdateV1, LoaderError> {
-        unsafe { self.function(Export::cu_graph_exec_update_v1) }
-    }
-    /// `cuGraphAddNode`, since CUDA 12.2.
-    #[doc(alias = "cuGraphAddNode")]
-    #[inline]
-    pub fn cu_graph_add_node_v1(&self) -> Result<PFN_cuGraphAddNodeV1, LoaderError> {
-        unsafe { self.function(Export::cu_graph_add_node_v1) }
-    }
-    /// `cuDeviceGetUuid`, since CUDA 9.2.
-    #[doc(alias = "cuDeviceGetUuid")]
-    #[inline]
-    pub fn cu_device_get_uuid_v1(&self) -> Result<PFN_cuDeviceGetUuidV1, LoaderError> {
-        unsafe { self.function(Export::cu_device_get_uuid_v1) }
-    }
-    /// `cuStreamWriteValue32`, since CUDA 8.0.
-    #[doc(alias = "cuStreamWriteValue32")]
-    #[inline]
-    pub fn cu_stream_write_value_32_v1(&self) -> Result<PFN_cuStreamWriteValue32V1, LoaderError> {
-        unsafe { self.function(Export::cu_stream_write_value_32_v1) }
-    }
-    /// `cuStreamWriteValue64`, since CUDA 9.0.
-    #[doc(alias = "cuStreamWriteValue64")]
-    #[inline]
-    pub fn cu_stream_write_value_64_v1(&self) -> Result<PFN_cuStreamWriteValue64V1, LoaderError> {
-        unsafe { self.function(Export::cu_stream_write_value_64_v1) }
-    }
-    /// `cuStreamWaitValue32`, since CUDA 8.0.
-    #[doc(alias = "cuStreamWaitValue32")]
-    #[inline]
-    pub fn cu_stream_wait_value_32_v1(&self) -> Result<PFN_cuStreamWaitValue32V1, LoaderError> {
-        unsafe { self.function(Export::cu_stream_wait_value_32_v1) }
-    }
-    /// `cuStreamWaitValue64`, since CUDA 9.0.
-    #[doc(alias = "cuStreamWaitValue64")]
-    #[inline]
-    pub fn cu_stream_wait_value_64_v1(&self) -> Result<PFN_cuStreamWaitValue64V1, LoaderError> {
-        unsafe { self.function(Export::cu_stream_wait_value_64_v1) }
-    }
-    /// `cuStreamBatchMemOp`, since CUDA 8.0.
-    #[doc(alias = "cuStreamBatchMemOp")]
-    #[inline]
-    pub fn cu_stream_batch_mem_op_v1(&self) -> Result<PFN_cuStreamBatchMemOpV1, LoaderError> {
-        unsafe { self.function(Export::cu_stream_batch_mem_op_v1) }
-    }
-    /// `cuGetProcAddress`, since CUDA 11.3.
-    #[doc(alias = "cuGetProcAddress")]
-    #[inline]
-    pub fn cu_get_proc_address_v1(&self) -> Result<PFN_cuGetProcAddressV1, LoaderError> {
-        unsafe { self.function(Export::cu_get_proc_address_v1) }
-    }
-    /// `cuMemcpyBatchAsync`, since CUDA 12.8.
-    #[doc(alias = "cuMemcpyBatchAsync")]
-    #[inline]
-    pub fn cu_memcpy_batch_async_v1(&self) -> Result<PFN_cuMemcpyBatchAsyncV1, LoaderError> {
-        unsafe { self.function(Export::cu_memcpy_batch_async_v1) }
-    }
-    /// `cuMemcpy3DBatchAsync`, since CUDA 12.8.
-    #[doc(alias = "cuMemcpy3DBatchAsync")]
-    #[inline]
-    pub fn cu_memcpy_3d_batch_async_v1(&self) -> Result<PFN_cuMemcpy3DBatchAsyncV1, LoaderError> {
-        unsafe { self.function(Export::cu_memcpy_3d_batch_async_v1) }
-    }
-    /// `cuCtxCreate_v3`, since CUDA 11.4.
-    #[doc(alias = "cuCtxCreate")]
-    #[inline]
-    pub fn cu_ctx_create_v3(&self) -> Result<PFN_cuCtxCreateV3, LoaderError> {
-        unsafe { self.function(Export::cu_ctx_create_v3) }
-    }
-    /// `cuCheckpointOperationComplete`, since CUDA 13.4.
-    #[doc(alias = "cuCheckpointOperationComplete")]
-    #[inline]
-    pub fn cu_checkpoint_operation_complete(
-        &self,
-    ) -> Result<PFN_cuCheckpointOperationComplete, LoaderError> {
-        unsafe { self.function(Export::cu_checkpoint_operation_complete) }
-    }
-    /// `cuCheckpointProcessCheckpoint`, since CUDA 12.8.
-    #[doc(alias = "cuCheckpointProcessCheckpoint")]
-    #[inline]
-    pub fn cu_checkpoint_process_checkpoint(
-        &self,
-    ) -> Result<PFN_cuCheckpointProcessCheckpoint, LoaderError> {
-        unsafe { self.function(Export::cu_checkpoint_process_checkpoint) }
-    }
-    /// `cuCheckpointProcessGetRestoreThreadId`, since CUDA 12.8.
-    #[doc(alias = "cuCheckpointProcessGetRestoreThreadId")]
-    #[inline]
-    pub fn cu_checkpoint_process_get_restore_thread_id(
-        &self,
-    ) -> Result<PFN_cuCheckpointProcessGetRestoreThreadId, LoaderError> {
-        unsafe { self.function(Export::cu_checkpoint_process_get_restore_thread_id) }
-    }
-    /// `cuCheckpointProcessGetState`, since CUDA 12.8.
-    #[doc(alias = "cuCheckpointProcessGetState")]
-    #[inline]
-    pub fn cu_checkpoint_process_get_state(
-        &self,
-    ) -> Result<PFN_cuCheckpointProcessGetState, LoaderError> {
-        unsafe { self.function(Export::cu_checkpoint_process_get_state) }
-    }
-    /// `cuCheckpointProcessLock`, since CUDA 12.8.
-    #[doc(alias = "cuCheckpointProcessLock")]
-    #[inline]
-    pub fn cu_checkpoint_process_lock(&self) -> Result<PFN_cuCheckpointProcessLock, LoaderError> {
-        unsafe { self.function(Export::cu_checkpoint_process_lock) }
-    }
-    /// `cuCheckpointProcessRestore`, since CUDA 12.8.
-    #[doc(alias = "cuCheckpointProcessRestore")]
-    #[inline]
-    pub fn cu_checkpoint_process_restore(
-        &self,
-    ) -> Result<PFN_cuCheckpointProcessRestore, LoaderError> {
-        unsafe { self.function(Export::cu_checkpoint_process_restore) }
-    }
-    /// `cuCheckpointProcessUnlock`, since CUDA 12.8.
-    #[doc(alias = "cuCheckpointProcessUnlock")]
-    #[inline]
-    pub fn cu_checkpoint_process_unlock(
-        &self,
-    ) -> Result<PFN_cuCheckpointProcessUnlock, LoaderError> {
-        unsafe { self.function(Export::cu_checkpoint_process_unlock) }
-    }
-    /// `cuCoredumpDeregisterCompleteCallback`, since CUDA 13.2.
-    #[doc(alias = "cuCoredumpDeregisterCompleteCallback")]
-    #[inline]
-    pub fn cu_coredump_deregister_complete_callback(
-        &self,
-    ) -> Result<PFN_cuCoredumpDeregisterCompleteCallback, LoaderError> {
-        unsafe { self.function(Export::cu_coredump_deregister_complete_callback) }
-    }
-    /// `cuCoredumpDeregisterStartCallback`, since CUDA 13.2.
-    #[doc(alias = "cuCoredumpDeregisterStartCallback")]
-    #[inline]
-    pub fn cu_coredump_deregister_start_callback(
-        &self,
-    ) -> Result<PFN_cuCoredumpDeregisterStartCallback, LoaderError> {
-        unsafe { self.function(Export::cu_coredump_deregister_start_callback) }
-    }
-    /// `cuCoredumpRegisterCompleteCallback`, since CUDA 13.2.
-    #[doc(alias = "cuCoredumpRegisterCompleteCallback")]
-    #[inline]
-    pub fn cu_coredump_register_complete_callback(
-        &self,
-    ) -> Result<PFN_cuCoredumpRegisterCompleteCallback, LoaderError> {
-        unsafe { self.function(Export::cu_coredump_register_complete_callback) }
-    }
-    /// `cuCoredumpRegisterStartCallback`, since CUDA 13.2.
-    #[doc(alias = "cuCoredumpRegisterStartCallback")]
-    #[inline]
-    pub fn cu_coredump_register_start_callback(
-        &self,
-    ) -> Result<PFN_cuCoredumpRegisterStartCallback, LoaderError> {
-        unsafe { self.function(Export::cu_coredump_register_start_callback) }
-    }
-    /// `cuCtxAttach`, since CUDA 2.0.
-    #[doc(alias = "cuCtxAttach")]
-    #[inline]
-    pub fn cu_ctx_attach(&self) -> Result<PFN_cuCtxAttach, LoaderError> {
-        unsafe { self.function(Export::cu_ctx_attach) }
-    }
-    /// `cuCtxCreate_v4`, since CUDA 12.5.
-    #[doc(alias = "cuCtxCreate")]
-    #[inline]
-    pub fn cu_ctx_create_v4(&self) -> Result<PFN_cuCtxCreateV4, LoaderError> {
-        unsafe { self.function(Export::cu_ctx_create_v4) }
-    }
-    /// `cuCtxDetach`, since CUDA 2.0.
-    #[doc(alias = "cuCtxDetach")]
-    #[inline]
-    pub fn cu_ctx_detach(&self) -> Result<PFN_cuCtxDetach, LoaderError> {
-        unsafe { self.function(Export::cu_ctx_detach) }
-    }
-    /// `cuCtxGetDevResource`, since CUDA 12.4.
-    #[doc(alias = "cuCtxGetDevResource")]
-    #[inline]
-    pub fn cu_ctx_get_dev_resource(&self) -> Result<PFN_cuCtxGetDevResource, LoaderError> {
-        unsafe { self.function(Export::cu_ctx_get_dev_resource) }
-    }
-    /// `cuCtxGetDevice_v2`, since CUDA 13.0.
-    #[doc(alias = "cuCtxGetDevice")]
-    #[inline]
-    pub fn cu_ctx_get_device_v2(&self) -> Result<PFN_cuCtxGetDeviceV2, LoaderError> {
-        unsafe { self.function(Export::cu_ctx_get_device_v2) }
-    }
-    /// `cuCtxGetExecAffinity`, since CUDA 11.4.
-    #[doc(alias = "cuCtxGetExecAffinity")]
-    #[inline]
-    pub fn cu_ctx_get_exec_affinity(&self) -> Result<PFN_cuCtxGetExecAffinity, LoaderError> {
-        unsafe { self.function(Export::cu_ctx_get_exec_affinity) }
-    }
-    /// `cuCtxGetSharedMemConfig`, since CUDA 4.2.
-    #[doc(alias = "cuCtxGetSharedMemConfig")]
-    #[inline]
-    pub fn cu_ctx_get_shared_mem_config(&self) -> Result<PFN_cuCtxGetSharedMemConfig, LoaderError> {
-        unsafe { self.function(Export::cu_ctx_get_shared_mem_config) }
-    }
-    /// `cuCtxResetPersistingL2Cache`, since CUDA 11.0.
-    #[doc(alias = "cuCtxResetPersistingL2Cache")]
-    #[inline]
-    pub fn cu_ctx_reset_persisting_l2_cache(
-        &self,
-    ) -> Result<PFN_cuCtxResetPersistingL2Cache, LoaderError> {
-        unsafe { self.function(Export::cu_ctx_reset_persisting_l2_cache) }
-    }
-    /// `cuCtxSetFlags`, since CUDA 12.1.
-    #[doc(alias = "cuCtxSetFlags")]
-    #[inline]
-    pub fn cu_ctx_set_flags(&self) -> Result<PFN_cuCtxSetFlags, LoaderError> {
-        unsafe { self.function(Export::cu_ctx_set_flags) }
-    }
-    /// `cuCtxSetSharedMemConfig`, since CUDA 4.2.
-    #[doc(alias = "cuCtxSetSharedMemConfig")]
-    #[inline]
-    pub fn cu_ctx_set_shared_mem_config(&self) -> Result<PFN_cuCtxSetSharedMemConfig, LoaderError> {
-        unsafe { self.function(Export::cu_ctx_set_shared_mem_config) }
-    }
-    /// `cuCtxSynchronize_v2`, since CUDA 13.0.
-    #[doc(alias = "cuCtxSynchronize")]
-    #[inline]
-    pub fn cu_ctx_synchronize_v2(&self) -> Result<PFN_cuCtxSynchronizeV2, LoaderError> {
-        unsafe { self.function(Export::cu_ctx_synchronize_v2) }
-    }
-    /// `cuD3D10CtxCreateOnDevice`, since CUDA 3.2.
-    #[doc(alias = "cuD3D10CtxCreateOnDevice")]
-    #[inline]
-    pub fn cu_d3d10_ctx_create_on_device(
-        &self,
-    ) -> Result<PFN_cuD3D10CtxCreateOnDevice, LoaderError> {
-        unsafe { self.function(Export::cu_d3d10_ctx_create_on_device) }
-    }
-    /// `cuD3D10CtxCreate_v2`, since CUDA 3.2.
-    #[doc(alias = "cuD3D10CtxCreate")]
-    #[inline]
-    pub fn cu_d3d10_ctx_create(&self) -> Result<PFN_cuD3D10CtxCreate, LoaderError> {
-        unsafe { self.function(Export::cu_d3d10_ctx_create) }
-    }
-    /// `cuD3D10GetDirect3DDevice`, since CUDA 3.2.
-    #[doc(alias = "cuD3D10GetDirect3DDevice")]
-    #[inline]
-    pub fn cu_d3d10_get_direct3d_device(
-        &self,
-    ) -> Result<PFN_cuD3D10GetDirect3DDevice, LoaderError> {
-        unsafe { self.function(Export::cu_d3d10_get_direct3d_device) }
-    }
-    /// `cuD3D10MapResources`, since CUDA 2.1.
-    #[doc(alias = "cuD3D10MapResources")]
-    #[inline]
-    pub fn cu_d3d10_map_resources(&self) -> Result<PFN_cuD3D10MapResources, LoaderError> {
-        unsafe { self.function(Export::cu_d3d10_map_resources) }
-    }
-    /// `cuD3D10RegisterResource`, since CUDA 2.1.
-    #[doc(alias = "cuD3D10RegisterResource")]
-    #[inline]
-    pub fn cu_d3d10_register_resource(&self) -> Result<PFN_cuD3D10RegisterResource, LoaderError> {
-        unsafe { self.function(Export::cu_d3d10_register_resource) }
-    }
-    /// `cuD3D10ResourceGetMappedArray`, since CUDA 2.1.
-    #[doc(alias = "cuD3D10ResourceGetMappedArray")]
-    #[inline]
-    pub fn cu_d3d10_resource_get_mapped_array(
-        &self,
-    ) -> Result<PFN_cuD3D10ResourceGetMappedArray, LoaderError> {
-        unsafe { self.function(Export::cu_d3d10_resource_get_mapped_array) }
-    }
-    /// `cuD3D10ResourceGetMappedPitch_v2`, since CUDA 3.2.
-    #[doc(alias = "cuD3D10ResourceGetMappedPitch")]
-    #[inline]
-    pub fn cu_d3d10_resource_get_mapped_pitch(
-        &self,
-    ) -> Result<PFN_cuD3D10ResourceGetMappedPitch, LoaderError> {
-        unsafe { self.function(Export::cu_d3d10_resource_get_mapped_pitch) }
-    }
-    /// `cuD3D10ResourceGetMappedPointer_v2`, since CUDA 3.2.
-    #[doc(alias = "cuD3D10ResourceGetMappedPointer")]
-    #[inline]
-    pub fn cu_d3d10_resource_get_mapped_pointer(
-        &self,
-    ) -> Result<PFN_cuD3D10ResourceGetMappedPointer, LoaderError> {
-        unsafe { self.function(Export::cu_d3d10_resource_get_mapped_pointer) }
-    }
-    /// `cuD3D10ResourceGetMappedSize_v2`, since CUDA 3.2.
-    #[doc(alias = "cuD3D10ResourceGetMappedSize")]
-    #[inline]
-    pub fn cu_d3d10_resource_get_mapped_size(
-        &self,
-    ) -> Result<PFN_cuD3D10ResourceGetMappedSize, LoaderError> {
-        unsafe { self.function(Export::cu_d3d10_resource_get_mapped_size) }
-    }
-    /// `cuD3D10ResourceGetSurfaceDimensions_v2`, since CUDA 3.2.
-    #[doc(alias = "cuD3D10ResourceGetSurfaceDimensions")]
-    #[inline]
-    pub fn cu_d3d10_resource_get_surface_dimensions(
-        &self,
-    ) -> Result<PFN_cuD3D10ResourceGetSurfaceDimensions, LoaderError> {
-        unsafe { self.function(Export::cu_d3d10_resource_get_surface_dimensions) }
-    }
-    /// `cuD3D10ResourceSetMapFlags`, since CUDA 2.1.
-    #[doc(alias = "cuD3D10ResourceSetMapFlags")]
-    #[inline]
-    pub fn cu_d3d10_resource_set_map_flags(
-        &self,
-    ) -> Result<PFN_cuD3D10ResourceSetMapFlags, LoaderError> {
-        unsafe { self.function(Export::cu_d3d10_resource_set_map_flags) }
-    }
-    /// `cuD3D10UnmapResources`, since CUDA 2.1.
-    #[doc(alias = "cuD3D10UnmapResources")]
-    #[inline]
-    pub fn cu_d3d10_unmap_resources(&self) -> Result<PFN_cuD3D10UnmapResources, LoaderError> {
-        unsafe { self.function(Export::cu_d3d10_unmap_resources) }
-    }
-    /// `cuD3D10UnregisterResource`, since CUDA 2.1.
-    #[doc(alias = "cuD3D10UnregisterResource")]
-    #[inline]
-    pub fn cu_d3d10_unregister_resource(
-        &self,
-    ) -> Result<PFN_cuD3D10UnregisterResource, LoaderError> {
-        unsafe { self.function(Export::cu_d3d10_unregister_resource) }
-    }
-    /// `cuD3D11CtxCreateOnDevice`, since CUDA 3.2.
-    #[doc(alias = "cuD3D11CtxCreateOnDevice")]
-    #[inline]
-    pub fn cu_d3d11_ctx_create_on_device(
-        &self,
-    ) -> Result<PFN_cuD3D11CtxCreateOnDevice, LoaderError> {
-        unsafe { self.function(Export::cu_d3d11_ctx_create_on_device) }
-    }
-    /// `cuD3D11CtxCreate_v2`, since CUDA 3.2.
-    #[doc(alias = "cuD3D11CtxCreate")]
-    #[inline]
-    pub fn cu_d3d11_ctx_create(&self) -> Result<PFN_cuD3D11CtxCreate, LoaderError> {
-        unsafe { self.function(Export::cu_d3d11_ctx_create) }
-    }
-    /// `cuD3D11GetDirect3DDevice`, since CUDA 3.2.
-    #[doc(alias = "cuD3D11GetDirect3DDevice")]
-    #[inline]
-    pub fn cu_d3d11_get_direct3d_device(
-        &self,
-    ) -> Result<PFN_cuD3D11GetDirect3DDevice, LoaderError> {
-        unsafe { self.function(Export::cu_d3d11_get_direct3d_device) }
-    }
-    /// `cuD3D9Begin`, since CUDA 2.0.
-    #[doc(alias = "cuD3D9Begin")]
-    #[inline]
-    pub fn cu_d3d9_begin(&self) -> Result<PFN_cuD3D9Begin, LoaderError> {
-        unsafe { self.function(Export::cu_d3d9_begin) }
-    }
-    /// `cuD3D9CtxCreateOnDevice`, since CUDA 3.2.
-    #[doc(alias = "cuD3D9CtxCreateOnDevice")]
-    #[inline]
-    pub fn cu_d3d9_ctx_create_on_device(&self) -> Result<PFN_cuD3D9CtxCreateOnDevice, LoaderError> {
-        unsafe { self.function(Export::cu_d3d9_ctx_create_on_device) }
-    }
-    /// `cuD3D9CtxCreate_v2`, since CUDA 3.2.
-    #[doc(alias = "cuD3D9CtxCreate")]
-    #[inline]
-    pub fn cu_d3d9_ctx_create(&self) -> Result<PFN_cuD3D9CtxCreate, LoaderError> {
-        unsafe { self.function(Export::cu_d3d9_ctx_create) }
-    }
-    /// `cuD3D9End`, since CUDA 2.0.
-    #[doc(alias = "cuD3D9End")]
-    #[inline]
-    pub fn cu_d3d9_end(&self) -> Result<PFN_cuD3D9End, LoaderError> {
-        unsafe { self.function(Export::cu_d3d9_end) }
-    }
-    /// `cuD3D9GetDirect3DDevice`, since CUDA 2.0.
-    #[doc(alias = "cuD3D9GetDirect3DDevice")]
-    #[inline]
-    pub fn cu_d3d9_get_direct3d_device(&self) -> Result<PFN_cuD3D9GetDirect3DDevice, LoaderError> {
-        unsafe { self.function(Export::cu_d3d9_get_direct3d_device) }
-    }
-    /// `cuD3D9MapResources`, since CUDA 2.0.
-    #[doc(alias = "cuD3D9MapResources")]
-    #[inline]
-    pub fn cu_d3d9_map_resources(&self) -> Result<PFN_cuD3D9MapResources, LoaderError> {
-        unsafe { self.function(Export::cu_d3d9_map_resources) }
-    }
-    /// `cuD3D9MapVertexBuffer_v2`, since CUDA 3.2.
-    #[doc(alias = "cuD3D9MapVertexBuffer")]
-    #[inline]
-    pub fn cu_d3d9_map_vertex_buffer(&self) -> Result<PFN_cuD3D9MapVertexBuffer, LoaderError> {
-        unsafe { self.function(Export::cu_d3d9_map_vertex_buffer) }
-    }
-    /// `cuD3D9RegisterResource`, since CUDA 2.0.
-    #[doc(alias = "cuD3D9RegisterResource")]
-    #[inline]
-    pub fn cu_d3d9_register_resource(&self) -> Result<PFN_cuD3D9RegisterResource, LoaderError> {
-        unsafe { self.function(Export::cu_d3d9_register_resource) }
-    }
-    /// `cuD3D9RegisterVertexBuffer`, since CUDA 2.0.
-    #[doc(alias = "cuD3D9RegisterVertexBuffer")]
-    #[inline]
-    pub fn cu_d3d9_register_vertex_buffer(
-        &self,
-    ) -> Result<PFN_cuD3D9RegisterVertexBuffer, LoaderError> {
-        unsafe { self.function(Export::cu_d3d9_register_vertex_buffer) }
-    }
-    /// `cuD3D9ResourceGetMappedArray`, since CUDA 2.1.
-    #[doc(alias = "cuD3D9ResourceGetMappedArray")]
-    #[inline]
-    pub fn cu_d3d9_resource_get_mapped_array(
-        &self,
-    ) -> Result<PFN_cuD3D9ResourceGetMappedArray, LoaderError> {
-        unsafe { self.function(Export::cu_d3d9_resource_get_mapped_array) }
-    }
-    /// `cuD3D9ResourceGetMappedPitch_v2`, since CUDA 3.2.
-    #[doc(alias = "cuD3D9ResourceGetMappedPitch")]
-    #[inline]
-    pub fn cu_d3d9_resource_get_mapped_pitch(
-        &self,
-    ) -> Result<PFN_cuD3D9ResourceGetMappedPitch, LoaderError> {
-        unsafe { self.function(Export::cu_d3d9_resource_get_mapped_pitch) }
-    }
-    /// `cuD3D9ResourceGetMappedPointer_v2`, since CUDA 3.2.
-    #[doc(alias = "cuD3D9ResourceGetMappedPointer")]
-    #[inline]
-    pub fn cu_d3d9_resource_get_mapped_pointer(
-        &self,
-    ) -> Result<PFN_cuD3D9ResourceGetMappedPointer, LoaderError> {
-        unsafe { self.function(Export::cu_d3d9_resource_get_mapped_pointer) }
-    }
-    /// `cuD3D9ResourceGetMappedSize_v2`, since CUDA 3.2.
-    #[doc(alias = "cuD3D9ResourceGetMappedSize")]
-    #[inline]
-    pub fn cu_d3d9_resource_get_mapped_size(
-        &self,
-    ) -> Result<PFN_cuD3D9ResourceGetMappedSize, LoaderError> {
-        unsafe { self.function(Export::cu_d3d9_resource_get_mapped_size) }
-    }
-    /// `cuD3D9ResourceGetSurfaceDimensions_v2`, since CUDA 3.2.
-    #[doc(alias = "cuD3D9ResourceGetSurfaceDimensions")]
-    #[inline]
-    pub fn cu_d3d9_resource_get_surface_dimensions(
-        &self,
-    ) -> Result<PFN_cuD3D9ResourceGetSurfaceDimensions, LoaderError> {
-        unsafe { self.function(Export::cu_d3d9_resource_get_surface_dimensions) }
-    }
-    /// `cuD3D9ResourceSetMapFlags`, since CUDA 2.0.
-    #[doc(alias = "cuD3D9ResourceSetMapFlags")]
-    #[inline]
-    pub fn cu_d3d9_resource_set_map_flags(
-        &self,
-    ) -> Result<PFN_cuD3D9ResourceSetMapFlags, LoaderError> {
-        unsafe { self.function(Export::cu_d3d9_resource_set_map_flags) }
-    }
-    /// `cuD3D9UnmapResources`, since CUDA 2.0.
-    #[doc(alias = "cuD3D9UnmapResources")]
-    #[inline]
-    pub fn cu_d3d9_unmap_resources(&self) -> Result<PFN_cuD3D9UnmapResources, LoaderError> {
-        unsafe { self.function(Export::cu_d3d9_unmap_resources) }
-    }
-    /// `cuD3D9UnmapVertexBuffer`, since CUDA 2.0.
-    #[doc(alias = "cuD3D9UnmapVertexBuffer")]
-    #[inline]
-    pub fn cu_d3d9_unmap_vertex_buffer(&self) -> Result<PFN_cuD3D9UnmapVertexBuffer, LoaderError> {
-        unsafe { self.function(Export::cu_d3d9_unmap_vertex_buffer) }
-    }
-    /// `cuD3D9UnregisterResource`, since CUDA 2.0.
-    #[doc(alias = "cuD3D9UnregisterResource")]
-    #[inline]
-    pub fn cu_d3d9_unregister_resource(&self) -> Result<PFN_cuD3D9UnregisterResource, LoaderError> {
-        unsafe { self.function(Export::cu_d3d9_unregister_resource) }
-    }
-    /// `cuD3D9UnregisterVertexBuffer`, since CUDA 2.0.
-    #[doc(alias = "cuD3D9UnregisterVertexBuffer")]
-    #[inline]
-    pub fn cu_d3d9_unregister_vertex_buffer(
-        &self,
-    ) -> Result<PFN_cuD3D9UnregisterVertexBuffer, LoaderError> {
-        unsafe { self.function(Export::cu_d3d9_unregister_vertex_buffer) }
-    }
-    /// `cuDevSmResourceSplit`, since CUDA 13.1.
-    #[doc(alias = "cuDevSmResourceSplit")]
-    #[inline]
-    pub fn cu_dev_sm_resource_split(&self) -> Result<PFN_cuDevSmResourceSplit, LoaderError> {
-        unsafe { self.function(Export::cu_dev_sm_resource_split) }
-    }
-    /// `cuDeviceComputeCapability`, since CUDA 2.0.
-    #[doc(alias = "cuDeviceComputeCapability")]
-    #[inline]
-    pub fn cu_device_compute_capability(
-        &self,
-    ) -> Result<PFN_cuDeviceComputeCapability, LoaderError> {
-        unsafe { self.function(Export::cu_device_compute_capability) }
-    }
-    /// `cuDeviceGetByPCIBusId`, since CUDA 4.1.
-    #[doc(alias = "cuDeviceGetByPCIBusId")]
-    #[inline]
-    pub fn cu_device_get_by_pci_bus_id(&self) -> Result<PFN_cuDeviceGetByPCIBusId, LoaderError> {
-        unsafe { self.function(Export::cu_device_get_by_pci_bus_id) }
-    }
-    /// `cuDeviceGetCliqueCount`, since CUDA 13.4.
-    #[doc(alias = "cuDeviceGetCliqueCount")]
-    #[inline]
-    pub fn cu_device_get_clique_count(&self) -> Result<PFN_cuDeviceGetCliqueCount, LoaderError> {
-        unsafe { self.function(Export::cu_device_get_clique_count) }
-    }
-    /// `cuDeviceGetCliqueInfo`, since CUDA 13.4.
-    #[doc(alias = "cuDeviceGetCliqueInfo")]
-    #[inline]
-    pub fn cu_device_get_clique_info(&self) -> Result<PFN_cuDeviceGetCliqueInfo, LoaderError> {
-        unsafe { self.function(Export::cu_device_get_clique_info) }
-    }
-    /// `cuDeviceGetFabricClusterUuid`, since CUDA 13.4.
-    #[doc(alias = "cuDeviceGetFabricClusterUuid")]
-    #[inline]
-    pub fn cu_device_get_fabric_cluster_uuid(
-        &self,
-    ) -> Result<PFN_cuDeviceGetFabricClusterUuid, LoaderError> {
-        unsafe { self.function(Export::cu_device_get_fabric_cluster_uuid) }
-    }
-    /// `cuDeviceGetHostAtomicCapabilities`, since CUDA 13.0.
-    #[doc(alias = "cuDeviceGetHostAtomicCapabilities")]
-    #[inline]
-    pub fn cu_device_get_host_atomic_capabilities(
-        &self,
-    ) -> Result<PFN_cuDeviceGetHostAtomicCapabilities, LoaderError> {
-        unsafe { self.function(Export::cu_device_get_host_atomic_capabilities) }
-    }
-    /// `cuDeviceGetP2PAtomicCapabilities`, since CUDA 13.0.
-    #[doc(alias = "cuDeviceGetP2PAtomicCapabilities")]
-    #[inline]
-    pub fn cu_device_get_p2p_atomic_capabilities(
-        &self,
-    ) -> Result<PFN_cuDeviceGetP2PAtomicCapabilities, LoaderError> {
-        unsafe { self.function(Export::cu_device_get_p2p_atomic_capabilities) }
-    }
-    /// `cuDeviceGetPCIBusId`, since CUDA 4.1.
-    #[doc(alias = "cuDeviceGetPCIBusId")]
-    #[inline]
-    pub fn cu_device_get_pci_bus_id(&self) -> Result<PFN_cuDeviceGetPCIBusId, LoaderError> {
-        unsafe { self.function(Export::cu_device_get_pci_bus_id) }
-    }
-    /// `cuDeviceGetProperties`, since CUDA 2.0.
-    #[doc(alias = "cuDeviceGetProperties")]
-    #[inline]
-    pub fn cu_device_get_properties(&self) -> Result<PFN_cuDeviceGetProperties, LoaderError> {
-        unsafe { self.function(Export::cu_device_get_properties) }
-    }
-    /// `cuDeviceGetTexture1DLinearMaxWidth`, since CUDA 11.1.
-    #[doc(alias = "cuDeviceGetTexture1DLinearMaxWidth")]
-    #[inline]
-    pub fn cu_device_get_texture_1d_linear_max_width(
-        &self,
-    ) -> Result<PFN_cuDeviceGetTexture1DLinearMaxWidth, LoaderError> {
-        unsafe { self.function(Export::cu_device_get_texture_1d_linear_max_width) }
-    }
-    /// `cuDeviceRegisterAsyncNotification`, since CUDA 12.4.
-    #[doc(alias = "cuDeviceRegisterAsyncNotification")]
-    #[inline]
-    pub fn cu_device_register_async_notification(
-        &self,
-    ) -> Result<PFN_cuDeviceRegisterAsyncNotification, LoaderError> {
-        unsafe { self.function(Export::cu_device_register_async_notification) }
-    }
-    /// `cuDeviceUnregisterAsyncNotification`, since CUDA 12.4.
-    #[doc(alias = "cuDeviceUnregisterAsyncNotification")]
-    #[inline]
-    pub fn cu_device_unregister_async_notification(
-        &self,
-    ) -> Result<PFN_cuDeviceUnregisterAsyncNotification, LoaderError> {
-        unsafe { self.function(Export::cu_device_unregister_async_notification) }
-    }
-    /// `cuEGLStreamConsumerConnectWithFlags`, since CUDA 8.0.
-    #[doc(alias = "cuEGLStreamConsumerConnectWithFlags")]
-    #[inline]
-    pub fn cu_egl_stream_consumer_connect_with_flags(
-        &self,
-    ) -> Result<PFN_cuEGLStreamConsumerConnectWithFlags, LoaderError> {
-        unsafe { self.function(Export::cu_egl_stream_consumer_connect_with_flags) }
-    }
-    /// `cuEventElapsedTime_v2`, since CUDA 12.8.
-    #[doc(alias = "cuEventElapsedTime")]
-    #[inline]
-    pub fn cu_event_elapsed_time_v2(&self) -> Result<PFN_cuEventElapsedTimeV2, LoaderError> {
-        unsafe { self.function(Export::cu_event_elapsed_time_v2) }
-    }
-    /// `cuFabricCpyBatchAsync`, since CUDA 13.5.
-    #[doc(alias = "cuFabricCpyBatchAsync")]
-    #[inline]
-    pub fn cu_fabric_cpy_batch_async(&self) -> Result<PFN_cuFabricCpyBatchAsync, LoaderError> {
-        unsafe { self.function(Export::cu_fabric_cpy_batch_async) }
-    }
-    /// `cuFuncGetParamCount`, since CUDA 13.2.
+    /// `cuFuncGetParamCount(func: CUfunction, paramCount: *mut usize)`
+    ///
+    /// Since CUDA 13.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EXEC.html).
     #[doc(alias = "cuFuncGetParamCount")]
     #[inline]
     pub fn cu_func_get_param_count(&self) -> Result<PFN_cuFuncGetParamCount, LoaderError> {
         unsafe { self.function(Export::cu_func_get_param_count) }
     }
-    /// `cuFuncIsLoaded`, since CUDA 12.4.
+    /// `cuFuncIsLoaded(state: *mut CUfunctionLoadingState, function: CUfunction)`
+    ///
+    /// Since CUDA 12.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EXEC.html).
     #[doc(alias = "cuFuncIsLoaded")]
     #[inline]
     pub fn cu_func_is_loaded(&self) -> Result<PFN_cuFuncIsLoaded, LoaderError> {
         unsafe { self.function(Export::cu_func_is_loaded) }
     }
-    /// `cuFuncLoad`, since CUDA 12.4.
+    /// `cuFuncLoad(function: CUfunction)`
+    ///
+    /// Since CUDA 12.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EXEC.html).
     #[doc(alias = "cuFuncLoad")]
     #[inline]
     pub fn cu_func_load(&self) -> Result<PFN_cuFuncLoad, LoaderError> {
         unsafe { self.function(Export::cu_func_load) }
     }
-    /// `cuFuncSetBlockShape`, since CUDA 2.0.
+    /// `cuFuncSetBlockShape(hfunc: CUfunction, x: c_int, y: c_int, z: c_int)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EXEC__DEPRECATED.html).
     #[doc(alias = "cuFuncSetBlockShape")]
     #[inline]
     pub fn cu_func_set_block_shape(&self) -> Result<PFN_cuFuncSetBlockShape, LoaderError> {
         unsafe { self.function(Export::cu_func_set_block_shape) }
     }
-    /// `cuFuncSetCacheConfig`, since CUDA 3.0.
+    /// `cuFuncSetCacheConfig(hfunc: CUfunction, config: CUfunc_cache)`
+    ///
+    /// Since CUDA 3.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EXEC.html).
     #[doc(alias = "cuFuncSetCacheConfig")]
     #[inline]
     pub fn cu_func_set_cache_config(&self) -> Result<PFN_cuFuncSetCacheConfig, LoaderError> {
         unsafe { self.function(Export::cu_func_set_cache_config) }
     }
-    /// `cuFuncSetSharedMemConfig`, since CUDA 4.2.
+    /// `cuFuncSetSharedMemConfig(hfunc: CUfunction, config: CUsharedconfig)`
+    ///
+    /// Since CUDA 4.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EXEC__DEPRECATED.html).
     #[doc(alias = "cuFuncSetSharedMemConfig")]
     #[inline]
     pub fn cu_func_set_shared_mem_config(
@@ -2866,399 +2771,25 @@ impl Driver {
     ) -> Result<PFN_cuFuncSetSharedMemConfig, LoaderError> {
         unsafe { self.function(Export::cu_func_set_shared_mem_config) }
     }
-    /// `cuFuncSetSharedSize`, since CUDA 2.0.
+    /// `cuFuncSetSharedSize(hfunc: CUfunction, bytes: c_uint)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EXEC__DEPRECATED.html).
     #[doc(alias = "cuFuncSetSharedSize")]
     #[inline]
     pub fn cu_func_set_shared_size(&self) -> Result<PFN_cuFuncSetSharedSize, LoaderError> {
         unsafe { self.function(Export::cu_func_set_shared_size) }
     }
-    /// `cuGLMapBufferObjectAsync_v2`, since CUDA 3.2.
-    #[doc(alias = "cuGLMapBufferObjectAsync")]
-    #[inline]
-    pub fn cu_gl_map_buffer_object_async(
-        &self,
-    ) -> Result<PFN_cuGLMapBufferObjectAsync, LoaderError> {
-        unsafe { self.function(Export::cu_gl_map_buffer_object_async) }
-    }
-    /// `cuGLMapBufferObject_v2`, since CUDA 3.2.
-    #[doc(alias = "cuGLMapBufferObject")]
-    #[inline]
-    pub fn cu_gl_map_buffer_object(&self) -> Result<PFN_cuGLMapBufferObject, LoaderError> {
-        unsafe { self.function(Export::cu_gl_map_buffer_object) }
-    }
-    /// `cuGLRegisterBufferObject`, since CUDA 2.0.
-    #[doc(alias = "cuGLRegisterBufferObject")]
-    #[inline]
-    pub fn cu_gl_register_buffer_object(
-        &self,
-    ) -> Result<PFN_cuGLRegisterBufferObject, LoaderError> {
-        unsafe { self.function(Export::cu_gl_register_buffer_object) }
-    }
-    /// `cuGLSetBufferObjectMapFlags`, since CUDA 2.3.
-    #[doc(alias = "cuGLSetBufferObjectMapFlags")]
-    #[inline]
-    pub fn cu_gl_set_buffer_object_map_flags(
-        &self,
-    ) -> Result<PFN_cuGLSetBufferObjectMapFlags, LoaderError> {
-        unsafe { self.function(Export::cu_gl_set_buffer_object_map_flags) }
-    }
-    /// `cuGLUnmapBufferObject`, since CUDA 2.0.
-    #[doc(alias = "cuGLUnmapBufferObject")]
-    #[inline]
-    pub fn cu_gl_unmap_buffer_object(&self) -> Result<PFN_cuGLUnmapBufferObject, LoaderError> {
-        unsafe { self.function(Export::cu_gl_unmap_buffer_object) }
-    }
-    /// `cuGLUnmapBufferObjectAsync`, since CUDA 2.3.
-    #[doc(alias = "cuGLUnmapBufferObjectAsync")]
-    #[inline]
-    pub fn cu_gl_unmap_buffer_object_async(
-        &self,
-    ) -> Result<PFN_cuGLUnmapBufferObjectAsync, LoaderError> {
-        unsafe { self.function(Export::cu_gl_unmap_buffer_object_async) }
-    }
-    /// `cuGLUnregisterBufferObject`, since CUDA 2.0.
-    #[doc(alias = "cuGLUnregisterBufferObject")]
-    #[inline]
-    pub fn cu_gl_unregister_buffer_object(
-        &self,
-    ) -> Result<PFN_cuGLUnregisterBufferObject, LoaderError> {
-        unsafe { self.function(Export::cu_gl_unregister_buffer_object) }
-    }
-    /// `cuGetExportTable`, since CUDA 3.0.
-    #[doc(alias = "cuGetExportTable")]
-    #[inline]
-    pub fn cu_get_export_table(&self) -> Result<PFN_cuGetExportTable, LoaderError> {
-        unsafe { self.function(Export::cu_get_export_table) }
-    }
-    /// `cuGetProcAddress_v2`, since CUDA 12.0.
-    #[doc(alias = "cuGetProcAddress")]
-    #[inline]
-    pub fn cu_get_proc_address(&self) -> Result<PFN_cuGetProcAddress, LoaderError> {
-        unsafe { self.function(Export::cu_get_proc_address) }
-    }
-    /// `cuGraphAddDependencies_v2`, since CUDA 12.3.
-    #[doc(alias = "cuGraphAddDependencies")]
-    #[inline]
-    pub fn cu_graph_add_dependencies_v2(
-        &self,
-    ) -> Result<PFN_cuGraphAddDependenciesV2, LoaderError> {
-        unsafe { self.function(Export::cu_graph_add_dependencies_v2) }
-    }
-    /// `cuGraphAddNode_v3`, since CUDA 13.4.
-    #[doc(alias = "cuGraphAddNode")]
-    #[inline]
-    pub fn cu_graph_add_node_v3(&self) -> Result<PFN_cuGraphAddNodeV3, LoaderError> {
-        unsafe { self.function(Export::cu_graph_add_node_v3) }
-    }
-    /// `cuGraphChildGraphNodeGetGraph`, since CUDA 10.0.
-    #[doc(alias = "cuGraphChildGraphNodeGetGraph")]
-    #[inline]
-    pub fn cu_graph_child_graph_node_get_graph(
-        &self,
-    ) -> Result<PFN_cuGraphChildGraphNodeGetGraph, LoaderError> {
-        unsafe { self.function(Export::cu_graph_child_graph_node_get_graph) }
-    }
-    /// `cuGraphEventRecordNodeGetEvent`, since CUDA 11.1.
-    #[doc(alias = "cuGraphEventRecordNodeGetEvent")]
-    #[inline]
-    pub fn cu_graph_event_record_node_get_event(
-        &self,
-    ) -> Result<PFN_cuGraphEventRecordNodeGetEvent, LoaderError> {
-        unsafe { self.function(Export::cu_graph_event_record_node_get_event) }
-    }
-    /// `cuGraphEventRecordNodeSetEvent`, since CUDA 11.1.
-    #[doc(alias = "cuGraphEventRecordNodeSetEvent")]
-    #[inline]
-    pub fn cu_graph_event_record_node_set_event(
-        &self,
-    ) -> Result<PFN_cuGraphEventRecordNodeSetEvent, LoaderError> {
-        unsafe { self.function(Export::cu_graph_event_record_node_set_event) }
-    }
-    /// `cuGraphEventWaitNodeGetEvent`, since CUDA 11.1.
-    #[doc(alias = "cuGraphEventWaitNodeGetEvent")]
-    #[inline]
-    pub fn cu_graph_event_wait_node_get_event(
-        &self,
-    ) -> Result<PFN_cuGraphEventWaitNodeGetEvent, LoaderError> {
-        unsafe { self.function(Export::cu_graph_event_wait_node_get_event) }
-    }
-    /// `cuGraphEventWaitNodeSetEvent`, since CUDA 11.1.
-    #[doc(alias = "cuGraphEventWaitNodeSetEvent")]
-    #[inline]
-    pub fn cu_graph_event_wait_node_set_event(
-        &self,
-    ) -> Result<PFN_cuGraphEventWaitNodeSetEvent, LoaderError> {
-        unsafe { self.function(Export::cu_graph_event_wait_node_set_event) }
-    }
-    /// `cuGraphExecChildGraphNodeSetParams`, since CUDA 11.1.
-    #[doc(alias = "cuGraphExecChildGraphNodeSetParams")]
-    #[inline]
-    pub fn cu_graph_exec_child_graph_node_set_params(
-        &self,
-    ) -> Result<PFN_cuGraphExecChildGraphNodeSetParams, LoaderError> {
-        unsafe { self.function(Export::cu_graph_exec_child_graph_node_set_params) }
-    }
-    /// `cuGraphExecEventRecordNodeSetEvent`, since CUDA 11.1.
-    #[doc(alias = "cuGraphExecEventRecordNodeSetEvent")]
-    #[inline]
-    pub fn cu_graph_exec_event_record_node_set_event(
-        &self,
-    ) -> Result<PFN_cuGraphExecEventRecordNodeSetEvent, LoaderError> {
-        unsafe { self.function(Export::cu_graph_exec_event_record_node_set_event) }
-    }
-    /// `cuGraphExecEventWaitNodeSetEvent`, since CUDA 11.1.
-    #[doc(alias = "cuGraphExecEventWaitNodeSetEvent")]
-    #[inline]
-    pub fn cu_graph_exec_event_wait_node_set_event(
-        &self,
-    ) -> Result<PFN_cuGraphExecEventWaitNodeSetEvent, LoaderError> {
-        unsafe { self.function(Export::cu_graph_exec_event_wait_node_set_event) }
-    }
-    /// `cuGraphExecExternalSemaphoresSignalNodeSetParams`, since CUDA 11.2.
-    #[doc(alias = "cuGraphExecExternalSemaphoresSignalNodeSetParams")]
-    #[inline]
-    pub fn cu_graph_exec_external_semaphores_signal_node_set_params(
-        &self,
-    ) -> Result<PFN_cuGraphExecExternalSemaphoresSignalNodeSetParams, LoaderError> {
-        unsafe { self.function(Export::cu_graph_exec_external_semaphores_signal_node_set_params) }
-    }
-    /// `cuGraphExecExternalSemaphoresWaitNodeSetParams`, since CUDA 11.2.
-    #[doc(alias = "cuGraphExecExternalSemaphoresWaitNodeSetParams")]
-    #[inline]
-    pub fn cu_graph_exec_external_semaphores_wait_node_set_params(
-        &self,
-    ) -> Result<PFN_cuGraphExecExternalSemaphoresWaitNodeSetParams, LoaderError> {
-        unsafe { self.function(Export::cu_graph_exec_external_semaphores_wait_node_set_params) }
-    }
-    /// `cuGraphExecGetFlags`, since CUDA 12.0.
-    #[doc(alias = "cuGraphExecGetFlags")]
-    #[inline]
-    pub fn cu_graph_exec_get_flags(&self) -> Result<PFN_cuGraphExecGetFlags, LoaderError> {
-        unsafe { self.function(Export::cu_graph_exec_get_flags) }
-    }
-    /// `cuGraphExecGetId`, since CUDA 13.1.
-    #[doc(alias = "cuGraphExecGetId")]
-    #[inline]
-    pub fn cu_graph_exec_get_id(&self) -> Result<PFN_cuGraphExecGetId, LoaderError> {
-        unsafe { self.function(Export::cu_graph_exec_get_id) }
-    }
-    /// `cuGraphExecNodeSetParams`, since CUDA 12.2.
-    #[doc(alias = "cuGraphExecNodeSetParams")]
-    #[inline]
-    pub fn cu_graph_exec_node_set_params(
-        &self,
-    ) -> Result<PFN_cuGraphExecNodeSetParams, LoaderError> {
-        unsafe { self.function(Export::cu_graph_exec_node_set_params) }
-    }
-    /// `cuGraphExternalSemaphoresSignalNodeGetParams`, since CUDA 11.2.
-    #[doc(alias = "cuGraphExternalSemaphoresSignalNodeGetParams")]
-    #[inline]
-    pub fn cu_graph_external_semaphores_signal_node_get_params(
-        &self,
-    ) -> Result<PFN_cuGraphExternalSemaphoresSignalNodeGetParams, LoaderError> {
-        unsafe { self.function(Export::cu_graph_external_semaphores_signal_node_get_params) }
-    }
-    /// `cuGraphExternalSemaphoresSignalNodeSetParams`, since CUDA 11.2.
-    #[doc(alias = "cuGraphExternalSemaphoresSignalNodeSetParams")]
-    #[inline]
-    pub fn cu_graph_external_semaphores_signal_node_set_params(
-        &self,
-    ) -> Result<PFN_cuGraphExternalSemaphoresSignalNodeSetParams, LoaderError> {
-        unsafe { self.function(Export::cu_graph_external_semaphores_signal_node_set_params) }
-    }
-    /// `cuGraphExternalSemaphoresWaitNodeGetParams`, since CUDA 11.2.
-    #[doc(alias = "cuGraphExternalSemaphoresWaitNodeGetParams")]
-    #[inline]
-    pub fn cu_graph_external_semaphores_wait_node_get_params(
-        &self,
-    ) -> Result<PFN_cuGraphExternalSemaphoresWaitNodeGetParams, LoaderError> {
-        unsafe { self.function(Export::cu_graph_external_semaphores_wait_node_get_params) }
-    }
-    /// `cuGraphExternalSemaphoresWaitNodeSetParams`, since CUDA 11.2.
-    #[doc(alias = "cuGraphExternalSemaphoresWaitNodeSetParams")]
-    #[inline]
-    pub fn cu_graph_external_semaphores_wait_node_set_params(
-        &self,
-    ) -> Result<PFN_cuGraphExternalSemaphoresWaitNodeSetParams, LoaderError> {
-        unsafe { self.function(Export::cu_graph_external_semaphores_wait_node_set_params) }
-    }
-    /// `cuGraphGetEdges_v2`, since CUDA 12.3.
-    #[doc(alias = "cuGraphGetEdges")]
-    #[inline]
-    pub fn cu_graph_get_edges_v2(&self) -> Result<PFN_cuGraphGetEdgesV2, LoaderError> {
-        unsafe { self.function(Export::cu_graph_get_edges_v2) }
-    }
-    /// `cuGraphGetId`, since CUDA 13.1.
-    #[doc(alias = "cuGraphGetId")]
-    #[inline]
-    pub fn cu_graph_get_id(&self) -> Result<PFN_cuGraphGetId, LoaderError> {
-        unsafe { self.function(Export::cu_graph_get_id) }
-    }
-    /// `cuGraphGetRootNodes`, since CUDA 10.0.
-    #[doc(alias = "cuGraphGetRootNodes")]
-    #[inline]
-    pub fn cu_graph_get_root_nodes(&self) -> Result<PFN_cuGraphGetRootNodes, LoaderError> {
-        unsafe { self.function(Export::cu_graph_get_root_nodes) }
-    }
-    /// `cuGraphHostNodeGetParams`, since CUDA 10.0.
-    #[doc(alias = "cuGraphHostNodeGetParams")]
-    #[inline]
-    pub fn cu_graph_host_node_get_params(
-        &self,
-    ) -> Result<PFN_cuGraphHostNodeGetParams, LoaderError> {
-        unsafe { self.function(Export::cu_graph_host_node_get_params) }
-    }
-    /// `cuGraphHostNodeSetParams`, since CUDA 10.0.
-    #[doc(alias = "cuGraphHostNodeSetParams")]
-    #[inline]
-    pub fn cu_graph_host_node_set_params(
-        &self,
-    ) -> Result<PFN_cuGraphHostNodeSetParams, LoaderError> {
-        unsafe { self.function(Export::cu_graph_host_node_set_params) }
-    }
-    /// `cuGraphInstantiateWithParams`, since CUDA 12.0.
-    #[doc(alias = "cuGraphInstantiateWithParams")]
-    #[inline]
-    pub fn cu_graph_instantiate_with_params(
-        &self,
-    ) -> Result<PFN_cuGraphInstantiateWithParams, LoaderError> {
-        unsafe { self.function(Export::cu_graph_instantiate_with_params) }
-    }
-    /// `cuGraphKernelNodeCopyAttributes`, since CUDA 11.0.
-    #[doc(alias = "cuGraphKernelNodeCopyAttributes")]
-    #[inline]
-    pub fn cu_graph_kernel_node_copy_attributes(
-        &self,
-    ) -> Result<PFN_cuGraphKernelNodeCopyAttributes, LoaderError> {
-        unsafe { self.function(Export::cu_graph_kernel_node_copy_attributes) }
-    }
-    /// `cuGraphKernelNodeGetAttribute`, since CUDA 11.0.
-    #[doc(alias = "cuGraphKernelNodeGetAttribute")]
-    #[inline]
-    pub fn cu_graph_kernel_node_get_attribute(
-        &self,
-    ) -> Result<PFN_cuGraphKernelNodeGetAttribute, LoaderError> {
-        unsafe { self.function(Export::cu_graph_kernel_node_get_attribute) }
-    }
-    /// `cuGraphKernelNodeSetAttribute`, since CUDA 11.0.
-    #[doc(alias = "cuGraphKernelNodeSetAttribute")]
-    #[inline]
-    pub fn cu_graph_kernel_node_set_attribute(
-        &self,
-    ) -> Result<PFN_cuGraphKernelNodeSetAttribute, LoaderError> {
-        unsafe { self.function(Export::cu_graph_kernel_node_set_attribute) }
-    }
-    /// `cuGraphNodeFindInClone`, since CUDA 10.0.
-    #[doc(alias = "cuGraphNodeFindInClone")]
-    #[inline]
-    pub fn cu_graph_node_find_in_clone(&self) -> Result<PFN_cuGraphNodeFindInClone, LoaderError> {
-        unsafe { self.function(Export::cu_graph_node_find_in_clone) }
-    }
-    /// `cuGraphNodeGetContainingGraph`, since CUDA 13.1.
-    #[doc(alias = "cuGraphNodeGetContainingGraph")]
-    #[inline]
-    pub fn cu_graph_node_get_containing_graph(
-        &self,
-    ) -> Result<PFN_cuGraphNodeGetContainingGraph, LoaderError> {
-        unsafe { self.function(Export::cu_graph_node_get_containing_graph) }
-    }
-    /// `cuGraphNodeGetDependencies_v2`, since CUDA 12.3.
-    #[doc(alias = "cuGraphNodeGetDependencies")]
-    #[inline]
-    pub fn cu_graph_node_get_dependencies_v2(
-        &self,
-    ) -> Result<PFN_cuGraphNodeGetDependenciesV2, LoaderError> {
-        unsafe { self.function(Export::cu_graph_node_get_dependencies_v2) }
-    }
-    /// `cuGraphNodeGetDependentNodes_v2`, since CUDA 12.3.
-    #[doc(alias = "cuGraphNodeGetDependentNodes")]
-    #[inline]
-    pub fn cu_graph_node_get_dependent_nodes_v2(
-        &self,
-    ) -> Result<PFN_cuGraphNodeGetDependentNodesV2, LoaderError> {
-        unsafe { self.function(Export::cu_graph_node_get_dependent_nodes_v2) }
-    }
-    /// `cuGraphNodeGetEnabled`, since CUDA 11.6.
-    #[doc(alias = "cuGraphNodeGetEnabled")]
-    #[inline]
-    pub fn cu_graph_node_get_enabled(&self) -> Result<PFN_cuGraphNodeGetEnabled, LoaderError> {
-        unsafe { self.function(Export::cu_graph_node_get_enabled) }
-    }
-    /// `cuGraphNodeGetLocalId`, since CUDA 13.1.
-    #[doc(alias = "cuGraphNodeGetLocalId")]
-    #[inline]
-    pub fn cu_graph_node_get_local_id(&self) -> Result<PFN_cuGraphNodeGetLocalId, LoaderError> {
-        unsafe { self.function(Export::cu_graph_node_get_local_id) }
-    }
-    /// `cuGraphNodeGetParams`, since CUDA 13.2.
-    #[doc(alias = "cuGraphNodeGetParams")]
-    #[inline]
-    pub fn cu_graph_node_get_params(&self) -> Result<PFN_cuGraphNodeGetParams, LoaderError> {
-        unsafe { self.function(Export::cu_graph_node_get_params) }
-    }
-    /// `cuGraphNodeGetToolsId`, since CUDA 13.1.
-    #[doc(alias = "cuGraphNodeGetToolsId")]
-    #[inline]
-    pub fn cu_graph_node_get_tools_id(&self) -> Result<PFN_cuGraphNodeGetToolsId, LoaderError> {
-        unsafe { self.function(Export::cu_graph_node_get_tools_id) }
-    }
-    /// `cuGraphNodeSetEnabled`, since CUDA 11.6.
-    #[doc(alias = "cuGraphNodeSetEnabled")]
-    #[inline]
-    pub fn cu_graph_node_set_enabled(&self) -> Result<PFN_cuGraphNodeSetEnabled, LoaderError> {
-        unsafe { self.function(Export::cu_graph_node_set_enabled) }
-    }
-    /// `cuGraphNodeSetParams_v2`, since CUDA 13.4.
-    #[doc(alias = "cuGraphNodeSetParams")]
-    #[inline]
-    pub fn cu_graph_node_set_params_v2(&self) -> Result<PFN_cuGraphNodeSetParamsV2, LoaderError> {
-        unsafe { self.function(Export::cu_graph_node_set_params_v2) }
-    }
-    /// `cuGraphRemoveDependencies_v2`, since CUDA 12.3.
-    #[doc(alias = "cuGraphRemoveDependencies")]
-    #[inline]
-    pub fn cu_graph_remove_dependencies_v2(
-        &self,
-    ) -> Result<PFN_cuGraphRemoveDependenciesV2, LoaderError> {
-        unsafe { self.function(Export::cu_graph_remove_dependencies_v2) }
-    }
-    /// `cuGraphUpload`, since CUDA 11.1.
-    #[doc(alias = "cuGraphUpload")]
-    #[inline]
-    pub fn cu_graph_upload(&self) -> Result<PFN_cuGraphUpload, LoaderError> {
-        unsafe { self.function(Export::cu_graph_upload) }
-    }
-    /// `cuGreenCtxGetId`, since CUDA 12.9.
-    #[doc(alias = "cuGreenCtxGetId")]
-    #[inline]
-    pub fn cu_green_ctx_get_id(&self) -> Result<PFN_cuGreenCtxGetId, LoaderError> {
-        unsafe { self.function(Export::cu_green_ctx_get_id) }
-    }
-    /// `cuGreenCtxRecordEvent`, since CUDA 12.4.
-    #[doc(alias = "cuGreenCtxRecordEvent")]
-    #[inline]
-    pub fn cu_green_ctx_record_event(&self) -> Result<PFN_cuGreenCtxRecordEvent, LoaderError> {
-        unsafe { self.function(Export::cu_green_ctx_record_event) }
-    }
-    /// `cuGreenCtxWaitEvent`, since CUDA 12.4.
-    #[doc(alias = "cuGreenCtxWaitEvent")]
-    #[inline]
-    pub fn cu_green_ctx_wait_event(&self) -> Result<PFN_cuGreenCtxWaitEvent, LoaderError> {
-        unsafe { self.function(Export::cu_green_ctx_wait_event) }
-    }
-    /// `cuKernelGetParamCount`, since CUDA 13.2.
-    #[doc(alias = "cuKernelGetParamCount")]
-    #[inline]
-    pub fn cu_kernel_get_param_count(&self) -> Result<PFN_cuKernelGetParamCount, LoaderError> {
-        unsafe { self.function(Export::cu_kernel_get_param_count) }
-    }
-    /// `cuLaunch`, since CUDA 2.0.
+    /// `cuLaunch(f: CUfunction)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EXEC__DEPRECATED.html).
     #[doc(alias = "cuLaunch")]
     #[inline]
     pub fn cu_launch(&self) -> Result<PFN_cuLaunch, LoaderError> {
         unsafe { self.function(Export::cu_launch) }
     }
-    /// `cuLaunchCooperativeKernel`, since CUDA 9.0.
+    /// `cuLaunchCooperativeKernel(f: CUfunction, gridDimX: c_uint, gridDimY: c_uint, gridDimZ: c_uint, blockDimX: c_uint, blockDimY: c_uint, blockDimZ: c_uint, sharedMemBytes: c_uint, hStream: CUstream, kernelParams: *mut *mut c_void)`
+    ///
+    /// Since CUDA 9.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EXEC.html).
     #[doc(alias = "cuLaunchCooperativeKernel")]
     #[inline]
     pub fn cu_launch_cooperative_kernel(
@@ -3266,7 +2797,9 @@ impl Driver {
     ) -> Result<PFN_cuLaunchCooperativeKernel, LoaderError> {
         unsafe { self.function(Export::cu_launch_cooperative_kernel) }
     }
-    /// `cuLaunchCooperativeKernelMultiDevice`, since CUDA 9.0.
+    /// `cuLaunchCooperativeKernelMultiDevice(launchParamsList: *mut CUDA_LAUNCH_PARAMS, numDevices: c_uint, flags: c_uint)`
+    ///
+    /// Since CUDA 9.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EXEC__DEPRECATED.html).
     #[doc(alias = "cuLaunchCooperativeKernelMultiDevice")]
     #[inline]
     pub fn cu_launch_cooperative_kernel_multi_device(
@@ -3274,331 +2807,33 @@ impl Driver {
     ) -> Result<PFN_cuLaunchCooperativeKernelMultiDevice, LoaderError> {
         unsafe { self.function(Export::cu_launch_cooperative_kernel_multi_device) }
     }
-    /// `cuLaunchGrid`, since CUDA 2.0.
+    /// `cuLaunchGrid(f: CUfunction, grid_width: c_int, grid_height: c_int)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EXEC__DEPRECATED.html).
     #[doc(alias = "cuLaunchGrid")]
     #[inline]
     pub fn cu_launch_grid(&self) -> Result<PFN_cuLaunchGrid, LoaderError> {
         unsafe { self.function(Export::cu_launch_grid) }
     }
-    /// `cuLaunchGridAsync`, since CUDA 2.0.
+    /// `cuLaunchGridAsync(f: CUfunction, grid_width: c_int, grid_height: c_int, hStream: CUstream)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EXEC__DEPRECATED.html).
     #[doc(alias = "cuLaunchGridAsync")]
     #[inline]
     pub fn cu_launch_grid_async(&self) -> Result<PFN_cuLaunchGridAsync, LoaderError> {
         unsafe { self.function(Export::cu_launch_grid_async) }
     }
-    /// `cuLaunchHostFunc_v2`, since CUDA 13.1.
+    /// `cuLaunchHostFunc_v2(hStream: CUstream, fn_: CUhostFn, userData: *mut c_void, syncMode: c_uint)`
+    ///
+    /// Since CUDA 13.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EXEC.html).
     #[doc(alias = "cuLaunchHostFunc")]
     #[inline]
     pub fn cu_launch_host_func_v2(&self) -> Result<PFN_cuLaunchHostFuncV2, LoaderError> {
         unsafe { self.function(Export::cu_launch_host_func_v2) }
     }
-    /// `cuLibraryLoadFromFile`, since CUDA 12.0.
-    #[doc(alias = "cuLibraryLoadFromFile")]
-    #[inline]
-    pub fn cu_library_load_from_file(&self) -> Result<PFN_cuLibraryLoadFromFile, LoaderError> {
-        unsafe { self.function(Export::cu_library_load_from_file) }
-    }
-    /// `cuLinkAddData_v2`, since CUDA 6.5.
-    #[doc(alias = "cuLinkAddData")]
-    #[inline]
-    pub fn cu_link_add_data(&self) -> Result<PFN_cuLinkAddData, LoaderError> {
-        unsafe { self.function(Export::cu_link_add_data) }
-    }
-    /// `cuLinkAddFile_v2`, since CUDA 6.5.
-    #[doc(alias = "cuLinkAddFile")]
-    #[inline]
-    pub fn cu_link_add_file(&self) -> Result<PFN_cuLinkAddFile, LoaderError> {
-        unsafe { self.function(Export::cu_link_add_file) }
-    }
-    /// `cuLinkComplete`, since CUDA 5.5.
-    #[doc(alias = "cuLinkComplete")]
-    #[inline]
-    pub fn cu_link_complete(&self) -> Result<PFN_cuLinkComplete, LoaderError> {
-        unsafe { self.function(Export::cu_link_complete) }
-    }
-    /// `cuLinkCreate_v2`, since CUDA 6.5.
-    #[doc(alias = "cuLinkCreate")]
-    #[inline]
-    pub fn cu_link_create(&self) -> Result<PFN_cuLinkCreate, LoaderError> {
-        unsafe { self.function(Export::cu_link_create) }
-    }
-    /// `cuLinkDestroy`, since CUDA 5.5.
-    #[doc(alias = "cuLinkDestroy")]
-    #[inline]
-    pub fn cu_link_destroy(&self) -> Result<PFN_cuLinkDestroy, LoaderError> {
-        unsafe { self.function(Export::cu_link_destroy) }
-    }
-    /// `cuLogicalEndpointAddDevice`, since CUDA 13.3.
-    #[doc(alias = "cuLogicalEndpointAddDevice")]
-    #[inline]
-    pub fn cu_logical_endpoint_add_device(
-        &self,
-    ) -> Result<PFN_cuLogicalEndpointAddDevice, LoaderError> {
-        unsafe { self.function(Export::cu_logical_endpoint_add_device) }
-    }
-    /// `cuLogicalEndpointBindAddr`, since CUDA 13.3.
-    #[doc(alias = "cuLogicalEndpointBindAddr")]
-    #[inline]
-    pub fn cu_logical_endpoint_bind_addr(
-        &self,
-    ) -> Result<PFN_cuLogicalEndpointBindAddr, LoaderError> {
-        unsafe { self.function(Export::cu_logical_endpoint_bind_addr) }
-    }
-    /// `cuLogicalEndpointBindMem`, since CUDA 13.3.
-    #[doc(alias = "cuLogicalEndpointBindMem")]
-    #[inline]
-    pub fn cu_logical_endpoint_bind_mem(
-        &self,
-    ) -> Result<PFN_cuLogicalEndpointBindMem, LoaderError> {
-        unsafe { self.function(Export::cu_logical_endpoint_bind_mem) }
-    }
-    /// `cuLogicalEndpointCreate`, since CUDA 13.3.
-    #[doc(alias = "cuLogicalEndpointCreate")]
-    #[inline]
-    pub fn cu_logical_endpoint_create(&self) -> Result<PFN_cuLogicalEndpointCreate, LoaderError> {
-        unsafe { self.function(Export::cu_logical_endpoint_create) }
-    }
-    /// `cuLogicalEndpointDestroy`, since CUDA 13.3.
-    #[doc(alias = "cuLogicalEndpointDestroy")]
-    #[inline]
-    pub fn cu_logical_endpoint_destroy(&self) -> Result<PFN_cuLogicalEndpointDestroy, LoaderError> {
-        unsafe { self.function(Export::cu_logical_endpoint_destroy) }
-    }
-    /// `cuLogicalEndpointExport`, since CUDA 13.3.
-    #[doc(alias = "cuLogicalEndpointExport")]
-    #[inline]
-    pub fn cu_logical_endpoint_export(&self) -> Result<PFN_cuLogicalEndpointExport, LoaderError> {
-        unsafe { self.function(Export::cu_logical_endpoint_export) }
-    }
-    /// `cuLogicalEndpointGetLimits`, since CUDA 13.3.
-    #[doc(alias = "cuLogicalEndpointGetLimits")]
-    #[inline]
-    pub fn cu_logical_endpoint_get_limits(
-        &self,
-    ) -> Result<PFN_cuLogicalEndpointGetLimits, LoaderError> {
-        unsafe { self.function(Export::cu_logical_endpoint_get_limits) }
-    }
-    /// `cuLogicalEndpointIdRelease`, since CUDA 13.3.
-    #[doc(alias = "cuLogicalEndpointIdRelease")]
-    #[inline]
-    pub fn cu_logical_endpoint_id_release(
-        &self,
-    ) -> Result<PFN_cuLogicalEndpointIdRelease, LoaderError> {
-        unsafe { self.function(Export::cu_logical_endpoint_id_release) }
-    }
-    /// `cuLogicalEndpointIdReserve`, since CUDA 13.3.
-    #[doc(alias = "cuLogicalEndpointIdReserve")]
-    #[inline]
-    pub fn cu_logical_endpoint_id_reserve(
-        &self,
-    ) -> Result<PFN_cuLogicalEndpointIdReserve, LoaderError> {
-        unsafe { self.function(Export::cu_logical_endpoint_id_reserve) }
-    }
-    /// `cuLogicalEndpointImport`, since CUDA 13.3.
-    #[doc(alias = "cuLogicalEndpointImport")]
-    #[inline]
-    pub fn cu_logical_endpoint_import(&self) -> Result<PFN_cuLogicalEndpointImport, LoaderError> {
-        unsafe { self.function(Export::cu_logical_endpoint_import) }
-    }
-    /// `cuLogicalEndpointQuery`, since CUDA 13.3.
-    #[doc(alias = "cuLogicalEndpointQuery")]
-    #[inline]
-    pub fn cu_logical_endpoint_query(&self) -> Result<PFN_cuLogicalEndpointQuery, LoaderError> {
-        unsafe { self.function(Export::cu_logical_endpoint_query) }
-    }
-    /// `cuLogicalEndpointUnbind`, since CUDA 13.3.
-    #[doc(alias = "cuLogicalEndpointUnbind")]
-    #[inline]
-    pub fn cu_logical_endpoint_unbind(&self) -> Result<PFN_cuLogicalEndpointUnbind, LoaderError> {
-        unsafe { self.function(Export::cu_logical_endpoint_unbind) }
-    }
-    /// `cuMemBatchDecompressAsync`, since CUDA 12.6.
-    #[doc(alias = "cuMemBatchDecompressAsync")]
-    #[inline]
-    pub fn cu_mem_batch_decompress_async(
-        &self,
-    ) -> Result<PFN_cuMemBatchDecompressAsync, LoaderError> {
-        unsafe { self.function(Export::cu_mem_batch_decompress_async) }
-    }
-    /// `cuMemDiscardAndPrefetchBatchAsync`, since CUDA 13.0.
-    #[doc(alias = "cuMemDiscardAndPrefetchBatchAsync")]
-    #[inline]
-    pub fn cu_mem_discard_and_prefetch_batch_async(
-        &self,
-    ) -> Result<PFN_cuMemDiscardAndPrefetchBatchAsync, LoaderError> {
-        unsafe { self.function(Export::cu_mem_discard_and_prefetch_batch_async) }
-    }
-    /// `cuMemDiscardBatchAsync`, since CUDA 13.0.
-    #[doc(alias = "cuMemDiscardBatchAsync")]
-    #[inline]
-    pub fn cu_mem_discard_batch_async(&self) -> Result<PFN_cuMemDiscardBatchAsync, LoaderError> {
-        unsafe { self.function(Export::cu_mem_discard_batch_async) }
-    }
-    /// `cuMemGetAddressRange_v2`, since CUDA 3.2.
-    #[doc(alias = "cuMemGetAddressRange")]
-    #[inline]
-    pub fn cu_mem_get_address_range(&self) -> Result<PFN_cuMemGetAddressRange, LoaderError> {
-        unsafe { self.function(Export::cu_mem_get_address_range) }
-    }
-    /// `cuMemGetDefaultMemPool`, since CUDA 13.0.
-    #[doc(alias = "cuMemGetDefaultMemPool")]
-    #[inline]
-    pub fn cu_mem_get_default_mem_pool(&self) -> Result<PFN_cuMemGetDefaultMemPool, LoaderError> {
-        unsafe { self.function(Export::cu_mem_get_default_mem_pool) }
-    }
-    /// `cuMemGetLocationInfo`, since CUDA 13.4.
-    #[doc(alias = "cuMemGetLocationInfo")]
-    #[inline]
-    pub fn cu_mem_get_location_info(&self) -> Result<PFN_cuMemGetLocationInfo, LoaderError> {
-        unsafe { self.function(Export::cu_mem_get_location_info) }
-    }
-    /// `cuMemGetMemPool`, since CUDA 13.0.
-    #[doc(alias = "cuMemGetMemPool")]
-    #[inline]
-    pub fn cu_mem_get_mem_pool(&self) -> Result<PFN_cuMemGetMemPool, LoaderError> {
-        unsafe { self.function(Export::cu_mem_get_mem_pool) }
-    }
-    /// `cuMemPrefetchBatchAsync`, since CUDA 13.0.
-    #[doc(alias = "cuMemPrefetchBatchAsync")]
-    #[inline]
-    pub fn cu_mem_prefetch_batch_async(&self) -> Result<PFN_cuMemPrefetchBatchAsync, LoaderError> {
-        unsafe { self.function(Export::cu_mem_prefetch_batch_async) }
-    }
-    /// `cuMemSetMemPool`, since CUDA 13.0.
-    #[doc(alias = "cuMemSetMemPool")]
-    #[inline]
-    pub fn cu_mem_set_mem_pool(&self) -> Result<PFN_cuMemSetMemPool, LoaderError> {
-        unsafe { self.function(Export::cu_mem_set_mem_pool) }
-    }
-    /// `cuMemcpy2DUnaligned_v2`, since CUDA 3.2.
-    #[doc(alias = "cuMemcpy2DUnaligned")]
-    #[inline]
-    pub fn cu_memcpy_2d_unaligned(&self) -> Result<PFN_cuMemcpy2DUnaligned, LoaderError> {
-        unsafe { self.function(Export::cu_memcpy_2d_unaligned) }
-    }
-    /// `cuMemcpy3DBatchAsync_v2`, since CUDA 13.0.
-    #[doc(alias = "cuMemcpy3DBatchAsync")]
-    #[inline]
-    pub fn cu_memcpy_3d_batch_async(&self) -> Result<PFN_cuMemcpy3DBatchAsync, LoaderError> {
-        unsafe { self.function(Export::cu_memcpy_3d_batch_async) }
-    }
-    /// `cuMemcpy3DPeer`, since CUDA 4.0.
-    #[doc(alias = "cuMemcpy3DPeer")]
-    #[inline]
-    pub fn cu_memcpy_3d_peer(&self) -> Result<PFN_cuMemcpy3DPeer, LoaderError> {
-        unsafe { self.function(Export::cu_memcpy_3d_peer) }
-    }
-    /// `cuMemcpy3DPeerAsync`, since CUDA 4.0.
-    #[doc(alias = "cuMemcpy3DPeerAsync")]
-    #[inline]
-    pub fn cu_memcpy_3d_peer_async(&self) -> Result<PFN_cuMemcpy3DPeerAsync, LoaderError> {
-        unsafe { self.function(Export::cu_memcpy_3d_peer_async) }
-    }
-    /// `cuMemcpy3DWithAttributesAsync`, since CUDA 13.2.
-    #[doc(alias = "cuMemcpy3DWithAttributesAsync")]
-    #[inline]
-    pub fn cu_memcpy_3d_with_attributes_async(
-        &self,
-    ) -> Result<PFN_cuMemcpy3DWithAttributesAsync, LoaderError> {
-        unsafe { self.function(Export::cu_memcpy_3d_with_attributes_async) }
-    }
-    /// `cuMemcpyAtoHAsync_v2`, since CUDA 3.2.
-    #[doc(alias = "cuMemcpyAtoHAsync")]
-    #[inline]
-    pub fn cu_memcpy_atoh_async(&self) -> Result<PFN_cuMemcpyAtoHAsync, LoaderError> {
-        unsafe { self.function(Export::cu_memcpy_atoh_async) }
-    }
-    /// `cuMemcpyBatchAsync_v2`, since CUDA 13.0.
-    #[doc(alias = "cuMemcpyBatchAsync")]
-    #[inline]
-    pub fn cu_memcpy_batch_async(&self) -> Result<PFN_cuMemcpyBatchAsync, LoaderError> {
-        unsafe { self.function(Export::cu_memcpy_batch_async) }
-    }
-    /// `cuMemcpyHtoAAsync_v2`, since CUDA 3.2.
-    #[doc(alias = "cuMemcpyHtoAAsync")]
-    #[inline]
-    pub fn cu_memcpy_htoa_async(&self) -> Result<PFN_cuMemcpyHtoAAsync, LoaderError> {
-        unsafe { self.function(Export::cu_memcpy_htoa_async) }
-    }
-    /// `cuMemcpyWithAttributesAsync`, since CUDA 13.2.
-    #[doc(alias = "cuMemcpyWithAttributesAsync")]
-    #[inline]
-    pub fn cu_memcpy_with_attributes_async(
-        &self,
-    ) -> Result<PFN_cuMemcpyWithAttributesAsync, LoaderError> {
-        unsafe { self.function(Export::cu_memcpy_with_attributes_async) }
-    }
-    /// `cuMemsetD2D16Async`, since CUDA 3.2.
-    #[doc(alias = "cuMemsetD2D16Async")]
-    #[inline]
-    pub fn cu_memset_d2d16_async(&self) -> Result<PFN_cuMemsetD2D16Async, LoaderError> {
-        unsafe { self.function(Export::cu_memset_d2d16_async) }
-    }
-    /// `cuMemsetD2D32Async`, since CUDA 3.2.
-    #[doc(alias = "cuMemsetD2D32Async")]
-    #[inline]
-    pub fn cu_memset_d2d32_async(&self) -> Result<PFN_cuMemsetD2D32Async, LoaderError> {
-        unsafe { self.function(Export::cu_memset_d2d32_async) }
-    }
-    /// `cuMemsetD2D8Async`, since CUDA 3.2.
-    #[doc(alias = "cuMemsetD2D8Async")]
-    #[inline]
-    pub fn cu_memset_d2d8_async(&self) -> Result<PFN_cuMemsetD2D8Async, LoaderError> {
-        unsafe { self.function(Export::cu_memset_d2d8_async) }
-    }
-    /// `cuModuleEnumerateFunctions`, since CUDA 12.4.
-    #[doc(alias = "cuModuleEnumerateFunctions")]
-    #[inline]
-    pub fn cu_module_enumerate_functions(
-        &self,
-    ) -> Result<PFN_cuModuleEnumerateFunctions, LoaderError> {
-        unsafe { self.function(Export::cu_module_enumerate_functions) }
-    }
-    /// `cuModuleGetFunctionCount`, since CUDA 12.4.
-    #[doc(alias = "cuModuleGetFunctionCount")]
-    #[inline]
-    pub fn cu_module_get_function_count(
-        &self,
-    ) -> Result<PFN_cuModuleGetFunctionCount, LoaderError> {
-        unsafe { self.function(Export::cu_module_get_function_count) }
-    }
-    /// `cuModuleGetSurfRef`, since CUDA 3.0.
-    #[doc(alias = "cuModuleGetSurfRef")]
-    #[inline]
-    pub fn cu_module_get_surf_ref(&self) -> Result<PFN_cuModuleGetSurfRef, LoaderError> {
-        unsafe { self.function(Export::cu_module_get_surf_ref) }
-    }
-    /// `cuModuleGetTexRef`, since CUDA 2.0.
-    #[doc(alias = "cuModuleGetTexRef")]
-    #[inline]
-    pub fn cu_module_get_tex_ref(&self) -> Result<PFN_cuModuleGetTexRef, LoaderError> {
-        unsafe { self.function(Export::cu_module_get_tex_ref) }
-    }
-    /// `cuModuleLoad`, since CUDA 2.0.
-    #[doc(alias = "cuModuleLoad")]
-    #[inline]
-    pub fn cu_module_load(&self) -> Result<PFN_cuModuleLoad, LoaderError> {
-        unsafe { self.function(Export::cu_module_load) }
-    }
-    /// `cuModuleLoadFatBinary`, since CUDA 2.0.
-    #[doc(alias = "cuModuleLoadFatBinary")]
-    #[inline]
-    pub fn cu_module_load_fat_binary(&self) -> Result<PFN_cuModuleLoadFatBinary, LoaderError> {
-        unsafe { self.function(Export::cu_module_load_fat_binary) }
-    }
-    /// `cuMulticastBindAddr_v2`, since CUDA 13.1.
-    #[doc(alias = "cuMulticastBindAddr")]
-    #[inline]
-    pub fn cu_multicast_bind_addr_v2(&self) -> Result<PFN_cuMulticastBindAddrV2, LoaderError> {
-        unsafe { self.function(Export::cu_multicast_bind_addr_v2) }
-    }
-    /// `cuMulticastBindMem_v2`, since CUDA 13.1.
-    #[doc(alias = "cuMulticastBindMem")]
-    #[inline]
-    pub fn cu_multicast_bind_mem_v2(&self) -> Result<PFN_cuMulticastBindMemV2, LoaderError> {
-        unsafe { self.function(Export::cu_multicast_bind_mem_v2) }
-    }
-    /// `cuOccupancyMaxActiveClusters`, since CUDA 11.7.
+    /// `cuOccupancyMaxActiveClusters(numClusters: *mut c_int, func: CUfunction, config: *const CUlaunchConfig)`
+    ///
+    /// Since CUDA 11.7. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__OCCUPANCY.html).
     #[doc(alias = "cuOccupancyMaxActiveClusters")]
     #[inline]
     pub fn cu_occupancy_max_active_clusters(
@@ -3606,7 +2841,9 @@ impl Driver {
     ) -> Result<PFN_cuOccupancyMaxActiveClusters, LoaderError> {
         unsafe { self.function(Export::cu_occupancy_max_active_clusters) }
     }
-    /// `cuOccupancyMaxPotentialBlockSizeWithFlags`, since CUDA 7.0.
+    /// `cuOccupancyMaxPotentialBlockSizeWithFlags(minGridSize: *mut c_int, blockSize: *mut c_int, func: CUfunction, blockSizeToDynamicSMemSize: CUoccupancyB2DSize, dynamicSMemSize: usize, blockSizeLimit: c_int, flags: c_uint)`
+    ///
+    /// Since CUDA 7.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__OCCUPANCY.html).
     #[doc(alias = "cuOccupancyMaxPotentialBlockSizeWithFlags")]
     #[inline]
     pub fn cu_occupancy_max_potential_block_size_with_flags(
@@ -3614,7 +2851,9 @@ impl Driver {
     ) -> Result<PFN_cuOccupancyMaxPotentialBlockSizeWithFlags, LoaderError> {
         unsafe { self.function(Export::cu_occupancy_max_potential_block_size_with_flags) }
     }
-    /// `cuOccupancyMaxPotentialClusterSize`, since CUDA 11.7.
+    /// `cuOccupancyMaxPotentialClusterSize(clusterSize: *mut c_int, func: CUfunction, config: *const CUlaunchConfig)`
+    ///
+    /// Since CUDA 11.7. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__OCCUPANCY.html).
     #[doc(alias = "cuOccupancyMaxPotentialClusterSize")]
     #[inline]
     pub fn cu_occupancy_max_potential_cluster_size(
@@ -3622,119 +2861,1011 @@ impl Driver {
     ) -> Result<PFN_cuOccupancyMaxPotentialClusterSize, LoaderError> {
         unsafe { self.function(Export::cu_occupancy_max_potential_cluster_size) }
     }
-    /// `cuParamSetSize`, since CUDA 2.0.
+    /// `cuParamSetSize(hfunc: CUfunction, numbytes: c_uint)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EXEC__DEPRECATED.html).
     #[doc(alias = "cuParamSetSize")]
     #[inline]
     pub fn cu_param_set_size(&self) -> Result<PFN_cuParamSetSize, LoaderError> {
         unsafe { self.function(Export::cu_param_set_size) }
     }
-    /// `cuParamSetTexRef`, since CUDA 2.0.
+    /// `cuParamSetTexRef(hfunc: CUfunction, texunit: c_int, hTexRef: CUtexref)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EXEC__DEPRECATED.html).
     #[doc(alias = "cuParamSetTexRef")]
     #[inline]
     pub fn cu_param_set_tex_ref(&self) -> Result<PFN_cuParamSetTexRef, LoaderError> {
         unsafe { self.function(Export::cu_param_set_tex_ref) }
     }
-    /// `cuParamSetf`, since CUDA 2.0.
+    /// `cuParamSetf(hfunc: CUfunction, offset: c_int, value: f32)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EXEC__DEPRECATED.html).
     #[doc(alias = "cuParamSetf")]
     #[inline]
     pub fn cu_param_setf(&self) -> Result<PFN_cuParamSetf, LoaderError> {
         unsafe { self.function(Export::cu_param_setf) }
     }
-    /// `cuParamSeti`, since CUDA 2.0.
+    /// `cuParamSeti(hfunc: CUfunction, offset: c_int, value: c_uint)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EXEC__DEPRECATED.html).
     #[doc(alias = "cuParamSeti")]
     #[inline]
     pub fn cu_param_seti(&self) -> Result<PFN_cuParamSeti, LoaderError> {
         unsafe { self.function(Export::cu_param_seti) }
     }
-    /// `cuParamSetv`, since CUDA 2.0.
+    /// `cuParamSetv(hfunc: CUfunction, offset: c_int, ptr: *mut c_void, numbytes: c_uint)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EXEC__DEPRECATED.html).
     #[doc(alias = "cuParamSetv")]
     #[inline]
     pub fn cu_param_setv(&self) -> Result<PFN_cuParamSetv, LoaderError> {
         unsafe { self.function(Export::cu_param_setv) }
     }
-    /// `cuProfilerInitialize`, since CUDA 4.0.
-    #[doc(alias = "cuProfilerInitialize")]
+}
+
+/// # Building, changing and launching graphs
+impl Driver {
+    /// `cuGraphCreate(phGraph: *mut CUgraph, flags: c_uint)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphCreate")]
     #[inline]
-    pub fn cu_profiler_initialize(&self) -> Result<PFN_cuProfilerInitialize, LoaderError> {
-        unsafe { self.function(Export::cu_profiler_initialize) }
+    pub fn cu_graph_create(&self) -> Result<PFN_cuGraphCreate, LoaderError> {
+        unsafe { self.function(Export::cu_graph_create) }
     }
-    /// `cuStreamAddCallback`, since CUDA 5.0.
-    #[doc(alias = "cuStreamAddCallback")]
+    /// `cuGraphDestroy(hGraph: CUgraph)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphDestroy")]
     #[inline]
-    pub fn cu_stream_add_callback(&self) -> Result<PFN_cuStreamAddCallback, LoaderError> {
-        unsafe { self.function(Export::cu_stream_add_callback) }
+    pub fn cu_graph_destroy(&self) -> Result<PFN_cuGraphDestroy, LoaderError> {
+        unsafe { self.function(Export::cu_graph_destroy) }
     }
-    /// `cuStreamBeginCaptureToCig`, since CUDA 13.1.
-    #[doc(alias = "cuStreamBeginCaptureToCig")]
+    /// `cuGraphInstantiateWithFlags(phGraphExec: *mut CUgraphExec, hGraph: CUgraph, flags: c_ulonglong)`
+    ///
+    /// Since CUDA 11.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphInstantiateWithFlags")]
     #[inline]
-    pub fn cu_stream_begin_capture_to_cig(
+    pub fn cu_graph_instantiate_with_flags(
         &self,
-    ) -> Result<PFN_cuStreamBeginCaptureToCig, LoaderError> {
-        unsafe { self.function(Export::cu_stream_begin_capture_to_cig) }
+    ) -> Result<PFN_cuGraphInstantiateWithFlags, LoaderError> {
+        unsafe { self.function(Export::cu_graph_instantiate_with_flags) }
     }
-    /// `cuStreamBeginCaptureToGraph`, since CUDA 12.3.
-    #[doc(alias = "cuStreamBeginCaptureToGraph")]
+    /// `cuGraphLaunch(hGraphExec: CUgraphExec, hStream: CUstream)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphLaunch")]
     #[inline]
-    pub fn cu_stream_begin_capture_to_graph(
+    pub fn cu_graph_launch(&self) -> Result<PFN_cuGraphLaunch, LoaderError> {
+        unsafe { self.function(Export::cu_graph_launch) }
+    }
+    /// `cuGraphExecDestroy(hGraphExec: CUgraphExec)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphExecDestroy")]
+    #[inline]
+    pub fn cu_graph_exec_destroy(&self) -> Result<PFN_cuGraphExecDestroy, LoaderError> {
+        unsafe { self.function(Export::cu_graph_exec_destroy) }
+    }
+    /// `cuGraphGetNodes(hGraph: CUgraph, nodes: *mut CUgraphNode, numNodes: *mut usize)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphGetNodes")]
+    #[inline]
+    pub fn cu_graph_get_nodes(&self) -> Result<PFN_cuGraphGetNodes, LoaderError> {
+        unsafe { self.function(Export::cu_graph_get_nodes) }
+    }
+    /// `cuGraphAddKernelNode_v2(phGraphNode: *mut CUgraphNode, hGraph: CUgraph, dependencies: *const CUgraphNode, numDependencies: usize, nodeParams: *const CUDA_KERNEL_NODE_PARAMS)`
+    ///
+    /// Since CUDA 12.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphAddKernelNode")]
+    #[inline]
+    pub fn cu_graph_add_kernel_node(&self) -> Result<PFN_cuGraphAddKernelNode, LoaderError> {
+        unsafe { self.function(Export::cu_graph_add_kernel_node) }
+    }
+    /// `cuGraphAddEmptyNode(phGraphNode: *mut CUgraphNode, hGraph: CUgraph, dependencies: *const CUgraphNode, numDependencies: usize)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphAddEmptyNode")]
+    #[inline]
+    pub fn cu_graph_add_empty_node(&self) -> Result<PFN_cuGraphAddEmptyNode, LoaderError> {
+        unsafe { self.function(Export::cu_graph_add_empty_node) }
+    }
+    /// `cuGraphAddMemsetNode(phGraphNode: *mut CUgraphNode, hGraph: CUgraph, dependencies: *const CUgraphNode, numDependencies: usize, memsetParams: *const CUDA_MEMSET_NODE_PARAMS, ctx: CUcontext)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphAddMemsetNode")]
+    #[inline]
+    pub fn cu_graph_add_memset_node(&self) -> Result<PFN_cuGraphAddMemsetNode, LoaderError> {
+        unsafe { self.function(Export::cu_graph_add_memset_node) }
+    }
+    /// `cuGraphDestroyNode(hNode: CUgraphNode)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphDestroyNode")]
+    #[inline]
+    pub fn cu_graph_destroy_node(&self) -> Result<PFN_cuGraphDestroyNode, LoaderError> {
+        unsafe { self.function(Export::cu_graph_destroy_node) }
+    }
+    /// `cuGraphClone(phGraphClone: *mut CUgraph, originalGraph: CUgraph)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphClone")]
+    #[inline]
+    pub fn cu_graph_clone(&self) -> Result<PFN_cuGraphClone, LoaderError> {
+        unsafe { self.function(Export::cu_graph_clone) }
+    }
+    /// `cuGraphAddMemcpyNode(phGraphNode: *mut CUgraphNode, hGraph: CUgraph, dependencies: *const CUgraphNode, numDependencies: usize, copyParams: *const CUDA_MEMCPY3D, ctx: CUcontext)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphAddMemcpyNode")]
+    #[inline]
+    pub fn cu_graph_add_memcpy_node(&self) -> Result<PFN_cuGraphAddMemcpyNode, LoaderError> {
+        unsafe { self.function(Export::cu_graph_add_memcpy_node) }
+    }
+    /// `cuGraphAddHostNode(phGraphNode: *mut CUgraphNode, hGraph: CUgraph, dependencies: *const CUgraphNode, numDependencies: usize, nodeParams: *const CUDA_HOST_NODE_PARAMS)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphAddHostNode")]
+    #[inline]
+    pub fn cu_graph_add_host_node(&self) -> Result<PFN_cuGraphAddHostNode, LoaderError> {
+        unsafe { self.function(Export::cu_graph_add_host_node) }
+    }
+    /// `cuGraphAddChildGraphNode(phGraphNode: *mut CUgraphNode, hGraph: CUgraph, dependencies: *const CUgraphNode, numDependencies: usize, childGraph: CUgraph)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphAddChildGraphNode")]
+    #[inline]
+    pub fn cu_graph_add_child_graph_node(
         &self,
-    ) -> Result<PFN_cuStreamBeginCaptureToGraph, LoaderError> {
-        unsafe { self.function(Export::cu_stream_begin_capture_to_graph) }
+    ) -> Result<PFN_cuGraphAddChildGraphNode, LoaderError> {
+        unsafe { self.function(Export::cu_graph_add_child_graph_node) }
     }
-    /// `cuStreamBeginRecaptureToGraph`, since CUDA 13.3.
-    #[doc(alias = "cuStreamBeginRecaptureToGraph")]
+    /// `cuGraphAddEventRecordNode(phGraphNode: *mut CUgraphNode, hGraph: CUgraph, dependencies: *const CUgraphNode, numDependencies: usize, event: CUevent)`
+    ///
+    /// Since CUDA 11.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphAddEventRecordNode")]
     #[inline]
-    pub fn cu_stream_begin_recapture_to_graph(
+    pub fn cu_graph_add_event_record_node(
         &self,
-    ) -> Result<PFN_cuStreamBeginRecaptureToGraph, LoaderError> {
-        unsafe { self.function(Export::cu_stream_begin_recapture_to_graph) }
+    ) -> Result<PFN_cuGraphAddEventRecordNode, LoaderError> {
+        unsafe { self.function(Export::cu_graph_add_event_record_node) }
     }
-    /// `cuStreamEndCaptureToCig`, since CUDA 13.1.
-    #[doc(alias = "cuStreamEndCaptureToCig")]
+    /// `cuGraphAddEventWaitNode(phGraphNode: *mut CUgraphNode, hGraph: CUgraph, dependencies: *const CUgraphNode, numDependencies: usize, event: CUevent)`
+    ///
+    /// Since CUDA 11.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphAddEventWaitNode")]
     #[inline]
-    pub fn cu_stream_end_capture_to_cig(&self) -> Result<PFN_cuStreamEndCaptureToCig, LoaderError> {
-        unsafe { self.function(Export::cu_stream_end_capture_to_cig) }
+    pub fn cu_graph_add_event_wait_node(&self) -> Result<PFN_cuGraphAddEventWaitNode, LoaderError> {
+        unsafe { self.function(Export::cu_graph_add_event_wait_node) }
     }
-    /// `cuStreamGetCaptureInfo_v3`, since CUDA 12.3.
-    #[doc(alias = "cuStreamGetCaptureInfo")]
+    /// `cuGraphAddExternalSemaphoresSignalNode(phGraphNode: *mut CUgraphNode, hGraph: CUgraph, dependencies: *const CUgraphNode, numDependencies: usize, nodeParams: *const CUDA_EXT_SEM_SIGNAL_NODE_PARAMS)`
+    ///
+    /// Since CUDA 11.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphAddExternalSemaphoresSignalNode")]
     #[inline]
-    pub fn cu_stream_get_capture_info_v3(
+    pub fn cu_graph_add_external_semaphores_signal_node(
         &self,
-    ) -> Result<PFN_cuStreamGetCaptureInfoV3, LoaderError> {
-        unsafe { self.function(Export::cu_stream_get_capture_info_v3) }
+    ) -> Result<PFN_cuGraphAddExternalSemaphoresSignalNode, LoaderError> {
+        unsafe { self.function(Export::cu_graph_add_external_semaphores_signal_node) }
     }
-    /// `cuStreamGetCtx_v2`, since CUDA 12.5.
-    #[doc(alias = "cuStreamGetCtx")]
+    /// `cuGraphAddExternalSemaphoresWaitNode(phGraphNode: *mut CUgraphNode, hGraph: CUgraph, dependencies: *const CUgraphNode, numDependencies: usize, nodeParams: *const CUDA_EXT_SEM_WAIT_NODE_PARAMS)`
+    ///
+    /// Since CUDA 11.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphAddExternalSemaphoresWaitNode")]
     #[inline]
-    pub fn cu_stream_get_ctx_v2(&self) -> Result<PFN_cuStreamGetCtxV2, LoaderError> {
-        unsafe { self.function(Export::cu_stream_get_ctx_v2) }
-    }
-    /// `cuStreamGetDevResource`, since CUDA 13.1.
-    #[doc(alias = "cuStreamGetDevResource")]
-    #[inline]
-    pub fn cu_stream_get_dev_resource(&self) -> Result<PFN_cuStreamGetDevResource, LoaderError> {
-        unsafe { self.function(Export::cu_stream_get_dev_resource) }
-    }
-    /// `cuStreamGetDevice`, since CUDA 12.8.
-    #[doc(alias = "cuStreamGetDevice")]
-    #[inline]
-    pub fn cu_stream_get_device(&self) -> Result<PFN_cuStreamGetDevice, LoaderError> {
-        unsafe { self.function(Export::cu_stream_get_device) }
-    }
-    /// `cuStreamGetGreenCtx`, since CUDA 12.4.
-    #[doc(alias = "cuStreamGetGreenCtx")]
-    #[inline]
-    pub fn cu_stream_get_green_ctx(&self) -> Result<PFN_cuStreamGetGreenCtx, LoaderError> {
-        unsafe { self.function(Export::cu_stream_get_green_ctx) }
-    }
-    /// `cuStreamUpdateCaptureDependencies_v2`, since CUDA 12.3.
-    #[doc(alias = "cuStreamUpdateCaptureDependencies")]
-    #[inline]
-    pub fn cu_stream_update_capture_dependencies_v2(
+    pub fn cu_graph_add_external_semaphores_wait_node(
         &self,
-    ) -> Result<PFN_cuStreamUpdateCaptureDependenciesV2, LoaderError> {
-        unsafe { self.function(Export::cu_stream_update_capture_dependencies_v2) }
+    ) -> Result<PFN_cuGraphAddExternalSemaphoresWaitNode, LoaderError> {
+        unsafe { self.function(Export::cu_graph_add_external_semaphores_wait_node) }
     }
-    /// `cuSurfObjectGetResourceDesc`, since CUDA 5.0.
+    /// `cuGraphKernelNodeGetParams_v2(hNode: CUgraphNode, nodeParams: *mut CUDA_KERNEL_NODE_PARAMS)`
+    ///
+    /// Since CUDA 12.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphKernelNodeGetParams")]
+    #[inline]
+    pub fn cu_graph_kernel_node_get_params(
+        &self,
+    ) -> Result<PFN_cuGraphKernelNodeGetParams, LoaderError> {
+        unsafe { self.function(Export::cu_graph_kernel_node_get_params) }
+    }
+    /// `cuGraphKernelNodeSetParams_v2(hNode: CUgraphNode, nodeParams: *const CUDA_KERNEL_NODE_PARAMS)`
+    ///
+    /// Since CUDA 12.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphKernelNodeSetParams")]
+    #[inline]
+    pub fn cu_graph_kernel_node_set_params(
+        &self,
+    ) -> Result<PFN_cuGraphKernelNodeSetParams, LoaderError> {
+        unsafe { self.function(Export::cu_graph_kernel_node_set_params) }
+    }
+    /// `cuGraphMemcpyNodeGetParams(hNode: CUgraphNode, nodeParams: *mut CUDA_MEMCPY3D)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphMemcpyNodeGetParams")]
+    #[inline]
+    pub fn cu_graph_memcpy_node_get_params(
+        &self,
+    ) -> Result<PFN_cuGraphMemcpyNodeGetParams, LoaderError> {
+        unsafe { self.function(Export::cu_graph_memcpy_node_get_params) }
+    }
+    /// `cuGraphMemcpyNodeSetParams(hNode: CUgraphNode, nodeParams: *const CUDA_MEMCPY3D)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphMemcpyNodeSetParams")]
+    #[inline]
+    pub fn cu_graph_memcpy_node_set_params(
+        &self,
+    ) -> Result<PFN_cuGraphMemcpyNodeSetParams, LoaderError> {
+        unsafe { self.function(Export::cu_graph_memcpy_node_set_params) }
+    }
+    /// `cuGraphMemsetNodeGetParams(hNode: CUgraphNode, nodeParams: *mut CUDA_MEMSET_NODE_PARAMS)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphMemsetNodeGetParams")]
+    #[inline]
+    pub fn cu_graph_memset_node_get_params(
+        &self,
+    ) -> Result<PFN_cuGraphMemsetNodeGetParams, LoaderError> {
+        unsafe { self.function(Export::cu_graph_memset_node_get_params) }
+    }
+    /// `cuGraphMemsetNodeSetParams(hNode: CUgraphNode, nodeParams: *const CUDA_MEMSET_NODE_PARAMS)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphMemsetNodeSetParams")]
+    #[inline]
+    pub fn cu_graph_memset_node_set_params(
+        &self,
+    ) -> Result<PFN_cuGraphMemsetNodeSetParams, LoaderError> {
+        unsafe { self.function(Export::cu_graph_memset_node_set_params) }
+    }
+    /// `cuGraphNodeGetType(hNode: CUgraphNode, type_: *mut CUgraphNodeType)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphNodeGetType")]
+    #[inline]
+    pub fn cu_graph_node_get_type(&self) -> Result<PFN_cuGraphNodeGetType, LoaderError> {
+        unsafe { self.function(Export::cu_graph_node_get_type) }
+    }
+    /// `cuGraphNodeGetDependencies(hNode: CUgraphNode, dependencies: *mut CUgraphNode, numDependencies: *mut usize)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphNodeGetDependencies")]
+    #[inline]
+    pub fn cu_graph_node_get_dependencies(
+        &self,
+    ) -> Result<PFN_cuGraphNodeGetDependencies, LoaderError> {
+        unsafe { self.function(Export::cu_graph_node_get_dependencies) }
+    }
+    /// `cuGraphNodeGetDependentNodes(hNode: CUgraphNode, dependentNodes: *mut CUgraphNode, numDependentNodes: *mut usize)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphNodeGetDependentNodes")]
+    #[inline]
+    pub fn cu_graph_node_get_dependent_nodes(
+        &self,
+    ) -> Result<PFN_cuGraphNodeGetDependentNodes, LoaderError> {
+        unsafe { self.function(Export::cu_graph_node_get_dependent_nodes) }
+    }
+    /// `cuGraphGetEdges(hGraph: CUgraph, from: *mut CUgraphNode, to: *mut CUgraphNode, numEdges: *mut usize)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphGetEdges")]
+    #[inline]
+    pub fn cu_graph_get_edges(&self) -> Result<PFN_cuGraphGetEdges, LoaderError> {
+        unsafe { self.function(Export::cu_graph_get_edges) }
+    }
+    /// `cuGraphAddDependencies(hGraph: CUgraph, from: *const CUgraphNode, to: *const CUgraphNode, numDependencies: usize)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphAddDependencies")]
+    #[inline]
+    pub fn cu_graph_add_dependencies(&self) -> Result<PFN_cuGraphAddDependencies, LoaderError> {
+        unsafe { self.function(Export::cu_graph_add_dependencies) }
+    }
+    /// `cuGraphRemoveDependencies(hGraph: CUgraph, from: *const CUgraphNode, to: *const CUgraphNode, numDependencies: usize)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphRemoveDependencies")]
+    #[inline]
+    pub fn cu_graph_remove_dependencies(
+        &self,
+    ) -> Result<PFN_cuGraphRemoveDependencies, LoaderError> {
+        unsafe { self.function(Export::cu_graph_remove_dependencies) }
+    }
+    /// `cuGraphExecKernelNodeSetParams_v2(hGraphExec: CUgraphExec, hNode: CUgraphNode, nodeParams: *const CUDA_KERNEL_NODE_PARAMS)`
+    ///
+    /// Since CUDA 12.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphExecKernelNodeSetParams")]
+    #[inline]
+    pub fn cu_graph_exec_kernel_node_set_params(
+        &self,
+    ) -> Result<PFN_cuGraphExecKernelNodeSetParams, LoaderError> {
+        unsafe { self.function(Export::cu_graph_exec_kernel_node_set_params) }
+    }
+    /// `cuGraphExecMemcpyNodeSetParams(hGraphExec: CUgraphExec, hNode: CUgraphNode, copyParams: *const CUDA_MEMCPY3D, ctx: CUcontext)`
+    ///
+    /// Since CUDA 10.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphExecMemcpyNodeSetParams")]
+    #[inline]
+    pub fn cu_graph_exec_memcpy_node_set_params(
+        &self,
+    ) -> Result<PFN_cuGraphExecMemcpyNodeSetParams, LoaderError> {
+        unsafe { self.function(Export::cu_graph_exec_memcpy_node_set_params) }
+    }
+    /// `cuGraphExecMemsetNodeSetParams(hGraphExec: CUgraphExec, hNode: CUgraphNode, memsetParams: *const CUDA_MEMSET_NODE_PARAMS, ctx: CUcontext)`
+    ///
+    /// Since CUDA 10.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphExecMemsetNodeSetParams")]
+    #[inline]
+    pub fn cu_graph_exec_memset_node_set_params(
+        &self,
+    ) -> Result<PFN_cuGraphExecMemsetNodeSetParams, LoaderError> {
+        unsafe { self.function(Export::cu_graph_exec_memset_node_set_params) }
+    }
+    /// `cuGraphExecHostNodeSetParams(hGraphExec: CUgraphExec, hNode: CUgraphNode, nodeParams: *const CUDA_HOST_NODE_PARAMS)`
+    ///
+    /// Since CUDA 10.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphExecHostNodeSetParams")]
+    #[inline]
+    pub fn cu_graph_exec_host_node_set_params(
+        &self,
+    ) -> Result<PFN_cuGraphExecHostNodeSetParams, LoaderError> {
+        unsafe { self.function(Export::cu_graph_exec_host_node_set_params) }
+    }
+    /// `cuGraphAddNode_v2(phGraphNode: *mut CUgraphNode, hGraph: CUgraph, dependencies: *const CUgraphNode, dependencyData: *const CUgraphEdgeData, numDependencies: usize, nodeParams: *mut CUgraphNodeParams)`
+    ///
+    /// Since CUDA 12.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphAddNode")]
+    #[inline]
+    pub fn cu_graph_add_node(&self) -> Result<PFN_cuGraphAddNode, LoaderError> {
+        unsafe { self.function(Export::cu_graph_add_node) }
+    }
+    /// `cuGraphNodeSetParams(hNode: CUgraphNode, nodeParams: *mut CUgraphNodeParams)`
+    ///
+    /// Since CUDA 12.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphNodeSetParams")]
+    #[inline]
+    pub fn cu_graph_node_set_params(&self) -> Result<PFN_cuGraphNodeSetParams, LoaderError> {
+        unsafe { self.function(Export::cu_graph_node_set_params) }
+    }
+    /// `cuGraphConditionalHandleCreate(pHandle_out: *mut CUgraphConditionalHandle, hGraph: CUgraph, ctx: CUcontext, defaultLaunchValue: c_uint, flags: c_uint)`
+    ///
+    /// Since CUDA 12.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphConditionalHandleCreate")]
+    #[inline]
+    pub fn cu_graph_conditional_handle_create(
+        &self,
+    ) -> Result<PFN_cuGraphConditionalHandleCreate, LoaderError> {
+        unsafe { self.function(Export::cu_graph_conditional_handle_create) }
+    }
+    /// `cuUserObjectCreate(object_out: *mut CUuserObject, ptr: *mut c_void, destroy: CUhostFn, initialRefcount: c_uint, flags: c_uint)`
+    ///
+    /// Since CUDA 11.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuUserObjectCreate")]
+    #[inline]
+    pub fn cu_user_object_create(&self) -> Result<PFN_cuUserObjectCreate, LoaderError> {
+        unsafe { self.function(Export::cu_user_object_create) }
+    }
+    /// `cuUserObjectRetain(object: CUuserObject, count: c_uint)`
+    ///
+    /// Since CUDA 11.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuUserObjectRetain")]
+    #[inline]
+    pub fn cu_user_object_retain(&self) -> Result<PFN_cuUserObjectRetain, LoaderError> {
+        unsafe { self.function(Export::cu_user_object_retain) }
+    }
+    /// `cuUserObjectRelease(object: CUuserObject, count: c_uint)`
+    ///
+    /// Since CUDA 11.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuUserObjectRelease")]
+    #[inline]
+    pub fn cu_user_object_release(&self) -> Result<PFN_cuUserObjectRelease, LoaderError> {
+        unsafe { self.function(Export::cu_user_object_release) }
+    }
+    /// `cuGraphRetainUserObject(graph: CUgraph, object: CUuserObject, count: c_uint, flags: c_uint)`
+    ///
+    /// Since CUDA 11.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphRetainUserObject")]
+    #[inline]
+    pub fn cu_graph_retain_user_object(&self) -> Result<PFN_cuGraphRetainUserObject, LoaderError> {
+        unsafe { self.function(Export::cu_graph_retain_user_object) }
+    }
+    /// `cuGraphReleaseUserObject(graph: CUgraph, object: CUuserObject, count: c_uint)`
+    ///
+    /// Since CUDA 11.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphReleaseUserObject")]
+    #[inline]
+    pub fn cu_graph_release_user_object(
+        &self,
+    ) -> Result<PFN_cuGraphReleaseUserObject, LoaderError> {
+        unsafe { self.function(Export::cu_graph_release_user_object) }
+    }
+    /// `cuGraphDebugDotPrint(hGraph: CUgraph, path: *const c_char, flags: c_uint)`
+    ///
+    /// Since CUDA 11.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphDebugDotPrint")]
+    #[inline]
+    pub fn cu_graph_debug_dot_print(&self) -> Result<PFN_cuGraphDebugDotPrint, LoaderError> {
+        unsafe { self.function(Export::cu_graph_debug_dot_print) }
+    }
+    /// `cuGraphAddMemAllocNode(phGraphNode: *mut CUgraphNode, hGraph: CUgraph, dependencies: *const CUgraphNode, numDependencies: usize, nodeParams: *mut CUDA_MEM_ALLOC_NODE_PARAMS)`
+    ///
+    /// Since CUDA 11.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphAddMemAllocNode")]
+    #[inline]
+    pub fn cu_graph_add_mem_alloc_node(&self) -> Result<PFN_cuGraphAddMemAllocNode, LoaderError> {
+        unsafe { self.function(Export::cu_graph_add_mem_alloc_node) }
+    }
+    /// `cuGraphMemAllocNodeGetParams(hNode: CUgraphNode, params_out: *mut CUDA_MEM_ALLOC_NODE_PARAMS)`
+    ///
+    /// Since CUDA 11.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphMemAllocNodeGetParams")]
+    #[inline]
+    pub fn cu_graph_mem_alloc_node_get_params(
+        &self,
+    ) -> Result<PFN_cuGraphMemAllocNodeGetParams, LoaderError> {
+        unsafe { self.function(Export::cu_graph_mem_alloc_node_get_params) }
+    }
+    /// `cuGraphAddMemFreeNode(phGraphNode: *mut CUgraphNode, hGraph: CUgraph, dependencies: *const CUgraphNode, numDependencies: usize, dptr: CUdeviceptr)`
+    ///
+    /// Since CUDA 11.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphAddMemFreeNode")]
+    #[inline]
+    pub fn cu_graph_add_mem_free_node(&self) -> Result<PFN_cuGraphAddMemFreeNode, LoaderError> {
+        unsafe { self.function(Export::cu_graph_add_mem_free_node) }
+    }
+    /// `cuGraphMemFreeNodeGetParams(hNode: CUgraphNode, dptr_out: *mut CUdeviceptr)`
+    ///
+    /// Since CUDA 11.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphMemFreeNodeGetParams")]
+    #[inline]
+    pub fn cu_graph_mem_free_node_get_params(
+        &self,
+    ) -> Result<PFN_cuGraphMemFreeNodeGetParams, LoaderError> {
+        unsafe { self.function(Export::cu_graph_mem_free_node_get_params) }
+    }
+    /// `cuDeviceGraphMemTrim(device: CUdevice)`
+    ///
+    /// Since CUDA 11.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuDeviceGraphMemTrim")]
+    #[inline]
+    pub fn cu_device_graph_mem_trim(&self) -> Result<PFN_cuDeviceGraphMemTrim, LoaderError> {
+        unsafe { self.function(Export::cu_device_graph_mem_trim) }
+    }
+    /// `cuDeviceGetGraphMemAttribute(device: CUdevice, attr: CUgraphMem_attribute, value: *mut c_void)`
+    ///
+    /// Since CUDA 11.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuDeviceGetGraphMemAttribute")]
+    #[inline]
+    pub fn cu_device_get_graph_mem_attribute(
+        &self,
+    ) -> Result<PFN_cuDeviceGetGraphMemAttribute, LoaderError> {
+        unsafe { self.function(Export::cu_device_get_graph_mem_attribute) }
+    }
+    /// `cuDeviceSetGraphMemAttribute(device: CUdevice, attr: CUgraphMem_attribute, value: *mut c_void)`
+    ///
+    /// Since CUDA 11.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuDeviceSetGraphMemAttribute")]
+    #[inline]
+    pub fn cu_device_set_graph_mem_attribute(
+        &self,
+    ) -> Result<PFN_cuDeviceSetGraphMemAttribute, LoaderError> {
+        unsafe { self.function(Export::cu_device_set_graph_mem_attribute) }
+    }
+    /// `cuGraphAddBatchMemOpNode(phGraphNode: *mut CUgraphNode, hGraph: CUgraph, dependencies: *const CUgraphNode, numDependencies: usize, nodeParams: *const CUDA_BATCH_MEM_OP_NODE_PARAMS)`
+    ///
+    /// Since CUDA 11.7. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphAddBatchMemOpNode")]
+    #[inline]
+    pub fn cu_graph_add_batch_mem_op_node(
+        &self,
+    ) -> Result<PFN_cuGraphAddBatchMemOpNode, LoaderError> {
+        unsafe { self.function(Export::cu_graph_add_batch_mem_op_node) }
+    }
+    /// `cuGraphBatchMemOpNodeGetParams(hNode: CUgraphNode, nodeParams_out: *mut CUDA_BATCH_MEM_OP_NODE_PARAMS)`
+    ///
+    /// Since CUDA 11.7. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphBatchMemOpNodeGetParams")]
+    #[inline]
+    pub fn cu_graph_batch_mem_op_node_get_params(
+        &self,
+    ) -> Result<PFN_cuGraphBatchMemOpNodeGetParams, LoaderError> {
+        unsafe { self.function(Export::cu_graph_batch_mem_op_node_get_params) }
+    }
+    /// `cuGraphBatchMemOpNodeSetParams(hNode: CUgraphNode, nodeParams: *const CUDA_BATCH_MEM_OP_NODE_PARAMS)`
+    ///
+    /// Since CUDA 11.7. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphBatchMemOpNodeSetParams")]
+    #[inline]
+    pub fn cu_graph_batch_mem_op_node_set_params(
+        &self,
+    ) -> Result<PFN_cuGraphBatchMemOpNodeSetParams, LoaderError> {
+        unsafe { self.function(Export::cu_graph_batch_mem_op_node_set_params) }
+    }
+    /// `cuGraphExecBatchMemOpNodeSetParams(hGraphExec: CUgraphExec, hNode: CUgraphNode, nodeParams: *const CUDA_BATCH_MEM_OP_NODE_PARAMS)`
+    ///
+    /// Since CUDA 11.7. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphExecBatchMemOpNodeSetParams")]
+    #[inline]
+    pub fn cu_graph_exec_batch_mem_op_node_set_params(
+        &self,
+    ) -> Result<PFN_cuGraphExecBatchMemOpNodeSetParams, LoaderError> {
+        unsafe { self.function(Export::cu_graph_exec_batch_mem_op_node_set_params) }
+    }
+    /// `cuGraphExecUpdate_v2(hGraphExec: CUgraphExec, hGraph: CUgraph, resultInfo: *mut CUgraphExecUpdateResultInfo)`
+    ///
+    /// Since CUDA 12.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphExecUpdate")]
+    #[inline]
+    pub fn cu_graph_exec_update(&self) -> Result<PFN_cuGraphExecUpdate, LoaderError> {
+        unsafe { self.function(Export::cu_graph_exec_update) }
+    }
+    /// `cuGraphAddKernelNode(phGraphNode: *mut CUgraphNode, hGraph: CUgraph, dependencies: *const CUgraphNode, numDependencies: usize, nodeParams: *const CUDA_KERNEL_NODE_PARAMS_v1)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphAddKernelNode")]
+    #[inline]
+    pub fn cu_graph_add_kernel_node_v1(&self) -> Result<PFN_cuGraphAddKernelNodeV1, LoaderError> {
+        unsafe { self.function(Export::cu_graph_add_kernel_node_v1) }
+    }
+    /// `cuGraphKernelNodeGetParams(hNode: CUgraphNode, nodeParams: *mut CUDA_KERNEL_NODE_PARAMS_v1)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphKernelNodeGetParams")]
+    #[inline]
+    pub fn cu_graph_kernel_node_get_params_v1(
+        &self,
+    ) -> Result<PFN_cuGraphKernelNodeGetParamsV1, LoaderError> {
+        unsafe { self.function(Export::cu_graph_kernel_node_get_params_v1) }
+    }
+    /// `cuGraphKernelNodeSetParams(hNode: CUgraphNode, nodeParams: *const CUDA_KERNEL_NODE_PARAMS_v1)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphKernelNodeSetParams")]
+    #[inline]
+    pub fn cu_graph_kernel_node_set_params_v1(
+        &self,
+    ) -> Result<PFN_cuGraphKernelNodeSetParamsV1, LoaderError> {
+        unsafe { self.function(Export::cu_graph_kernel_node_set_params_v1) }
+    }
+    /// `cuGraphExecKernelNodeSetParams(hGraphExec: CUgraphExec, hNode: CUgraphNode, nodeParams: *const CUDA_KERNEL_NODE_PARAMS_v1)`
+    ///
+    /// Since CUDA 10.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphExecKernelNodeSetParams")]
+    #[inline]
+    pub fn cu_graph_exec_kernel_node_set_params_v1(
+        &self,
+    ) -> Result<PFN_cuGraphExecKernelNodeSetParamsV1, LoaderError> {
+        unsafe { self.function(Export::cu_graph_exec_kernel_node_set_params_v1) }
+    }
+    /// `cuGraphExecUpdate(hGraphExec: CUgraphExec, hGraph: CUgraph, hErrorNode_out: *mut CUgraphNode, updateResult_out: *mut CUgraphExecUpdateResult)`
+    ///
+    /// Since CUDA 10.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphExecUpdate")]
+    #[inline]
+    pub fn cu_graph_exec_update_v1(&self) -> Result<PFN_cuGraphExecUpdateV1, LoaderError> {
+        unsafe { self.function(Export::cu_graph_exec_update_v1) }
+    }
+    /// `cuGraphAddNode(phGraphNode: *mut CUgraphNode, hGraph: CUgraph, dependencies: *const CUgraphNode, numDependencies: usize, nodeParams: *mut CUgraphNodeParams)`
+    ///
+    /// Since CUDA 12.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphAddNode")]
+    #[inline]
+    pub fn cu_graph_add_node_v1(&self) -> Result<PFN_cuGraphAddNodeV1, LoaderError> {
+        unsafe { self.function(Export::cu_graph_add_node_v1) }
+    }
+    /// `cuGraphAddDependencies_v2(hGraph: CUgraph, from: *const CUgraphNode, to: *const CUgraphNode, edgeData: *const CUgraphEdgeData, numDependencies: usize)`
+    ///
+    /// Since CUDA 12.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphAddDependencies")]
+    #[inline]
+    pub fn cu_graph_add_dependencies_v2(
+        &self,
+    ) -> Result<PFN_cuGraphAddDependenciesV2, LoaderError> {
+        unsafe { self.function(Export::cu_graph_add_dependencies_v2) }
+    }
+    /// `cuGraphAddNode_v3(phGraphNode: *mut CUgraphNode, hGraph: CUgraph, dependencies: *const CUgraphNode, dependencyData: *const CUgraphEdgeData, numDependencies: usize, nodeParams: *mut CUgraphNodeParams)`
+    ///
+    /// Since CUDA 13.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphAddNode")]
+    #[inline]
+    pub fn cu_graph_add_node_v3(&self) -> Result<PFN_cuGraphAddNodeV3, LoaderError> {
+        unsafe { self.function(Export::cu_graph_add_node_v3) }
+    }
+    /// `cuGraphChildGraphNodeGetGraph(hNode: CUgraphNode, phGraph: *mut CUgraph)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphChildGraphNodeGetGraph")]
+    #[inline]
+    pub fn cu_graph_child_graph_node_get_graph(
+        &self,
+    ) -> Result<PFN_cuGraphChildGraphNodeGetGraph, LoaderError> {
+        unsafe { self.function(Export::cu_graph_child_graph_node_get_graph) }
+    }
+    /// `cuGraphEventRecordNodeGetEvent(hNode: CUgraphNode, event_out: *mut CUevent)`
+    ///
+    /// Since CUDA 11.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphEventRecordNodeGetEvent")]
+    #[inline]
+    pub fn cu_graph_event_record_node_get_event(
+        &self,
+    ) -> Result<PFN_cuGraphEventRecordNodeGetEvent, LoaderError> {
+        unsafe { self.function(Export::cu_graph_event_record_node_get_event) }
+    }
+    /// `cuGraphEventRecordNodeSetEvent(hNode: CUgraphNode, event: CUevent)`
+    ///
+    /// Since CUDA 11.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphEventRecordNodeSetEvent")]
+    #[inline]
+    pub fn cu_graph_event_record_node_set_event(
+        &self,
+    ) -> Result<PFN_cuGraphEventRecordNodeSetEvent, LoaderError> {
+        unsafe { self.function(Export::cu_graph_event_record_node_set_event) }
+    }
+    /// `cuGraphEventWaitNodeGetEvent(hNode: CUgraphNode, event_out: *mut CUevent)`
+    ///
+    /// Since CUDA 11.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphEventWaitNodeGetEvent")]
+    #[inline]
+    pub fn cu_graph_event_wait_node_get_event(
+        &self,
+    ) -> Result<PFN_cuGraphEventWaitNodeGetEvent, LoaderError> {
+        unsafe { self.function(Export::cu_graph_event_wait_node_get_event) }
+    }
+    /// `cuGraphEventWaitNodeSetEvent(hNode: CUgraphNode, event: CUevent)`
+    ///
+    /// Since CUDA 11.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphEventWaitNodeSetEvent")]
+    #[inline]
+    pub fn cu_graph_event_wait_node_set_event(
+        &self,
+    ) -> Result<PFN_cuGraphEventWaitNodeSetEvent, LoaderError> {
+        unsafe { self.function(Export::cu_graph_event_wait_node_set_event) }
+    }
+    /// `cuGraphExecChildGraphNodeSetParams(hGraphExec: CUgraphExec, hNode: CUgraphNode, childGraph: CUgraph)`
+    ///
+    /// Since CUDA 11.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphExecChildGraphNodeSetParams")]
+    #[inline]
+    pub fn cu_graph_exec_child_graph_node_set_params(
+        &self,
+    ) -> Result<PFN_cuGraphExecChildGraphNodeSetParams, LoaderError> {
+        unsafe { self.function(Export::cu_graph_exec_child_graph_node_set_params) }
+    }
+    /// `cuGraphExecEventRecordNodeSetEvent(hGraphExec: CUgraphExec, hNode: CUgraphNode, event: CUevent)`
+    ///
+    /// Since CUDA 11.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphExecEventRecordNodeSetEvent")]
+    #[inline]
+    pub fn cu_graph_exec_event_record_node_set_event(
+        &self,
+    ) -> Result<PFN_cuGraphExecEventRecordNodeSetEvent, LoaderError> {
+        unsafe { self.function(Export::cu_graph_exec_event_record_node_set_event) }
+    }
+    /// `cuGraphExecEventWaitNodeSetEvent(hGraphExec: CUgraphExec, hNode: CUgraphNode, event: CUevent)`
+    ///
+    /// Since CUDA 11.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphExecEventWaitNodeSetEvent")]
+    #[inline]
+    pub fn cu_graph_exec_event_wait_node_set_event(
+        &self,
+    ) -> Result<PFN_cuGraphExecEventWaitNodeSetEvent, LoaderError> {
+        unsafe { self.function(Export::cu_graph_exec_event_wait_node_set_event) }
+    }
+    /// `cuGraphExecExternalSemaphoresSignalNodeSetParams(hGraphExec: CUgraphExec, hNode: CUgraphNode, nodeParams: *const CUDA_EXT_SEM_SIGNAL_NODE_PARAMS)`
+    ///
+    /// Since CUDA 11.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphExecExternalSemaphoresSignalNodeSetParams")]
+    #[inline]
+    pub fn cu_graph_exec_external_semaphores_signal_node_set_params(
+        &self,
+    ) -> Result<PFN_cuGraphExecExternalSemaphoresSignalNodeSetParams, LoaderError> {
+        unsafe { self.function(Export::cu_graph_exec_external_semaphores_signal_node_set_params) }
+    }
+    /// `cuGraphExecExternalSemaphoresWaitNodeSetParams(hGraphExec: CUgraphExec, hNode: CUgraphNode, nodeParams: *const CUDA_EXT_SEM_WAIT_NODE_PARAMS)`
+    ///
+    /// Since CUDA 11.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphExecExternalSemaphoresWaitNodeSetParams")]
+    #[inline]
+    pub fn cu_graph_exec_external_semaphores_wait_node_set_params(
+        &self,
+    ) -> Result<PFN_cuGraphExecExternalSemaphoresWaitNodeSetParams, LoaderError> {
+        unsafe { self.function(Export::cu_graph_exec_external_semaphores_wait_node_set_params) }
+    }
+    /// `cuGraphExecGetFlags(hGraphExec: CUgraphExec, flags: *mut cuuint64_t)`
+    ///
+    /// Since CUDA 12.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphExecGetFlags")]
+    #[inline]
+    pub fn cu_graph_exec_get_flags(&self) -> Result<PFN_cuGraphExecGetFlags, LoaderError> {
+        unsafe { self.function(Export::cu_graph_exec_get_flags) }
+    }
+    /// `cuGraphExecGetId(hGraphExec: CUgraphExec, graphId: *mut c_uint)`
+    ///
+    /// Since CUDA 13.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphExecGetId")]
+    #[inline]
+    pub fn cu_graph_exec_get_id(&self) -> Result<PFN_cuGraphExecGetId, LoaderError> {
+        unsafe { self.function(Export::cu_graph_exec_get_id) }
+    }
+    /// `cuGraphExecNodeSetParams(hGraphExec: CUgraphExec, hNode: CUgraphNode, nodeParams: *mut CUgraphNodeParams)`
+    ///
+    /// Since CUDA 12.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphExecNodeSetParams")]
+    #[inline]
+    pub fn cu_graph_exec_node_set_params(
+        &self,
+    ) -> Result<PFN_cuGraphExecNodeSetParams, LoaderError> {
+        unsafe { self.function(Export::cu_graph_exec_node_set_params) }
+    }
+    /// `cuGraphExternalSemaphoresSignalNodeGetParams(hNode: CUgraphNode, params_out: *mut CUDA_EXT_SEM_SIGNAL_NODE_PARAMS)`
+    ///
+    /// Since CUDA 11.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphExternalSemaphoresSignalNodeGetParams")]
+    #[inline]
+    pub fn cu_graph_external_semaphores_signal_node_get_params(
+        &self,
+    ) -> Result<PFN_cuGraphExternalSemaphoresSignalNodeGetParams, LoaderError> {
+        unsafe { self.function(Export::cu_graph_external_semaphores_signal_node_get_params) }
+    }
+    /// `cuGraphExternalSemaphoresSignalNodeSetParams(hNode: CUgraphNode, nodeParams: *const CUDA_EXT_SEM_SIGNAL_NODE_PARAMS)`
+    ///
+    /// Since CUDA 11.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphExternalSemaphoresSignalNodeSetParams")]
+    #[inline]
+    pub fn cu_graph_external_semaphores_signal_node_set_params(
+        &self,
+    ) -> Result<PFN_cuGraphExternalSemaphoresSignalNodeSetParams, LoaderError> {
+        unsafe { self.function(Export::cu_graph_external_semaphores_signal_node_set_params) }
+    }
+    /// `cuGraphExternalSemaphoresWaitNodeGetParams(hNode: CUgraphNode, params_out: *mut CUDA_EXT_SEM_WAIT_NODE_PARAMS)`
+    ///
+    /// Since CUDA 11.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphExternalSemaphoresWaitNodeGetParams")]
+    #[inline]
+    pub fn cu_graph_external_semaphores_wait_node_get_params(
+        &self,
+    ) -> Result<PFN_cuGraphExternalSemaphoresWaitNodeGetParams, LoaderError> {
+        unsafe { self.function(Export::cu_graph_external_semaphores_wait_node_get_params) }
+    }
+    /// `cuGraphExternalSemaphoresWaitNodeSetParams(hNode: CUgraphNode, nodeParams: *const CUDA_EXT_SEM_WAIT_NODE_PARAMS)`
+    ///
+    /// Since CUDA 11.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphExternalSemaphoresWaitNodeSetParams")]
+    #[inline]
+    pub fn cu_graph_external_semaphores_wait_node_set_params(
+        &self,
+    ) -> Result<PFN_cuGraphExternalSemaphoresWaitNodeSetParams, LoaderError> {
+        unsafe { self.function(Export::cu_graph_external_semaphores_wait_node_set_params) }
+    }
+    /// `cuGraphGetEdges_v2(hGraph: CUgraph, from: *mut CUgraphNode, to: *mut CUgraphNode, edgeData: *mut CUgraphEdgeData, numEdges: *mut usize)`
+    ///
+    /// Since CUDA 12.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphGetEdges")]
+    #[inline]
+    pub fn cu_graph_get_edges_v2(&self) -> Result<PFN_cuGraphGetEdgesV2, LoaderError> {
+        unsafe { self.function(Export::cu_graph_get_edges_v2) }
+    }
+    /// `cuGraphGetId(hGraph: CUgraph, graphId: *mut c_uint)`
+    ///
+    /// Since CUDA 13.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphGetId")]
+    #[inline]
+    pub fn cu_graph_get_id(&self) -> Result<PFN_cuGraphGetId, LoaderError> {
+        unsafe { self.function(Export::cu_graph_get_id) }
+    }
+    /// `cuGraphGetRootNodes(hGraph: CUgraph, rootNodes: *mut CUgraphNode, numRootNodes: *mut usize)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphGetRootNodes")]
+    #[inline]
+    pub fn cu_graph_get_root_nodes(&self) -> Result<PFN_cuGraphGetRootNodes, LoaderError> {
+        unsafe { self.function(Export::cu_graph_get_root_nodes) }
+    }
+    /// `cuGraphHostNodeGetParams(hNode: CUgraphNode, nodeParams: *mut CUDA_HOST_NODE_PARAMS)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphHostNodeGetParams")]
+    #[inline]
+    pub fn cu_graph_host_node_get_params(
+        &self,
+    ) -> Result<PFN_cuGraphHostNodeGetParams, LoaderError> {
+        unsafe { self.function(Export::cu_graph_host_node_get_params) }
+    }
+    /// `cuGraphHostNodeSetParams(hNode: CUgraphNode, nodeParams: *const CUDA_HOST_NODE_PARAMS)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphHostNodeSetParams")]
+    #[inline]
+    pub fn cu_graph_host_node_set_params(
+        &self,
+    ) -> Result<PFN_cuGraphHostNodeSetParams, LoaderError> {
+        unsafe { self.function(Export::cu_graph_host_node_set_params) }
+    }
+    /// `cuGraphInstantiateWithParams(phGraphExec: *mut CUgraphExec, hGraph: CUgraph, instantiateParams: *mut CUDA_GRAPH_INSTANTIATE_PARAMS)`
+    ///
+    /// Since CUDA 12.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphInstantiateWithParams")]
+    #[inline]
+    pub fn cu_graph_instantiate_with_params(
+        &self,
+    ) -> Result<PFN_cuGraphInstantiateWithParams, LoaderError> {
+        unsafe { self.function(Export::cu_graph_instantiate_with_params) }
+    }
+    /// `cuGraphKernelNodeCopyAttributes(dst: CUgraphNode, src: CUgraphNode)`
+    ///
+    /// Since CUDA 11.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphKernelNodeCopyAttributes")]
+    #[inline]
+    pub fn cu_graph_kernel_node_copy_attributes(
+        &self,
+    ) -> Result<PFN_cuGraphKernelNodeCopyAttributes, LoaderError> {
+        unsafe { self.function(Export::cu_graph_kernel_node_copy_attributes) }
+    }
+    /// `cuGraphKernelNodeGetAttribute(hNode: CUgraphNode, attr: CUkernelNodeAttrID, value_out: *mut CUkernelNodeAttrValue)`
+    ///
+    /// Since CUDA 11.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphKernelNodeGetAttribute")]
+    #[inline]
+    pub fn cu_graph_kernel_node_get_attribute(
+        &self,
+    ) -> Result<PFN_cuGraphKernelNodeGetAttribute, LoaderError> {
+        unsafe { self.function(Export::cu_graph_kernel_node_get_attribute) }
+    }
+    /// `cuGraphKernelNodeSetAttribute(hNode: CUgraphNode, attr: CUkernelNodeAttrID, value: *const CUkernelNodeAttrValue)`
+    ///
+    /// Since CUDA 11.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphKernelNodeSetAttribute")]
+    #[inline]
+    pub fn cu_graph_kernel_node_set_attribute(
+        &self,
+    ) -> Result<PFN_cuGraphKernelNodeSetAttribute, LoaderError> {
+        unsafe { self.function(Export::cu_graph_kernel_node_set_attribute) }
+    }
+    /// `cuGraphNodeFindInClone(phNode: *mut CUgraphNode, hOriginalNode: CUgraphNode, hClonedGraph: CUgraph)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphNodeFindInClone")]
+    #[inline]
+    pub fn cu_graph_node_find_in_clone(&self) -> Result<PFN_cuGraphNodeFindInClone, LoaderError> {
+        unsafe { self.function(Export::cu_graph_node_find_in_clone) }
+    }
+    /// `cuGraphNodeGetContainingGraph(hNode: CUgraphNode, phGraph: *mut CUgraph)`
+    ///
+    /// Since CUDA 13.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphNodeGetContainingGraph")]
+    #[inline]
+    pub fn cu_graph_node_get_containing_graph(
+        &self,
+    ) -> Result<PFN_cuGraphNodeGetContainingGraph, LoaderError> {
+        unsafe { self.function(Export::cu_graph_node_get_containing_graph) }
+    }
+    /// `cuGraphNodeGetDependencies_v2(hNode: CUgraphNode, dependencies: *mut CUgraphNode, edgeData: *mut CUgraphEdgeData, numDependencies: *mut usize)`
+    ///
+    /// Since CUDA 12.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphNodeGetDependencies")]
+    #[inline]
+    pub fn cu_graph_node_get_dependencies_v2(
+        &self,
+    ) -> Result<PFN_cuGraphNodeGetDependenciesV2, LoaderError> {
+        unsafe { self.function(Export::cu_graph_node_get_dependencies_v2) }
+    }
+    /// `cuGraphNodeGetDependentNodes_v2(hNode: CUgraphNode, dependentNodes: *mut CUgraphNode, edgeData: *mut CUgraphEdgeData, numDependentNodes: *mut usize)`
+    ///
+    /// Since CUDA 12.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphNodeGetDependentNodes")]
+    #[inline]
+    pub fn cu_graph_node_get_dependent_nodes_v2(
+        &self,
+    ) -> Result<PFN_cuGraphNodeGetDependentNodesV2, LoaderError> {
+        unsafe { self.function(Export::cu_graph_node_get_dependent_nodes_v2) }
+    }
+    /// `cuGraphNodeGetEnabled(hGraphExec: CUgraphExec, hNode: CUgraphNode, isEnabled: *mut c_uint)`
+    ///
+    /// Since CUDA 11.6. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphNodeGetEnabled")]
+    #[inline]
+    pub fn cu_graph_node_get_enabled(&self) -> Result<PFN_cuGraphNodeGetEnabled, LoaderError> {
+        unsafe { self.function(Export::cu_graph_node_get_enabled) }
+    }
+    /// `cuGraphNodeGetLocalId(hNode: CUgraphNode, nodeId: *mut c_uint)`
+    ///
+    /// Since CUDA 13.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphNodeGetLocalId")]
+    #[inline]
+    pub fn cu_graph_node_get_local_id(&self) -> Result<PFN_cuGraphNodeGetLocalId, LoaderError> {
+        unsafe { self.function(Export::cu_graph_node_get_local_id) }
+    }
+    /// `cuGraphNodeGetParams(hNode: CUgraphNode, nodeParams: *mut CUgraphNodeParams)`
+    ///
+    /// Since CUDA 13.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphNodeGetParams")]
+    #[inline]
+    pub fn cu_graph_node_get_params(&self) -> Result<PFN_cuGraphNodeGetParams, LoaderError> {
+        unsafe { self.function(Export::cu_graph_node_get_params) }
+    }
+    /// `cuGraphNodeGetToolsId(hNode: CUgraphNode, toolsNodeId: *mut c_ulonglong)`
+    ///
+    /// Since CUDA 13.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphNodeGetToolsId")]
+    #[inline]
+    pub fn cu_graph_node_get_tools_id(&self) -> Result<PFN_cuGraphNodeGetToolsId, LoaderError> {
+        unsafe { self.function(Export::cu_graph_node_get_tools_id) }
+    }
+    /// `cuGraphNodeSetEnabled(hGraphExec: CUgraphExec, hNode: CUgraphNode, isEnabled: c_uint)`
+    ///
+    /// Since CUDA 11.6. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphNodeSetEnabled")]
+    #[inline]
+    pub fn cu_graph_node_set_enabled(&self) -> Result<PFN_cuGraphNodeSetEnabled, LoaderError> {
+        unsafe { self.function(Export::cu_graph_node_set_enabled) }
+    }
+    /// `cuGraphNodeSetParams_v2(hNode: CUgraphNode, nodeParams: *mut CUgraphNodeParams)`
+    ///
+    /// Since CUDA 13.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphNodeSetParams")]
+    #[inline]
+    pub fn cu_graph_node_set_params_v2(&self) -> Result<PFN_cuGraphNodeSetParamsV2, LoaderError> {
+        unsafe { self.function(Export::cu_graph_node_set_params_v2) }
+    }
+    /// `cuGraphRemoveDependencies_v2(hGraph: CUgraph, from: *const CUgraphNode, to: *const CUgraphNode, edgeData: *const CUgraphEdgeData, numDependencies: usize)`
+    ///
+    /// Since CUDA 12.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphRemoveDependencies")]
+    #[inline]
+    pub fn cu_graph_remove_dependencies_v2(
+        &self,
+    ) -> Result<PFN_cuGraphRemoveDependenciesV2, LoaderError> {
+        unsafe { self.function(Export::cu_graph_remove_dependencies_v2) }
+    }
+    /// `cuGraphUpload(hGraphExec: CUgraphExec, hStream: CUstream)`
+    ///
+    /// Since CUDA 11.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html).
+    #[doc(alias = "cuGraphUpload")]
+    #[inline]
+    pub fn cu_graph_upload(&self) -> Result<PFN_cuGraphUpload, LoaderError> {
+        unsafe { self.function(Export::cu_graph_upload) }
+    }
+}
+
+/// # Textures and surfaces
+impl Driver {
+    /// `cuTexObjectCreate(pTexObject: *mut CUtexObject, pResDesc: *const CUDA_RESOURCE_DESC, pTexDesc: *const CUDA_TEXTURE_DESC, pResViewDesc: *const CUDA_RESOURCE_VIEW_DESC)`
+    ///
+    /// Since CUDA 5.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TEXOBJECT.html).
+    #[doc(alias = "cuTexObjectCreate")]
+    #[inline]
+    pub fn cu_tex_object_create(&self) -> Result<PFN_cuTexObjectCreate, LoaderError> {
+        unsafe { self.function(Export::cu_tex_object_create) }
+    }
+    /// `cuTexObjectDestroy(texObject: CUtexObject)`
+    ///
+    /// Since CUDA 5.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TEXOBJECT.html).
+    #[doc(alias = "cuTexObjectDestroy")]
+    #[inline]
+    pub fn cu_tex_object_destroy(&self) -> Result<PFN_cuTexObjectDestroy, LoaderError> {
+        unsafe { self.function(Export::cu_tex_object_destroy) }
+    }
+    /// `cuSurfObjectCreate(pSurfObject: *mut CUsurfObject, pResDesc: *const CUDA_RESOURCE_DESC)`
+    ///
+    /// Since CUDA 5.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__SURFOBJECT.html).
+    #[doc(alias = "cuSurfObjectCreate")]
+    #[inline]
+    pub fn cu_surf_object_create(&self) -> Result<PFN_cuSurfObjectCreate, LoaderError> {
+        unsafe { self.function(Export::cu_surf_object_create) }
+    }
+    /// `cuSurfObjectDestroy(surfObject: CUsurfObject)`
+    ///
+    /// Since CUDA 5.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__SURFOBJECT.html).
+    #[doc(alias = "cuSurfObjectDestroy")]
+    #[inline]
+    pub fn cu_surf_object_destroy(&self) -> Result<PFN_cuSurfObjectDestroy, LoaderError> {
+        unsafe { self.function(Export::cu_surf_object_destroy) }
+    }
+    /// `cuSurfObjectGetResourceDesc(pResDesc: *mut CUDA_RESOURCE_DESC, surfObject: CUsurfObject)`
+    ///
+    /// Since CUDA 5.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__SURFOBJECT.html).
     #[doc(alias = "cuSurfObjectGetResourceDesc")]
     #[inline]
     pub fn cu_surf_object_get_resource_desc(
@@ -3742,35 +3873,25 @@ impl Driver {
     ) -> Result<PFN_cuSurfObjectGetResourceDesc, LoaderError> {
         unsafe { self.function(Export::cu_surf_object_get_resource_desc) }
     }
-    /// `cuSurfRefGetArray`, since CUDA 3.0.
+    /// `cuSurfRefGetArray(phArray: *mut CUarray, hSurfRef: CUsurfref)`
+    ///
+    /// Since CUDA 3.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__SURFREF__DEPRECATED.html).
     #[doc(alias = "cuSurfRefGetArray")]
     #[inline]
     pub fn cu_surf_ref_get_array(&self) -> Result<PFN_cuSurfRefGetArray, LoaderError> {
         unsafe { self.function(Export::cu_surf_ref_get_array) }
     }
-    /// `cuSurfRefSetArray`, since CUDA 3.0.
+    /// `cuSurfRefSetArray(hSurfRef: CUsurfref, hArray: CUarray, Flags: c_uint)`
+    ///
+    /// Since CUDA 3.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__SURFREF__DEPRECATED.html).
     #[doc(alias = "cuSurfRefSetArray")]
     #[inline]
     pub fn cu_surf_ref_set_array(&self) -> Result<PFN_cuSurfRefSetArray, LoaderError> {
         unsafe { self.function(Export::cu_surf_ref_set_array) }
     }
-    /// `cuTensorMapEncodeIm2colWide`, since CUDA 12.8.
-    #[doc(alias = "cuTensorMapEncodeIm2colWide")]
-    #[inline]
-    pub fn cu_tensor_map_encode_im2col_wide(
-        &self,
-    ) -> Result<PFN_cuTensorMapEncodeIm2colWide, LoaderError> {
-        unsafe { self.function(Export::cu_tensor_map_encode_im2col_wide) }
-    }
-    /// `cuTensorMapSetAllocationClass`, since CUDA 13.5.
-    #[doc(alias = "cuTensorMapSetAllocationClass")]
-    #[inline]
-    pub fn cu_tensor_map_set_allocation_class(
-        &self,
-    ) -> Result<PFN_cuTensorMapSetAllocationClass, LoaderError> {
-        unsafe { self.function(Export::cu_tensor_map_set_allocation_class) }
-    }
-    /// `cuTexObjectGetResourceDesc`, since CUDA 5.0.
+    /// `cuTexObjectGetResourceDesc(pResDesc: *mut CUDA_RESOURCE_DESC, texObject: CUtexObject)`
+    ///
+    /// Since CUDA 5.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TEXOBJECT.html).
     #[doc(alias = "cuTexObjectGetResourceDesc")]
     #[inline]
     pub fn cu_tex_object_get_resource_desc(
@@ -3778,7 +3899,9 @@ impl Driver {
     ) -> Result<PFN_cuTexObjectGetResourceDesc, LoaderError> {
         unsafe { self.function(Export::cu_tex_object_get_resource_desc) }
     }
-    /// `cuTexObjectGetResourceViewDesc`, since CUDA 5.0.
+    /// `cuTexObjectGetResourceViewDesc(pResViewDesc: *mut CUDA_RESOURCE_VIEW_DESC, texObject: CUtexObject)`
+    ///
+    /// Since CUDA 5.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TEXOBJECT.html).
     #[doc(alias = "cuTexObjectGetResourceViewDesc")]
     #[inline]
     pub fn cu_tex_object_get_resource_view_desc(
@@ -3786,7 +3909,9 @@ impl Driver {
     ) -> Result<PFN_cuTexObjectGetResourceViewDesc, LoaderError> {
         unsafe { self.function(Export::cu_tex_object_get_resource_view_desc) }
     }
-    /// `cuTexObjectGetTextureDesc`, since CUDA 5.0.
+    /// `cuTexObjectGetTextureDesc(pTexDesc: *mut CUDA_TEXTURE_DESC, texObject: CUtexObject)`
+    ///
+    /// Since CUDA 5.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TEXOBJECT.html).
     #[doc(alias = "cuTexObjectGetTextureDesc")]
     #[inline]
     pub fn cu_tex_object_get_texture_desc(
@@ -3794,61 +3919,81 @@ impl Driver {
     ) -> Result<PFN_cuTexObjectGetTextureDesc, LoaderError> {
         unsafe { self.function(Export::cu_tex_object_get_texture_desc) }
     }
-    /// `cuTexRefCreate`, since CUDA 2.0.
+    /// `cuTexRefCreate(pTexRef: *mut CUtexref)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TEXREF__DEPRECATED.html).
     #[doc(alias = "cuTexRefCreate")]
     #[inline]
     pub fn cu_tex_ref_create(&self) -> Result<PFN_cuTexRefCreate, LoaderError> {
         unsafe { self.function(Export::cu_tex_ref_create) }
     }
-    /// `cuTexRefDestroy`, since CUDA 2.0.
+    /// `cuTexRefDestroy(hTexRef: CUtexref)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TEXREF__DEPRECATED.html).
     #[doc(alias = "cuTexRefDestroy")]
     #[inline]
     pub fn cu_tex_ref_destroy(&self) -> Result<PFN_cuTexRefDestroy, LoaderError> {
         unsafe { self.function(Export::cu_tex_ref_destroy) }
     }
-    /// `cuTexRefGetAddressMode`, since CUDA 2.0.
+    /// `cuTexRefGetAddressMode(pam: *mut CUaddress_mode, hTexRef: CUtexref, dim: c_int)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TEXREF__DEPRECATED.html).
     #[doc(alias = "cuTexRefGetAddressMode")]
     #[inline]
     pub fn cu_tex_ref_get_address_mode(&self) -> Result<PFN_cuTexRefGetAddressMode, LoaderError> {
         unsafe { self.function(Export::cu_tex_ref_get_address_mode) }
     }
-    /// `cuTexRefGetAddress_v2`, since CUDA 3.2.
+    /// `cuTexRefGetAddress_v2(pdptr: *mut CUdeviceptr, hTexRef: CUtexref)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TEXREF__DEPRECATED.html).
     #[doc(alias = "cuTexRefGetAddress")]
     #[inline]
     pub fn cu_tex_ref_get_address(&self) -> Result<PFN_cuTexRefGetAddress, LoaderError> {
         unsafe { self.function(Export::cu_tex_ref_get_address) }
     }
-    /// `cuTexRefGetArray`, since CUDA 2.0.
+    /// `cuTexRefGetArray(phArray: *mut CUarray, hTexRef: CUtexref)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TEXREF__DEPRECATED.html).
     #[doc(alias = "cuTexRefGetArray")]
     #[inline]
     pub fn cu_tex_ref_get_array(&self) -> Result<PFN_cuTexRefGetArray, LoaderError> {
         unsafe { self.function(Export::cu_tex_ref_get_array) }
     }
-    /// `cuTexRefGetBorderColor`, since CUDA 8.0.
+    /// `cuTexRefGetBorderColor(pBorderColor: *mut f32, hTexRef: CUtexref)`
+    ///
+    /// Since CUDA 8.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TEXREF__DEPRECATED.html).
     #[doc(alias = "cuTexRefGetBorderColor")]
     #[inline]
     pub fn cu_tex_ref_get_border_color(&self) -> Result<PFN_cuTexRefGetBorderColor, LoaderError> {
         unsafe { self.function(Export::cu_tex_ref_get_border_color) }
     }
-    /// `cuTexRefGetFilterMode`, since CUDA 2.0.
+    /// `cuTexRefGetFilterMode(pfm: *mut CUfilter_mode, hTexRef: CUtexref)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TEXREF__DEPRECATED.html).
     #[doc(alias = "cuTexRefGetFilterMode")]
     #[inline]
     pub fn cu_tex_ref_get_filter_mode(&self) -> Result<PFN_cuTexRefGetFilterMode, LoaderError> {
         unsafe { self.function(Export::cu_tex_ref_get_filter_mode) }
     }
-    /// `cuTexRefGetFlags`, since CUDA 2.0.
+    /// `cuTexRefGetFlags(pFlags: *mut c_uint, hTexRef: CUtexref)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TEXREF__DEPRECATED.html).
     #[doc(alias = "cuTexRefGetFlags")]
     #[inline]
     pub fn cu_tex_ref_get_flags(&self) -> Result<PFN_cuTexRefGetFlags, LoaderError> {
         unsafe { self.function(Export::cu_tex_ref_get_flags) }
     }
-    /// `cuTexRefGetFormat`, since CUDA 2.0.
+    /// `cuTexRefGetFormat(pFormat: *mut CUarray_format, pNumChannels: *mut c_int, hTexRef: CUtexref)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TEXREF__DEPRECATED.html).
     #[doc(alias = "cuTexRefGetFormat")]
     #[inline]
     pub fn cu_tex_ref_get_format(&self) -> Result<PFN_cuTexRefGetFormat, LoaderError> {
         unsafe { self.function(Export::cu_tex_ref_get_format) }
     }
-    /// `cuTexRefGetMaxAnisotropy`, since CUDA 5.0.
+    /// `cuTexRefGetMaxAnisotropy(pmaxAniso: *mut c_int, hTexRef: CUtexref)`
+    ///
+    /// Since CUDA 5.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TEXREF__DEPRECATED.html).
     #[doc(alias = "cuTexRefGetMaxAnisotropy")]
     #[inline]
     pub fn cu_tex_ref_get_max_anisotropy(
@@ -3856,7 +4001,9 @@ impl Driver {
     ) -> Result<PFN_cuTexRefGetMaxAnisotropy, LoaderError> {
         unsafe { self.function(Export::cu_tex_ref_get_max_anisotropy) }
     }
-    /// `cuTexRefGetMipmapFilterMode`, since CUDA 5.0.
+    /// `cuTexRefGetMipmapFilterMode(pfm: *mut CUfilter_mode, hTexRef: CUtexref)`
+    ///
+    /// Since CUDA 5.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TEXREF__DEPRECATED.html).
     #[doc(alias = "cuTexRefGetMipmapFilterMode")]
     #[inline]
     pub fn cu_tex_ref_get_mipmap_filter_mode(
@@ -3864,7 +4011,9 @@ impl Driver {
     ) -> Result<PFN_cuTexRefGetMipmapFilterMode, LoaderError> {
         unsafe { self.function(Export::cu_tex_ref_get_mipmap_filter_mode) }
     }
-    /// `cuTexRefGetMipmapLevelBias`, since CUDA 5.0.
+    /// `cuTexRefGetMipmapLevelBias(pbias: *mut f32, hTexRef: CUtexref)`
+    ///
+    /// Since CUDA 5.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TEXREF__DEPRECATED.html).
     #[doc(alias = "cuTexRefGetMipmapLevelBias")]
     #[inline]
     pub fn cu_tex_ref_get_mipmap_level_bias(
@@ -3872,7 +4021,9 @@ impl Driver {
     ) -> Result<PFN_cuTexRefGetMipmapLevelBias, LoaderError> {
         unsafe { self.function(Export::cu_tex_ref_get_mipmap_level_bias) }
     }
-    /// `cuTexRefGetMipmapLevelClamp`, since CUDA 5.0.
+    /// `cuTexRefGetMipmapLevelClamp(pminMipmapLevelClamp: *mut f32, pmaxMipmapLevelClamp: *mut f32, hTexRef: CUtexref)`
+    ///
+    /// Since CUDA 5.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TEXREF__DEPRECATED.html).
     #[doc(alias = "cuTexRefGetMipmapLevelClamp")]
     #[inline]
     pub fn cu_tex_ref_get_mipmap_level_clamp(
@@ -3880,7 +4031,9 @@ impl Driver {
     ) -> Result<PFN_cuTexRefGetMipmapLevelClamp, LoaderError> {
         unsafe { self.function(Export::cu_tex_ref_get_mipmap_level_clamp) }
     }
-    /// `cuTexRefGetMipmappedArray`, since CUDA 5.0.
+    /// `cuTexRefGetMipmappedArray(phMipmappedArray: *mut CUmipmappedArray, hTexRef: CUtexref)`
+    ///
+    /// Since CUDA 5.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TEXREF__DEPRECATED.html).
     #[doc(alias = "cuTexRefGetMipmappedArray")]
     #[inline]
     pub fn cu_tex_ref_get_mipmapped_array(
@@ -3888,55 +4041,73 @@ impl Driver {
     ) -> Result<PFN_cuTexRefGetMipmappedArray, LoaderError> {
         unsafe { self.function(Export::cu_tex_ref_get_mipmapped_array) }
     }
-    /// `cuTexRefSetAddress2D_v3`, since CUDA 4.1.
+    /// `cuTexRefSetAddress2D_v3(hTexRef: CUtexref, desc: *const CUDA_ARRAY_DESCRIPTOR, dptr: CUdeviceptr, Pitch: usize)`
+    ///
+    /// Since CUDA 4.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TEXREF__DEPRECATED.html).
     #[doc(alias = "cuTexRefSetAddress2D")]
     #[inline]
     pub fn cu_tex_ref_set_address_2d(&self) -> Result<PFN_cuTexRefSetAddress2D, LoaderError> {
         unsafe { self.function(Export::cu_tex_ref_set_address_2d) }
     }
-    /// `cuTexRefSetAddressMode`, since CUDA 2.0.
+    /// `cuTexRefSetAddressMode(hTexRef: CUtexref, dim: c_int, am: CUaddress_mode)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TEXREF__DEPRECATED.html).
     #[doc(alias = "cuTexRefSetAddressMode")]
     #[inline]
     pub fn cu_tex_ref_set_address_mode(&self) -> Result<PFN_cuTexRefSetAddressMode, LoaderError> {
         unsafe { self.function(Export::cu_tex_ref_set_address_mode) }
     }
-    /// `cuTexRefSetAddress_v2`, since CUDA 3.2.
+    /// `cuTexRefSetAddress_v2(ByteOffset: *mut usize, hTexRef: CUtexref, dptr: CUdeviceptr, bytes: usize)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TEXREF__DEPRECATED.html).
     #[doc(alias = "cuTexRefSetAddress")]
     #[inline]
     pub fn cu_tex_ref_set_address(&self) -> Result<PFN_cuTexRefSetAddress, LoaderError> {
         unsafe { self.function(Export::cu_tex_ref_set_address) }
     }
-    /// `cuTexRefSetArray`, since CUDA 2.0.
+    /// `cuTexRefSetArray(hTexRef: CUtexref, hArray: CUarray, Flags: c_uint)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TEXREF__DEPRECATED.html).
     #[doc(alias = "cuTexRefSetArray")]
     #[inline]
     pub fn cu_tex_ref_set_array(&self) -> Result<PFN_cuTexRefSetArray, LoaderError> {
         unsafe { self.function(Export::cu_tex_ref_set_array) }
     }
-    /// `cuTexRefSetBorderColor`, since CUDA 8.0.
+    /// `cuTexRefSetBorderColor(hTexRef: CUtexref, pBorderColor: *mut f32)`
+    ///
+    /// Since CUDA 8.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TEXREF__DEPRECATED.html).
     #[doc(alias = "cuTexRefSetBorderColor")]
     #[inline]
     pub fn cu_tex_ref_set_border_color(&self) -> Result<PFN_cuTexRefSetBorderColor, LoaderError> {
         unsafe { self.function(Export::cu_tex_ref_set_border_color) }
     }
-    /// `cuTexRefSetFilterMode`, since CUDA 2.0.
+    /// `cuTexRefSetFilterMode(hTexRef: CUtexref, fm: CUfilter_mode)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TEXREF__DEPRECATED.html).
     #[doc(alias = "cuTexRefSetFilterMode")]
     #[inline]
     pub fn cu_tex_ref_set_filter_mode(&self) -> Result<PFN_cuTexRefSetFilterMode, LoaderError> {
         unsafe { self.function(Export::cu_tex_ref_set_filter_mode) }
     }
-    /// `cuTexRefSetFlags`, since CUDA 2.0.
+    /// `cuTexRefSetFlags(hTexRef: CUtexref, Flags: c_uint)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TEXREF__DEPRECATED.html).
     #[doc(alias = "cuTexRefSetFlags")]
     #[inline]
     pub fn cu_tex_ref_set_flags(&self) -> Result<PFN_cuTexRefSetFlags, LoaderError> {
         unsafe { self.function(Export::cu_tex_ref_set_flags) }
     }
-    /// `cuTexRefSetFormat`, since CUDA 2.0.
+    /// `cuTexRefSetFormat(hTexRef: CUtexref, fmt: CUarray_format, NumPackedComponents: c_int)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TEXREF__DEPRECATED.html).
     #[doc(alias = "cuTexRefSetFormat")]
     #[inline]
     pub fn cu_tex_ref_set_format(&self) -> Result<PFN_cuTexRefSetFormat, LoaderError> {
         unsafe { self.function(Export::cu_tex_ref_set_format) }
     }
-    /// `cuTexRefSetMaxAnisotropy`, since CUDA 5.0.
+    /// `cuTexRefSetMaxAnisotropy(hTexRef: CUtexref, maxAniso: c_uint)`
+    ///
+    /// Since CUDA 5.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TEXREF__DEPRECATED.html).
     #[doc(alias = "cuTexRefSetMaxAnisotropy")]
     #[inline]
     pub fn cu_tex_ref_set_max_anisotropy(
@@ -3944,7 +4115,9 @@ impl Driver {
     ) -> Result<PFN_cuTexRefSetMaxAnisotropy, LoaderError> {
         unsafe { self.function(Export::cu_tex_ref_set_max_anisotropy) }
     }
-    /// `cuTexRefSetMipmapFilterMode`, since CUDA 5.0.
+    /// `cuTexRefSetMipmapFilterMode(hTexRef: CUtexref, fm: CUfilter_mode)`
+    ///
+    /// Since CUDA 5.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TEXREF__DEPRECATED.html).
     #[doc(alias = "cuTexRefSetMipmapFilterMode")]
     #[inline]
     pub fn cu_tex_ref_set_mipmap_filter_mode(
@@ -3952,7 +4125,9 @@ impl Driver {
     ) -> Result<PFN_cuTexRefSetMipmapFilterMode, LoaderError> {
         unsafe { self.function(Export::cu_tex_ref_set_mipmap_filter_mode) }
     }
-    /// `cuTexRefSetMipmapLevelBias`, since CUDA 5.0.
+    /// `cuTexRefSetMipmapLevelBias(hTexRef: CUtexref, bias: f32)`
+    ///
+    /// Since CUDA 5.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TEXREF__DEPRECATED.html).
     #[doc(alias = "cuTexRefSetMipmapLevelBias")]
     #[inline]
     pub fn cu_tex_ref_set_mipmap_level_bias(
@@ -3960,7 +4135,9 @@ impl Driver {
     ) -> Result<PFN_cuTexRefSetMipmapLevelBias, LoaderError> {
         unsafe { self.function(Export::cu_tex_ref_set_mipmap_level_bias) }
     }
-    /// `cuTexRefSetMipmapLevelClamp`, since CUDA 5.0.
+    /// `cuTexRefSetMipmapLevelClamp(hTexRef: CUtexref, minMipmapLevelClamp: f32, maxMipmapLevelClamp: f32)`
+    ///
+    /// Since CUDA 5.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TEXREF__DEPRECATED.html).
     #[doc(alias = "cuTexRefSetMipmapLevelClamp")]
     #[inline]
     pub fn cu_tex_ref_set_mipmap_level_clamp(
@@ -3968,7 +4145,9 @@ impl Driver {
     ) -> Result<PFN_cuTexRefSetMipmapLevelClamp, LoaderError> {
         unsafe { self.function(Export::cu_tex_ref_set_mipmap_level_clamp) }
     }
-    /// `cuTexRefSetMipmappedArray`, since CUDA 5.0.
+    /// `cuTexRefSetMipmappedArray(hTexRef: CUtexref, hMipmappedArray: CUmipmappedArray, Flags: c_uint)`
+    ///
+    /// Since CUDA 5.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TEXREF__DEPRECATED.html).
     #[doc(alias = "cuTexRefSetMipmappedArray")]
     #[inline]
     pub fn cu_tex_ref_set_mipmapped_array(
@@ -3976,18 +4155,1094 @@ impl Driver {
     ) -> Result<PFN_cuTexRefSetMipmappedArray, LoaderError> {
         unsafe { self.function(Export::cu_tex_ref_set_mipmapped_array) }
     }
-    /// `cuThreadExchangeStreamCaptureMode`, since CUDA 10.1.
-    #[doc(alias = "cuThreadExchangeStreamCaptureMode")]
+}
+
+/// # Descriptors for the tensor memory accelerator
+impl Driver {
+    /// `cuTensorMapEncodeTiled(tensorMap: *mut CUtensorMap, tensorDataType: CUtensorMapDataType, tensorRank: cuuint32_t, globalAddress: *mut c_void, globalDim: *const cuuint64_t, globalStrides: *const cuuint64_t, boxDim: *const cuuint32_t, elementStrides: *const cuuint32_t, interleave: CUtensorMapInterleave, swizzle: CUtensorMapSwizzle, l2Promotion: CUtensorMapL2promotion, oobFill: CUtensorMapFloatOOBfill)`
+    ///
+    /// Since CUDA 12.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TENSOR__MEMORY.html).
+    #[doc(alias = "cuTensorMapEncodeTiled")]
     #[inline]
-    pub fn cu_thread_exchange_stream_capture_mode(
-        &self,
-    ) -> Result<PFN_cuThreadExchangeStreamCaptureMode, LoaderError> {
-        unsafe { self.function(Export::cu_thread_exchange_stream_capture_mode) }
+    pub fn cu_tensor_map_encode_tiled(&self) -> Result<PFN_cuTensorMapEncodeTiled, LoaderError> {
+        unsafe { self.function(Export::cu_tensor_map_encode_tiled) }
     }
-    /// `cuWGLGetDevice`, since CUDA 2.2.
+    /// `cuTensorMapEncodeIm2col(tensorMap: *mut CUtensorMap, tensorDataType: CUtensorMapDataType, tensorRank: cuuint32_t, globalAddress: *mut c_void, globalDim: *const cuuint64_t, globalStrides: *const cuuint64_t, pixelBoxLowerCorner: *const c_int, pixelBoxUpperCorner: *const c_int, channelsPerPixel: cuuint32_t, pixelsPerColumn: cuuint32_t, elementStrides: *const cuuint32_t, interleave: CUtensorMapInterleave, swizzle: CUtensorMapSwizzle, l2Promotion: CUtensorMapL2promotion, oobFill: CUtensorMapFloatOOBfill)`
+    ///
+    /// Since CUDA 12.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TENSOR__MEMORY.html).
+    #[doc(alias = "cuTensorMapEncodeIm2col")]
+    #[inline]
+    pub fn cu_tensor_map_encode_im2col(&self) -> Result<PFN_cuTensorMapEncodeIm2col, LoaderError> {
+        unsafe { self.function(Export::cu_tensor_map_encode_im2col) }
+    }
+    /// `cuTensorMapReplaceAddress(tensorMap: *mut CUtensorMap, globalAddress: *mut c_void)`
+    ///
+    /// Since CUDA 12.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TENSOR__MEMORY.html).
+    #[doc(alias = "cuTensorMapReplaceAddress")]
+    #[inline]
+    pub fn cu_tensor_map_replace_address(
+        &self,
+    ) -> Result<PFN_cuTensorMapReplaceAddress, LoaderError> {
+        unsafe { self.function(Export::cu_tensor_map_replace_address) }
+    }
+    /// `cuTensorMapEncodeIm2colWide(tensorMap: *mut CUtensorMap, tensorDataType: CUtensorMapDataType, tensorRank: cuuint32_t, globalAddress: *mut c_void, globalDim: *const cuuint64_t, globalStrides: *const cuuint64_t, pixelBoxLowerCornerWidth: c_int, pixelBoxUpperCornerWidth: c_int, channelsPerPixel: cuuint32_t, pixelsPerColumn: cuuint32_t, elementStrides: *const cuuint32_t, interleave: CUtensorMapInterleave, mode: CUtensorMapIm2ColWideMode, swizzle: CUtensorMapSwizzle, l2Promotion: CUtensorMapL2promotion, oobFill: CUtensorMapFloatOOBfill)`
+    ///
+    /// Since CUDA 12.8. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TENSOR__MEMORY.html).
+    #[doc(alias = "cuTensorMapEncodeIm2colWide")]
+    #[inline]
+    pub fn cu_tensor_map_encode_im2col_wide(
+        &self,
+    ) -> Result<PFN_cuTensorMapEncodeIm2colWide, LoaderError> {
+        unsafe { self.function(Export::cu_tensor_map_encode_im2col_wide) }
+    }
+    /// `cuTensorMapSetAllocationClass(tensorMap: *mut CUtensorMap, allocClass: CUtensorMapAllocClass, outAllocClass: *mut CUtensorMapAllocClass)`
+    ///
+    /// Since CUDA 13.5. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TENSOR__MEMORY.html).
+    #[doc(alias = "cuTensorMapSetAllocationClass")]
+    #[inline]
+    pub fn cu_tensor_map_set_allocation_class(
+        &self,
+    ) -> Result<PFN_cuTensorMapSetAllocationClass, LoaderError> {
+        unsafe { self.function(Export::cu_tensor_map_set_allocation_class) }
+    }
+}
+
+/// # Memory and semaphores of Vulkan, Direct3D 12 and NvSci
+impl Driver {
+    /// `cuImportExternalMemory(extMem_out: *mut CUexternalMemory, memHandleDesc: *const CUDA_EXTERNAL_MEMORY_HANDLE_DESC)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EXTRES__INTEROP.html).
+    #[doc(alias = "cuImportExternalMemory")]
+    #[inline]
+    pub fn cu_import_external_memory(&self) -> Result<PFN_cuImportExternalMemory, LoaderError> {
+        unsafe { self.function(Export::cu_import_external_memory) }
+    }
+    /// `cuDestroyExternalMemory(extMem: CUexternalMemory)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EXTRES__INTEROP.html).
+    #[doc(alias = "cuDestroyExternalMemory")]
+    #[inline]
+    pub fn cu_destroy_external_memory(&self) -> Result<PFN_cuDestroyExternalMemory, LoaderError> {
+        unsafe { self.function(Export::cu_destroy_external_memory) }
+    }
+    /// `cuExternalMemoryGetMappedBuffer(devPtr: *mut CUdeviceptr, extMem: CUexternalMemory, bufferDesc: *const CUDA_EXTERNAL_MEMORY_BUFFER_DESC)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EXTRES__INTEROP.html).
+    #[doc(alias = "cuExternalMemoryGetMappedBuffer")]
+    #[inline]
+    pub fn cu_external_memory_get_mapped_buffer(
+        &self,
+    ) -> Result<PFN_cuExternalMemoryGetMappedBuffer, LoaderError> {
+        unsafe { self.function(Export::cu_external_memory_get_mapped_buffer) }
+    }
+    /// `cuExternalMemoryGetMappedMipmappedArray(mipmap: *mut CUmipmappedArray, extMem: CUexternalMemory, mipmapDesc: *const CUDA_EXTERNAL_MEMORY_MIPMAPPED_ARRAY_DESC)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EXTRES__INTEROP.html).
+    #[doc(alias = "cuExternalMemoryGetMappedMipmappedArray")]
+    #[inline]
+    pub fn cu_external_memory_get_mapped_mipmapped_array(
+        &self,
+    ) -> Result<PFN_cuExternalMemoryGetMappedMipmappedArray, LoaderError> {
+        unsafe { self.function(Export::cu_external_memory_get_mapped_mipmapped_array) }
+    }
+    /// `cuImportExternalSemaphore(extSem_out: *mut CUexternalSemaphore, semHandleDesc: *const CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EXTRES__INTEROP.html).
+    #[doc(alias = "cuImportExternalSemaphore")]
+    #[inline]
+    pub fn cu_import_external_semaphore(
+        &self,
+    ) -> Result<PFN_cuImportExternalSemaphore, LoaderError> {
+        unsafe { self.function(Export::cu_import_external_semaphore) }
+    }
+    /// `cuDestroyExternalSemaphore(extSem: CUexternalSemaphore)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EXTRES__INTEROP.html).
+    #[doc(alias = "cuDestroyExternalSemaphore")]
+    #[inline]
+    pub fn cu_destroy_external_semaphore(
+        &self,
+    ) -> Result<PFN_cuDestroyExternalSemaphore, LoaderError> {
+        unsafe { self.function(Export::cu_destroy_external_semaphore) }
+    }
+    /// `cuSignalExternalSemaphoresAsync(extSemArray: *const CUexternalSemaphore, paramsArray: *const CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS, numExtSems: c_uint, stream: CUstream)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EXTRES__INTEROP.html).
+    #[doc(alias = "cuSignalExternalSemaphoresAsync")]
+    #[inline]
+    pub fn cu_signal_external_semaphores_async(
+        &self,
+    ) -> Result<PFN_cuSignalExternalSemaphoresAsync, LoaderError> {
+        unsafe { self.function(Export::cu_signal_external_semaphores_async) }
+    }
+    /// `cuWaitExternalSemaphoresAsync(extSemArray: *const CUexternalSemaphore, paramsArray: *const CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS, numExtSems: c_uint, stream: CUstream)`
+    ///
+    /// Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EXTRES__INTEROP.html).
+    #[doc(alias = "cuWaitExternalSemaphoresAsync")]
+    #[inline]
+    pub fn cu_wait_external_semaphores_async(
+        &self,
+    ) -> Result<PFN_cuWaitExternalSemaphoresAsync, LoaderError> {
+        unsafe { self.function(Export::cu_wait_external_semaphores_async) }
+    }
+}
+
+/// # Resources of OpenGL, EGL, VDPAU, and Direct3D 9 to 11
+impl Driver {
+    /// `cuGraphicsUnregisterResource(resource: CUgraphicsResource)`
+    ///
+    /// Since CUDA 3.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPHICS.html).
+    #[doc(alias = "cuGraphicsUnregisterResource")]
+    #[inline]
+    pub fn cu_graphics_unregister_resource(
+        &self,
+    ) -> Result<PFN_cuGraphicsUnregisterResource, LoaderError> {
+        unsafe { self.function(Export::cu_graphics_unregister_resource) }
+    }
+    /// `cuGraphicsMapResources(count: c_uint, resources: *mut CUgraphicsResource, hStream: CUstream)`
+    ///
+    /// Since CUDA 3.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPHICS.html).
+    #[doc(alias = "cuGraphicsMapResources")]
+    #[inline]
+    pub fn cu_graphics_map_resources(&self) -> Result<PFN_cuGraphicsMapResources, LoaderError> {
+        unsafe { self.function(Export::cu_graphics_map_resources) }
+    }
+    /// `cuGraphicsUnmapResources(count: c_uint, resources: *mut CUgraphicsResource, hStream: CUstream)`
+    ///
+    /// Since CUDA 3.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPHICS.html).
+    #[doc(alias = "cuGraphicsUnmapResources")]
+    #[inline]
+    pub fn cu_graphics_unmap_resources(&self) -> Result<PFN_cuGraphicsUnmapResources, LoaderError> {
+        unsafe { self.function(Export::cu_graphics_unmap_resources) }
+    }
+    /// `cuGraphicsResourceGetMappedPointer_v2(pDevPtr: *mut CUdeviceptr, pSize: *mut usize, resource: CUgraphicsResource)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPHICS.html).
+    #[doc(alias = "cuGraphicsResourceGetMappedPointer")]
+    #[inline]
+    pub fn cu_graphics_resource_get_mapped_pointer(
+        &self,
+    ) -> Result<PFN_cuGraphicsResourceGetMappedPointer, LoaderError> {
+        unsafe { self.function(Export::cu_graphics_resource_get_mapped_pointer) }
+    }
+    /// `cuGraphicsResourceGetMappedMipmappedArray(pMipmappedArray: *mut CUmipmappedArray, resource: CUgraphicsResource)`
+    ///
+    /// Since CUDA 5.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPHICS.html).
+    #[doc(alias = "cuGraphicsResourceGetMappedMipmappedArray")]
+    #[inline]
+    pub fn cu_graphics_resource_get_mapped_mipmapped_array(
+        &self,
+    ) -> Result<PFN_cuGraphicsResourceGetMappedMipmappedArray, LoaderError> {
+        unsafe { self.function(Export::cu_graphics_resource_get_mapped_mipmapped_array) }
+    }
+    /// `cuGraphicsSubResourceGetMappedArray(pArray: *mut CUarray, resource: CUgraphicsResource, arrayIndex: c_uint, mipLevel: c_uint)`
+    ///
+    /// Since CUDA 3.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPHICS.html).
+    #[doc(alias = "cuGraphicsSubResourceGetMappedArray")]
+    #[inline]
+    pub fn cu_graphics_sub_resource_get_mapped_array(
+        &self,
+    ) -> Result<PFN_cuGraphicsSubResourceGetMappedArray, LoaderError> {
+        unsafe { self.function(Export::cu_graphics_sub_resource_get_mapped_array) }
+    }
+    /// `cuGraphicsResourceSetMapFlags_v2(resource: CUgraphicsResource, flags: c_uint)`
+    ///
+    /// Since CUDA 6.5. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPHICS.html).
+    #[doc(alias = "cuGraphicsResourceSetMapFlags")]
+    #[inline]
+    pub fn cu_graphics_resource_set_map_flags(
+        &self,
+    ) -> Result<PFN_cuGraphicsResourceSetMapFlags, LoaderError> {
+        unsafe { self.function(Export::cu_graphics_resource_set_map_flags) }
+    }
+    /// `cuGLGetDevices_v2(pCudaDeviceCount: *mut c_uint, pCudaDevices: *mut CUdevice, cudaDeviceCount: c_uint, deviceList: CUGLDeviceList)`
+    ///
+    /// Since CUDA 6.5. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GL.html).
+    #[doc(alias = "cuGLGetDevices")]
+    #[inline]
+    pub fn cu_gl_get_devices(&self) -> Result<PFN_cuGLGetDevices, LoaderError> {
+        unsafe { self.function(Export::cu_gl_get_devices) }
+    }
+    /// `cuGraphicsGLRegisterBuffer(pCudaResource: *mut CUgraphicsResource, buffer: GLuint, Flags: c_uint)`
+    ///
+    /// Since CUDA 3.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GL.html).
+    #[doc(alias = "cuGraphicsGLRegisterBuffer")]
+    #[inline]
+    pub fn cu_graphics_gl_register_buffer(
+        &self,
+    ) -> Result<PFN_cuGraphicsGLRegisterBuffer, LoaderError> {
+        unsafe { self.function(Export::cu_graphics_gl_register_buffer) }
+    }
+    /// `cuGraphicsGLRegisterImage(pCudaResource: *mut CUgraphicsResource, image: GLuint, target: GLenum, Flags: c_uint)`
+    ///
+    /// Since CUDA 3.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GL.html).
+    #[doc(alias = "cuGraphicsGLRegisterImage")]
+    #[inline]
+    pub fn cu_graphics_gl_register_image(
+        &self,
+    ) -> Result<PFN_cuGraphicsGLRegisterImage, LoaderError> {
+        unsafe { self.function(Export::cu_graphics_gl_register_image) }
+    }
+    /// `cuGLCtxCreate_v2(pCtx: *mut CUcontext, Flags: c_uint, device: CUdevice)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GL__DEPRECATED.html).
+    #[doc(alias = "cuGLCtxCreate")]
+    #[inline]
+    pub fn cu_gl_ctx_create(&self) -> Result<PFN_cuGLCtxCreate, LoaderError> {
+        unsafe { self.function(Export::cu_gl_ctx_create) }
+    }
+    /// `cuGLInit()`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GL__DEPRECATED.html).
+    #[doc(alias = "cuGLInit")]
+    #[inline]
+    pub fn cu_gl_init(&self) -> Result<PFN_cuGLInit, LoaderError> {
+        unsafe { self.function(Export::cu_gl_init) }
+    }
+    /// `cuD3D9GetDevice(pCudaDevice: *mut CUdevice, pszAdapterName: *const c_char)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D9.html).
+    #[doc(alias = "cuD3D9GetDevice")]
+    #[inline]
+    pub fn cu_d3d9_get_device(&self) -> Result<PFN_cuD3D9GetDevice, LoaderError> {
+        unsafe { self.function(Export::cu_d3d9_get_device) }
+    }
+    /// `cuD3D9GetDevices(pCudaDeviceCount: *mut c_uint, pCudaDevices: *mut CUdevice, cudaDeviceCount: c_uint, pD3D9Device: *mut IDirect3DDevice9, deviceList: CUd3d9DeviceList)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D9.html).
+    #[doc(alias = "cuD3D9GetDevices")]
+    #[inline]
+    pub fn cu_d3d9_get_devices(&self) -> Result<PFN_cuD3D9GetDevices, LoaderError> {
+        unsafe { self.function(Export::cu_d3d9_get_devices) }
+    }
+    /// `cuGraphicsD3D9RegisterResource(pCudaResource: *mut CUgraphicsResource, pD3DResource: *mut IDirect3DResource9, Flags: c_uint)`
+    ///
+    /// Since CUDA 3.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D9.html).
+    #[doc(alias = "cuGraphicsD3D9RegisterResource")]
+    #[inline]
+    pub fn cu_graphics_d3d9_register_resource(
+        &self,
+    ) -> Result<PFN_cuGraphicsD3D9RegisterResource, LoaderError> {
+        unsafe { self.function(Export::cu_graphics_d3d9_register_resource) }
+    }
+    /// `cuD3D10GetDevice(pCudaDevice: *mut CUdevice, pAdapter: *mut IDXGIAdapter)`
+    ///
+    /// Since CUDA 2.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D10.html).
+    #[doc(alias = "cuD3D10GetDevice")]
+    #[inline]
+    pub fn cu_d3d10_get_device(&self) -> Result<PFN_cuD3D10GetDevice, LoaderError> {
+        unsafe { self.function(Export::cu_d3d10_get_device) }
+    }
+    /// `cuD3D10GetDevices(pCudaDeviceCount: *mut c_uint, pCudaDevices: *mut CUdevice, cudaDeviceCount: c_uint, pD3D10Device: *mut ID3D10Device, deviceList: CUd3d10DeviceList)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D10.html).
+    #[doc(alias = "cuD3D10GetDevices")]
+    #[inline]
+    pub fn cu_d3d10_get_devices(&self) -> Result<PFN_cuD3D10GetDevices, LoaderError> {
+        unsafe { self.function(Export::cu_d3d10_get_devices) }
+    }
+    /// `cuGraphicsD3D10RegisterResource(pCudaResource: *mut CUgraphicsResource, pD3DResource: *mut ID3D10Resource, Flags: c_uint)`
+    ///
+    /// Since CUDA 3.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D10.html).
+    #[doc(alias = "cuGraphicsD3D10RegisterResource")]
+    #[inline]
+    pub fn cu_graphics_d3d10_register_resource(
+        &self,
+    ) -> Result<PFN_cuGraphicsD3D10RegisterResource, LoaderError> {
+        unsafe { self.function(Export::cu_graphics_d3d10_register_resource) }
+    }
+    /// `cuD3D11GetDevice(pCudaDevice: *mut CUdevice, pAdapter: *mut IDXGIAdapter)`
+    ///
+    /// Since CUDA 3.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D11.html).
+    #[doc(alias = "cuD3D11GetDevice")]
+    #[inline]
+    pub fn cu_d3d11_get_device(&self) -> Result<PFN_cuD3D11GetDevice, LoaderError> {
+        unsafe { self.function(Export::cu_d3d11_get_device) }
+    }
+    /// `cuD3D11GetDevices(pCudaDeviceCount: *mut c_uint, pCudaDevices: *mut CUdevice, cudaDeviceCount: c_uint, pD3D11Device: *mut ID3D11Device, deviceList: CUd3d11DeviceList)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D11.html).
+    #[doc(alias = "cuD3D11GetDevices")]
+    #[inline]
+    pub fn cu_d3d11_get_devices(&self) -> Result<PFN_cuD3D11GetDevices, LoaderError> {
+        unsafe { self.function(Export::cu_d3d11_get_devices) }
+    }
+    /// `cuGraphicsD3D11RegisterResource(pCudaResource: *mut CUgraphicsResource, pD3DResource: *mut ID3D11Resource, Flags: c_uint)`
+    ///
+    /// Since CUDA 3.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D11.html).
+    #[doc(alias = "cuGraphicsD3D11RegisterResource")]
+    #[inline]
+    pub fn cu_graphics_d3d11_register_resource(
+        &self,
+    ) -> Result<PFN_cuGraphicsD3D11RegisterResource, LoaderError> {
+        unsafe { self.function(Export::cu_graphics_d3d11_register_resource) }
+    }
+    /// `cuVDPAUGetDevice(pDevice: *mut CUdevice, vdpDevice: VdpDevice, vdpGetProcAddress: VdpGetProcAddress)`
+    ///
+    /// Since CUDA 3.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__VDPAU.html).
+    #[doc(alias = "cuVDPAUGetDevice")]
+    #[inline]
+    pub fn cu_vdpau_get_device(&self) -> Result<PFN_cuVDPAUGetDevice, LoaderError> {
+        unsafe { self.function(Export::cu_vdpau_get_device) }
+    }
+    /// `cuVDPAUCtxCreate_v2(pCtx: *mut CUcontext, flags: c_uint, device: CUdevice, vdpDevice: VdpDevice, vdpGetProcAddress: VdpGetProcAddress)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__VDPAU.html).
+    #[doc(alias = "cuVDPAUCtxCreate")]
+    #[inline]
+    pub fn cu_vdpau_ctx_create(&self) -> Result<PFN_cuVDPAUCtxCreate, LoaderError> {
+        unsafe { self.function(Export::cu_vdpau_ctx_create) }
+    }
+    /// `cuGraphicsVDPAURegisterVideoSurface(pCudaResource: *mut CUgraphicsResource, vdpSurface: VdpVideoSurface, flags: c_uint)`
+    ///
+    /// Since CUDA 3.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__VDPAU.html).
+    #[doc(alias = "cuGraphicsVDPAURegisterVideoSurface")]
+    #[inline]
+    pub fn cu_graphics_vdpau_register_video_surface(
+        &self,
+    ) -> Result<PFN_cuGraphicsVDPAURegisterVideoSurface, LoaderError> {
+        unsafe { self.function(Export::cu_graphics_vdpau_register_video_surface) }
+    }
+    /// `cuGraphicsVDPAURegisterOutputSurface(pCudaResource: *mut CUgraphicsResource, vdpSurface: VdpOutputSurface, flags: c_uint)`
+    ///
+    /// Since CUDA 3.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__VDPAU.html).
+    #[doc(alias = "cuGraphicsVDPAURegisterOutputSurface")]
+    #[inline]
+    pub fn cu_graphics_vdpau_register_output_surface(
+        &self,
+    ) -> Result<PFN_cuGraphicsVDPAURegisterOutputSurface, LoaderError> {
+        unsafe { self.function(Export::cu_graphics_vdpau_register_output_surface) }
+    }
+    /// `cuGraphicsEGLRegisterImage(pCudaResource: *mut CUgraphicsResource, image: EGLImageKHR, flags: c_uint)`
+    ///
+    /// Since CUDA 7.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EGL.html).
+    #[doc(alias = "cuGraphicsEGLRegisterImage")]
+    #[inline]
+    pub fn cu_graphics_egl_register_image(
+        &self,
+    ) -> Result<PFN_cuGraphicsEGLRegisterImage, LoaderError> {
+        unsafe { self.function(Export::cu_graphics_egl_register_image) }
+    }
+    /// `cuGraphicsResourceGetMappedEglFrame(eglFrame: *mut CUeglFrame, resource: CUgraphicsResource, index: c_uint, mipLevel: c_uint)`
+    ///
+    /// Since CUDA 7.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EGL.html).
+    #[doc(alias = "cuGraphicsResourceGetMappedEglFrame")]
+    #[inline]
+    pub fn cu_graphics_resource_get_mapped_egl_frame(
+        &self,
+    ) -> Result<PFN_cuGraphicsResourceGetMappedEglFrame, LoaderError> {
+        unsafe { self.function(Export::cu_graphics_resource_get_mapped_egl_frame) }
+    }
+    /// `cuEventCreateFromEGLSync(phEvent: *mut CUevent, eglSync: EGLSyncKHR, flags: c_uint)`
+    ///
+    /// Since CUDA 9.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EGL.html).
+    #[doc(alias = "cuEventCreateFromEGLSync")]
+    #[inline]
+    pub fn cu_event_create_from_egl_sync(
+        &self,
+    ) -> Result<PFN_cuEventCreateFromEGLSync, LoaderError> {
+        unsafe { self.function(Export::cu_event_create_from_egl_sync) }
+    }
+    /// `cuEGLStreamConsumerConnect(conn: *mut CUeglStreamConnection, stream: EGLStreamKHR)`
+    ///
+    /// Since CUDA 7.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EGL.html).
+    #[doc(alias = "cuEGLStreamConsumerConnect")]
+    #[inline]
+    pub fn cu_egl_stream_consumer_connect(
+        &self,
+    ) -> Result<PFN_cuEGLStreamConsumerConnect, LoaderError> {
+        unsafe { self.function(Export::cu_egl_stream_consumer_connect) }
+    }
+    /// `cuEGLStreamConsumerDisconnect(conn: *mut CUeglStreamConnection)`
+    ///
+    /// Since CUDA 7.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EGL.html).
+    #[doc(alias = "cuEGLStreamConsumerDisconnect")]
+    #[inline]
+    pub fn cu_egl_stream_consumer_disconnect(
+        &self,
+    ) -> Result<PFN_cuEGLStreamConsumerDisconnect, LoaderError> {
+        unsafe { self.function(Export::cu_egl_stream_consumer_disconnect) }
+    }
+    /// `cuEGLStreamConsumerAcquireFrame(conn: *mut CUeglStreamConnection, pCudaResource: *mut CUgraphicsResource, pStream: *mut CUstream, timeout: c_uint)`
+    ///
+    /// Since CUDA 7.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EGL.html).
+    #[doc(alias = "cuEGLStreamConsumerAcquireFrame")]
+    #[inline]
+    pub fn cu_egl_stream_consumer_acquire_frame(
+        &self,
+    ) -> Result<PFN_cuEGLStreamConsumerAcquireFrame, LoaderError> {
+        unsafe { self.function(Export::cu_egl_stream_consumer_acquire_frame) }
+    }
+    /// `cuEGLStreamConsumerReleaseFrame(conn: *mut CUeglStreamConnection, pCudaResource: CUgraphicsResource, pStream: *mut CUstream)`
+    ///
+    /// Since CUDA 7.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EGL.html).
+    #[doc(alias = "cuEGLStreamConsumerReleaseFrame")]
+    #[inline]
+    pub fn cu_egl_stream_consumer_release_frame(
+        &self,
+    ) -> Result<PFN_cuEGLStreamConsumerReleaseFrame, LoaderError> {
+        unsafe { self.function(Export::cu_egl_stream_consumer_release_frame) }
+    }
+    /// `cuEGLStreamProducerConnect(conn: *mut CUeglStreamConnection, stream: EGLStreamKHR, width: EGLint, height: EGLint)`
+    ///
+    /// Since CUDA 7.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EGL.html).
+    #[doc(alias = "cuEGLStreamProducerConnect")]
+    #[inline]
+    pub fn cu_egl_stream_producer_connect(
+        &self,
+    ) -> Result<PFN_cuEGLStreamProducerConnect, LoaderError> {
+        unsafe { self.function(Export::cu_egl_stream_producer_connect) }
+    }
+    /// `cuEGLStreamProducerDisconnect(conn: *mut CUeglStreamConnection)`
+    ///
+    /// Since CUDA 7.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EGL.html).
+    #[doc(alias = "cuEGLStreamProducerDisconnect")]
+    #[inline]
+    pub fn cu_egl_stream_producer_disconnect(
+        &self,
+    ) -> Result<PFN_cuEGLStreamProducerDisconnect, LoaderError> {
+        unsafe { self.function(Export::cu_egl_stream_producer_disconnect) }
+    }
+    /// `cuEGLStreamProducerPresentFrame(conn: *mut CUeglStreamConnection, eglframe: CUeglFrame, pStream: *mut CUstream)`
+    ///
+    /// Since CUDA 7.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EGL.html).
+    #[doc(alias = "cuEGLStreamProducerPresentFrame")]
+    #[inline]
+    pub fn cu_egl_stream_producer_present_frame(
+        &self,
+    ) -> Result<PFN_cuEGLStreamProducerPresentFrame, LoaderError> {
+        unsafe { self.function(Export::cu_egl_stream_producer_present_frame) }
+    }
+    /// `cuEGLStreamProducerReturnFrame(conn: *mut CUeglStreamConnection, eglframe: *mut CUeglFrame, pStream: *mut CUstream)`
+    ///
+    /// Since CUDA 7.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EGL.html).
+    #[doc(alias = "cuEGLStreamProducerReturnFrame")]
+    #[inline]
+    pub fn cu_egl_stream_producer_return_frame(
+        &self,
+    ) -> Result<PFN_cuEGLStreamProducerReturnFrame, LoaderError> {
+        unsafe { self.function(Export::cu_egl_stream_producer_return_frame) }
+    }
+    /// `cuD3D10CtxCreateOnDevice(pCtx: *mut CUcontext, flags: c_uint, pD3DDevice: *mut ID3D10Device, cudaDevice: CUdevice)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D10__DEPRECATED.html).
+    #[doc(alias = "cuD3D10CtxCreateOnDevice")]
+    #[inline]
+    pub fn cu_d3d10_ctx_create_on_device(
+        &self,
+    ) -> Result<PFN_cuD3D10CtxCreateOnDevice, LoaderError> {
+        unsafe { self.function(Export::cu_d3d10_ctx_create_on_device) }
+    }
+    /// `cuD3D10CtxCreate_v2(pCtx: *mut CUcontext, pCudaDevice: *mut CUdevice, Flags: c_uint, pD3DDevice: *mut ID3D10Device)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D10__DEPRECATED.html).
+    #[doc(alias = "cuD3D10CtxCreate")]
+    #[inline]
+    pub fn cu_d3d10_ctx_create(&self) -> Result<PFN_cuD3D10CtxCreate, LoaderError> {
+        unsafe { self.function(Export::cu_d3d10_ctx_create) }
+    }
+    /// `cuD3D10GetDirect3DDevice(ppD3DDevice: *mut *mut ID3D10Device)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D10__DEPRECATED.html).
+    #[doc(alias = "cuD3D10GetDirect3DDevice")]
+    #[inline]
+    pub fn cu_d3d10_get_direct3d_device(
+        &self,
+    ) -> Result<PFN_cuD3D10GetDirect3DDevice, LoaderError> {
+        unsafe { self.function(Export::cu_d3d10_get_direct3d_device) }
+    }
+    /// `cuD3D10MapResources(count: c_uint, ppResources: *mut *mut ID3D10Resource)`
+    ///
+    /// Since CUDA 2.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D10__DEPRECATED.html).
+    #[doc(alias = "cuD3D10MapResources")]
+    #[inline]
+    pub fn cu_d3d10_map_resources(&self) -> Result<PFN_cuD3D10MapResources, LoaderError> {
+        unsafe { self.function(Export::cu_d3d10_map_resources) }
+    }
+    /// `cuD3D10RegisterResource(pResource: *mut ID3D10Resource, Flags: c_uint)`
+    ///
+    /// Since CUDA 2.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D10__DEPRECATED.html).
+    #[doc(alias = "cuD3D10RegisterResource")]
+    #[inline]
+    pub fn cu_d3d10_register_resource(&self) -> Result<PFN_cuD3D10RegisterResource, LoaderError> {
+        unsafe { self.function(Export::cu_d3d10_register_resource) }
+    }
+    /// `cuD3D10ResourceGetMappedArray(pArray: *mut CUarray, pResource: *mut ID3D10Resource, SubResource: c_uint)`
+    ///
+    /// Since CUDA 2.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D10__DEPRECATED.html).
+    #[doc(alias = "cuD3D10ResourceGetMappedArray")]
+    #[inline]
+    pub fn cu_d3d10_resource_get_mapped_array(
+        &self,
+    ) -> Result<PFN_cuD3D10ResourceGetMappedArray, LoaderError> {
+        unsafe { self.function(Export::cu_d3d10_resource_get_mapped_array) }
+    }
+    /// `cuD3D10ResourceGetMappedPitch_v2(pPitch: *mut usize, pPitchSlice: *mut usize, pResource: *mut ID3D10Resource, SubResource: c_uint)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D10__DEPRECATED.html).
+    #[doc(alias = "cuD3D10ResourceGetMappedPitch")]
+    #[inline]
+    pub fn cu_d3d10_resource_get_mapped_pitch(
+        &self,
+    ) -> Result<PFN_cuD3D10ResourceGetMappedPitch, LoaderError> {
+        unsafe { self.function(Export::cu_d3d10_resource_get_mapped_pitch) }
+    }
+    /// `cuD3D10ResourceGetMappedPointer_v2(pDevPtr: *mut CUdeviceptr, pResource: *mut ID3D10Resource, SubResource: c_uint)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D10__DEPRECATED.html).
+    #[doc(alias = "cuD3D10ResourceGetMappedPointer")]
+    #[inline]
+    pub fn cu_d3d10_resource_get_mapped_pointer(
+        &self,
+    ) -> Result<PFN_cuD3D10ResourceGetMappedPointer, LoaderError> {
+        unsafe { self.function(Export::cu_d3d10_resource_get_mapped_pointer) }
+    }
+    /// `cuD3D10ResourceGetMappedSize_v2(pSize: *mut usize, pResource: *mut ID3D10Resource, SubResource: c_uint)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D10__DEPRECATED.html).
+    #[doc(alias = "cuD3D10ResourceGetMappedSize")]
+    #[inline]
+    pub fn cu_d3d10_resource_get_mapped_size(
+        &self,
+    ) -> Result<PFN_cuD3D10ResourceGetMappedSize, LoaderError> {
+        unsafe { self.function(Export::cu_d3d10_resource_get_mapped_size) }
+    }
+    /// `cuD3D10ResourceGetSurfaceDimensions_v2(pWidth: *mut usize, pHeight: *mut usize, pDepth: *mut usize, pResource: *mut ID3D10Resource, SubResource: c_uint)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D10__DEPRECATED.html).
+    #[doc(alias = "cuD3D10ResourceGetSurfaceDimensions")]
+    #[inline]
+    pub fn cu_d3d10_resource_get_surface_dimensions(
+        &self,
+    ) -> Result<PFN_cuD3D10ResourceGetSurfaceDimensions, LoaderError> {
+        unsafe { self.function(Export::cu_d3d10_resource_get_surface_dimensions) }
+    }
+    /// `cuD3D10ResourceSetMapFlags(pResource: *mut ID3D10Resource, Flags: c_uint)`
+    ///
+    /// Since CUDA 2.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D10__DEPRECATED.html).
+    #[doc(alias = "cuD3D10ResourceSetMapFlags")]
+    #[inline]
+    pub fn cu_d3d10_resource_set_map_flags(
+        &self,
+    ) -> Result<PFN_cuD3D10ResourceSetMapFlags, LoaderError> {
+        unsafe { self.function(Export::cu_d3d10_resource_set_map_flags) }
+    }
+    /// `cuD3D10UnmapResources(count: c_uint, ppResources: *mut *mut ID3D10Resource)`
+    ///
+    /// Since CUDA 2.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D10__DEPRECATED.html).
+    #[doc(alias = "cuD3D10UnmapResources")]
+    #[inline]
+    pub fn cu_d3d10_unmap_resources(&self) -> Result<PFN_cuD3D10UnmapResources, LoaderError> {
+        unsafe { self.function(Export::cu_d3d10_unmap_resources) }
+    }
+    /// `cuD3D10UnregisterResource(pResource: *mut ID3D10Resource)`
+    ///
+    /// Since CUDA 2.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D10__DEPRECATED.html).
+    #[doc(alias = "cuD3D10UnregisterResource")]
+    #[inline]
+    pub fn cu_d3d10_unregister_resource(
+        &self,
+    ) -> Result<PFN_cuD3D10UnregisterResource, LoaderError> {
+        unsafe { self.function(Export::cu_d3d10_unregister_resource) }
+    }
+    /// `cuD3D11CtxCreateOnDevice(pCtx: *mut CUcontext, flags: c_uint, pD3DDevice: *mut ID3D11Device, cudaDevice: CUdevice)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D11__DEPRECATED.html).
+    #[doc(alias = "cuD3D11CtxCreateOnDevice")]
+    #[inline]
+    pub fn cu_d3d11_ctx_create_on_device(
+        &self,
+    ) -> Result<PFN_cuD3D11CtxCreateOnDevice, LoaderError> {
+        unsafe { self.function(Export::cu_d3d11_ctx_create_on_device) }
+    }
+    /// `cuD3D11CtxCreate_v2(pCtx: *mut CUcontext, pCudaDevice: *mut CUdevice, Flags: c_uint, pD3DDevice: *mut ID3D11Device)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D11__DEPRECATED.html).
+    #[doc(alias = "cuD3D11CtxCreate")]
+    #[inline]
+    pub fn cu_d3d11_ctx_create(&self) -> Result<PFN_cuD3D11CtxCreate, LoaderError> {
+        unsafe { self.function(Export::cu_d3d11_ctx_create) }
+    }
+    /// `cuD3D11GetDirect3DDevice(ppD3DDevice: *mut *mut ID3D11Device)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D11__DEPRECATED.html).
+    #[doc(alias = "cuD3D11GetDirect3DDevice")]
+    #[inline]
+    pub fn cu_d3d11_get_direct3d_device(
+        &self,
+    ) -> Result<PFN_cuD3D11GetDirect3DDevice, LoaderError> {
+        unsafe { self.function(Export::cu_d3d11_get_direct3d_device) }
+    }
+    /// `cuD3D9Begin(pDevice: *mut IDirect3DDevice9)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D9__DEPRECATED.html).
+    #[doc(alias = "cuD3D9Begin")]
+    #[inline]
+    pub fn cu_d3d9_begin(&self) -> Result<PFN_cuD3D9Begin, LoaderError> {
+        unsafe { self.function(Export::cu_d3d9_begin) }
+    }
+    /// `cuD3D9CtxCreateOnDevice(pCtx: *mut CUcontext, flags: c_uint, pD3DDevice: *mut IDirect3DDevice9, cudaDevice: CUdevice)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D9.html).
+    #[doc(alias = "cuD3D9CtxCreateOnDevice")]
+    #[inline]
+    pub fn cu_d3d9_ctx_create_on_device(&self) -> Result<PFN_cuD3D9CtxCreateOnDevice, LoaderError> {
+        unsafe { self.function(Export::cu_d3d9_ctx_create_on_device) }
+    }
+    /// `cuD3D9CtxCreate_v2(pCtx: *mut CUcontext, pCudaDevice: *mut CUdevice, Flags: c_uint, pD3DDevice: *mut IDirect3DDevice9)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D9.html).
+    #[doc(alias = "cuD3D9CtxCreate")]
+    #[inline]
+    pub fn cu_d3d9_ctx_create(&self) -> Result<PFN_cuD3D9CtxCreate, LoaderError> {
+        unsafe { self.function(Export::cu_d3d9_ctx_create) }
+    }
+    /// `cuD3D9End()`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D9__DEPRECATED.html).
+    #[doc(alias = "cuD3D9End")]
+    #[inline]
+    pub fn cu_d3d9_end(&self) -> Result<PFN_cuD3D9End, LoaderError> {
+        unsafe { self.function(Export::cu_d3d9_end) }
+    }
+    /// `cuD3D9GetDirect3DDevice(ppD3DDevice: *mut *mut IDirect3DDevice9)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D9.html).
+    #[doc(alias = "cuD3D9GetDirect3DDevice")]
+    #[inline]
+    pub fn cu_d3d9_get_direct3d_device(&self) -> Result<PFN_cuD3D9GetDirect3DDevice, LoaderError> {
+        unsafe { self.function(Export::cu_d3d9_get_direct3d_device) }
+    }
+    /// `cuD3D9MapResources(count: c_uint, ppResource: *mut *mut IDirect3DResource9)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D9__DEPRECATED.html).
+    #[doc(alias = "cuD3D9MapResources")]
+    #[inline]
+    pub fn cu_d3d9_map_resources(&self) -> Result<PFN_cuD3D9MapResources, LoaderError> {
+        unsafe { self.function(Export::cu_d3d9_map_resources) }
+    }
+    /// `cuD3D9MapVertexBuffer_v2(pDevPtr: *mut CUdeviceptr, pSize: *mut usize, pVB: *mut IDirect3DVertexBuffer9)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D9__DEPRECATED.html).
+    #[doc(alias = "cuD3D9MapVertexBuffer")]
+    #[inline]
+    pub fn cu_d3d9_map_vertex_buffer(&self) -> Result<PFN_cuD3D9MapVertexBuffer, LoaderError> {
+        unsafe { self.function(Export::cu_d3d9_map_vertex_buffer) }
+    }
+    /// `cuD3D9RegisterResource(pResource: *mut IDirect3DResource9, Flags: c_uint)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D9__DEPRECATED.html).
+    #[doc(alias = "cuD3D9RegisterResource")]
+    #[inline]
+    pub fn cu_d3d9_register_resource(&self) -> Result<PFN_cuD3D9RegisterResource, LoaderError> {
+        unsafe { self.function(Export::cu_d3d9_register_resource) }
+    }
+    /// `cuD3D9RegisterVertexBuffer(pVB: *mut IDirect3DVertexBuffer9)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D9__DEPRECATED.html).
+    #[doc(alias = "cuD3D9RegisterVertexBuffer")]
+    #[inline]
+    pub fn cu_d3d9_register_vertex_buffer(
+        &self,
+    ) -> Result<PFN_cuD3D9RegisterVertexBuffer, LoaderError> {
+        unsafe { self.function(Export::cu_d3d9_register_vertex_buffer) }
+    }
+    /// `cuD3D9ResourceGetMappedArray(pArray: *mut CUarray, pResource: *mut IDirect3DResource9, Face: c_uint, Level: c_uint)`
+    ///
+    /// Since CUDA 2.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D9__DEPRECATED.html).
+    #[doc(alias = "cuD3D9ResourceGetMappedArray")]
+    #[inline]
+    pub fn cu_d3d9_resource_get_mapped_array(
+        &self,
+    ) -> Result<PFN_cuD3D9ResourceGetMappedArray, LoaderError> {
+        unsafe { self.function(Export::cu_d3d9_resource_get_mapped_array) }
+    }
+    /// `cuD3D9ResourceGetMappedPitch_v2(pPitch: *mut usize, pPitchSlice: *mut usize, pResource: *mut IDirect3DResource9, Face: c_uint, Level: c_uint)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D9__DEPRECATED.html).
+    #[doc(alias = "cuD3D9ResourceGetMappedPitch")]
+    #[inline]
+    pub fn cu_d3d9_resource_get_mapped_pitch(
+        &self,
+    ) -> Result<PFN_cuD3D9ResourceGetMappedPitch, LoaderError> {
+        unsafe { self.function(Export::cu_d3d9_resource_get_mapped_pitch) }
+    }
+    /// `cuD3D9ResourceGetMappedPointer_v2(pDevPtr: *mut CUdeviceptr, pResource: *mut IDirect3DResource9, Face: c_uint, Level: c_uint)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D9__DEPRECATED.html).
+    #[doc(alias = "cuD3D9ResourceGetMappedPointer")]
+    #[inline]
+    pub fn cu_d3d9_resource_get_mapped_pointer(
+        &self,
+    ) -> Result<PFN_cuD3D9ResourceGetMappedPointer, LoaderError> {
+        unsafe { self.function(Export::cu_d3d9_resource_get_mapped_pointer) }
+    }
+    /// `cuD3D9ResourceGetMappedSize_v2(pSize: *mut usize, pResource: *mut IDirect3DResource9, Face: c_uint, Level: c_uint)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D9__DEPRECATED.html).
+    #[doc(alias = "cuD3D9ResourceGetMappedSize")]
+    #[inline]
+    pub fn cu_d3d9_resource_get_mapped_size(
+        &self,
+    ) -> Result<PFN_cuD3D9ResourceGetMappedSize, LoaderError> {
+        unsafe { self.function(Export::cu_d3d9_resource_get_mapped_size) }
+    }
+    /// `cuD3D9ResourceGetSurfaceDimensions_v2(pWidth: *mut usize, pHeight: *mut usize, pDepth: *mut usize, pResource: *mut IDirect3DResource9, Face: c_uint, Level: c_uint)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D9__DEPRECATED.html).
+    #[doc(alias = "cuD3D9ResourceGetSurfaceDimensions")]
+    #[inline]
+    pub fn cu_d3d9_resource_get_surface_dimensions(
+        &self,
+    ) -> Result<PFN_cuD3D9ResourceGetSurfaceDimensions, LoaderError> {
+        unsafe { self.function(Export::cu_d3d9_resource_get_surface_dimensions) }
+    }
+    /// `cuD3D9ResourceSetMapFlags(pResource: *mut IDirect3DResource9, Flags: c_uint)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D9__DEPRECATED.html).
+    #[doc(alias = "cuD3D9ResourceSetMapFlags")]
+    #[inline]
+    pub fn cu_d3d9_resource_set_map_flags(
+        &self,
+    ) -> Result<PFN_cuD3D9ResourceSetMapFlags, LoaderError> {
+        unsafe { self.function(Export::cu_d3d9_resource_set_map_flags) }
+    }
+    /// `cuD3D9UnmapResources(count: c_uint, ppResource: *mut *mut IDirect3DResource9)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D9__DEPRECATED.html).
+    #[doc(alias = "cuD3D9UnmapResources")]
+    #[inline]
+    pub fn cu_d3d9_unmap_resources(&self) -> Result<PFN_cuD3D9UnmapResources, LoaderError> {
+        unsafe { self.function(Export::cu_d3d9_unmap_resources) }
+    }
+    /// `cuD3D9UnmapVertexBuffer(pVB: *mut IDirect3DVertexBuffer9)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D9__DEPRECATED.html).
+    #[doc(alias = "cuD3D9UnmapVertexBuffer")]
+    #[inline]
+    pub fn cu_d3d9_unmap_vertex_buffer(&self) -> Result<PFN_cuD3D9UnmapVertexBuffer, LoaderError> {
+        unsafe { self.function(Export::cu_d3d9_unmap_vertex_buffer) }
+    }
+    /// `cuD3D9UnregisterResource(pResource: *mut IDirect3DResource9)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D9__DEPRECATED.html).
+    #[doc(alias = "cuD3D9UnregisterResource")]
+    #[inline]
+    pub fn cu_d3d9_unregister_resource(&self) -> Result<PFN_cuD3D9UnregisterResource, LoaderError> {
+        unsafe { self.function(Export::cu_d3d9_unregister_resource) }
+    }
+    /// `cuD3D9UnregisterVertexBuffer(pVB: *mut IDirect3DVertexBuffer9)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__D3D9__DEPRECATED.html).
+    #[doc(alias = "cuD3D9UnregisterVertexBuffer")]
+    #[inline]
+    pub fn cu_d3d9_unregister_vertex_buffer(
+        &self,
+    ) -> Result<PFN_cuD3D9UnregisterVertexBuffer, LoaderError> {
+        unsafe { self.function(Export::cu_d3d9_unregister_vertex_buffer) }
+    }
+    /// `cuEGLStreamConsumerConnectWithFlags(conn: *mut CUeglStreamConnection, stream: EGLStreamKHR, flags: c_uint)`
+    ///
+    /// Since CUDA 8.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__EGL.html).
+    #[doc(alias = "cuEGLStreamConsumerConnectWithFlags")]
+    #[inline]
+    pub fn cu_egl_stream_consumer_connect_with_flags(
+        &self,
+    ) -> Result<PFN_cuEGLStreamConsumerConnectWithFlags, LoaderError> {
+        unsafe { self.function(Export::cu_egl_stream_consumer_connect_with_flags) }
+    }
+    /// `cuGLMapBufferObjectAsync_v2(dptr: *mut CUdeviceptr, size: *mut usize, buffer: GLuint, hStream: CUstream)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GL__DEPRECATED.html).
+    #[doc(alias = "cuGLMapBufferObjectAsync")]
+    #[inline]
+    pub fn cu_gl_map_buffer_object_async(
+        &self,
+    ) -> Result<PFN_cuGLMapBufferObjectAsync, LoaderError> {
+        unsafe { self.function(Export::cu_gl_map_buffer_object_async) }
+    }
+    /// `cuGLMapBufferObject_v2(dptr: *mut CUdeviceptr, size: *mut usize, buffer: GLuint)`
+    ///
+    /// Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GL__DEPRECATED.html).
+    #[doc(alias = "cuGLMapBufferObject")]
+    #[inline]
+    pub fn cu_gl_map_buffer_object(&self) -> Result<PFN_cuGLMapBufferObject, LoaderError> {
+        unsafe { self.function(Export::cu_gl_map_buffer_object) }
+    }
+    /// `cuGLRegisterBufferObject(buffer: GLuint)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GL__DEPRECATED.html).
+    #[doc(alias = "cuGLRegisterBufferObject")]
+    #[inline]
+    pub fn cu_gl_register_buffer_object(
+        &self,
+    ) -> Result<PFN_cuGLRegisterBufferObject, LoaderError> {
+        unsafe { self.function(Export::cu_gl_register_buffer_object) }
+    }
+    /// `cuGLSetBufferObjectMapFlags(buffer: GLuint, Flags: c_uint)`
+    ///
+    /// Since CUDA 2.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GL__DEPRECATED.html).
+    #[doc(alias = "cuGLSetBufferObjectMapFlags")]
+    #[inline]
+    pub fn cu_gl_set_buffer_object_map_flags(
+        &self,
+    ) -> Result<PFN_cuGLSetBufferObjectMapFlags, LoaderError> {
+        unsafe { self.function(Export::cu_gl_set_buffer_object_map_flags) }
+    }
+    /// `cuGLUnmapBufferObject(buffer: GLuint)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GL__DEPRECATED.html).
+    #[doc(alias = "cuGLUnmapBufferObject")]
+    #[inline]
+    pub fn cu_gl_unmap_buffer_object(&self) -> Result<PFN_cuGLUnmapBufferObject, LoaderError> {
+        unsafe { self.function(Export::cu_gl_unmap_buffer_object) }
+    }
+    /// `cuGLUnmapBufferObjectAsync(buffer: GLuint, hStream: CUstream)`
+    ///
+    /// Since CUDA 2.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GL__DEPRECATED.html).
+    #[doc(alias = "cuGLUnmapBufferObjectAsync")]
+    #[inline]
+    pub fn cu_gl_unmap_buffer_object_async(
+        &self,
+    ) -> Result<PFN_cuGLUnmapBufferObjectAsync, LoaderError> {
+        unsafe { self.function(Export::cu_gl_unmap_buffer_object_async) }
+    }
+    /// `cuGLUnregisterBufferObject(buffer: GLuint)`
+    ///
+    /// Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GL__DEPRECATED.html).
+    #[doc(alias = "cuGLUnregisterBufferObject")]
+    #[inline]
+    pub fn cu_gl_unregister_buffer_object(
+        &self,
+    ) -> Result<PFN_cuGLUnregisterBufferObject, LoaderError> {
+        unsafe { self.function(Export::cu_gl_unregister_buffer_object) }
+    }
+    /// `cuWGLGetDevice(pDevice: *mut CUdevice, hGpu: HGPUNV)`
+    ///
+    /// Since CUDA 2.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GL.html).
     #[doc(alias = "cuWGLGetDevice")]
     #[inline]
     pub fn cu_wgl_get_device(&self) -> Result<PFN_cuWGLGetDevice, LoaderError> {
         unsafe { self.function(Export::cu_wgl_get_device) }
+    }
+}
+
+/// # Logs, core dumps, profiling and checkpoints of a process
+impl Driver {
+    /// `cuProfilerStart()`
+    ///
+    /// Since CUDA 4.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__PROFILER.html).
+    #[doc(alias = "cuProfilerStart")]
+    #[inline]
+    pub fn cu_profiler_start(&self) -> Result<PFN_cuProfilerStart, LoaderError> {
+        unsafe { self.function(Export::cu_profiler_start) }
+    }
+    /// `cuProfilerStop()`
+    ///
+    /// Since CUDA 4.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__PROFILER.html).
+    #[doc(alias = "cuProfilerStop")]
+    #[inline]
+    pub fn cu_profiler_stop(&self) -> Result<PFN_cuProfilerStop, LoaderError> {
+        unsafe { self.function(Export::cu_profiler_stop) }
+    }
+    /// `cuLogsRegisterCallback(callbackFunc: CUlogsCallback, userData: *mut c_void, callback_out: *mut CUlogsCallbackHandle)`
+    ///
+    /// Since CUDA 12.9. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__LOGS.html).
+    #[doc(alias = "cuLogsRegisterCallback")]
+    #[inline]
+    pub fn cu_logs_register_callback(&self) -> Result<PFN_cuLogsRegisterCallback, LoaderError> {
+        unsafe { self.function(Export::cu_logs_register_callback) }
+    }
+    /// `cuLogsUnregisterCallback(callback: CUlogsCallbackHandle)`
+    ///
+    /// Since CUDA 12.9. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__LOGS.html).
+    #[doc(alias = "cuLogsUnregisterCallback")]
+    #[inline]
+    pub fn cu_logs_unregister_callback(&self) -> Result<PFN_cuLogsUnregisterCallback, LoaderError> {
+        unsafe { self.function(Export::cu_logs_unregister_callback) }
+    }
+    /// `cuLogsCurrent(iterator_out: *mut CUlogIterator, flags: c_uint)`
+    ///
+    /// Since CUDA 12.9. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__LOGS.html).
+    #[doc(alias = "cuLogsCurrent")]
+    #[inline]
+    pub fn cu_logs_current(&self) -> Result<PFN_cuLogsCurrent, LoaderError> {
+        unsafe { self.function(Export::cu_logs_current) }
+    }
+    /// `cuLogsDumpToFile(iterator: *mut CUlogIterator, pathToFile: *const c_char, flags: c_uint)`
+    ///
+    /// Since CUDA 12.9. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__LOGS.html).
+    #[doc(alias = "cuLogsDumpToFile")]
+    #[inline]
+    pub fn cu_logs_dump_to_file(&self) -> Result<PFN_cuLogsDumpToFile, LoaderError> {
+        unsafe { self.function(Export::cu_logs_dump_to_file) }
+    }
+    /// `cuLogsDumpToMemory(iterator: *mut CUlogIterator, buffer: *mut c_char, size: *mut usize, flags: c_uint)`
+    ///
+    /// Since CUDA 12.9. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__LOGS.html).
+    #[doc(alias = "cuLogsDumpToMemory")]
+    #[inline]
+    pub fn cu_logs_dump_to_memory(&self) -> Result<PFN_cuLogsDumpToMemory, LoaderError> {
+        unsafe { self.function(Export::cu_logs_dump_to_memory) }
+    }
+    /// `cuCoredumpGetAttribute(attrib: CUcoredumpSettings, value: *mut c_void, size: *mut usize)`
+    ///
+    /// Since CUDA 12.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__COREDUMP.html).
+    #[doc(alias = "cuCoredumpGetAttribute")]
+    #[inline]
+    pub fn cu_coredump_get_attribute(&self) -> Result<PFN_cuCoredumpGetAttribute, LoaderError> {
+        unsafe { self.function(Export::cu_coredump_get_attribute) }
+    }
+    /// `cuCoredumpGetAttributeGlobal(attrib: CUcoredumpSettings, value: *mut c_void, size: *mut usize)`
+    ///
+    /// Since CUDA 12.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__COREDUMP.html).
+    #[doc(alias = "cuCoredumpGetAttributeGlobal")]
+    #[inline]
+    pub fn cu_coredump_get_attribute_global(
+        &self,
+    ) -> Result<PFN_cuCoredumpGetAttributeGlobal, LoaderError> {
+        unsafe { self.function(Export::cu_coredump_get_attribute_global) }
+    }
+    /// `cuCoredumpSetAttribute(attrib: CUcoredumpSettings, value: *mut c_void, size: *mut usize)`
+    ///
+    /// Since CUDA 12.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__COREDUMP.html).
+    #[doc(alias = "cuCoredumpSetAttribute")]
+    #[inline]
+    pub fn cu_coredump_set_attribute(&self) -> Result<PFN_cuCoredumpSetAttribute, LoaderError> {
+        unsafe { self.function(Export::cu_coredump_set_attribute) }
+    }
+    /// `cuCoredumpSetAttributeGlobal(attrib: CUcoredumpSettings, value: *mut c_void, size: *mut usize)`
+    ///
+    /// Since CUDA 12.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__COREDUMP.html).
+    #[doc(alias = "cuCoredumpSetAttributeGlobal")]
+    #[inline]
+    pub fn cu_coredump_set_attribute_global(
+        &self,
+    ) -> Result<PFN_cuCoredumpSetAttributeGlobal, LoaderError> {
+        unsafe { self.function(Export::cu_coredump_set_attribute_global) }
+    }
+    /// `cuCheckpointOperationComplete(handle: CUcheckpointOperationHandle)`
+    ///
+    /// Since CUDA 13.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CHECKPOINT.html).
+    #[doc(alias = "cuCheckpointOperationComplete")]
+    #[inline]
+    pub fn cu_checkpoint_operation_complete(
+        &self,
+    ) -> Result<PFN_cuCheckpointOperationComplete, LoaderError> {
+        unsafe { self.function(Export::cu_checkpoint_operation_complete) }
+    }
+    /// `cuCheckpointProcessCheckpoint(pid: c_int, args: *mut CUcheckpointCheckpointArgs)`
+    ///
+    /// Since CUDA 12.8. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CHECKPOINT.html).
+    #[doc(alias = "cuCheckpointProcessCheckpoint")]
+    #[inline]
+    pub fn cu_checkpoint_process_checkpoint(
+        &self,
+    ) -> Result<PFN_cuCheckpointProcessCheckpoint, LoaderError> {
+        unsafe { self.function(Export::cu_checkpoint_process_checkpoint) }
+    }
+    /// `cuCheckpointProcessGetRestoreThreadId(pid: c_int, tid: *mut c_int)`
+    ///
+    /// Since CUDA 12.8. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CHECKPOINT.html).
+    #[doc(alias = "cuCheckpointProcessGetRestoreThreadId")]
+    #[inline]
+    pub fn cu_checkpoint_process_get_restore_thread_id(
+        &self,
+    ) -> Result<PFN_cuCheckpointProcessGetRestoreThreadId, LoaderError> {
+        unsafe { self.function(Export::cu_checkpoint_process_get_restore_thread_id) }
+    }
+    /// `cuCheckpointProcessGetState(pid: c_int, state: *mut CUprocessState)`
+    ///
+    /// Since CUDA 12.8. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CHECKPOINT.html).
+    #[doc(alias = "cuCheckpointProcessGetState")]
+    #[inline]
+    pub fn cu_checkpoint_process_get_state(
+        &self,
+    ) -> Result<PFN_cuCheckpointProcessGetState, LoaderError> {
+        unsafe { self.function(Export::cu_checkpoint_process_get_state) }
+    }
+    /// `cuCheckpointProcessLock(pid: c_int, args: *mut CUcheckpointLockArgs)`
+    ///
+    /// Since CUDA 12.8. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CHECKPOINT.html).
+    #[doc(alias = "cuCheckpointProcessLock")]
+    #[inline]
+    pub fn cu_checkpoint_process_lock(&self) -> Result<PFN_cuCheckpointProcessLock, LoaderError> {
+        unsafe { self.function(Export::cu_checkpoint_process_lock) }
+    }
+    /// `cuCheckpointProcessRestore(pid: c_int, args: *mut CUcheckpointRestoreArgs)`
+    ///
+    /// Since CUDA 12.8. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CHECKPOINT.html).
+    #[doc(alias = "cuCheckpointProcessRestore")]
+    #[inline]
+    pub fn cu_checkpoint_process_restore(
+        &self,
+    ) -> Result<PFN_cuCheckpointProcessRestore, LoaderError> {
+        unsafe { self.function(Export::cu_checkpoint_process_restore) }
+    }
+    /// `cuCheckpointProcessUnlock(pid: c_int, args: *mut CUcheckpointUnlockArgs)`
+    ///
+    /// Since CUDA 12.8. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__CHECKPOINT.html).
+    #[doc(alias = "cuCheckpointProcessUnlock")]
+    #[inline]
+    pub fn cu_checkpoint_process_unlock(
+        &self,
+    ) -> Result<PFN_cuCheckpointProcessUnlock, LoaderError> {
+        unsafe { self.function(Export::cu_checkpoint_process_unlock) }
+    }
+    /// `cuCoredumpDeregisterCompleteCallback(callback: CUcoredumpCallbackHandle)`
+    ///
+    /// Since CUDA 13.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__COREDUMP.html).
+    #[doc(alias = "cuCoredumpDeregisterCompleteCallback")]
+    #[inline]
+    pub fn cu_coredump_deregister_complete_callback(
+        &self,
+    ) -> Result<PFN_cuCoredumpDeregisterCompleteCallback, LoaderError> {
+        unsafe { self.function(Export::cu_coredump_deregister_complete_callback) }
+    }
+    /// `cuCoredumpDeregisterStartCallback(callback: CUcoredumpCallbackHandle)`
+    ///
+    /// Since CUDA 13.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__COREDUMP.html).
+    #[doc(alias = "cuCoredumpDeregisterStartCallback")]
+    #[inline]
+    pub fn cu_coredump_deregister_start_callback(
+        &self,
+    ) -> Result<PFN_cuCoredumpDeregisterStartCallback, LoaderError> {
+        unsafe { self.function(Export::cu_coredump_deregister_start_callback) }
+    }
+    /// `cuCoredumpRegisterCompleteCallback(callback: CUcoredumpStatusCallback, userData: *mut c_void, callbackOut: *mut CUcoredumpCallbackHandle)`
+    ///
+    /// Since CUDA 13.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__COREDUMP.html).
+    #[doc(alias = "cuCoredumpRegisterCompleteCallback")]
+    #[inline]
+    pub fn cu_coredump_register_complete_callback(
+        &self,
+    ) -> Result<PFN_cuCoredumpRegisterCompleteCallback, LoaderError> {
+        unsafe { self.function(Export::cu_coredump_register_complete_callback) }
+    }
+    /// `cuCoredumpRegisterStartCallback(callback: CUcoredumpStatusCallback, userData: *mut c_void, callbackOut: *mut CUcoredumpCallbackHandle)`
+    ///
+    /// Since CUDA 13.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__COREDUMP.html).
+    #[doc(alias = "cuCoredumpRegisterStartCallback")]
+    #[inline]
+    pub fn cu_coredump_register_start_callback(
+        &self,
+    ) -> Result<PFN_cuCoredumpRegisterStartCallback, LoaderError> {
+        unsafe { self.function(Export::cu_coredump_register_start_callback) }
+    }
+    /// `cuGetExportTable(ppExportTable: *mut *const c_void, pExportTableId: *const CUuuid)`
+    ///
+    /// Since CUDA 3.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__COREDUMP.html).
+    #[doc(alias = "cuGetExportTable")]
+    #[inline]
+    pub fn cu_get_export_table(&self) -> Result<PFN_cuGetExportTable, LoaderError> {
+        unsafe { self.function(Export::cu_get_export_table) }
+    }
+    /// `cuProfilerInitialize(configFile: *const c_char, outputFile: *const c_char, outputMode: CUoutput_mode)`
+    ///
+    /// Since CUDA 4.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__PROFILER__DEPRECATED.html).
+    #[doc(alias = "cuProfilerInitialize")]
+    #[inline]
+    pub fn cu_profiler_initialize(&self) -> Result<PFN_cuProfilerInitialize, LoaderError> {
+        unsafe { self.function(Export::cu_profiler_initialize) }
     }
 }

@@ -1,11 +1,13 @@
 //! Generates cuda-sys, and the status constants of cuda-driver, from NVIDIA's headers.
 
 mod additive;
+mod groups;
 mod headers;
 mod ledger;
 mod nvrtc;
 mod status;
 mod table;
+mod topics;
 mod types;
 mod versions;
 
@@ -37,8 +39,12 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let versions = versions::Versions::read(&headers)?;
     let ledger = Ledger::read()?.extended(&table::functions(&current));
 
-    let mut files = types::split(&current, &headers.read("cuda.h")?)?;
-    files.extend(table::render(&ledger, [&current, &superseded], &versions)?);
+    let groups = groups::Groups::read(&headers)?;
+    let functions = table::declared(&ledger, [&current, &superseded], &versions, &groups)?;
+
+    let (mut files, constants) = types::split(&current, &headers.read("cuda.h")?)?;
+    files.extend(table::render(&functions, &groups)?);
+    files.extend(topics::render(&current, &constants, &functions, &groups)?);
     files.extend(status::render(&current)?);
     files.push(nvrtc::render(&headers.parse_nvrtc()?)?);
     files.push(ledger.render());
@@ -46,6 +52,11 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         additive::ensure_only_additions(&files)?;
     }
     write_or_check("bindgen", &files, options.check)
+}
+
+/// 11040 gives "11.4".
+fn version_text(version: usize) -> String {
+    format!("{}.{}", version / 1000, version % 1000 / 10)
 }
 
 fn sys_file(name: &str, code: &str) -> Result<GeneratedFile> {

@@ -1,14 +1,16 @@
 //! Turns bindgen's `extern` declarations into the lazily resolved table.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use quote::ToTokens;
 use syn::{ForeignItem, Item, Signature};
 
+use super::groups::{Groups, page};
 use super::ledger::Row;
+use super::topics::names_in;
 use super::versions::Versions;
-use super::{Ledger, split_variant, sys_file};
+use super::{Ledger, split_variant, sys_file, version_text};
 use crate::generated::GeneratedFile;
 
 pub(super) fn functions(bindings: &syn::File) -> BTreeMap<String, &Signature> {
@@ -23,62 +25,102 @@ pub(super) fn functions(bindings: &syn::File) -> BTreeMap<String, &Signature> {
     functions.collect()
 }
 
+/// What is known about one export.
+pub(super) struct Function<'a> {
+    pub(super) row: &'a Row,
+    /// Each as `name: Type`.
+    pub(super) parameters: Vec<String>,
+    result: String,
+    /// The words of its signature.
+    pub(super) names: BTreeSet<String>,
+    pub(super) since: usize,
+    pub(super) topic: usize,
+    group: &'a str,
+}
+
+impl Function<'_> {
+    /// Its C name, which leads to its accessor.
+    pub(super) fn link(&self) -> String {
+        format!(
+            "[`{}`](crate::Driver::{})",
+            self.row.export, self.row.accessor
+        )
+    }
+}
+
 /// An export's signature comes from the first of `bindings` that declares it.
-pub(super) fn render(
-    ledger: &Ledger,
+pub(super) fn declared<'a>(
+    ledger: &'a Ledger,
     bindings: [&syn::File; 2],
     versions: &Versions,
-) -> Result<Vec<GeneratedFile>> {
+    groups: &'a Groups,
+) -> Result<Vec<Function<'a>>> {
     let declared = bindings.map(functions);
-    let [
-        mut pointers,
-        mut accessors,
-        mut exports,
-        mut details,
-        mut list,
-    ] = [const { String::new() }; 5];
-    let mut count = 0;
+    let mut found = Vec::new();
     for row in &ledger.rows {
-        let Row {
-            accessor,
-            pointer_type,
-            export,
-        } = row;
+        let export = &row.export;
         let Some(signature) = declared.iter().find_map(|functions| functions.get(export)) else {
             eprintln!("warning: these headers do not declare {export}");
             continue;
         };
-        let since = versions
-            .since(export)
-            .with_context(|| format!("no typedef gives the version of {export}"))?;
-        let parameters = signature.inputs.to_token_stream().to_string();
-        let parameters = parameters.trim_end_matches([' ', ',']);
-        let result = signature.output.to_token_stream();
+        let since = versions.since(export);
+        let (topic, group) = groups.of(export)?;
+        let parameters = signature
+            .inputs
+            .iter()
+            .map(|input| input.to_token_stream().to_string());
+        found.push(Function {
+            row,
+            parameters: parameters.map(|parameter| tidy(&parameter)).collect(),
+            result: signature.output.to_token_stream().to_string(),
+            names: names_in(&signature.inputs),
+            since: since.with_context(|| format!("no typedef gives the version of {export}"))?,
+            topic,
+            group,
+        });
+    }
+    Ok(found)
+}
+
+pub(super) fn render(functions: &[Function], groups: &Groups) -> Result<Vec<GeneratedFile>> {
+    let [mut pointers, mut exports, mut details, mut list] = [const { String::new() }; 4];
+    let mut by_topic = vec![String::new(); groups.topics.len()];
+    for (index, function) in functions.iter().enumerate() {
+        let Function { result, since, .. } = function;
+        let Row {
+            accessor,
+            pointer_type,
+            export,
+        } = function.row;
+        let parameters = function.parameters.join(", ");
         let (base, _) = split_variant(export);
-        let (major, minor) = (since / 1000, since % 1000 / 10);
+        let (version, page) = (version_text(*since), page(function.group));
+        let shown = parameters.replace("::core::ffi::", "");
 
         pointers += &format!(
             "/// The type of `{export}`.\n\
              pub type {pointer_type} = unsafe extern \"C\" fn({parameters}) {result};\n"
         );
-        accessors += &format!(
-            "/// `{export}`, since CUDA {major}.{minor}.\n#[doc(alias = \"{base}\")]\n#[inline]\n\
+        by_topic[function.topic] += &format!(
+            "/// `{export}({shown})`\n///\n/// Since CUDA {version}. [NVIDIA's page]({page}).\n\
+             #[doc(alias = \"{base}\")]\n#[inline]\n\
              pub fn {accessor}(&self) -> Result<{pointer_type}, LoaderError> {{ \
              unsafe {{ self.function(Export::{accessor}) }} }}\n"
         );
-        exports += &format!("/// `{export}`.\npub const {accessor}: Self = Self({count});\n");
+        exports += &format!("/// `{export}`.\npub const {accessor}: Self = Self({index});\n");
         details += &format!("(c\"{export}\", \"{accessor}\", {since}),\n");
-        let parameters = tidy(parameters);
         list += &format!("            {accessor} {pointer_type} {export}({parameters});\n");
-        count += 1;
     }
+    let blocks = groups.topics.iter().zip(by_topic);
+    let accessors: String = blocks
+        .map(|(topic, methods)| format!("/// # {}\nimpl Driver {{\n{methods}}}\n\n", topic.title))
+        .collect();
+    let count = functions.len();
     Ok(vec![
         sys_file("pointers", &format!("use super::*;\n\n{pointers}"))?,
         sys_file(
             "accessors",
-            &format!(
-                "use super::*;\nuse crate::{{Driver, Export, LoaderError}};\n\nimpl Driver {{\n{accessors}}}"
-            ),
+            &format!("use super::*;\nuse crate::{{Driver, Export, LoaderError}};\n\n{accessors}"),
         )?,
         sys_file(
             "exports",

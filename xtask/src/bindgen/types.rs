@@ -9,7 +9,11 @@ use syn::{Fields, Item};
 use super::sys_file;
 use crate::generated::GeneratedFile;
 
-pub(super) fn split(bindings: &syn::File, cuda_h: &str) -> Result<Vec<GeneratedFile>> {
+/// Also gives the names of the constants.
+pub(super) fn split(
+    bindings: &syn::File,
+    cuda_h: &str,
+) -> Result<(Vec<GeneratedFile>, Vec<String>)> {
     let mut files = BTreeMap::<&str, String>::new();
     let mut last_type = "structs";
     for item in &bindings.items {
@@ -37,10 +41,14 @@ pub(super) fn split(bindings: &syn::File, cuda_h: &str) -> Result<Vec<GeneratedF
     }
     let casts = cuda_h.lines().filter_map(cast_macro);
     files.entry("constants").or_default().extend(casts);
-    files
+    let constants = files["constants"]
+        .lines()
+        .filter_map(|line| line.split([' ', ':']).nth(2));
+    let constants = constants.map(Into::into).collect();
+    let files = files
         .into_iter()
-        .map(|(kind, code)| sys_file(kind, &format!("use super::*;\n\n{code}")))
-        .collect()
+        .map(|(kind, code)| sys_file(kind, &format!("use super::*;\n\n{code}")));
+    Ok((files.collect::<Result<_>>()?, constants))
 }
 
 /// Translates `#define NAME ((TYPE)VALUE)`, which bindgen drops.

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::headers::Headers;
 use super::ledger::split_variant;
 
-const FAMILIES: [&str; 8] = [
+pub(super) const FAMILIES: [&str; 8] = [
     "", "Profiler", "GL", "EGL", "VDPAU", "D3D9", "D3D10", "D3D11",
 ];
 
