@@ -4,12 +4,12 @@ use std::path::PathBuf;
 use crate::Export;
 
 /// Why a driver, or one of its functions, could not be had.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum LoaderError {
     /// No library could be opened.
     #[error(
-        "no CUDA driver could be loaded ({}); install NVIDIA's driver, or set CUDA_DRIVER_LIBRARY to its library's path",
+        "no CUDA driver could be loaded; install NVIDIA's driver, or set CUDA_DRIVER_LIBRARY to its library's path. To test without a GPU, call `cuda_emulator::install()` first. Tried {}",
         .attempts.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")
     )]
     #[non_exhaustive]
@@ -40,6 +40,13 @@ pub enum LoaderError {
         /// The [`origin`](crate::Driver::origin) of that driver.
         origin: String,
     },
+}
+
+/// Shows the message, because this is what `main` and `unwrap` print.
+impl fmt::Debug for LoaderError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
 }
 
 /// A library that could not be opened.

@@ -12,7 +12,7 @@ use crate::base::user_code::log_error;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed. Unless a variant says otherwise, everything stays usable.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "a variant's message explains its fields")]
 pub enum Error {
@@ -241,6 +241,13 @@ pub(crate) fn log_drop_failure(what: &str, result: Result<()>) {
     }
 }
 
+/// Shows the message, because this is what `main` and `unwrap` print.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
 /// The error of a call that consumes a value, together with that value. `?` keeps the error alone.
 pub struct Recoverable<T>(Box<(Error, T)>);
 
@@ -269,15 +276,13 @@ impl<T> From<Recoverable<T>> for Error {
 
 impl<T> fmt::Debug for Recoverable<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Recoverable")
-            .field(self.error())
-            .finish_non_exhaustive()
+        fmt::Debug::fmt(self.error(), f)
     }
 }
 
 impl<T> fmt::Display for Recoverable<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.error().fmt(f)
+        fmt::Display::fmt(self.error(), f)
     }
 }
 
