@@ -55,6 +55,7 @@ impl Call {
     }
 
     pub(crate) unsafe fn cu_event_create(&mut self, event: *mut CUevent, flags: c_uint) -> Answer {
+        self.wait_for_blocked_calls();
         let context = self.current()?;
         let interprocess = flags & CUevent_flags::CU_EVENT_INTERPROCESS.0 != 0;
         ensure(

@@ -72,6 +72,8 @@ pub(crate) struct Schedule {
     /// What the host has waited for. All its threads share one clock.
     host: Arc<Clock>,
     host_version: u64,
+    /// Those that wait for room in a stream.
+    blocked_calls: usize,
 }
 
 pub(crate) fn start_of(queue: QueueId) -> Point {
@@ -242,7 +244,16 @@ impl Call {
         let pending = &self.schedule.queues[queue.0].pending;
         if pending.len() >= CAPACITY {
             let oldest = pending[0].point.clone();
+            self.schedule.blocked_calls += 1;
             self.drive(&oldest);
+            self.schedule.blocked_calls -= 1;
+        }
+    }
+
+    /// The driver creates no event while a call is blocked on a full stream.
+    pub(crate) fn wait_for_blocked_calls(&mut self) {
+        while self.schedule.blocked_calls != 0 {
+            self.pause();
         }
     }
 

@@ -205,5 +205,5 @@ tests![
     a_wait_retires_nothing_that_was_queued_after_its_event,
     isolated streams_that_keep_to_themselves_stop_making_events,
     isolated an_endless_exchange_keeps_few_events,
-    emulated a_full_stream_holds_up_neither_readers_nor_drops,
+    isolated a_full_stream_holds_up_neither_readers_nor_drops,
 ];

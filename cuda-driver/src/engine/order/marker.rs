@@ -2,6 +2,7 @@
 
 use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use cuda_sys::{CUevent, CUevent_flags, CUevent_wait_flags, CUstream};
 
@@ -11,13 +12,39 @@ use crate::base::process;
 use crate::base::sync::{Mutex, lock, rank};
 use crate::engine::context::{Active, ContextCore};
 
+/// How many spare events a busy stream leaves for the others.
+const RESERVE: usize = 32;
+
 /// Events that no marker uses, so that ordering creates none in a steady state.
 #[derive(Default)]
-pub(crate) struct SpareEvents(Mutex<Vec<Handle<CUevent>>, { rank::LEAF }>);
+pub(crate) struct SpareEvents {
+    events: Mutex<Vec<Handle<CUevent>>, { rank::LEAF }>,
+    has_been_filled: AtomicBool,
+}
+
+fn create_event(_: &Active<'_>) -> Result<Handle<CUevent>> {
+    let flags = CUevent_flags::CU_EVENT_DISABLE_TIMING.0;
+    // SAFETY: the context is current, and the only pointer is the output.
+    unsafe { query!(cu_event_create(_, flags)) }.map(Handle::new)
+}
 
 impl SpareEvents {
+    /// While one thread is blocked on a full stream, the driver lets no other create an event. So
+    /// a stream that runs ahead keeps a reserve filled, as does the first that meets another.
+    pub(super) fn fill_reserve(&self, active: &Active<'_>, runs_ahead: bool) {
+        if !runs_ahead && self.has_been_filled.load(Ordering::Relaxed) {
+            return;
+        }
+        self.has_been_filled.store(true, Ordering::Relaxed);
+        let missing = RESERVE.saturating_sub(lock(&self.events).len());
+        // After a failure, whoever needs an event tries again and reports it.
+        for event in (0..missing).map_while(|_| create_event(active).ok()) {
+            lock(&self.events).push(event);
+        }
+    }
+
     pub(crate) fn destroy(&self, _: &Active<'_>) -> Result<()> {
-        let events = mem::take(&mut *lock(&self.0));
+        let events = mem::take(&mut *lock(&self.events));
         // SAFETY: no marker refers to a spare event.
         events
             .iter()
@@ -41,15 +68,8 @@ impl Marker {
     /// `stream` is a live stream of the active context.
     pub(crate) unsafe fn record(active: &Active<'_>, stream: CUstream) -> Result<Self> {
         let core = active.core().clone();
-        let spare = lock(&core.spare_events.0).pop();
-        let event = match spare {
-            Some(event) => event,
-            None => {
-                let flags = CUevent_flags::CU_EVENT_DISABLE_TIMING.0;
-                // SAFETY: the context is current, and the only pointer is the output.
-                Handle::new(unsafe { query!(cu_event_create(_, flags)) }?)
-            }
-        };
+        let spare = lock(&core.spare_events.events).pop();
+        let event = spare.map_or_else(|| create_event(active), Ok)?;
         let recorded = Recorded { core, event };
         // SAFETY: the event is ours alone, and the caller vouches for the stream.
         unsafe { call!(cu_event_record(event.get(), stream)) }?;
@@ -95,7 +115,7 @@ impl Marker {
 impl Drop for Recorded {
     fn drop(&mut self) {
         if !process::is_forked() {
-            lock(&self.core.spare_events.0).push(self.event);
+            lock(&self.core.spare_events.events).push(self.event);
         }
     }
 }

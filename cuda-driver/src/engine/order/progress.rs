@@ -98,6 +98,10 @@ impl Progress {
         }
     }
 
+    pub(super) fn marker_count(&self) -> usize {
+        lock(&self.markers).list.len()
+    }
+
     /// The first marker after the operation.
     fn marker_after(&self, operation: u64) -> Option<(u64, Marker)> {
         let list = &lock(&self.markers).list;

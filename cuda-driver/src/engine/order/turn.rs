@@ -17,6 +17,9 @@ use crate::engine::stream::{Queue, drain};
 /// For how many operations every stream marks after another has been opened.
 const MARKED_AFTER_OPENING: u64 = 256;
 
+/// A stream with this many markers that are not retired may be about to fill up.
+const FAR_AHEAD: usize = 16;
+
 // For the whole process, since streams of different devices exchange data too.
 static OPEN_STREAMS: AtomicU64 = AtomicU64::new(0);
 static STREAMS_EVER_OPENED: AtomicU64 = AtomicU64::new(0);
@@ -185,6 +188,10 @@ impl<'a> Turn<'a> {
         let marker = unsafe { Marker::record(active, self.queue.raw()) }?;
         self.queue.progress.add_marker(operation, marker.clone());
         self.marking.latest_marked = operation;
+        if several_streams_are_open() {
+            let runs_ahead = self.queue.progress.marker_count() >= FAR_AHEAD;
+            active.core().spare_events.fill_reserve(active, runs_ahead);
+        }
         Ok(marker)
     }
 }
