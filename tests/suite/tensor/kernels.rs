@@ -73,18 +73,22 @@ fn images_of_bytes_mirror_through_tiles() -> Outcome {
 }
 
 fn rows_copy_at_every_pair_of_alignments() -> Outcome {
-    let (src, array) = twins::<u8>(&[3, 301], 1)?;
-    let mut dst = Tensor::<u8>::empty([3, 320])?;
+    let (src, array) = twins::<u8>(&[3, 401], 1)?;
+    let mut dst = Tensor::<u8>::empty([3, 420])?;
     for (to, from) in (0..16).flat_map(|to| (0..16).map(move |from| (to, from))) {
         dst.fill(0)?;
-        dst.slice_mut(s![.., to..to + 286])?
-            .copy_from(&*src.slice(s![..;-1, from..from + 286])?)?;
-        let mut expected = ndarray::Array2::zeros([3, 320]);
-        let window = array.slice(ndarray::s![..;-1, from..from + 286]);
+        dst.slice_mut(s![.., to..to + 386])?
+            .copy_from(&*src.slice(s![..;-1, from..from + 386])?)?;
+        let mut expected = ndarray::Array2::zeros([3, 420]);
+        let window = array.slice(ndarray::s![..;-1, from..from + 386]);
         expected
-            .slice_mut(ndarray::s![.., to..to + 286])
+            .slice_mut(ndarray::s![.., to..to + 386])
             .assign(&window);
         assert_same(&dst.to_vec()?, &row_major(&expected));
+    }
+    if !cuda_tests::on_gpu() {
+        let ran = cuda_tests::emulator().executed_kernels();
+        assert!(ran.iter().any(|name| name.contains("rows")), "{ran:?}");
     }
     Ok(())
 }
