@@ -125,7 +125,7 @@ fn replay<L: Library>(library: &L, ours: &Ours, trace: &Trace) -> Result<Figures
 fn replay_in_torch(traces: &[(&str, Trace)]) -> Result<Vec<Figures>> {
     let folder = tempfile::tempdir()?;
     let mut python = Command::new("python3");
-    python.args(["-c", include_str!("torch_peer.py")]);
+    python.args(["-c", include_str!("torch_allocator.py")]);
     for (name, trace) in traces {
         let path = folder.path().join(name);
         fs::write(&path, trace.to_string())?;
