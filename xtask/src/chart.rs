@@ -18,7 +18,7 @@ const BARS: [(&str, &str, &str); 9] = [
     ("step", "64 MiB zeros, free, synchronize", "cudarc"),
     ("download", "Download 1 GiB, existing slice", "cudarc"),
     ("launch", "Launch a kernel", "cudarc"),
-    ("load", "Load a 2 GiB checkpoint", "safetensors"),
+    ("load_best", "Load a 4 GiB checkpoint", "safetensors"),
     ("transpose_f16", "Transpose f16", "PyTorch"),
     ("permute_random", "50 random permutations", "PyTorch"),
 ];
