@@ -8,7 +8,8 @@ use crate::ipc;
 use crate::memory::DeviceBuffer;
 use crate::pool::{self, MemoryPool};
 
-/// Where [`Stream::alloc_with`] takes memory from. The default is [`pooled`](Self::pooled).
+/// Chooses where [`Stream::alloc_with`] takes its memory from. The default is
+/// [`pooled`](Self::pooled).
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct AllocOptions(Source);
 
@@ -22,43 +23,48 @@ enum Source {
 }
 
 impl AllocOptions {
-    /// The context's cache, as for [`Stream::alloc`]. The bytes are arbitrary.
+    /// Takes memory from the context's caching allocator, as [`Stream::alloc`] does. The memory is
+    /// not cleared.
     pub const fn pooled() -> Self {
         Self(Source::Cache)
     }
 
-    /// A zeroed block that holds nothing else, for [`export_ipc`](crate::BufferRef::export_ipc). It takes a
-    /// multiple of 2 MiB, and is slow to allocate and to free.
+    /// Allocates a zeroed block that holds no other buffer, as
+    /// [`export_ipc`](crate::BufferRef::export_ipc) requires. Its size is rounded up to a multiple
+    /// of 2 MiB, and it is slow to allocate and to free.
     pub const fn exportable() -> Self {
         Self(Source::Exportable)
     }
 
-    /// Zeroed memory that the host can access too, as from
-    /// [`Context::alloc_managed`](crate::Context::alloc_managed).
+    /// Allocates zeroed managed memory, which the host can access too, as
+    /// [`Context::alloc_managed`](crate::Context::alloc_managed) does.
     pub const fn managed() -> Self {
         Self(Source::Managed)
     }
 
-    /// This pool, with no free list in front. The bytes are zero if the pool is shareable or on
-    /// the host, and otherwise arbitrary.
+    /// Allocates directly from `pool`, without this crate's cache in front of it. The memory is
+    /// zeroed if the pool is shareable or on the host, and is otherwise not cleared.
     pub fn in_pool(pool: &MemoryPool) -> Self {
         Self(Source::Pool(Some(pool.clone())))
     }
 
-    /// Whichever pool is the device's current one, which `cudaMallocAsync` in other libraries
-    /// uses too. The bytes are arbitrary.
+    /// Allocates from the device's current pool, which `cudaMallocAsync` in other libraries uses
+    /// too. The memory is not cleared.
     pub const fn in_current_pool() -> Self {
         Self(Source::Pool(None))
     }
 }
 
+/// # Allocating other kinds of memory
 impl Stream {
-    /// As [`alloc`](Self::alloc), from where the options say.
+    /// Allocates `len` elements from the source that `options` names, such as a pool or managed
+    /// memory.
     ///
     /// # Errors
-    /// Also [`Error::Unsupported`](crate::Error::Unsupported) if the device lacks that kind of
-    /// memory, and [`Error::InvalidArgument`](crate::Error::InvalidArgument) for a pool that was
-    /// imported or belongs to another context.
+    /// Those of [`alloc`](Self::alloc). [`Error::Unsupported`](crate::Error::Unsupported) if the
+    /// device lacks that kind of memory, and
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for a pool that was imported or
+    /// belongs to another context.
     #[doc(alias("cuMemAlloc", "cuMemAllocAsync", "cuMemAllocFromPoolAsync"))]
     #[doc(alias = "cuMemAllocManaged")]
     pub fn alloc_with<T: Pod>(

@@ -77,18 +77,24 @@ mod base;
 
 // A type's page lists its methods in the order of the modules, so the basic ones come first.
 mod device;
-mod engine;
+mod start;
+
 mod memory;
 
-mod alloc_options;
 mod kernel;
+
+mod engine;
+
+pub mod graph;
+
+mod access_window;
+mod alloc_options;
 mod preload;
 mod shareable;
 
 pub mod array;
 pub mod diagnostics;
 pub mod external;
-pub mod graph;
 pub mod graphics;
 pub mod green;
 pub mod ipc;
@@ -109,6 +115,7 @@ pub use bytemuck::Pod;
 pub use cuda_sys as sys;
 pub use cuda_sys::Version;
 
+pub use access_window::{AccessWindow, Persistence};
 pub use alloc_options::AllocOptions;
 pub use base::error::{Error, Recoverable, Result};
 pub use base::process::driver_version;
@@ -127,7 +134,7 @@ pub use kernel::{
 };
 pub use memory::transfer::{UploadBatch, set_transfer_threads, transfer_threads};
 pub use memory::{
-    AccessWindow, BorrowedBuffer, BufferRef, BufferView, BufferViewMut, DeviceBuffer,
-    ExportedMemory, Persistence, PinnedBuffer, PinnedFlags, ReadGuard, RegisteredBuffer,
+    BorrowedBuffer, BufferRef, BufferView, BufferViewMut, DeviceBuffer,
+    ExportedMemory, PinnedBuffer, PinnedFlags, ReadGuard, RegisteredBuffer,
     WriteGuard,
 };

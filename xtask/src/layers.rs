@@ -16,7 +16,7 @@ const LEVELS: [&str; 8] = [
     "base",
     "device",
     "engine",
-    "memory managed shareable",
+    "start memory access_window managed shareable",
     "kernel nvrtc tensor_map",
     "region array texture virtual_memory pool ipc multicast peer pointer green stream_ops diagnostics",
     "external graphics alloc_options",

@@ -46,7 +46,8 @@ pub enum Error {
     /// The device or the platform cannot do this.
     #[error("{what} is not supported on this device or platform")]
     Unsupported { what: Cow<'static, str> },
-    /// The device is full, even after the cache was given back. All figures are bytes.
+    /// The device has too little free memory, even after all cached memory was released. All
+    /// figures are in bytes.
     #[error(
         "out of device memory: asked for {requested} bytes, with {allocated} allocated in this context, {cached} cached and {free} free"
     )]
@@ -60,7 +61,8 @@ pub enum Error {
     /// The host could not provide, or could not pin, this many bytes.
     #[error("out of host memory: asked for {requested} bytes")]
     OutOfHostMemory { requested: usize },
-    /// Work on the device has faulted. Every later call fails too, and no reset helps.
+    /// Work on the device has faulted, for example by an illegal address. Every later call fails
+    /// too, and the process must restart: a reset does not help.
     #[error(
         "{call} reported {status}{}: earlier work faulted on the device, and the process must restart to use CUDA again",
         in_brackets(.detail)
@@ -79,13 +81,13 @@ pub enum Error {
     /// The driver forbids calls from a host callback.
     #[error("CUDA cannot be called from inside a host callback")]
     InCallback,
-    /// The handle is older than a reset of its device.
+    /// The handle was made before its device was reset, and can only be dropped.
     #[error("the device was reset after this handle was made; make a new one")]
     DeviceReset,
     /// Something else is using the resource. Nothing was changed.
     #[error("busy: {reason}")]
     Busy { reason: &'static str },
-    /// The operation cannot be part of a graph capture.
+    /// The operation cannot be captured into a graph, and its stream is being captured.
     #[error("{what} is not possible while the stream is being captured")]
     Capturing { what: &'static str },
     /// The wait ended before the work did.
@@ -100,7 +102,7 @@ pub enum Error {
         expected: Box<[usize]>,
         found: Box<[usize]>,
     },
-    /// The size in bytes of this shape is beyond what an address can span.
+    /// The size in bytes of this shape does not fit into the address space.
     #[error("shape {shape:?} of {element_size}-byte elements overflows the address space")]
     SizeOverflow {
         shape: Box<[usize]>,
@@ -112,10 +114,10 @@ pub enum Error {
         expected: &'static str,
         found: &'static str,
     },
-    /// A range does not lie within what it selects from.
+    /// A range reaches outside the buffer that it selects from.
     #[error("the range {range:?} does not lie within a length of {len}")]
     OutOfBounds { range: Range<usize>, len: usize },
-    /// The stream's context cannot address this memory. The figures are device ordinals.
+    /// The stream's context cannot address this memory. Both fields are device numbers.
     #[error(
         "a stream on device {stream} cannot reach memory of another context, on device {memory}; copy it there first"
     )]
@@ -171,8 +173,8 @@ impl Error {
         Self::classify(export.name(), status, detail)
     }
 
-    /// The error for a `status` that another library got from the driver. `call` names the function
-    /// or the library.
+    /// Makes the error for a `status` that another library got from the driver. `call` names that
+    /// library or its function, for the message.
     #[cold]
     pub fn from_status(call: &'static str, status: Status) -> Self {
         Self::classify(call, status, None)
@@ -248,7 +250,10 @@ impl fmt::Debug for Error {
     }
 }
 
-/// The error of a call that consumes a value, together with that value. `?` keeps the error alone.
+/// An error that hands back the value which the failed call had taken ownership of.
+///
+/// Use [`into_parts`](Self::into_parts) to get the value back. The `?` operator converts this into
+/// a plain [`Error`] and drops the value.
 pub struct Recoverable<T>(Box<(Error, T)>);
 
 impl<T> Recoverable<T> {

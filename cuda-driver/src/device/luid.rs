@@ -13,8 +13,9 @@ pub struct Luid {
     pub node_mask: u32,
 }
 
+/// # Matching a Windows adapter
 impl Device {
-    /// Its LUID. Only the refusal has run on hardware.
+    /// Returns the device's [`Luid`]. On real hardware, only the error case has been tested.
     ///
     /// # Errors
     /// [`Error::Unsupported`] except under Windows' display driver model.

@@ -1,23 +1,28 @@
 //! Devices and what they can do.
 
+// A type's page lists its methods in the order of the modules, so the basic ones come first.
+mod query;
+
 pub mod attribute;
 mod flush_scope;
 mod luid;
 mod uuid;
 
-use std::ffi::CStr;
 use std::fmt;
 
 use cuda_sys::CUdevice;
 
 use crate::base::error::{Error, Result};
-use crate::base::process;
 use attribute::Attribute;
 pub use flush_scope::FlushScope;
 pub use luid::Luid;
 pub use uuid::Uuid;
 
-/// One GPU. A plain value: [`primary_context`](Self::primary_context) is what starts using it.
+/// One GPU.
+///
+/// A `Device` is only a number, so it is `Copy` and holds no resources. Use it to find the
+/// machine's GPUs and read their properties. To run work on one, get its
+/// [`primary_context`](Self::primary_context) and create a [`Stream`](crate::Stream) in that.
 ///
 /// ```
 /// # cuda_emulator::install()?;
@@ -31,99 +36,6 @@ pub use uuid::Uuid;
 /// ```
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Device(CUdevice);
-
-impl Device {
-    /// The device with this number, counted from 0 among those that the process may see.
-    ///
-    /// # Errors
-    /// [`Error::NoSuchDevice`], or as [`count`](Self::count).
-    #[doc(alias = "cuDeviceGet")]
-    pub fn new(ordinal: usize) -> Result<Self> {
-        let count = Self::count()?;
-        if ordinal >= count {
-            return Err(Error::NoSuchDevice { ordinal, count });
-        }
-        // SAFETY: the only pointer is the output.
-        unsafe { query!(cu_device_get(_, ordinal as i32)) }.map(Self)
-    }
-
-    /// How many devices the process may see. The first call starts the driver.
-    ///
-    /// # Errors
-    /// [`Error::NoDriver`], [`Error::StubDriver`] or [`Error::NoDevice`] on a machine that cannot
-    /// run CUDA.
-    #[doc(alias("cuDeviceGetCount", "cuInit"))]
-    pub fn count() -> Result<usize> {
-        process::start()?;
-        // SAFETY: the only pointer is the output.
-        match unsafe { query!(cu_device_get_count(_)) }? {
-            ..=0 => Err(Error::NoDevice),
-            count => Ok(count as usize),
-        }
-    }
-
-    /// Every device, in order.
-    ///
-    /// # Errors
-    /// As [`count`](Self::count).
-    pub fn all() -> Result<Vec<Self>> {
-        (0..Self::count()?).map(Self::new).collect()
-    }
-
-    /// The device that a raw handle names.
-    ///
-    /// # Errors
-    /// As [`new`](Self::new).
-    pub fn from_raw(raw: CUdevice) -> Result<Self> {
-        let ordinal = usize::try_from(raw);
-        Self::new(ordinal.map_err(|_| Error::invalid(format!("{raw} is not a device")))?)
-    }
-
-    /// The raw handle.
-    pub const fn as_raw(self) -> CUdevice {
-        self.0
-    }
-
-    /// Its number, as given to [`new`](Self::new).
-    pub const fn ordinal(self) -> usize {
-        self.0 as usize
-    }
-
-    /// The product name, such as "NVIDIA H100 80GB HBM3".
-    #[doc(alias = "cuDeviceGetName")]
-    pub fn name(self) -> Result<String> {
-        process::ensure_callable()?;
-        let mut name = [0u8; 257];
-        // SAFETY: the driver writes at most 256 bytes, so a NUL remains at the end.
-        unsafe { call!(cu_device_get_name(name.as_mut_ptr().cast(), 256, self.0)) }?;
-        let name = CStr::from_bytes_until_nul(&name).unwrap_or_default();
-        Ok(name.to_string_lossy().into_owned())
-    }
-
-    /// Its memory, in bytes.
-    #[doc(alias = "cuDeviceTotalMem")]
-    pub fn total_memory(self) -> Result<usize> {
-        process::ensure_callable()?;
-        // SAFETY: the only pointer is the output.
-        unsafe { query!(cu_device_total_mem(_, self.0)) }
-    }
-
-    /// The architecture as (major, minor), such as (9, 0).
-    pub fn compute_capability(self) -> Result<(u32, u32)> {
-        let major = self.attribute(attribute::COMPUTE_CAPABILITY_MAJOR)?;
-        Ok((major, self.attribute(attribute::COMPUTE_CAPABILITY_MINOR)?))
-    }
-
-    /// Reads one of the constants in [`attribute`], as its own type.
-    ///
-    /// A capability that is newer than the driver reads as `false`.
-    #[doc(alias = "cuDeviceGetAttribute")]
-    pub fn attribute<T>(self, attribute: Attribute<T>) -> Result<T> {
-        process::ensure_callable()?;
-        // SAFETY: the only pointer is the output.
-        attribute.decode(unsafe { query!(cu_device_get_attribute(_, attribute.as_raw(), self.0)) })
-    }
-}
 
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -15,8 +15,9 @@ impl Uuid {
     }
 }
 
+/// # Identifying a device across processes
 impl Device {
-    /// Its UUID; under MIG, that of the instance.
+    /// Returns the device's UUID. Under MIG it is the UUID of the GPU instance.
     #[doc(alias = "cuDeviceGetUuid")]
     pub fn uuid(self) -> Result<Uuid> {
         process::ensure_callable()?;

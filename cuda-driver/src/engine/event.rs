@@ -18,11 +18,11 @@ bitflags::bitflags! {
     /// What an [`Event`] can do besides being waited for.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
     pub struct EventFlags: u32 {
-        /// It takes the time, for [`Event::elapsed_since`]. Recording is slower.
+        /// The event notes the time, for [`Event::elapsed_since`]. This makes recording it slower.
         const TIMING = 1;
         /// A thread that waits for it sleeps instead of spinning.
         const BLOCKING_SYNC = 2;
-        /// Another process can open it. Excludes `TIMING`.
+        /// Another process can open the event. It cannot be combined with `TIMING`.
         const INTERPROCESS = 4;
     }
 }
@@ -43,8 +43,15 @@ impl EventFlags {
     }
 }
 
-/// A point in a stream. Ordering by memory needs none: this is for timing, for waiting on the
-/// host, and for dependencies that no buffer expresses. A clone is another handle to the same event.
+/// A marker for a point in a stream's work.
+///
+/// [`Stream::record`] places the event after the work that is queued so far, and the event is
+/// complete once that work has finished. The host can then wait for it, and so can [another
+/// stream](Stream::wait).
+///
+/// You need no events to order work on buffers, because streams do that by themselves. Use them for
+/// timing, for waiting on the host, and for dependencies that no buffer expresses. A clone is
+/// another handle to the same event.
 ///
 /// ```
 /// # cuda_emulator::install()?;
@@ -84,13 +91,18 @@ struct Place {
     recordings: u64,
 }
 
+/// # Creating, waiting and timing
 impl Event {
-    /// An event without timing, the cheapest kind. Until it is recorded it counts as complete.
+    /// Creates an event without timing, which is the cheapest kind. It counts as complete until it
+    /// is first recorded.
     pub fn new(context: &Arc<Context>) -> Result<Self> {
         Self::with_flags(context, EventFlags::empty())
     }
 
-    /// An event with these abilities.
+    /// Creates an event with flags, such as [`EventFlags::TIMING`].
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] for `TIMING` together with `INTERPROCESS`.
     #[doc(alias("cuEventCreate", "cuEventDestroy"))]
     pub fn with_flags(context: &Arc<Context>, flags: EventFlags) -> Result<Self> {
         if flags.contains(EventFlags::TIMING | EventFlags::INTERPROCESS) {
@@ -105,7 +117,7 @@ impl Event {
         Ok(event)
     }
 
-    /// Takes over an event, to destroy it on drop.
+    /// Takes ownership of a raw event, and destroys it on drop.
     ///
     /// # Safety
     /// `raw` is a live event of `context` that nothing else will destroy.
@@ -139,7 +151,7 @@ impl Event {
         self.0.raw.get()
     }
 
-    /// Gives the event up without destroying it.
+    /// Gives up ownership and returns the raw handle, without destroying the event.
     ///
     /// # Errors
     /// [`Error::Busy`] while it has a clone, or a graph uses it.
@@ -175,7 +187,8 @@ impl Event {
         self.0.kept.get_or_init(keep).clone()
     }
 
-    /// Waits for the work before its latest recording.
+    /// Blocks until the event is complete, that is, until the work that was queued before it was
+    /// last recorded has finished.
     #[doc(alias = "cuEventSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
         let active = self.context().enter_relaxed()?;
@@ -185,7 +198,8 @@ impl Event {
         Ok(())
     }
 
-    /// Whether the work before its latest recording is done, without waiting.
+    /// Returns whether the work that was queued before the event was last recorded has finished,
+    /// without waiting.
     #[doc(alias = "cuEventQuery")]
     pub fn is_complete(&self) -> Result<bool> {
         let _active = self.context().enter_relaxed()?;
@@ -209,8 +223,8 @@ impl Event {
         Ok(())
     }
 
-    /// Waits for both events, and gives the device's time from `start` to this one, or zero if
-    /// this one came first.
+    /// Waits for both events, and returns the time that passed on the device from `start` to this
+    /// event. The result is zero if this event came first.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] unless both have [`EventFlags::TIMING`], belong to one context
@@ -241,8 +255,10 @@ impl Event {
     }
 }
 
+/// # Synchronizing with events
 impl Stream {
-    /// Moves `event` to the present end of this stream. In a capture, each replay does so.
+    /// Records `event` after the work that is now queued on this stream. In a capture, each launch
+    /// of the graph records it.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] if the event belongs to another context.
@@ -270,11 +286,11 @@ impl Stream {
         })
     }
 
-    /// Makes later work on this stream wait for the latest recording of `event`, which may belong
-    /// to any context. The host does not wait.
+    /// Makes later work on this stream wait for `event`, as it was last recorded. The event may
+    /// belong to any context, and the host does not wait.
     ///
-    /// In a capture that has not recorded the event, each replay waits for the latest recording
-    /// before its launch.
+    /// In a capture that has not recorded the event itself, each launch of the graph waits for the
+    /// event as it was last recorded before that launch.
     #[doc(alias = "cuStreamWaitEvent")]
     pub fn wait(&self, event: &Event) -> Result<()> {
         let _hold = event.context().core.hold()?;

@@ -34,29 +34,34 @@ pub(super) struct Existing {
     pub(super) after: Vec<CUgraphNode>,
 }
 
+/// # Capturing graphs
 impl Stream {
-    /// Calls `record` with a private stream, and makes a graph of the work that it queues there.
-    /// None of that work runs now. The closure's result comes back beside the graph.
+    /// Captures the work that a closure queues into a [`Graph`], instead of running it. Returns the
+    /// graph and the closure's result. The [`graph`](crate::graph) module has an example.
     ///
-    /// - Memory that is allocated inside stays with the graph, so a buffer that the closure returns
-    ///   holds the result of each replay. The place of one that it drops is used again, unless a
-    ///   stream outside the capture has used it.
-    /// - [`fork`](Self::fork) gives parallel branches, which are ordered by the memory that they use.
-    /// - Other streams, this one included, work as usual meanwhile, and are not captured. Lend
-    ///   memory to other libraries on the private stream: see [`with_ptr`](crate::BufferRef::with_ptr).
+    /// The closure gets a stream of its own, called the *private stream*, and only the work on that
+    /// stream and its forks is captured.
+    ///
+    /// - Memory that the closure allocates stays with the graph, so a buffer that the closure
+    ///   returns holds the result of each launch. The memory of a buffer that it drops is reused
+    ///   within the graph, unless a stream outside the capture has used that buffer.
+    /// - [`fork`](Self::fork) makes parallel branches, which are ordered by the memory that they
+    ///   use.
+    /// - Other streams, including `self`, work as usual meanwhile. To capture another library's
+    ///   calls, give it the private stream inside [`with_ptr`](crate::BufferRef::with_ptr).
     /// - After an error or a panic, everything stays usable. A private stream that outlives the
-    ///   closure gives errors.
-    /// - It starts once no other thread is waiting for the whole context.
+    ///   closure returns errors.
+    /// - If another thread is waiting for the whole context, the capture starts after that wait.
     ///
     /// # Errors
-    /// The closure's. On the private stream, copies to and from slices and calls that wait give
-    /// [`Error::Capturing`](crate::Error::Capturing).
+    /// Any error that the closure returns. On the private stream, copies to and from slices and
+    /// calls that wait return [`Error::Capturing`](crate::Error::Capturing).
     #[doc(alias("cuStreamBeginCapture", "cuStreamEndCapture", "cuGraphDestroy"))]
     pub fn capture<R>(&self, record: impl FnOnce(&Stream) -> Result<R>) -> Result<(Graph, R)> {
         self.try_capture(record)
     }
 
-    /// As [`capture`](Self::capture), for a closure with an error type of its own.
+    /// Captures like [`capture`](Self::capture), for a closure that has an error type of its own.
     pub fn try_capture<R, E: From<Error>>(
         &self,
         record: impl FnOnce(&Stream) -> Result<R, E>,
@@ -66,20 +71,23 @@ impl Stream {
         Ok((session.end(|_| Ok(()))?, value))
     }
 
-    /// As [`try_capture`](Self::try_capture), but this very stream is captured, and the private
-    /// stream has its handle. It is for a library that is bound to one stream, as an NCCL
-    /// communicator of cudarc's is: whatever that queues meanwhile becomes a part of the graph.
+    /// Captures this very stream, so that whatever another library queues on it meanwhile becomes a
+    /// part of the graph too. The closure's stream has the same raw handle as `self`.
+    ///
+    /// Use it for a library that is bound to one stream, such as an NCCL communicator from cudarc.
+    /// In other respects it works like [`try_capture`](Self::try_capture).
     ///
     /// Other threads get [`Error::Capturing`] from this stream until the capture ends.
     ///
     /// # Errors
-    /// Also [`Error::InvalidArgument`] for the legacy stream, which the driver cannot capture, and
-    /// [`Error::Capturing`] if the stream is being captured already.
+    /// Those of [`capture`](Self::capture). [`Error::InvalidArgument`] for the legacy stream, which
+    /// the driver cannot capture, and [`Error::Capturing`] if the stream is already being captured.
     ///
     /// # Safety
-    /// All that the other library's work uses, except memory from
-    /// [`with_ptr`](crate::BufferRef::with_ptr), outlives the graph's last launch, and other work
-    /// on it is ordered with each launch.
+    /// The graph keeps alive and orders only the memory that was lent with
+    /// [`with_ptr`](crate::BufferRef::with_ptr). Everything else that the other library's work uses
+    /// must outlive the graph's last launch, and the caller must order other work on it with each
+    /// launch.
     pub unsafe fn capture_in_place<R, E: From<Error>>(
         &self,
         record: impl FnOnce(&Stream) -> Result<R, E>,

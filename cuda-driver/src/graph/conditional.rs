@@ -41,13 +41,14 @@ impl AsArgument for Condition {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Conditional<'a> {
-    /// The body, if the condition is not zero.
+    /// Runs the body if the condition is not zero.
     If(&'a Graph),
-    /// The first body if the condition is not zero, and else the second. Needs CUDA 12.8.
+    /// Runs the first body if the condition is not zero, and otherwise the second. Needs CUDA 12.8.
     IfElse(&'a Graph, &'a Graph),
-    /// The body, again and again, while the condition is not zero.
+    /// Runs the body repeatedly, while the condition is not zero.
     While(&'a Graph),
-    /// The body that the condition numbers, or none if it is beyond them. Needs CUDA 12.8.
+    /// Runs the body whose index is the condition, or none if there is no such body. Needs CUDA
+    /// 12.8.
     Switch(&'a [&'a Graph]),
 }
 
@@ -72,11 +73,12 @@ impl<'a> Conditional<'a> {
     }
 }
 
+/// # Conditional nodes
 impl Graph {
-    /// A condition that is `initial` at the start of each launch. Needs CUDA 12.3.
+    /// Creates a condition whose value is `initial` at the start of each launch. Needs CUDA 12.3.
     ///
-    /// It must go to one [`add_conditional`](Self::add_conditional). Such a graph cannot be cloned
-    /// or nested, or have two instantiations.
+    /// Pass it to exactly one [`add_conditional`](Self::add_conditional) call. A graph with a
+    /// condition cannot be cloned or nested, or have two instantiations at once.
     #[doc(alias = "cuGraphConditionalHandleCreate")]
     pub fn new_condition(&mut self, initial: u32) -> Result<Condition> {
         let (opened, context) = (self.source.open()?, self.source.context.as_raw());
@@ -98,7 +100,8 @@ impl Graph {
         Ok(condition)
     }
 
-    /// Adds a node that runs graphs as `condition` decides. It counts as using all that they use.
+    /// Adds a node that runs other graphs as `condition` decides. The node counts as using all the
+    /// memory that those graphs use.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] for a condition that is another graph's or has a node already,

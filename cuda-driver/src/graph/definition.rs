@@ -15,10 +15,32 @@ use crate::engine::capture::node::{NodeTable, unique_number};
 use crate::engine::capture::topology;
 use crate::engine::context::{Active, Context};
 
-/// Operations and the dependencies between them. It keeps alive all that they use.
+/// A set of operations and the dependencies between them, which can be launched many times with one
+/// call.
 ///
-/// It comes from [`Stream::capture`](crate::Stream::capture) or [`Graph::new`], and runs once
-/// [instantiated](Self::instantiate).
+/// The usual way to make a graph is [`Stream::capture`](crate::Stream::capture). You can also start
+/// with [`Graph::new`] and [`add`](Self::add) nodes one by one. To run it,
+/// [`instantiate`](Self::instantiate) it and pass the result to
+/// [`Stream::launch_graph`](crate::Stream::launch_graph). A graph keeps alive every buffer, module
+/// and event that it uses.
+///
+/// ```
+/// # cuda_emulator::install()?;
+/// let stream = cuda_driver::Device::new(0)?.primary_context()?.shared_stream()?;
+/// let mut input = stream.alloc_zeroed::<u32>(2)?;
+/// let mut output = stream.alloc_zeroed::<u32>(2)?;
+///
+/// let (graph, ()) = stream.capture(|stream| stream.copy(&mut output, &input))?;
+/// assert_eq!(graph.nodes()?.len(), 1);
+/// let step = graph.instantiate()?;
+///
+/// for value in 1..=3 {
+///     stream.fill(&mut input, value)?;
+///     stream.launch_graph(&step)?;
+///     assert_eq!(stream.to_vec(&output)?, [value; 2]);
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Graph {
     // Declared first, so that the driver lets go of the memory before we do.
     pub(super) source: Arc<Source>,
@@ -95,8 +117,9 @@ impl Opened<'_> {
     }
 }
 
+/// # Creating a graph
 impl Graph {
-    /// A graph without nodes.
+    /// Creates an empty graph.
     #[doc(alias = "cuGraphCreate")]
     pub fn new(context: &Arc<Context>) -> Result<Self> {
         let _active = context.enter()?;

@@ -12,6 +12,7 @@ use crate::engine::capture::node::NodeTable;
 use crate::engine::context::Context;
 use crate::engine::order::Usage;
 
+/// # Adding and changing nodes
 impl Graph {
     /// Adds a node that runs after those in `after`.
     ///
@@ -38,7 +39,8 @@ impl Graph {
     /// ```
     ///
     /// # Errors
-    /// The operation's, or [`Error::InvalidArgument`] for a node that is not in this graph.
+    /// Any error from checking the [`Operation`], and [`Error::InvalidArgument`] if a node of
+    /// `after` is not in this graph.
     pub fn add(&mut self, after: &[Node], operation: Operation<'_>) -> Result<Node> {
         let (context, mut added) = (self.context().clone(), None);
         operation.0(&context, &mut |raw, usages| {
@@ -79,11 +81,12 @@ impl Graph {
         Ok(node)
     }
 
-    /// Has `node` do another operation of the same kind, and lets go of what only the old one used.
+    /// Replaces the operation of `node` with another of the same kind. The graph releases whatever
+    /// only the old operation used.
     ///
     /// # Errors
-    /// As [`add`](Self::add), and [`Error::InvalidArgument`] for another kind. The node then stays
-    /// as it was.
+    /// Any error from checking the [`Operation`], and [`Error::InvalidArgument`] if the node is not
+    /// in this graph or is of another kind. The node is then unchanged.
     pub fn set(&mut self, node: Node, operation: Operation<'_>) -> Result<()> {
         // Dropped last, without locks, since that may drop values of the user's.
         let mut released = Vec::new();
@@ -100,10 +103,12 @@ impl Graph {
         })
     }
 
-    /// Removes a node and its edges. What depended on it no longer follows what it depended on.
+    /// Removes a node and its edges. The nodes that depended on it no longer run after the nodes
+    /// that it depended on.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`] if the node is not in this graph, or that has allocation nodes.
+    /// [`Error::InvalidArgument`] if the node is not in this graph, or the graph has allocation
+    /// nodes.
     #[doc(alias = "cuGraphDestroyNode")]
     pub fn remove(&mut self, node: Node) -> Result<()> {
         self.ensure_no_allocations("lose nodes")?;
@@ -171,8 +176,8 @@ impl Graph {
         Ok(())
     }
 
-    /// A graph that does the same, on the same memory, and can be changed on its own.
-    /// Each [`Node`] of this one also names its twin in the clone.
+    /// Copies the graph. The copy does the same work on the same memory, and can be changed
+    /// independently. Each [`Node`] of this graph also identifies the matching node in the copy.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] for a graph with allocation or conditional nodes.

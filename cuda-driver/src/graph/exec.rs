@@ -20,14 +20,35 @@ bitflags::bitflags! {
     /// Options of [`Graph::instantiate_with_flags`].
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
     pub struct InstantiateFlags: u32 {
-        /// Each kernel runs at its own priority, not at that of the launching stream. CUDA 11.7.
+        /// Each kernel runs at its own priority, not at that of the launching stream. Needs CUDA
+        /// 11.7.
         const NODE_PRIORITIES = CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY.0;
     }
 }
 
-/// A graph that is ready for [`Stream::launch_graph`]. Later changes to its [`Graph`] do not affect it.
+/// An instantiated graph, ready for [`Stream::launch_graph`]. It comes from [`Graph::instantiate`],
+/// and later changes to that graph do not affect it.
 ///
-/// It keeps alive all that it uses, and may be dropped while a launch is running.
+/// It keeps alive everything that it uses, and may be dropped while a launch is running. Changing
+/// it with [`set`](Self::set) or [`update`](Self::update) is much cheaper than instantiating again,
+/// and does not affect launches that are already queued.
+///
+/// ```
+/// # cuda_emulator::install()?;
+/// let stream = cuda_driver::Device::new(0)?.primary_context()?.shared_stream()?;
+/// let mut buffer = stream.alloc::<u32>(2)?;
+///
+/// let (ones, ()) = stream.capture(|stream| stream.fill(&mut buffer, 1))?;
+/// let mut step = ones.instantiate()?;
+/// stream.launch_graph(&step)?;
+/// assert_eq!(stream.to_vec(&buffer)?, [1, 1]);
+///
+/// let (twos, ()) = stream.capture(|stream| stream.fill(&mut buffer, 2))?;
+/// step.update(&twos)?;
+/// stream.launch_graph(&step)?;
+/// assert_eq!(stream.to_vec(&buffer)?, [2, 2]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct GraphExec {
     pub(super) context: Arc<Context>,
     pub(super) raw: Handle<CUgraphExec>,
@@ -46,19 +67,25 @@ pub(super) struct Origin {
     pub(super) order: Precedence,
 }
 
+/// # Instantiating
 impl Graph {
-    /// Makes the graph ready to launch.
+    /// Checks the graph and makes it ready to launch.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument), naming the nodes, if one writes an allocation that another uses
-    /// and neither depends on the other, if a node uses a [`GraphBuffer`](super::GraphBuffer) outside its life, and if the
-    /// dependencies form a cycle.
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument), with a message that names the
+    /// nodes, in these cases:
+    ///
+    /// - One node writes an allocation that another uses, and neither depends on the other.
+    /// - A node uses a [`GraphBuffer`](super::GraphBuffer) before it is allocated or after it is
+    ///   freed.
+    /// - The dependencies form a cycle.
     #[doc(alias = "cuGraphInstantiate")]
     pub fn instantiate(&self) -> Result<GraphExec> {
         self.instantiate_with_flags(InstantiateFlags::empty())
     }
 
-    /// As [`instantiate`](Self::instantiate), with options.
+    /// Makes the graph ready to launch, with options. Its errors are those of
+    /// [`instantiate`](Self::instantiate).
     #[doc(alias("cuGraphInstantiateWithFlags", "cuGraphExecDestroy"))]
     pub fn instantiate_with_flags(&self, flags: InstantiateFlags) -> Result<GraphExec> {
         let _holds = self.footprint.hold()?;
@@ -79,6 +106,7 @@ impl Graph {
     }
 }
 
+/// # Context
 impl GraphExec {
     /// The context that it runs in.
     pub fn context(&self) -> &Arc<Context> {
@@ -86,11 +114,15 @@ impl GraphExec {
     }
 }
 
+/// # Launching graphs
 impl Stream {
-    /// Queues a run of the graph, which counts as a use of every buffer in it.
+    /// Queues a launch of the graph. Other streams are ordered around it as if it were one
+    /// operation that uses every buffer in the graph.
     ///
     /// # Errors
-    /// [`Error::Busy`](crate::Error::Busy) under a conflicting host guard or pointer scope; [`Error::Capturing`](crate::Error::Capturing) during a capture;
+    /// [`Error::Busy`](crate::Error::Busy) if a host guard or a running
+    /// [`with_ptr`](crate::BufferRef::with_ptr) call conflicts with the graph's use of a buffer.
+    /// [`Error::Capturing`](crate::Error::Capturing) during a capture, and
     /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for a graph of another context.
     #[doc(alias = "cuGraphLaunch")]
     pub fn launch_graph(&self, graph: &GraphExec) -> Result<()> {

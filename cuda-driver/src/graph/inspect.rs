@@ -77,10 +77,10 @@ pub enum NodeParameters {
         height: usize,
         pitch: usize,
     },
-    /// The block, which has this address in every run.
+    /// The allocated block, which has this address in every launch.
     #[non_exhaustive]
     Alloc { address: CUdeviceptr, bytes: usize },
-    /// The start of the block.
+    /// The address of the block that is freed.
     #[non_exhaustive]
     Free { address: CUdeviceptr },
     /// The number of operations.
@@ -198,6 +198,7 @@ impl NodeParameters {
     }
 }
 
+/// # Inspecting
 impl Graph {
     /// All its nodes.
     #[doc(alias = "cuGraphGetNodes")]
@@ -237,7 +238,8 @@ impl Graph {
         unsafe { NodeKind::of(opened.nodes.raw(node)?) }
     }
 
-    /// The parameters of `node`, or `None` for a kind that has only handles.
+    /// The parameters of `node`, or `None` for a kind whose only parameters are handles, such as an
+    /// event node.
     #[doc(alias(
         "cuGraphKernelNodeGetParams",
         "cuGraphMemcpyNodeGetParams",

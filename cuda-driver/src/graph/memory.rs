@@ -17,11 +17,11 @@ use crate::engine::order::{Access, Refusal};
 use crate::engine::resource::{Backing, Reach, Resource};
 use crate::memory::{Owner, block_len, owns_buffer};
 
-/// Device memory that exists only during a run of its graph, from [`Graph::add_alloc`] to
-/// [`Graph::add_free`]. It dereferences to [`BufferRef`](crate::BufferRef).
+/// Device memory that exists only while its graph runs, between the nodes from [`Graph::add_alloc`]
+/// and [`Graph::add_free`]. It dereferences to [`BufferRef`](crate::BufferRef).
 ///
-/// Only that graph's nodes can use it: a stream gives [`Error::InvalidArgument`]. The driver lets
-/// graphs that do not run at the same time share the physical memory.
+/// Only that graph's nodes can use it. Using it on a stream returns [`Error::InvalidArgument`]. The
+/// driver lets graphs that do not run at the same time share the physical memory.
 pub struct GraphBuffer<T>(Owner<T>);
 
 owns_buffer!(GraphBuffer, 0);
@@ -41,8 +41,9 @@ pub struct GraphMemory {
     pub reserved_peak: usize,
 }
 
+/// # Allocation nodes
 impl Graph {
-    /// Adds a node that allocates `len` elements of arbitrary bytes in each run.
+    /// Adds a node that allocates `len` elements in each launch. The memory is not cleared.
     ///
     /// Each node that uses them must depend on it, and the graph must [free](Self::add_free) them.
     /// Such a graph cannot be cloned or nested, lose nodes or edges, or have two instantiations.
@@ -136,9 +137,11 @@ impl Graph {
     }
 }
 
+/// # The memory of graphs' allocation nodes
 impl Device {
-    /// The memory behind allocation nodes. Buffers that are allocated in a capture are ordinary
-    /// ones, and count in [`Context::memory_status`](crate::Context::memory_status) instead.
+    /// Reports the memory behind allocation nodes. Buffers that are allocated during a capture are
+    /// ordinary buffers, and count in [`Context::memory_status`](crate::Context::memory_status)
+    /// instead.
     #[doc(alias = "cuDeviceGetGraphMemAttribute")]
     pub fn graph_memory(self) -> Result<GraphMemory> {
         process::ensure_callable()?;
@@ -162,7 +165,7 @@ impl Device {
         })
     }
 
-    /// Starts the peaks of [`graph_memory`](Self::graph_memory) afresh.
+    /// Resets the peaks that [`graph_memory`](Self::graph_memory) reports.
     #[doc(alias = "cuDeviceSetGraphMemAttribute")]
     pub fn reset_graph_memory_peaks(self) -> Result<()> {
         process::ensure_callable()?;
@@ -183,7 +186,7 @@ impl Device {
         })
     }
 
-    /// Gives the device back the memory of allocation nodes that no queued launch needs.
+    /// Releases the memory of allocation nodes that no queued launch needs.
     #[doc(alias = "cuDeviceGraphMemTrim")]
     pub fn trim_graph_memory(self) -> Result<()> {
         process::ensure_callable()?;

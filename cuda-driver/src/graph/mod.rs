@@ -1,8 +1,12 @@
 //! Graphs: work that is described once and replayed with one call.
 //!
-//! A [`Graph`] comes from [`Stream::capture`](crate::Stream::capture), or is built node by node.
-//! [`Graph::instantiate`] makes the [`GraphExec`] that a stream launches. Both keep alive all that
-//! they use, and each launch is ordered with other streams like any other use of those buffers.
+//! Launching a graph costs the host far less than queuing its operations one by one, which matters
+//! for work that repeats, such as a model's decode step.
+//!
+//! Make a [`Graph`] with [`Stream::capture`](crate::Stream::capture), or build it node by node from
+//! [`Operation`]s. [`Graph::instantiate`] turns it into a [`GraphExec`], which a stream can launch.
+//! Both keep alive everything that they use, and each launch is ordered with other streams like any
+//! other use of those buffers.
 //!
 //! ```
 //! # cuda_emulator::install()?;
@@ -23,20 +27,27 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+// A type's page lists its methods in the order of the modules, so the basic ones come first.
 mod capture;
-mod conditional;
+
 mod definition;
-mod edit;
+
 mod exec;
+
+mod edit;
+
+mod update;
+
+mod inspect;
+
+mod conditional;
 mod extend;
 mod hazards;
-mod inspect;
 mod memory;
 mod operation;
 mod precedence;
 mod raw;
 mod shared_temporaries;
-mod update;
 mod user_object;
 
 pub use crate::engine::capture::CaptureInfo;

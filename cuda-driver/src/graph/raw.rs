@@ -33,21 +33,25 @@ pub(super) fn surrender_if_borrowed(ownership: Ownership, usages: &[Usage<'_>]) 
     Ok(())
 }
 
+/// # Raw handles
 impl Graph {
-    /// Takes over a graph, to destroy it on drop.
+    /// Takes ownership of a raw graph, and destroys it on drop.
     ///
     /// # Safety
-    /// As [`borrow_raw`](Self::borrow_raw), and nothing else will use or destroy it.
+    /// The requirements of [`borrow_raw`](Self::borrow_raw) apply, and nothing else will use or
+    /// destroy the graph.
     pub unsafe fn from_raw(raw: CUgraph, context: Arc<Context>) -> Result<Self> {
         Self::assemble(context, raw, NodeTable::default(), Ownership::Owned)
     }
 
-    /// Uses another library's graph, and never destroys it. Whatever is put into it is never freed.
+    /// Uses another library's graph, and never destroys it. Buffers and other resources that you
+    /// add to it are never freed.
     ///
     /// # Safety
-    /// `raw` is a graph of `context` that outlives the result and its instantiations, and is not
-    /// used or changed meanwhile. What its nodes use is not tracked: it stays alive for every launch,
-    /// and no launch, after any edit, races on it.
+    /// `raw` is a graph of `context` that outlives the result and its instantiations, and other
+    /// code neither uses nor changes it meanwhile. This crate does not know what its existing nodes
+    /// use. The caller keeps that alive for every launch, and ensures that no launch races on it,
+    /// even after the graph is edited.
     pub unsafe fn borrow_raw(raw: CUgraph, context: Arc<Context>) -> Result<Self> {
         Self::assemble(context, raw, NodeTable::default(), Ownership::Borrowed)
     }
@@ -63,7 +67,8 @@ impl Graph {
         self.source.open()?.nodes.raw(node)
     }
 
-    /// Gives the graph up without destroying it. What it uses is never freed or reused.
+    /// Gives up ownership and returns the raw handle, without destroying the graph. The memory that
+    /// it uses is never freed or reused.
     ///
     /// # Errors
     /// [`Error::Busy`] while an instantiation of it lives.
@@ -81,11 +86,13 @@ impl Graph {
     }
 }
 
+/// # Raw handles
 impl GraphExec {
-    /// Takes over an instantiated graph, to destroy it on drop.
+    /// Takes ownership of a raw instantiated graph, and destroys it on drop.
     ///
     /// # Safety
-    /// As [`borrow_raw`](Self::borrow_raw), and nothing else will use or destroy it.
+    /// The requirements of [`borrow_raw`](Self::borrow_raw) apply, and nothing else will use or
+    /// destroy the graph.
     pub unsafe fn from_raw(raw: CUgraphExec, context: Arc<Context>) -> Result<Self> {
         Self::assemble(raw, context, Ownership::Owned)
     }
@@ -93,8 +100,9 @@ impl GraphExec {
     /// Uses another library's instantiated graph, and never destroys it.
     ///
     /// # Safety
-    /// `raw` belongs to `context`, outlives the result, and is not used during calls on it. What it
-    /// uses is not tracked: it stays alive for every launch, and no launch races on it.
+    /// `raw` belongs to `context` and outlives the result, and other code does not use it during
+    /// calls on the result. This crate does not know what its nodes use. The caller keeps that
+    /// alive for every launch, and ensures that no launch races on it.
     pub unsafe fn borrow_raw(raw: CUgraphExec, context: Arc<Context>) -> Result<Self> {
         Self::assemble(raw, context, Ownership::Borrowed)
     }
@@ -119,10 +127,12 @@ impl GraphExec {
         self.raw.get()
     }
 
-    /// Gives it up without destroying it. What it uses is never freed or reused.
+    /// Gives up ownership and returns the raw handle, without destroying it. The memory that it
+    /// uses is never freed or reused.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`] if it uses memory that is registered or mapped for a scope.
+    /// [`Error::InvalidArgument`] if it uses memory that is registered or mapped only while a
+    /// closure runs.
     pub fn into_raw(mut self) -> Result<CUgraphExec, Recoverable<Self>> {
         let given = surrender_if_borrowed(Ownership::Borrowed, &self.footprint.usages());
         if let Err(error) = given {

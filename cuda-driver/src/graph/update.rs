@@ -18,17 +18,20 @@ use crate::base::status::Status;
 use crate::base::sync::{lock, unlocked};
 use crate::engine::capture::footprint::Footprint;
 
+/// # Updating
 impl GraphExec {
-    /// Has later launches do another operation of the same kind at `node`, and lets go of what only
-    /// the old one used. The [`Graph`] does not change, and may be gone.
+    /// Replaces the operation at `node` with another of the same kind, for later launches. Whatever
+    /// only the old operation used is released. The [`Graph`] does not change, and may already be
+    /// dropped.
     ///
-    /// After an [`update`](Self::update) from another graph, `node` is still one of the first graph,
-    /// and the buffers of that update stay until the next.
+    /// After an [`update`](Self::update) from another graph, `node` must still be a node of the
+    /// graph that was instantiated, and the buffers of that update stay alive until the next
+    /// update.
     ///
     /// # Errors
-    /// The operation's. [`Error::InvalidArgument`] for another kind, for a node that is not in the
-    /// instantiated graph or was removed from it, and if the operation could race with another node.
-    /// Nothing has changed then.
+    /// Any error from checking the [`Operation`]. [`Error::InvalidArgument`] if the node is of
+    /// another kind, is not in the instantiated graph or was removed from it, or if the operation
+    /// could race with another node. After an error, nothing has changed.
     pub fn set(&mut self, node: Node, operation: Operation<'_>) -> Result<()> {
         operation.0(&self.context, &mut |raw, usages| {
             let _holds = self.footprint.admit(usages)?;
@@ -43,13 +46,13 @@ impl GraphExec {
         })
     }
 
-    /// Has later launches do the work of `graph`, which must have the same shape and have been
-    /// built in the same order, as a second capture of the same code is.
+    /// Makes later launches do the work of `graph`. It must have the same shape as the instantiated
+    /// graph and have been built in the same order, as a second capture of the same code is.
     ///
     /// # Errors
-    /// As [`Graph::instantiate`]. If the graphs differ too much, an error with the status
-    /// [`Status::GraphExecUpdateFailure`] and the reason: instantiate `graph` instead. Nothing has
-    /// changed then.
+    /// Those of [`Graph::instantiate`]. If the graphs differ too much, the error has the status
+    /// [`Status::GraphExecUpdateFailure`] and gives the reason; instantiate `graph` instead. After
+    /// an error, nothing has changed.
     #[doc(alias = "cuGraphExecUpdate")]
     pub fn update(&mut self, graph: &Graph) -> Result<()> {
         graph.ensure_in(&self.context)?;
@@ -126,8 +129,9 @@ impl GraphExec {
         }
     }
 
-    /// Has later launches skip a kernel, copy or fill node, or run it again. It goes on ordering
-    /// the others, and keeps its buffers. Needs CUDA 11.6 for kernels, and 11.7 for the rest.
+    /// Makes later launches skip a kernel, copy or fill node, or run it again. A skipped node still
+    /// orders the other nodes, and keeps its buffers alive. Needs CUDA 11.6 for kernels, and 11.7
+    /// for the rest.
     #[doc(alias = "cuGraphNodeSetEnabled")]
     pub fn set_enabled(&mut self, node: Node, enabled: bool) -> Result<()> {
         let (_opened, handle) = self

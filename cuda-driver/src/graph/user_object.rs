@@ -12,8 +12,10 @@ use crate::base::error::{Error, Result};
 use crate::base::user_code;
 use crate::engine::context::Context;
 
-/// A reference to a value that is dropped once no handle, graph, instantiation or running launch
-/// has it. It is for resources that a graph uses without this crate's knowledge.
+/// A counted reference to a Rust value that graphs can keep alive.
+///
+/// Use it for resources that a graph needs without this crate's knowledge. The value is dropped
+/// once no handle, graph, instantiation or running launch refers to it.
 ///
 /// The value is dropped on a thread of the driver, under the rules of a host callback.
 pub struct UserObject {
@@ -82,8 +84,10 @@ impl UserObject {
     }
 }
 
+/// # Keeping your own values alive
 impl Graph {
-    /// Has the graph, and its later clones, parents and instantiations, keep the object's value.
+    /// Makes the graph keep the object's value alive. So do its later clones and instantiations,
+    /// and graphs that it is later nested in.
     #[doc(alias = "cuGraphRetainUserObject")]
     pub fn retain(&mut self, object: &UserObject) -> Result<()> {
         let (_hold, opened) = (object.context.core.hold()?, self.source.open()?);

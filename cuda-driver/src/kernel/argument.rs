@@ -13,10 +13,11 @@ use crate::memory::{
     BufferRef, BufferView, BufferViewMut, DeviceBuffer, PinnedBuffer, RegisteredBuffer,
 };
 
-/// What a launch passes for one parameter, and the memory that the kernel reaches through it.
+/// One argument of a kernel launch, together with the memory that the kernel reaches through it.
 ///
-/// Buffers and [`Pod`] values become one by themselves. Make one to implement [`AsArgument`], to
-/// build a list at run time, or to declare memory whose address lies inside another argument.
+/// You seldom need this type, because a launch takes buffers and [`Pod`] values directly. Use it to
+/// implement [`AsArgument`], to build a list of arguments at run time, or to declare memory whose
+/// address lies inside another argument.
 #[derive(Clone, Copy)]
 pub struct Argument<'a> {
     value: Value<'a>,
@@ -79,8 +80,8 @@ impl<'a> Argument<'a> {
         self
     }
 
-    /// Passes `bytes` in place of its own value, and still counts as using the same memory. That
-    /// makes one argument of a struct that holds a buffer's address.
+    /// Passes `bytes` instead of this argument's value, while the launch still counts as using the
+    /// same memory. Use it to pass a struct that holds a buffer's address.
     #[inline]
     #[must_use]
     pub fn with_bytes(self, bytes: &'a [u8]) -> Self {
@@ -89,13 +90,15 @@ impl<'a> Argument<'a> {
     }
 
     /// Declares that the kernel reads `buffer` through an address that it finds elsewhere, such as
-    /// in a struct or a table. It takes no parameter's place, and may stand anywhere in the list.
+    /// in a struct or a table. Nothing is passed to the kernel for it, so it may stand anywhere in
+    /// the list.
     #[inline]
     pub fn reads<T>(buffer: &'a BufferRef<T>) -> Self {
         Self::of(Value::Absent).using(buffer.span.resource(), Access::Read)
     }
 
-    /// As [`reads`](Self::reads), for a buffer that the kernel may write.
+    /// Declares that the kernel may write `buffer` through an address that it finds elsewhere.
+    /// Nothing is passed to the kernel for it, so it may stand anywhere in the list.
     #[inline]
     pub fn writes<T>(buffer: &'a mut BufferRef<T>) -> Self {
         Self::of(Value::Absent).using(buffer.span.resource(), Access::Write)
@@ -143,8 +146,9 @@ impl fmt::Debug for Argument<'_> {
 
 /// A type that can stand in the argument tuple of a [launch](crate::Stream::launch).
 ///
-/// [`Pod`] values are passed by value. A `&` to a buffer passes its address and reads it, and a
-/// `&mut` writes it. Implement it for references to your own types:
+/// [`Pod`] values are passed by value. A reference to a buffer passes its address: `&` tells the
+/// launch that the kernel reads the buffer, and `&mut` that it may write it. Implement this trait
+/// for references to your own types:
 ///
 /// ```
 /// use cuda_driver::{Argument, AsArgument, DeviceBuffer, Result};
@@ -162,7 +166,7 @@ impl fmt::Debug for Argument<'_> {
     note = "pass a buffer by `&` or `&mut`, a `Pod` value as it is, and a `bool` as a `u8`"
 )]
 pub trait AsArgument {
-    /// What is passed. An error stops the launch.
+    /// Returns the argument to pass. An error stops the launch.
     fn as_argument(&mut self) -> Result<Argument<'_>>;
 }
 

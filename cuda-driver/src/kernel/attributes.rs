@@ -26,27 +26,28 @@ raw_enum! {
 pub struct KernelAttributes {
     /// The largest block that it can run in.
     pub max_threads_per_block: u32,
-    /// For each thread.
+    /// The registers that each thread uses.
     pub registers: u32,
-    /// For each block, declared with a fixed size.
+    /// The shared memory of each block that the kernel declares with a fixed size.
     pub static_shared_memory: usize,
-    /// The most that a launch may add to that.
+    /// The most dynamic shared memory that a launch may ask for.
     pub max_dynamic_shared_memory: usize,
-    /// Declared `__constant__` in its module.
+    /// The `__constant__` memory that its module declares.
     pub constant_memory: usize,
-    /// For each thread: its stack, and registers that did not fit.
+    /// The local memory of each thread: its stack, and registers that did not fit.
     pub local_memory: usize,
     /// The compute capability that its PTX was written for, as (major, minor).
     pub ptx_architecture: (u32, u32),
     /// The compute capability of its machine code, as (major, minor).
     pub binary_architecture: (u32, u32),
-    /// Whether it was compiled to cache loads from global memory in L1. An H100 always says no.
+    /// Whether it was compiled to cache loads from global memory in L1. An H100 always reports
+    /// false.
     pub caches_loads_in_l1: bool,
     /// See [`KernelSetting::SharedMemoryCarveout`].
     pub shared_memory_carveout: Option<u8>,
     /// Whether it runs only in clusters.
     pub needs_cluster: bool,
-    /// The only cluster that it runs in, if there is one.
+    /// The cluster size that every launch must use, if the kernel has one.
     pub required_cluster: Option<Dim3>,
     /// See [`KernelSetting::NonPortableClusterSize`].
     pub non_portable_cluster_size: bool,
@@ -91,14 +92,16 @@ impl KernelAttributes {
     }
 }
 
-/// An attribute of a kernel that can be changed. Those of clusters need CUDA 11.8.
+/// An attribute of a kernel that can be changed. The settings for clusters need CUDA 11.8.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum KernelSetting {
-    /// Lets launches ask for more than the default of 48 KiB. With the static shared memory, it is
-    /// at most [`MAX_SHARED_MEMORY_PER_BLOCK_OPTIN`](crate::attribute::MAX_SHARED_MEMORY_PER_BLOCK_OPTIN).
+    /// Lets launches ask for up to this many bytes of dynamic shared memory, instead of the default
+    /// of 48 KiB. Together with the static shared memory, it must not exceed
+    /// [`MAX_SHARED_MEMORY_PER_BLOCK_OPTIN`](crate::attribute::MAX_SHARED_MEMORY_PER_BLOCK_OPTIN).
     MaxDynamicSharedMemory(usize),
-    /// The percentage of an SM's on-chip memory to prefer as shared memory, or the driver's choice.
+    /// The percentage of a multiprocessor's on-chip memory to prefer as shared memory. `None` lets
+    /// the driver choose.
     SharedMemoryCarveout(Option<u8>),
     /// Runs every launch in clusters of this extent. The kernel's source must not fix one.
     RequiredCluster(Dim3),

@@ -99,14 +99,16 @@ impl LaunchConfig {
         }
     }
 
-    /// A thread for each of `count` elements, in blocks of 256. The last block may have threads to
-    /// spare. A count beyond the largest grid never wraps around: the launch refuses it.
+    /// One thread for each of `count` elements, in blocks of 256 threads. The last block may have
+    /// spare threads, so the kernel must check its index. If `count` needs more blocks than a grid
+    /// can have, the launch returns an error.
     #[inline]
     pub fn for_elements(count: usize) -> Self {
         Self::for_elements_in_blocks(count, 256)
     }
 
-    /// As [`for_elements`](Self::for_elements), in blocks of `threads`.
+    /// One thread for each of `count` elements, in blocks of `threads`. The last block may have
+    /// spare threads, so the kernel must check its index.
     #[inline]
     pub fn for_elements_in_blocks(count: usize, threads: u32) -> Self {
         let blocks = count.div_ceil(threads.max(1) as usize);

@@ -14,11 +14,27 @@ use crate::base::call::{Handle, available};
 use crate::base::error::{Error, Result};
 use crate::engine::context::{CacheConfig, Context};
 
-/// A kernel in one context, for [`Stream::launch`](crate::Stream::launch).
+/// A kernel that is ready for [`Stream::launch`](crate::Stream::launch). It comes from
+/// [`Module::function`].
 ///
-/// It keeps its module loaded, and a clone is cheap. Making one looks up its signature and limits,
-/// so keep it instead of asking the module before each launch, unless the module is
-/// [static](Module::from_static_ptx).
+/// A function keeps its module loaded, and is cheap to clone. Looking one up asks the driver for
+/// its signature and limits, so do that once and keep the function. Only a [static
+/// module](Module::from_static_ptx) keeps its functions for you.
+///
+/// ```
+/// # cuda_emulator::install()?;
+/// # let ptx = ".version 7.4\n.target sm_50\n.address_size 64\n.entry scale(.param .u64 data, .param .f32 factor) { ret; }";
+/// use cuda_driver::{Device, Module};
+///
+/// let context = Device::new(0)?.primary_context()?;
+/// // extern "C" __global__ void scale(float* data, float factor)
+/// let scale = Module::from_ptx(&context, ptx)?.function("scale")?;
+///
+/// assert_eq!(scale.parameters().map(|parameters| parameters.len()), Some(2));
+/// let best = scale.best_block_size(0)?;
+/// println!("{} blocks of {} threads fill the device", best.blocks, best.threads);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct Function(Arc<Known>);
 
@@ -39,6 +55,7 @@ pub(super) struct Facts {
     max_threads: u32,
 }
 
+/// # Signature and settings
 impl Function {
     /// # Safety
     /// `raw` is null or a function of `module`, whose context is active.
@@ -78,7 +95,7 @@ impl Function {
         &self.0.facts
     }
 
-    /// A function that other code has looked up in `module`. Needs CUDA 12.3.
+    /// Wraps a raw function that other code has looked up in `module`. Needs CUDA 12.3.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] if it is null, or belongs to another module.
@@ -104,8 +121,10 @@ impl Function {
         &self.0.facts.name
     }
 
-    /// Its parameters. `None`, and launches are not checked against them, only if the driver is
-    /// older than CUDA 12.4 and the module was not loaded from PTX.
+    /// The offset and size of each of the kernel's parameters.
+    ///
+    /// It is `None` only if the driver is older than CUDA 12.4 and the module was not loaded from
+    /// PTX. The arguments of a launch are then not checked.
     #[doc(alias = "cuFuncGetParamInfo")]
     #[inline]
     pub fn parameters(&self) -> Option<&[Parameter]> {
@@ -147,7 +166,8 @@ impl Function {
         })
     }
 
-    /// Prefers a division between the L1 cache and shared memory, in place of the context's.
+    /// Sets this kernel's preferred split between L1 cache and shared memory, which overrides the
+    /// context's.
     #[doc(alias = "cuFuncSetCacheConfig")]
     pub fn set_cache_config(&self, config: CacheConfig) -> Result<()> {
         let _active = self.context().enter_relaxed()?;

@@ -22,8 +22,8 @@ use crate::memory::{BufferRef, Owner};
 /// The host can also [`read`](BufferRef::read) and [`write`](BufferRef::write) a managed one in
 /// place.
 ///
-/// From the first lookup on, every launch from the module counts as writing the variable, so
-/// those launches no longer overlap each other.
+/// After you look up a global, launches from its module run one at a time, even on different
+/// streams, because any of them might write it.
 pub struct Global(Owner<u8>);
 
 /// A [`Global`] of a [`Library`], to which it dereferences.
@@ -70,10 +70,10 @@ impl Global {
         self.bytes()
     }
 
-    /// Waits for earlier launches and writes, and returns its value.
+    /// Waits for earlier launches and writes, and returns the variable's value.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`] unless `T` has its size.
+    /// [`Error::InvalidArgument`] unless `T` has the variable's size.
     pub fn load<T: Pod>(&self, stream: &Stream) -> Result<T> {
         self.ensure_size_of::<T>()?;
         let mut value = T::zeroed();
@@ -81,10 +81,10 @@ impl Global {
         Ok(value)
     }
 
-    /// Sets its value, after earlier launches and before later ones.
+    /// Sets the variable's value, after earlier launches and before later ones.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`] unless `T` has its size.
+    /// [`Error::InvalidArgument`] unless `T` has the variable's size.
     pub fn store<T: Pod>(&mut self, stream: &Stream, value: &T) -> Result<()> {
         self.ensure_size_of::<T>()?;
         stream.copy_from_host(self, bytemuck::bytes_of(value))

@@ -49,7 +49,7 @@ impl JitOptions {
         self.set(CUjit_option::CU_JIT_THREADS_PER_BLOCK, threads as usize)
     }
 
-    /// From 0 to the default of 4. A higher level counts as 4.
+    /// Sets the optimization level, from 0 to 4. The default is 4, and a higher number counts as 4.
     pub fn optimization_level(self, level: u8) -> Self {
         self.set(CUjit_option::CU_JIT_OPTIMIZATION_LEVEL, level.min(4).into())
     }

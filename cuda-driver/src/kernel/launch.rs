@@ -11,11 +11,14 @@ use crate::base::error::{Error, Result};
 use crate::engine::order::Usage;
 use crate::engine::stream::Stream;
 
+/// # Launching kernels
 impl Stream {
-    /// Queues a kernel, after the work on other streams that conflicts with its arguments.
+    /// Queues a kernel launch. It runs after any work on other streams that conflicts with its
+    /// arguments.
     ///
-    /// The arguments are a tuple: `&buffer` is read, `&mut buffer` is written, and a
-    /// [`Pod`](crate::Pod) value is copied. Buffers and the module may be dropped right afterwards.
+    /// The arguments are a tuple. Pass `&buffer` for memory that the kernel reads, `&mut buffer`
+    /// for memory that it writes, and a [`Pod`](crate::Pod) value to copy it. The buffers and the
+    /// module may be dropped right after the call.
     ///
     /// ```
     /// # let emulator = cuda_emulator::install()?;
@@ -41,17 +44,20 @@ impl Stream {
     /// ```
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`] if the count or a size of the arguments differs from the kernel's
-    /// signature, if `config` exceeds a limit, or if the kernel belongs to another context.
-    /// [`Error::Unreachable`] for a buffer that the stream's device cannot address, and
-    /// [`Error::Busy`] for one under a conflicting host guard. Nothing is queued then.
+    /// [`Error::InvalidArgument`] if the number or a size of the arguments differs from the
+    /// kernel's signature, if `config` exceeds a limit, or if the kernel belongs to another
+    /// context. [`Error::Unreachable`] for a buffer that the stream's device cannot address.
+    /// [`Error::Busy`] if the host holds a conflicting [`ReadGuard`](crate::ReadGuard) or
+    /// [`WriteGuard`](crate::WriteGuard) on a buffer. After an error, nothing is queued.
     ///
     /// # Safety
-    /// The arguments have the types that the kernel expects. The kernel has no data race, and stays
-    /// within its module's globals and the memory of its arguments, of which it writes only what
-    /// was passed by `&mut` or declared with [`Argument::writes`](super::Argument::writes). During
-    /// the call, no other thread looks up for the first time a [global](crate::Module::global) that
-    /// the kernel uses.
+    /// - The arguments have the types that the kernel expects.
+    /// - The kernel has no data race, and touches only its module's globals and the memory of its
+    ///   arguments.
+    /// - Of that memory, it writes only what was passed by `&mut` or declared with
+    ///   [`Argument::writes`](super::Argument::writes).
+    /// - During the call, no other thread makes the first lookup of a
+    ///   [global](crate::Module::global) that the kernel uses.
     #[doc(alias("cuLaunchKernel", "cuLaunchCooperativeKernel"))]
     #[inline]
     pub unsafe fn launch(
@@ -64,10 +70,12 @@ impl Stream {
         unsafe { self.launch_with(function, config, &[], arguments) }
     }
 
-    /// As [`launch`](Self::launch), with attributes for this launch alone. Needs CUDA 11.8.
+    /// Queues a kernel like [`launch`](Self::launch), with attributes that apply to this launch
+    /// alone. Needs CUDA 11.8.
     ///
     /// # Safety
-    /// As [`launch`](Self::launch), and what each attribute says.
+    /// The requirements of [`launch`](Self::launch) apply, and so do those that each
+    /// [`LaunchAttribute`] states.
     #[doc(alias = "cuLaunchKernelEx")]
     #[inline]
     pub unsafe fn launch_with(

@@ -10,13 +10,13 @@ use super::{ClusterScheduling, Dim3, LaunchConfig};
 use crate::base::error::{Error, Result};
 use crate::engine::event::Event;
 use crate::engine::stream::{MemoryDomain, Stream};
-use crate::memory::AccessWindow;
+use crate::access_window::AccessWindow;
 
-/// A choice for one launch, for [`Stream::launch_with`].
+/// A setting for a single launch, for [`Stream::launch_with`].
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum LaunchAttribute<'a> {
-    /// In place of the stream's [priority](Stream::priority).
+    /// A priority that overrides the [stream's](Stream::priority).
     Priority(i32),
     /// How the L2 cache treats a range of memory.
     AccessWindow(AccessWindow),
@@ -24,7 +24,8 @@ pub enum LaunchAttribute<'a> {
     MemoryDomain(MemoryDomain),
     /// Where the blocks of a cluster go.
     ClusterScheduling(ClusterScheduling),
-    /// A multiple of the launch's cluster, which the device may use instead. Needs CUDA 12.8.
+    /// A cluster size that the device may use instead of the launch's own, of which it must be a
+    /// multiple. Needs CUDA 12.8.
     PreferredCluster(Dim3),
     /// The percentage of an SM's on-chip memory to prefer as shared memory. Needs CUDA 12.5.
     SharedMemoryCarveout(u8),
@@ -34,8 +35,8 @@ pub enum LaunchAttribute<'a> {
     /// Records the event once every block has called `cudaTriggerProgrammaticLaunchCompletion`, or
     /// has ended. The event must not have timing, and the stream must not be in a capture.
     ProgrammaticEvent(&'a Event),
-    /// As [`ProgrammaticEvent`](Self::ProgrammaticEvent), once every block has started.
-    /// Needs CUDA 12.3.
+    /// Records the event once every block has started. The event must not have timing, and the
+    /// stream must not be in a capture. Needs CUDA 12.3.
     StartedEvent(&'a Event),
 }
 

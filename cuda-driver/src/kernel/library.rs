@@ -21,9 +21,10 @@ use crate::engine::context::{Context, Cost, Lifespan};
 
 /// Kernels and globals, loaded through the driver's library interface. Needs CUDA 12.0.
 ///
-/// It serves the context that it was loaded for. Dropping it unloads it, once no module, function
-/// or global of it, no queued launch and no graph needs it. The driver waits for the whole context
-/// then, so while streams have work it is left to the next [`Context::synchronize`], trim or load.
+/// A library is used in the context that it was loaded for. Dropping it unloads it, once none of
+/// its modules, functions or globals is alive and no queued launch or graph needs it. The driver
+/// waits for the whole context when it unloads code. So if streams still have work, unloading is
+/// put off until the next [`Context::synchronize`], [`Context::trim`] or load.
 ///
 /// ```
 /// # cuda_emulator::install()?;
@@ -55,7 +56,8 @@ impl Library {
         Self::from_ptx_with(context, ptx, &JitOptions::new())
     }
 
-    /// As [`from_ptx`](Self::from_ptx), with settings for the compiler.
+    /// Compiles PTX with these compiler options, and loads it. Its errors are those of
+    /// [`from_ptx`](Self::from_ptx).
     pub fn from_ptx_with(context: &Arc<Context>, ptx: &str, options: &JitOptions) -> Result<Self> {
         // SAFETY: the driver checks PTX by itself.
         unsafe { Self::load(context, &Image::ptx(ptx)?, options) }
@@ -64,16 +66,18 @@ impl Library {
     /// Loads a cubin, a fatbin or PTX, as [`Module::from_image`] does.
     ///
     /// # Safety
-    /// As [`Module::from_image`].
+    /// A binary image must be the output of NVIDIA's tools, possibly truncated. Only its sizes are
+    /// checked.
     pub unsafe fn from_image(context: &Arc<Context>, image: &[u8]) -> Result<Self> {
         // SAFETY: the caller's promise.
         unsafe { Self::from_image_with(context, image, &JitOptions::new()) }
     }
 
-    /// As [`from_image`](Self::from_image), with settings for the compiler.
+    /// Loads a cubin, a fatbin or PTX, and uses these options to compile any PTX.
     ///
     /// # Safety
-    /// As [`Module::from_image`].
+    /// A binary image must be the output of NVIDIA's tools, possibly truncated. Only its sizes are
+    /// checked.
     pub unsafe fn from_image_with(
         context: &Arc<Context>,
         image: &[u8],
@@ -83,10 +87,11 @@ impl Library {
         unsafe { Self::load(context, &Image::any(image)?, options) }
     }
 
-    /// Loads a file, as [`Module::from_file`] does.
+    /// Loads a file that holds a cubin, a fatbin or PTX, as [`Module::from_file`] does.
     ///
     /// # Safety
-    /// As [`Module::from_image`].
+    /// A binary image must be the output of NVIDIA's tools, possibly truncated. Only its sizes are
+    /// checked.
     pub unsafe fn from_file(context: &Arc<Context>, path: impl AsRef<Path>) -> Result<Self> {
         // SAFETY: the caller's promise.
         unsafe { Self::load(context, &Image::read(path.as_ref())?, &JitOptions::new()) }
@@ -136,7 +141,8 @@ impl Library {
         Ok(Self { raw, code })
     }
 
-    /// Takes over a library, to use it in `ctx` and unload it. On an error it stays the caller's.
+    /// Takes ownership of a raw library, to use it in `ctx` and unload it on drop. After an error
+    /// the caller still owns it.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] for a null handle.
@@ -150,24 +156,26 @@ impl Library {
         unsafe { Self::adopt(handle, &ctx, Signatures::default()) }
     }
 
-    /// Uses a library that somebody else unloads.
+    /// Uses a raw library that other code owns, and never unloads it.
     ///
     /// # Safety
-    /// `handle` is null, or a live library until our handles are gone and our work is done. Any
-    /// other use of its globals is ordered with ours.
+    /// `handle` is null, or a library that stays loaded until all handles made from the result are
+    /// dropped and their work has finished. The caller orders any other use of its globals with
+    /// that work.
     pub unsafe fn borrow_raw(handle: CUlibrary, ctx: Arc<Context>) -> Result<Self> {
         let raw = Handle::non_null(handle, "library")?;
         let code = Code::borrowed(&ctx);
         Ok(Self { raw, code })
     }
 
-    /// The raw handle, which stays ours.
+    /// The raw handle. This value keeps ownership of it.
     pub const fn as_raw(&self) -> CUlibrary {
         self.raw.get()
     }
 
-    /// Leaves unloading to the caller, who must wait until other handles and work are done with
-    /// it. If the device has been reset, it is unloaded already.
+    /// Gives up ownership and returns the raw handle. The caller unloads it, after all other
+    /// handles and queued work are done with it. If the device has been reset, it is already
+    /// unloaded.
     pub fn into_raw(self) -> CUlibrary {
         self.code.disown();
         self.as_raw()
@@ -176,7 +184,7 @@ impl Library {
     /// The kernel with this name.
     ///
     /// # Errors
-    /// [`Status::NotFound`].
+    /// An error with [`Status::NotFound`] if there is no such kernel.
     #[doc(alias = "cuLibraryGetKernel")]
     pub fn kernel(&self, name: &str) -> Result<LibraryKernel<'_>> {
         let symbol = c_string("the kernel's name", name)?;
@@ -233,7 +241,8 @@ impl Library {
         }
     }
 
-    /// Its module in its context. That keeps the library loaded, and is unloaded with it.
+    /// Returns the library's module in its context. The module keeps the library loaded, and is
+    /// unloaded with it.
     #[doc(alias = "cuLibraryGetModule")]
     pub fn module(&self) -> Result<Module> {
         let _active = self.context().enter_relaxed()?;
@@ -246,7 +255,8 @@ impl Library {
         ))
     }
 
-    /// The variable with this name, as [`Module::global`] finds it.
+    /// Looks up a `__device__` or `__constant__` variable, with the same effects as
+    /// [`Module::global`].
     #[doc(alias = "cuLibraryGetGlobal")]
     pub fn global(&self, name: &str) -> Result<LibraryGlobal<'_>> {
         // SAFETY: the library is loaded, and the pointers are valid for the call.
@@ -258,7 +268,7 @@ impl Library {
         Ok(LibraryGlobal(global?, PhantomData))
     }
 
-    /// As [`global`](Self::global), for a `__managed__` variable.
+    /// Looks up a `__managed__` variable, with the same effects as [`Module::global`].
     #[doc(alias = "cuLibraryGetManaged")]
     pub fn managed(&self, name: &str) -> Result<LibraryGlobal<'_>> {
         // SAFETY: as in `global`, and this call finds only managed variables.
@@ -274,7 +284,7 @@ impl Library {
     /// Kernels can call it while the library is loaded; the host cannot.
     ///
     /// # Errors
-    /// [`Status::NotFound`].
+    /// An error with [`Status::NotFound`] if there is no such function.
     #[doc(alias = "cuLibraryGetUnifiedFunction")]
     pub fn unified_function(&self, symbol: &str) -> Result<*mut ()> {
         let name = c_string("the function's name", symbol)?;
@@ -297,7 +307,7 @@ impl Library {
         Ok(raw.cast())
     }
 
-    /// The context that it serves.
+    /// The context that it was loaded for.
     pub fn context(&self) -> &Arc<Context> {
         self.code.context()
     }

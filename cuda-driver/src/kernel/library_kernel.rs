@@ -11,7 +11,8 @@ use crate::base::call::{Handle, available};
 use crate::base::error::{Error, Result};
 use crate::engine::context::CacheConfig;
 
-/// A kernel of a [`Library`]. [`function`](Self::function) gives the handle to keep and launch.
+/// A kernel of a [`Library`]. Call [`function`](Self::function) to get a handle that you can keep
+/// and launch.
 #[derive(Clone)]
 pub struct LibraryKernel<'a> {
     raw: Handle<CUkernel>,
@@ -111,7 +112,8 @@ impl<'a> LibraryKernel<'a> {
         })
     }
 
-    /// Changes a setting on the library's device. [`Function::set_attribute`] goes before it.
+    /// Changes a setting on the library's device. A setting made with [`Function::set_attribute`]
+    /// takes precedence.
     #[doc(alias = "cuKernelSetAttribute")]
     pub fn set_attribute(&self, setting: KernelSetting) -> Result<()> {
         self.ask(|raw, device| {
@@ -122,7 +124,8 @@ impl<'a> LibraryKernel<'a> {
         })
     }
 
-    /// As [`Function::set_cache_config`], which goes before it.
+    /// Sets the preferred split between L1 cache and shared memory. One set with
+    /// [`Function::set_cache_config`] takes precedence.
     #[doc(alias = "cuKernelSetCacheConfig")]
     pub fn set_cache_config(&self, config: CacheConfig) -> Result<()> {
         // SAFETY: the library is loaded.

@@ -16,7 +16,7 @@ use crate::engine::context::{Active, Context};
 
 const ARCHIVE_MAGIC: &[u8] = b"!<arch>\n";
 
-/// Units of relocatable device code, to be joined into one module.
+/// Links units of relocatable device code into one module.
 ///
 /// A kernel of one unit can then call the functions, and use the variables, of another. Compile each
 /// with `--relocatable-device-code=true`.
@@ -46,7 +46,7 @@ struct Unit<'a> {
     binary: Option<&'a [u8]>,
 }
 
-/// What a [`Linker`] gives: machine code for one kind of device.
+/// The output of a [`Linker`]: machine code for one kind of device.
 #[derive(Clone)]
 pub struct Linked {
     cubin: Vec<u8>,
@@ -67,7 +67,7 @@ impl<'a> Linker<'a> {
         self
     }
 
-    /// Adds PTX. Errors call it by `name`.
+    /// Adds a unit of PTX. Error messages refer to it by `name`.
     pub fn ptx(self, name: &'a str, ptx: &'a str) -> Self {
         self.unit(name, Some(ptx), None)
     }
@@ -76,7 +76,7 @@ impl<'a> Linker<'a> {
     /// first bytes.
     ///
     /// # Safety
-    /// It is what NVIDIA's tools wrote.
+    /// `image` is the unchanged output of NVIDIA's tools.
     pub unsafe fn image(self, name: &'a str, image: &'a [u8]) -> Self {
         self.unit(name, None, Some(image))
     }
@@ -94,8 +94,8 @@ impl<'a> Linker<'a> {
     /// Links the units for the context's device.
     ///
     /// # Errors
-    /// [`Error::Compile`] with the linker's log, as for a symbol that no unit defines, or that two
-    /// do; [`Error::InvalidArgument`] without units, or for one in an unknown format.
+    /// [`Error::Compile`] with the linker's log, for example if a symbol is defined by no unit or
+    /// by two. [`Error::InvalidArgument`] if there are no units, or one has an unknown format.
     #[doc(alias("cuLinkCreate", "cuLinkAddData", "cuLinkComplete", "cuLinkDestroy"))]
     pub fn link(&self, context: &Context) -> Result<Linked> {
         if self.units.is_empty() {
@@ -238,7 +238,7 @@ impl Linked {
         unsafe { Module::from_cubin_of(context, &self.cubin, &self.ptx) }
     }
 
-    /// The machine code, for a cache. [`Module::from_image`] loads it.
+    /// The machine code, which you can cache and later load with [`Module::from_image`].
     pub fn cubin(&self) -> &[u8] {
         &self.cubin
     }

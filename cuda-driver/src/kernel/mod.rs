@@ -1,5 +1,10 @@
 //! Code on the device: modules, libraries, their kernels and globals, and launches.
 
+// A type's page lists its methods in the order of the modules, so the basic ones come first.
+mod module;
+
+mod function;
+
 mod argument;
 mod arguments;
 mod attributes;
@@ -7,7 +12,6 @@ mod check;
 mod code;
 mod config;
 mod extents;
-mod function;
 mod global;
 mod image;
 mod jit;
@@ -17,7 +21,6 @@ mod library;
 mod library_kernel;
 mod limits;
 mod link;
-mod module;
 mod occupancy;
 mod signature;
 mod static_module;

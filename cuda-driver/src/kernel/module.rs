@@ -25,13 +25,45 @@ raw_enum! {
     }
 }
 
-/// Kernels and globals in one context. A clone is another handle to the same module.
+/// Compiled kernels and global variables, loaded into one context.
 ///
-/// It stays loaded while a [`Function`] or [`Global`] of it, a queued launch or a graph needs it.
-/// The driver waits for the whole context to load or unload one, so after the last drop that is left
-/// to the next [`Context::synchronize`], trim or load.
+/// Load a module from PTX or a binary image, look up a [`Function`] in it, and pass that to
+/// [`Stream::launch`](crate::Stream::launch). With the feature `nvrtc`, `Module::compile` takes
+/// CUDA C++ instead.
 ///
-/// See [`Stream::launch`](crate::Stream::launch) for an example.
+/// ```
+/// # cuda_emulator::install()?;
+/// use cuda_driver::{Device, LaunchConfig, Module, Stream};
+///
+/// // `nvcc --ptx` makes such text from: extern "C" __global__ void answer(int* out) { *out = 42; }
+/// const PTX: &str = "
+/// .version 7.4
+/// .target sm_50
+/// .address_size 64
+/// .visible .entry answer(.param .u64 out) {
+///     .reg .b64 %rd<1>;
+///     ld.param.u64 %rd0, [out];
+///     st.global.u32 [%rd0], 42;
+///     ret;
+/// }";
+///
+/// let context = Device::new(0)?.primary_context()?;
+/// let answer = Module::from_ptx(&context, PTX)?.function("answer")?;
+///
+/// let stream = Stream::new(&context)?;
+/// let mut out = stream.alloc::<i32>(1)?;
+/// // SAFETY: the kernel's one thread writes one element of `out`.
+/// unsafe { stream.launch(&answer, LaunchConfig::new(1, 1), (&mut out,)) }?;
+/// assert_eq!(stream.to_vec(&out)?, [42]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// A clone is another handle to the same module. The module stays loaded while one of its
+/// [`Function`]s or [`Global`]s, a queued launch or a graph needs it.
+///
+/// The driver waits for all work in the context when it loads or unloads code, so load modules
+/// before the work starts. For the same reason, dropping the last handle does not unload the module
+/// at once. The next [`Context::synchronize`], [`Context::trim`] or load does that.
 #[derive(Clone)]
 pub struct Module {
     raw: Handle<CUmodule>,
@@ -41,6 +73,7 @@ pub struct Module {
     log: Arc<str>,
 }
 
+/// # Loading code and looking up kernels
 impl Module {
     /// Compiles PTX for the context's device, and loads it.
     ///
@@ -51,7 +84,8 @@ impl Module {
         Self::from_ptx_with(context, ptx, &JitOptions::new())
     }
 
-    /// As [`from_ptx`](Self::from_ptx), with settings for the compiler.
+    /// Compiles PTX with these compiler options, and loads it. Its errors are those of
+    /// [`from_ptx`](Self::from_ptx).
     pub fn from_ptx_with(context: &Arc<Context>, ptx: &str, options: &JitOptions) -> Result<Self> {
         // SAFETY: the driver checks PTX by itself.
         unsafe { Self::load(context, &Image::ptx(ptx)?, options, None) }
@@ -61,19 +95,23 @@ impl Module {
     ///
     /// # Errors
     /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for an unknown format or a
-    /// truncated image, which the driver never sees; otherwise as [`from_ptx`](Self::from_ptx).
+    /// truncated image, which is never passed to the driver.
+    /// [`Error::Compile`](crate::Error::Compile), with the compiler's log, if PTX does not compile.
     ///
     /// # Safety
-    /// A binary image is what NVIDIA's tools wrote, or its beginning: only its sizes are checked.
+    /// A binary image must be the output of NVIDIA's tools, possibly truncated. Only its sizes are
+    /// checked.
     pub unsafe fn from_image(context: &Arc<Context>, image: &[u8]) -> Result<Self> {
         // SAFETY: the caller's promise.
         unsafe { Self::from_image_with(context, image, &JitOptions::new()) }
     }
 
-    /// As [`from_image`](Self::from_image), with settings for the compiler.
+    /// Loads a cubin, a fatbin or PTX like [`from_image`](Self::from_image), and uses these options
+    /// to compile any PTX.
     ///
     /// # Safety
-    /// As [`from_image`](Self::from_image).
+    /// A binary image must be the output of NVIDIA's tools, possibly truncated. Only its sizes are
+    /// checked.
     pub unsafe fn from_image_with(
         context: &Arc<Context>,
         image: &[u8],
@@ -83,13 +121,16 @@ impl Module {
         unsafe { Self::load(context, &Image::any(image)?, options, None) }
     }
 
-    /// As [`from_image`](Self::from_image), with a file's contents.
+    /// Loads a file that holds a cubin, a fatbin or PTX.
     ///
     /// # Errors
-    /// Also [`Error::Io`](crate::Error::Io) and [`Error::InvalidFile`](crate::Error::InvalidFile).
+    /// [`Error::Io`](crate::Error::Io) if the file cannot be read,
+    /// [`Error::InvalidFile`](crate::Error::InvalidFile) for an unknown format or a truncated
+    /// image, and [`Error::Compile`](crate::Error::Compile) if PTX does not compile.
     ///
     /// # Safety
-    /// As [`from_image`](Self::from_image).
+    /// A binary image must be the output of NVIDIA's tools, possibly truncated. Only its sizes are
+    /// checked.
     pub unsafe fn from_file(context: &Arc<Context>, path: impl AsRef<Path>) -> Result<Self> {
         // SAFETY: the caller's promise.
         unsafe {
@@ -156,10 +197,11 @@ impl Module {
         )
     }
 
-    /// Takes over a module, to unload it. On an error it stays the caller's.
+    /// Takes ownership of a raw module, and unloads it after the last drop. After an error the
+    /// caller still owns it.
     ///
     /// # Safety
-    /// As [`borrow_raw`](Self::borrow_raw), and nothing else will use or unload it.
+    /// `raw` is null, or a loaded module of `context` that nothing else will use or unload.
     #[doc(alias = "cuModuleUnload")]
     pub unsafe fn from_raw(raw: CUmodule, context: Arc<Context>) -> Result<Self> {
         let _active = context.enter()?;
@@ -167,23 +209,25 @@ impl Module {
         Ok(Self::owned(raw, &context, Signatures::default()))
     }
 
-    /// Uses a module that somebody else unloads.
+    /// Uses a raw module that other code owns, and never unloads it.
     ///
     /// # Safety
-    /// `raw` is null, or a module of `context` until our handles are gone and our work is done.
-    /// Any other use of its globals is ordered with ours.
+    /// `raw` is null, or a module of `context` that stays loaded until all handles made from the
+    /// result are dropped and their work has finished. The caller orders any other use of its
+    /// globals with that work.
     pub unsafe fn borrow_raw(raw: CUmodule, context: Arc<Context>) -> Result<Self> {
         let raw = Handle::non_null(raw, "module")?;
         Ok(Self::assemble(raw, Code::borrowed(&context), false))
     }
 
-    /// The raw handle, which stays ours.
+    /// The raw handle. This value keeps ownership of it.
     pub const fn as_raw(&self) -> CUmodule {
         self.raw.get()
     }
 
-    /// Leaves unloading to the caller, who must wait until other handles and work are done with
-    /// it. A library's module stays the library's, and a static one the context's.
+    /// Gives up ownership and returns the raw handle. The caller unloads it, after all other
+    /// handles and queued work are done with it. A library's module still belongs to the library,
+    /// and a static module to the context.
     pub fn into_raw(self) -> CUmodule {
         if !self.in_library {
             self.code.disown();
@@ -191,10 +235,12 @@ impl Module {
         self.as_raw()
     }
 
-    /// The kernel with this name. A C++ kernel that is not `extern "C"` has a mangled name.
+    /// Looks up the kernel with this name. A C++ kernel that is not `extern "C"` has a mangled
+    /// name.
     ///
     /// # Errors
-    /// [`Status::NotFound`](crate::Status::NotFound), with the names that exist.
+    /// An error with [`Status::NotFound`](crate::Status::NotFound) if there is no such kernel. Its
+    /// message lists the nearest names that exist.
     #[doc(alias = "cuModuleGetFunction")]
     pub fn function(&self, name: &str) -> Result<Function> {
         match &self.code.kept_functions {
@@ -245,11 +291,12 @@ impl Module {
         }
     }
 
-    /// The variable with this name. Its first lookup waits for the module's earlier launches.
+    /// Looks up the global variable with this name. The first lookup waits for the module's earlier
+    /// launches, and its later launches run one at a time: see [`Global`].
     ///
     /// # Errors
-    /// [`Status::NotFound`](crate::Status::NotFound); [`Error::Busy`](crate::Error::Busy) for a
-    /// first lookup while a graph uses the module.
+    /// An error with [`Status::NotFound`](crate::Status::NotFound) if there is no such variable.
+    /// [`Error::Busy`](crate::Error::Busy) for a first lookup while a graph uses the module.
     #[doc(alias = "cuModuleGetGlobal")]
     pub fn global(&self, name: &str) -> Result<Global> {
         // SAFETY: the module is loaded, and the pointers are valid for the call.

@@ -13,8 +13,8 @@ bitflags::bitflags! {
     /// Changes how occupancy is calculated.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
     pub struct OccupancyFlags: u32 {
-        /// Where caching global loads leaves room for no block, answer 0. By default the answer
-        /// is then calculated as if that caching were off.
+        /// If caching global loads leaves room for no block, report 0. By default, occupancy is
+        /// then calculated as if that caching were off.
         const DISABLE_CACHING_OVERRIDE = CUoccupancy_flags::CU_OCCUPANCY_DISABLE_CACHING_OVERRIDE.0;
     }
 }
@@ -54,9 +54,11 @@ fn positive(what: &str, value: u32) -> Result<c_int> {
     })
 }
 
+/// # Occupancy
 impl Function {
-    /// How many blocks of `threads`, each with this many bytes of dynamic shared memory, run on
-    /// one SM at once. Times the number of SMs, it is the largest cooperative grid.
+    /// How many blocks can run on one multiprocessor (SM) at once, if each has `threads` threads
+    /// and `shared_memory` bytes of dynamic shared memory. Multiplied by the number of SMs, this is
+    /// the largest cooperative grid.
     #[doc(alias = "cuOccupancyMaxActiveBlocksPerMultiprocessor")]
     pub fn max_active_blocks(&self, threads: u32, shared_memory: usize) -> Result<u32> {
         let (threads, shared) = (positive("threads", threads)?, shared_memory.min(TOO_MUCH));
@@ -73,7 +75,8 @@ impl Function {
         blocks.map(c_int::unsigned_abs)
     }
 
-    /// As [`max_active_blocks`](Self::max_active_blocks), with flags.
+    /// Calculates [`max_active_blocks`](Self::max_active_blocks) with flags that change the
+    /// calculation.
     #[doc(alias = "cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags")]
     pub fn max_active_blocks_with_flags(
         &self,
@@ -112,8 +115,9 @@ impl Function {
         })
     }
 
-    /// As [`best_block_size`](Self::best_block_size), among blocks of at most `max_threads`, where
-    /// `shared_memory` gives the bytes that a block of each size needs.
+    /// The block size with the highest occupancy among those of at most `max_threads`, for a kernel
+    /// whose shared memory depends on its block size. `shared_memory` returns the bytes that a
+    /// block of a given size needs.
     #[doc(alias = "cuOccupancyMaxPotentialBlockSizeWithFlags")]
     pub fn best_block_size_with(
         &self,

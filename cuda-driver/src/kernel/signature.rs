@@ -14,9 +14,9 @@ use crate::base::status::Status;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Parameter {
-    /// In bytes from the first parameter.
+    /// The distance from the first parameter, in bytes.
     pub offset: usize,
-    /// In bytes.
+    /// The parameter's size in bytes.
     pub size: usize,
 }
 

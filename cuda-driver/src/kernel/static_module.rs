@@ -44,12 +44,16 @@ impl KeptFunctions {
     }
 }
 
+/// # Modules that the context keeps
 impl Module {
-    /// As [`from_ptx`](Self::from_ptx), but the context loads this text once and keeps it until
-    /// its end, and so it keeps each [function](Self::function). Looking both up again before each
-    /// launch loads nothing and asks the driver nothing. A cache of your own would keep the context alive for ever.
+    /// Loads PTX that your crate ships, once for each context.
     ///
-    /// The text is known by its address, so keep it in a `static`. Its globals cannot be looked up.
+    /// The context keeps the module and each [function](Self::function) until it ends, so you can
+    /// look both up before every launch without any call to the driver. Prefer this to a cache of
+    /// your own, which would keep the context alive for ever.
+    ///
+    /// The text is identified by its address, so keep it in a `static`. The globals of such a
+    /// module cannot be looked up. Errors are those of [`from_ptx`](Self::from_ptx).
     #[doc(alias = "cuModuleLoadData")]
     pub fn from_static_ptx(context: &Arc<Context>, ptx: &'static str) -> Result<Self> {
         let _hold = context.core.hold()?;

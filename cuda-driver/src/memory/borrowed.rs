@@ -13,12 +13,16 @@ use crate::engine::order::{Access, Refusal, Usage, Use};
 use crate::engine::resource::Resource;
 use crate::engine::stream::Stream;
 
-/// Memory that another library orders on one of its streams. It dereferences to [`BufferRef`].
+/// Memory borrowed from another library, which uses it on one of its own streams. It dereferences
+/// to [`BufferRef`].
 ///
-/// Our work on it, on any stream, comes after what that stream held at the start, and before what
-/// is queued there after the drop. So nothing is held: the owner may then free the memory in the
-/// order of its stream, as PyTorch and CuPy do, while our work is still queued. It cannot be exported,
-/// and a graph or batch of ours that uses it returns an error after the drop.
+/// Work that you queue on this buffer, on any stream, runs after the work that the owner's stream
+/// had when the borrow began. Dropping the buffer makes the owner's stream wait for your work. The
+/// owner may therefore free the memory in the order of its stream, as PyTorch and CuPy do, while
+/// your work is still queued.
+///
+/// The memory cannot be exported. A graph or batch that uses it returns an error once the buffer is
+/// dropped.
 #[derive(Debug)]
 pub struct BorrowedBuffer<T> {
     buffer: DeviceBuffer<T>,
@@ -33,9 +37,9 @@ impl<T: Pod> BorrowedBuffer<T> {
     /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for a null or misaligned address.
     ///
     /// # Safety
-    /// `address` holds `len` elements that the stream's context can reach, for the work that is
-    /// queued on `stream` until the result is dropped. Any other access to them is ordered on that
-    /// stream.
+    /// `address` points to `len` elements that the stream's context can address. They stay valid
+    /// for all work that is queued on `stream` until the result is dropped. Any other access to
+    /// them is ordered on that stream.
     pub unsafe fn new(address: CUdeviceptr, len: usize, stream: &Stream) -> Result<Self> {
         let stream = stream.uncaptured().clone();
         let active = stream.context().enter()?;

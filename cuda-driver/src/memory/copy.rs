@@ -97,16 +97,20 @@ impl<'a> Endpoint<'a> {
     }
 }
 
+/// # Copying between buffers
 impl Stream {
-    /// Queues a copy between any two kinds of memory, on one device or two.
+    /// Queues a copy from `src` to `dst`. They may be any two kinds of memory, on one device or
+    /// two.
     ///
-    /// It returns at once, except between two pinned buffers, which the driver copies on the host.
-    /// For rows and slices see [`copy_region`](Self::copy_region), and for many copies
-    /// [`copy_batch`](Self::copy_batch).
+    /// The call returns at once, except between two pinned buffers, which the driver copies on the
+    /// host. For 2D and 3D copies see [`copy_region`](Self::copy_region), and for many copies at
+    /// once [`copy_batch`](Self::copy_batch).
     ///
     /// # Errors
-    /// [`Error::LengthMismatch`]; [`Error::Busy`] under a conflicting host guard;
-    /// [`Error::Capturing`] during a capture, if the stream's context cannot reach a side.
+    /// [`Error::LengthMismatch`] if the lengths differ. [`Error::Busy`] if the host holds a
+    /// conflicting [`ReadGuard`](crate::ReadGuard) or [`WriteGuard`](crate::WriteGuard).
+    /// [`Error::Capturing`] during a capture, if the stream's context cannot address one of the
+    /// buffers.
     #[doc(alias("cuMemcpyAsync", "cuMemcpyDtoDAsync", "cuMemcpyHtoDAsync"))]
     #[doc(alias("cuMemcpyDtoHAsync", "cuMemcpyPeerAsync"))]
     #[doc(alias("cuMemcpy", "cuMemcpyDtoD", "cuMemcpyPeer"))]

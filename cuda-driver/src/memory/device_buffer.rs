@@ -10,24 +10,39 @@ use crate::engine::allocator;
 use crate::engine::resource::Resource;
 use crate::engine::stream::Stream;
 
-/// Elements of device or managed memory, from [`Stream::alloc`] or [`Stream::alloc_with`]. It
-/// dereferences to [`BufferRef`](crate::BufferRef).
+/// An owned buffer of device or managed memory, from [`Stream::alloc`] and its relatives.
 ///
-/// It may be used on any stream and dropped on any thread, at any time: dropping never waits, and
-/// the memory is reused only after all work that was queued on it.
+/// It dereferences to [`BufferRef`](crate::BufferRef), which has its length and views. Copies,
+/// fills and launches are methods of [`Stream`].
+///
+/// ```
+/// # cuda_emulator::install()?;
+/// use cuda_driver::{Device, DeviceBuffer, Stream};
+///
+/// let stream = Stream::new(&Device::new(0)?.primary_context()?)?;
+/// let mut buffer: DeviceBuffer<f32> = stream.alloc_zeroed(4)?;
+/// stream.copy_from_host(&mut buffer.slice_mut(..2)?, &[1.0, 2.0])?;
+/// assert_eq!(stream.to_vec(&buffer)?, [1.0, 2.0, 0.0, 0.0]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// A buffer may be used on any stream, and dropped on any thread at any time. Dropping never waits,
+/// and the memory is reused only after all work that was queued on it has finished.
 pub struct DeviceBuffer<T>(pub(crate) Owner<T>);
 
 owns_buffer!(DeviceBuffer, 0);
 
+/// # Allocating
 impl Stream {
-    /// Allocates `len` elements that hold arbitrary bytes, at an address aligned to 256 bytes.
+    /// Allocates `len` elements of device memory, aligned to 256 bytes. The memory is not cleared,
+    /// so it may hold earlier data of this process.
     ///
-    /// A size that this thread has dropped on this stream comes from a free list, with no call to
-    /// the driver.
+    /// Allocations are cached. If this thread has dropped a buffer of a similar size from this
+    /// stream, its memory is reused with no call to the driver.
     ///
     /// # Errors
-    /// [`Error::OutOfMemory`](crate::Error::OutOfMemory) or
-    /// [`Error::SizeOverflow`](crate::Error::SizeOverflow).
+    /// [`Error::OutOfMemory`](crate::Error::OutOfMemory) if the device is full, and
+    /// [`Error::SizeOverflow`](crate::Error::SizeOverflow) if the size in bytes overflows.
     #[doc(alias("cuMemAlloc", "cuMemAllocFromPoolAsync"))]
     #[inline]
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
@@ -36,14 +51,16 @@ impl Stream {
         Ok(DeviceBuffer(unsafe { Owner::new(resource, 0, len) }))
     }
 
-    /// As [`alloc`](Self::alloc), with every byte zero.
+    /// Allocates `len` elements of device memory, and queues a fill with zeros. Its errors are
+    /// those of [`alloc`](Self::alloc).
     pub fn alloc_zeroed<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
         let mut buffer = self.alloc(len)?;
         self.fill(&mut buffer, T::zeroed())?;
         Ok(buffer)
     }
 
-    /// As [`alloc`](Self::alloc), then [`copy_from_host`](Self::copy_from_host).
+    /// Allocates a device buffer and copies `data` into it. It combines [`alloc`](Self::alloc) and
+    /// [`copy_from_host`](Self::copy_from_host), and has the errors of both.
     pub fn alloc_from_host<T: Pod>(&self, data: &[T]) -> Result<DeviceBuffer<T>> {
         let mut buffer = self.alloc(data.len())?;
         self.copy_from_host(&mut buffer, data)?;
@@ -51,15 +68,17 @@ impl Stream {
     }
 }
 
+/// # Freeing and converting
 impl<T: Pod> DeviceBuffer<T> {
-    /// Drops the buffer, and reports the error that `Drop` could only log. The memory goes to the
-    /// cache, and [`Context::trim`](crate::Context::trim) gives that to the driver.
+    /// Drops the buffer, and returns any error, which `Drop` could only log. The memory goes to the
+    /// cache, from which [`Context::trim`](crate::Context::trim) returns it to the driver.
     #[doc(alias("cuMemFree", "cuMemFreeAsync"))]
     pub fn free(self) -> Result<()> {
         self.0.free()
     }
 
-    /// As [`reinterpret`](crate::BufferRef::reinterpret), keeping ownership.
+    /// Turns the buffer into one of another element type, with the same bytes. If the size or the
+    /// alignment does not suit `U`, the error hands the buffer back.
     pub fn into_reinterpreted<U: Pod>(self) -> Result<DeviceBuffer<U>, Recoverable<Self>> {
         let cast = self.0.cast().map(DeviceBuffer);
         cast.map_err(|(error, owner)| Recoverable::new(error, Self(owner)))

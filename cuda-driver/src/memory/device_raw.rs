@@ -12,12 +12,14 @@ use crate::engine::order::Access;
 use crate::engine::resource::{Backing, Reach, Resource};
 use crate::engine::stream::Stream;
 
+/// # Raw addresses and other libraries' memory
 impl<T: Pod> DeviceBuffer<T> {
-    /// Takes over an allocation, to free it with `cuMemFree`. On an error it stays the caller's.
+    /// Takes ownership of a raw allocation, and frees it with `cuMemFree`. After an error the
+    /// caller still owns it.
     ///
     /// # Safety
-    /// As [`borrow_raw`](Self::borrow_raw), and `address` starts an allocation that nothing else
-    /// will use or free.
+    /// The requirements of [`borrow_raw`](Self::borrow_raw) apply, and `address` is the start of an
+    /// allocation that nothing else will use or free.
     pub unsafe fn from_raw(address: CUdeviceptr, len: usize, stream: &Stream) -> Result<Self> {
         // SAFETY: the caller's promise; the cleanup runs after all work on the memory.
         unsafe {
@@ -26,12 +28,14 @@ impl<T: Pod> DeviceBuffer<T> {
         }
     }
 
-    /// Uses memory that `owner` keeps alive, such as another library's tensor. The owner is dropped
-    /// once the buffer is gone and our work on it is done, by a later call that synchronizes or
-    /// allocates. On an error it is dropped at once.
+    /// Uses memory that `owner` keeps alive, such as another library's tensor.
+    ///
+    /// The owner is dropped once the buffer is gone and the work queued on it has finished, by a
+    /// later call that synchronizes or allocates. After an error it is dropped at once.
     ///
     /// # Safety
-    /// As [`borrow_raw`](Self::borrow_raw), with the memory valid until `owner` drops.
+    /// The requirements of [`borrow_raw`](Self::borrow_raw) apply, and the memory stays valid until
+    /// `owner` drops.
     pub unsafe fn from_foreign(
         address: CUdeviceptr,
         len: usize,
@@ -43,13 +47,15 @@ impl<T: Pod> DeviceBuffer<T> {
         unsafe { Self::adopt(address, len, stream, release.into()) }
     }
 
-    /// As [`from_foreign`](Self::from_foreign), for pinned host memory at the host's address.
+    /// Uses pinned host memory that `owner` keeps alive, given by its host address. The owner is
+    /// dropped as in [`from_foreign`](Self::from_foreign).
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] if `host` is null, misaligned or not pinned.
     ///
     /// # Safety
-    /// As [`PinnedBuffer::borrow_raw`], with the memory valid until `owner` drops.
+    /// The requirements of [`PinnedBuffer::borrow_raw`] apply, and the memory stays valid until
+    /// `owner` drops.
     pub unsafe fn from_foreign_pinned(
         host: *mut T,
         len: usize,
@@ -65,14 +71,16 @@ impl<T: Pod> DeviceBuffer<T> {
         }
     }
 
-    /// Uses memory that somebody else frees. Our work on it comes after what `stream` holds now.
+    /// Uses memory that other code owns, and never frees it. Work on the buffer runs after the work
+    /// that is now queued on `stream`.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] for a null or misaligned address.
     ///
     /// # Safety
-    /// `address` holds `len` elements that the stream's context can reach, until our work on them
-    /// is done. Any other access to them, also through another buffer, is ordered with ours.
+    /// `address` points to `len` elements that the stream's context can address, and they stay
+    /// valid until the work queued on the buffer has finished. The caller orders any other access
+    /// to them with that work, including access through another buffer.
     pub unsafe fn borrow_raw(address: CUdeviceptr, len: usize, stream: &Stream) -> Result<Self> {
         // SAFETY: the caller's promise.
         unsafe { Self::adopt(address, len, stream, Backing::Unowned) }
@@ -144,8 +152,9 @@ impl<T: Pod> DeviceBuffer<T> {
         Ok(Self(owner))
     }
 
-    /// Gives the memory up to a library that frees it with `cuMemFree`, or in the order of `stream`
-    /// with `cuMemFreeAsync`. That stream waits for all work on it, and the host does not.
+    /// Gives the memory to another library, without blocking the host. `stream` waits for all work
+    /// on the buffer. The library then frees the memory with `cuMemFree`, or with `cuMemFreeAsync`
+    /// on that stream.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] unless it is a whole allocation from [`Stream::alloc`] or a pool,
@@ -178,8 +187,9 @@ impl<T: Pod> DeviceBuffer<T> {
         self.0.sole_resource().map(Resource::disown)
     }
 
-    /// Waits for the work on the buffer, and gives the memory up without freeing it. Memory from
-    /// [`Stream::alloc`] is then freed with `cuMemFree`, or by [`from_raw`](Self::from_raw).
+    /// Waits for the work on the buffer, then gives up ownership and returns the address. To free
+    /// memory that came from [`Stream::alloc`], call `cuMemFree` or pass it to
+    /// [`from_raw`](Self::from_raw).
     ///
     /// # Errors
     /// [`Error::Busy`] while a graph, texture or export uses it.

@@ -13,13 +13,16 @@ use crate::engine::order::{Access, Usage};
 use crate::engine::resource::Resource;
 use crate::engine::stream::Stream;
 
-/// Keeps memory alive for another library, from [`BufferRef::export_ptr`]. While it lives, a
-/// [reset](crate::Device::reset) answers [`Error::Busy`].
+/// Keeps memory alive for another library. It comes from [`BufferRef::export_ptr`]. While it lives,
+/// a [reset](crate::Device::reset) returns [`Error::Busy`].
 ///
-/// Dropping it does not wait, and leaves other libraries' captures whole. The memory is reused only
-/// after what the other library has queued by then. If the consumer was the legacy stream, that is
-/// the work on it. Any other stream may be gone, so the memory stays allocated until a call waits
-/// for the whole context. An allocation or export does so once 128 MiB have gathered.
+/// Dropping it does not wait, and does not disturb a graph capture of another library. The memory
+/// is reused only after the work that the other library has queued by then:
+///
+/// - If the consumer was the legacy stream, that is the work on the legacy stream.
+/// - Any other stream may have been destroyed by then, so the memory stays allocated until some
+///   call waits for all work in the context. An allocation or export makes such a wait once 128 MiB
+///   of this memory have gathered.
 pub struct ExportedMemory(Option<Loan>);
 
 struct Loan {
@@ -30,20 +33,24 @@ struct Loan {
     is_for_legacy_stream: bool,
 }
 
+/// # Sharing the address beyond a call
 impl<T> BufferRef<T> {
-    /// As [`with_ptr`](Self::with_ptr), for a library that keeps the [address](Self::as_raw) beyond
-    /// a call. `consumer`, if given, waits for the writes that are queued now.
+    /// Keeps the memory alive for a library that reads its [address](Self::as_raw) for longer than
+    /// one [`with_ptr`](Self::with_ptr) call. If `consumer` is given, that stream waits for the
+    /// writes that are queued now.
     ///
     /// Nothing orders that library's work with later writes through this buffer.
     ///
     /// # Errors
-    /// As [`with_ptr`](Self::with_ptr); [`Error::InvalidArgument`] for memory that is only lent for
-    /// a scope.
+    /// Those of [`with_ptr`](Self::with_ptr), and [`Error::InvalidArgument`] for memory that is
+    /// itself only borrowed, such as a [`BorrowedBuffer`](crate::BorrowedBuffer).
     pub fn export_ptr(&self, consumer: Option<&Stream>) -> Result<ExportedMemory> {
         self.export_for(consumer, Access::Read)
     }
 
-    /// As [`export_ptr`](Self::export_ptr), for a library that also writes.
+    /// Keeps the memory alive for a library that reads and writes it. It works like
+    /// [`export_ptr`](Self::export_ptr), but `consumer` also waits for the reads that are queued
+    /// now.
     pub fn export_ptr_mut(&mut self, consumer: Option<&Stream>) -> Result<ExportedMemory> {
         self.export_for(consumer, Access::Write)
     }

@@ -11,22 +11,24 @@ use crate::base::error::{Error, Result};
 use crate::engine::order::Access;
 use crate::memory::HostClaim;
 
-/// A buffer's elements as a slice. While it lives, work that writes the allocation gets
-/// [`Error::Busy`], and so does a reset.
+/// A buffer's elements as a slice, from [`BufferRef::read`]. While the guard lives, queuing work
+/// that writes the allocation returns [`Error::Busy`], and so does a reset.
 pub struct ReadGuard<'a, T> {
     buffer: &'a BufferRef<T>,
     _claim: HostClaim,
 }
 
-/// A buffer's elements as a mutable slice. While it lives, all other use of the allocation gets
-/// [`Error::Busy`], and so does a reset.
+/// A buffer's elements as a mutable slice, from [`BufferRef::write`]. While the guard lives, any
+/// other use of the allocation returns [`Error::Busy`], and so does a reset.
 pub struct WriteGuard<'a, T> {
     buffer: &'a mut BufferRef<T>,
     _claim: HostClaim,
 }
 
+/// # Reading and writing on the host
 impl<T: Pod> BufferRef<T> {
-    /// Waits for queued writes, and gives the host the elements of pinned or managed memory.
+    /// Waits for queued writes to the buffer, and returns its elements as a slice. The memory must
+    /// be pinned or managed.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] for device memory; [`Error::Busy`] while another part of the
@@ -39,7 +41,8 @@ impl<T: Pod> BufferRef<T> {
         })
     }
 
-    /// Waits for all queued use, and lets the host change the elements of pinned or managed memory.
+    /// Waits for all queued work on the buffer, and returns its elements as a mutable slice. The
+    /// memory must be pinned or managed.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] for device memory; [`Error::Busy`] while another part of the
@@ -52,8 +55,9 @@ impl<T: Pod> BufferRef<T> {
         })
     }
 
-    /// The host's address of the first element, or `None` for device memory. Nothing waits for
-    /// work or keeps it away: for that, see [`read`](Self::read) and [`write`](Self::write).
+    /// The host address of the first element, or `None` for device memory. Unlike
+    /// [`read`](Self::read) and [`write`](Self::write), it neither waits for queued work nor keeps
+    /// new work away.
     pub fn as_host_ptr(&self) -> Option<*mut T> {
         let is_visible = self.span.resource().is_host_visible();
         is_visible.then(|| self.first_on_host())

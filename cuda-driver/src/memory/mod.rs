@@ -1,23 +1,34 @@
 //! Linear memory of every kind, and the one family of functions that copies and fills it.
 
-mod access_window;
-mod borrowed;
+// A type's page lists its methods in the order of the modules, so the basic ones come first.
 mod buffer_ref;
-pub(crate) mod builtin;
-mod copy;
+
 mod device_buffer;
-mod device_raw;
-mod export;
-mod fill;
-mod guard;
-mod host;
-mod host_access;
-mod pinned;
-mod pinned_raw;
-mod pointer_scope;
-mod span;
-mod split;
+
 pub(crate) mod transfer;
+
+mod copy;
+
+mod fill;
+
+mod guard;
+
+mod pinned;
+
+mod host;
+
+mod split;
+
+mod pointer_scope;
+
+mod export;
+
+mod borrowed;
+pub(crate) mod builtin;
+mod device_raw;
+mod host_access;
+mod pinned_raw;
+mod span;
 mod view;
 
 pub(crate) use buffer_ref::owns_buffer;
@@ -27,7 +38,6 @@ pub(crate) use host_access::{HostClaim, is_always_accessible};
 pub(crate) use pinned::{device_address, pin};
 pub(crate) use span::{Owner, Span, block_len, byte_len, ensure_block_aligns};
 
-pub use access_window::{AccessWindow, Persistence};
 pub use borrowed::BorrowedBuffer;
 pub use buffer_ref::BufferRef;
 pub use device_buffer::DeviceBuffer;

@@ -19,7 +19,8 @@ use crate::engine::resource::{Backing, MemoryKind, Resource};
 bitflags::bitflags! {
     /// The kind of a [`PinnedBuffer`]. The default is portable, mapped and cacheable.
     ///
-    /// On a 64-bit system the driver makes pinned memory portable and mapped unasked.
+    /// On a 64-bit system, the driver makes all pinned memory portable and mapped, whatever the
+    /// flags say.
     #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
     pub struct PinnedFlags: u32 {
         /// Every context treats it as pinned.
@@ -38,14 +39,17 @@ impl Default for PinnedFlags {
     }
 }
 
-/// Elements of page-locked host memory. It dereferences to [`BufferRef`](crate::BufferRef).
+/// An owned buffer of pinned (page-locked) host memory, from [`Context::alloc_pinned`]. It
+/// dereferences to [`BufferRef`](crate::BufferRef).
 ///
-/// [`Stream::copy`](crate::Stream::copy) to and from it returns at once and runs at the bus's full
-/// rate. The host gets at the elements through [`read`](crate::BufferRef::read) and
-/// [`write`](crate::BufferRef::write), which wait for those copies.
+/// A [`Stream::copy`](crate::Stream::copy) between it and the device returns at once and runs at
+/// the bus's full rate, so it can overlap with other work. The host reaches the elements through
+/// [`read`](crate::BufferRef::read) and [`write`](crate::BufferRef::write), which wait for those
+/// copies.
 ///
-/// Freeing it makes the driver wait for the device, so dropping leaves that to the next
-/// [`Context::synchronize`], [`Context::trim`] or pinned allocation.
+/// The driver waits for the device when it frees pinned memory. So dropping the buffer does not
+/// free it at once: the next [`Context::synchronize`], [`Context::trim`] or pinned allocation does
+/// that.
 ///
 /// ```
 /// # cuda_emulator::install()?;
@@ -62,9 +66,10 @@ pub struct PinnedBuffer<T>(pub(crate) Owner<T>);
 
 owns_buffer!(PinnedBuffer, 0);
 
+/// # Allocating pinned memory
 impl Context {
-    /// Allocates `len` zeroed elements that every context can use, and that the host reads as fast
-    /// as a `Vec`. Pinning is slow, so keep the buffer.
+    /// Allocates `len` zeroed elements of pinned host memory. Every context can use them, and the
+    /// host reads them as fast as a `Vec`. Pinning is slow, so keep the buffer and reuse it.
     ///
     /// # Errors
     /// [`Error::OutOfHostMemory`] or [`Error::SizeOverflow`].
@@ -73,7 +78,8 @@ impl Context {
         self.alloc_pinned_with_flags(len, PinnedFlags::default())
     }
 
-    /// As [`alloc_pinned`](Self::alloc_pinned), of another kind.
+    /// Allocates `len` zeroed elements of pinned host memory of the kind that `flags` choose, such
+    /// as write-combined memory. Its errors are those of [`alloc_pinned`](Self::alloc_pinned).
     #[doc(alias("cuMemAllocHost", "cuMemHostAlloc", "cuMemHostGetDevicePointer"))]
     pub fn alloc_pinned_with_flags<T: Pod>(
         self: &Arc<Self>,
@@ -84,8 +90,9 @@ impl Context {
         unsafe { self.alloc_pinned_filled(len, flags, |host, bytes| host.write_bytes(0, bytes)) }
     }
 
-    /// As [`alloc_pinned`](Self::alloc_pinned), holding a copy of `data`, which the
-    /// [transfer threads](crate::transfer_threads) make.
+    /// Allocates pinned host memory and copies `data` into it, using the [transfer
+    /// threads](crate::transfer_threads). Its errors are those of
+    /// [`alloc_pinned`](Self::alloc_pinned).
     pub fn alloc_pinned_from_host<T: Pod>(self: &Arc<Self>, data: &[T]) -> Result<PinnedBuffer<T>> {
         // SAFETY: the block is new and as long as the data, so all of it is written.
         unsafe {
@@ -134,8 +141,9 @@ impl Context {
     }
 }
 
+/// # Flags
 impl<T> PinnedBuffer<T> {
-    /// Its kind, as the driver reports it. A buffer of no bytes is of the default kind.
+    /// The buffer's flags, as the driver reports them. An empty buffer has the default flags.
     #[doc(alias = "cuMemHostGetFlags")]
     pub fn flags(&self) -> Result<PinnedFlags> {
         let _active = self.context().enter()?;

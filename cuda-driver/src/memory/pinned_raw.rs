@@ -12,12 +12,14 @@ use crate::engine::context::Context;
 use crate::engine::order::{Access, Claimant};
 use crate::engine::resource::{Backing, MemoryKind, Resource};
 
+/// # Raw pointers
 impl<T: Pod> PinnedBuffer<T> {
-    /// Takes over an allocation, to free it with `cuMemFreeHost`. On an error it stays the caller's.
+    /// Takes ownership of a raw pinned allocation, and frees it with `cuMemFreeHost`. After an
+    /// error the caller still owns it.
     ///
     /// # Safety
-    /// As [`borrow_raw`](Self::borrow_raw), and `host` starts an allocation that nothing else will
-    /// use or free.
+    /// The requirements of [`borrow_raw`](Self::borrow_raw) apply, and `host` is the start of an
+    /// allocation that nothing else will use or free.
     pub unsafe fn from_raw(host: *mut T, len: usize, context: Arc<Context>) -> Result<Self> {
         // SAFETY: the caller's promise.
         let mut buffer = unsafe { Self::borrow_raw(host, len, context) }?;
@@ -31,14 +33,16 @@ impl<T: Pod> PinnedBuffer<T> {
         Ok(buffer)
     }
 
-    /// Uses pinned or registered memory that somebody else frees, such as a pinned PyTorch tensor.
+    /// Uses pinned or registered memory that other code owns, such as a pinned PyTorch tensor, and
+    /// never frees it.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] if `host` is null, misaligned or not pinned.
     ///
     /// # Safety
-    /// `host` holds `len` initialised elements, pinned in `context`, until the buffer is gone and
-    /// our work on it is done. Any other access to them is ordered with ours.
+    /// `host` points to `len` initialised elements that are pinned in `context`. They stay so until
+    /// the buffer is dropped and the work queued on it has finished. The caller orders any other
+    /// access to them with that work.
     #[doc(alias = "cuMemHostGetDevicePointer")]
     pub unsafe fn borrow_raw(host: *mut T, len: usize, context: Arc<Context>) -> Result<Self> {
         let bytes = byte_len::<T>(len)?;
@@ -71,8 +75,8 @@ impl<T: Pod> PinnedBuffer<T> {
         }
     }
 
-    /// Waits for the work on the buffer, and gives the memory up without freeing it. The pointer
-    /// is the host's, and null if nothing was allocated.
+    /// Waits for the work on the buffer, then gives up ownership and returns the host pointer. The
+    /// pointer is null if nothing was allocated.
     ///
     /// # Errors
     /// [`Error::Busy`] while a graph or texture uses it.

@@ -7,23 +7,32 @@ use crate::base::error::{Result, log_drop_failure};
 use crate::engine::order::Access;
 use crate::engine::stream::Stream;
 
+/// # Lending the address to another library
 impl<T> BufferRef<T> {
-    /// Lends the address to code that queues reads of it on `stream`, such as a cuBLAS call.
+    /// Calls `f` with the buffer's address, so that it can queue work on `stream` that reads the
+    /// buffer, such as a cuBLAS call.
     ///
-    /// During `f` the stream's context is current, and the stream is ordered after earlier writes.
-    /// What `f` queued counts as a read, even if it panics. Scopes nest. Meanwhile, launching a
-    /// graph or a batch that writes the memory returns [`Error::Busy`](crate::Error::Busy).
+    /// While `f` runs, the stream's context is current, and the stream waits for earlier writes to
+    /// the buffer. Whatever `f` queues on the stream counts as a read of the buffer, even if `f`
+    /// panics. Calls may nest, to lend several buffers. Until `f` returns, launching a graph or a
+    /// batch that writes the memory returns [`Error::Busy`](crate::Error::Busy).
     ///
     /// # Errors
-    /// [`Error::Unreachable`](crate::Error::Unreachable), or [`Error::Busy`](crate::Error::Busy)
-    /// under a conflicting host guard. [`Error::Capturing`](crate::Error::Capturing) if the work
-    /// would be missing from a [capture](Stream::capture): the stream is the one that this thread's
-    /// capture stands for, or it is outside a capture that has written the memory.
+    /// - [`Error::Unreachable`](crate::Error::Unreachable) if the stream's device cannot address
+    ///   the memory.
+    /// - [`Error::Busy`](crate::Error::Busy) if the host holds a conflicting
+    ///   [`ReadGuard`](crate::ReadGuard) or [`WriteGuard`](crate::WriteGuard).
+    /// - [`Error::Capturing`](crate::Error::Capturing) if the work would be missing from a
+    ///   [capture](Stream::capture). That is so if this thread called `capture` on `stream` (use
+    ///   the closure's stream instead), or if `stream` is outside a capture that has written the
+    ///   memory.
     pub fn with_ptr<R>(&self, stream: &Stream, f: impl FnOnce(CUdeviceptr) -> R) -> Result<R> {
         self.lend(stream, Access::Read, f)
     }
 
-    /// As [`with_ptr`](Self::with_ptr), for code that also writes.
+    /// Calls `f` with the buffer's address, so that it can queue work on `stream` that reads and
+    /// writes the buffer. It works like [`with_ptr`](Self::with_ptr), but the stream also waits for
+    /// earlier reads, and the work counts as a write.
     pub fn with_ptr_mut<R>(
         &mut self,
         stream: &Stream,

@@ -32,7 +32,8 @@ macro_rules! view {
                 Self { span, borrow }
             }
 
-            /// Narrows the view, and keeps its lifetime.
+            /// Narrows the view to `range`. The result borrows the original buffer, so it can
+            /// outlive this view.
             ///
             /// # Errors
             /// [`Error::OutOfBounds`](crate::Error::OutOfBounds).
@@ -43,7 +44,8 @@ macro_rules! view {
                 Ok(unsafe { Self::new(self.span.part(range)) })
             }
 
-            /// Cuts the view in two before `mid`, and keeps its lifetime.
+            /// Splits the view into the elements before `mid` and from `mid` on. Both parts borrow
+            /// the original buffer, so they can outlive this view.
             ///
             /// # Errors
             /// [`Error::OutOfBounds`](crate::Error::OutOfBounds).
@@ -58,7 +60,8 @@ macro_rules! view {
                 })
             }
 
-            /// As [`BufferRef::reinterpret`], and keeps the view's lifetime.
+            /// Turns the view into one of the same bytes as another element type. It fails like
+            /// [`BufferRef::reinterpret`].
             pub fn into_reinterpreted<U: Pod>(self) -> Result<$name<'a, U>>
             where
                 T: Pod,

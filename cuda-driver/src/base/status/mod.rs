@@ -24,7 +24,8 @@ impl Status {
         self.0
     }
 
-    /// The name in C, such as `CUDA_ERROR_NOT_FOUND`, from a table that needs no driver.
+    /// The status's name in C, such as `CUDA_ERROR_NOT_FOUND`, or `None` if this crate does not
+    /// know the code. It works without a driver.
     pub const fn name(self) -> Option<&'static str> {
         self.0.name()
     }

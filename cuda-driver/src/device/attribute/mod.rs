@@ -1,8 +1,19 @@
 //! The properties of a device, for [`Device::attribute`](crate::Device::attribute).
 //!
-//! Capabilities are `bool`. Sizes in bytes and extents in elements are `usize`. Counts, ids and
-//! clock rates (in kHz) are `u32`. A NUMA node is `None` where there is none, and so is the scope in
-//! which GPUDirect writes need no flush.
+//! Each constant has the type that suits its value. Capabilities are `bool`. Sizes in bytes and
+//! extents in elements are `usize`. Counts, ids and clock rates (in kHz) are `u32`. Two kinds are
+//! an `Option`, because a device may have none: a NUMA node, and the scope in which GPUDirect
+//! writes need no flush.
+//!
+//! ```
+//! # cuda_emulator::install()?;
+//! use cuda_driver::{Device, attribute};
+//!
+//! let device = Device::new(0)?;
+//! let has_managed_memory: bool = device.attribute(attribute::MANAGED_MEMORY)?;
+//! let multiprocessors: u32 = device.attribute(attribute::MULTIPROCESSOR_COUNT)?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 use std::fmt;
 
@@ -45,7 +56,8 @@ impl<T> Attribute<T> {
 }
 
 impl Attribute<i32> {
-    /// An attribute that has no constant here, with its value as the driver gives it.
+    /// Names an attribute that has no constant here. Its value is the plain `i32` that the driver
+    /// returns.
     pub const fn from_raw(raw: CUdevice_attribute) -> Self {
         Self::new(raw, |answer| answer)
     }

@@ -6,19 +6,20 @@ use crate::base::error::Result;
 use crate::engine::context::{Active, Context, Cost};
 use crate::engine::stream::Stream;
 
-/// A device's memory, in bytes.
+/// How a device's memory is used, from [`Context::memory_status`]. All figures are in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct MemoryStatus {
-    /// What no process holds.
+    /// The device's memory that no process has allocated.
     pub free: usize,
-    /// All that the device has.
+    /// The size of the device's memory.
     pub total: usize,
-    /// What all processes hold together: `total - free`.
+    /// The memory that all processes have allocated together: `total - free`.
     pub used: usize,
-    /// What this context's live buffers and graphs hold, each block rounded up to its size class.
+    /// The memory of this context's live buffers and graphs. Each block counts with the size to
+    /// which the allocator rounded it up.
     pub allocated: usize,
-    /// What this context keeps for reuse, and [`Context::trim`] would give back.
+    /// The memory that this context keeps for reuse, and that [`Context::trim`] would release.
     pub cached: usize,
     /// The part of `allocated` that only graphs keep: their temporaries, and the buffers that
     /// were dropped while a graph uses them.
@@ -39,8 +40,9 @@ pub struct LiveBlock {
     pub is_held_by_graphs: bool,
 }
 
+/// # Memory statistics and the cache
 impl Context {
-    /// The device's memory, and this context's part of it.
+    /// Reports how much memory the device has, and how much of it this context uses and caches.
     #[doc(alias = "cuMemGetInfo")]
     pub fn memory_status(&self) -> Result<MemoryStatus> {
         let active = self.enter_relaxed()?;
@@ -49,8 +51,8 @@ impl Context {
         self.measure_memory(&active)
     }
 
-    /// The most that [`MemoryStatus::allocated`] has been, since the context began or the peak was
-    /// [reset](Self::reset_peak_allocated).
+    /// The highest value of [`MemoryStatus::allocated`] since the context was created or the peak
+    /// was last [reset](Self::reset_peak_allocated).
     pub fn peak_allocated(&self) -> Result<usize> {
         let _active = self.enter()?;
         Ok(self.allocator.ledger.totals(0).peak)
@@ -85,8 +87,9 @@ impl Context {
         Ok(blocks)
     }
 
-    /// Waits for the device, and gives all cached memory back to the driver, for other libraries
-    /// and processes. During a graph capture it does not wait, and gives back what it can.
+    /// Waits for the device, and gives all cached memory back to the driver, so that other
+    /// libraries and processes can use it. During a graph capture it does not wait, and releases
+    /// only what it can without waiting.
     pub fn trim(&self) -> Result<()> {
         let active = self.enter_relaxed()?;
         self.collect(&active, Cost::Quick);
@@ -99,16 +102,18 @@ impl Context {
         Ok(())
     }
 
-    /// About how many bytes the cache keeps at most. Unless it is set, it follows what the context
-    /// has recently had allocated, and so changes.
+    /// The approximate limit on the bytes that the cache keeps. Unless you have
+    /// [set](Self::set_cache_limit) it, the limit changes with the context's recent memory use.
     pub fn cache_limit(&self) -> Result<usize> {
         let _active = self.enter()?;
         let limit = self.allocator.policy.limit();
         Ok(limit.unwrap_or_else(|| self.allocator.pool_threshold()))
     }
 
-    /// Fixes the [limit](Self::cache_limit), and [trims](Self::trim). A drop frees nothing, so the
-    /// limit holds again after each synchronize, and each allocation that the cache cannot serve.
+    /// Sets a fixed [limit](Self::cache_limit) for the cache, and [trims](Self::trim) it.
+    ///
+    /// Dropping a buffer never frees memory, so the cache may exceed the limit for a while. The
+    /// limit is enforced at each synchronize, and at each allocation that the cache cannot serve.
     pub fn set_cache_limit(&self, bytes: usize) -> Result<()> {
         let active = self.enter_relaxed()?;
         let device_bytes = self.allocator.source(&active, self)?.device_bytes;

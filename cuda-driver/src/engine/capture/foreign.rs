@@ -213,7 +213,7 @@ impl ForeignCapture {
         }
         let allocating = match &mut lock(&self.state).allocating {
             Some(allocating) => allocating.clone(),
-            none => none.insert(Stream::new(stream.context())?).clone(),
+            none => none.insert(Stream::create(stream.context())?).clone(),
         };
         // Without the lock, under which a full device could not run the cleanups that make room.
         let block = allocator::allocate(&allocating, bytes)?;

@@ -11,17 +11,19 @@ use crate::engine::stream::Stream;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CaptureInfo {
-    /// Unique in the process, and the same for all streams of one capture. `None` once a call that
-    /// cannot be captured has invalidated it.
+    /// The capture's id, which is unique in the process and the same on all streams of one capture.
+    /// It is `None` once a call that cannot be captured has invalidated the capture.
     pub id: Option<u64>,
-    /// The nodes that the stream's next operation will depend on. Right after an operation this is
-    /// its last node, by which the graph can be updated later. `None` in another library's capture,
-    /// and in one that is invalidated.
+    /// The nodes that the stream's next operation will depend on. Right after an operation, this is
+    /// that operation's last node, which you can keep to update the graph later. It is `None` in
+    /// another library's capture, and in an invalidated one.
     pub dependencies: Option<Vec<Node>>,
 }
 
+/// # Inspecting and steering a capture
 impl Stream {
-    /// Whether its work is going into a graph, ours or another library's, instead of running.
+    /// Whether the stream's work is being captured into a graph, by this crate or another library,
+    /// instead of running.
     #[doc(alias = "cuStreamIsCapturing")]
     pub fn is_capturing(&self) -> Result<bool> {
         let active = self.context().enter()?;
@@ -54,7 +56,8 @@ impl Stream {
     /// Makes the next captured operation depend on these nodes as well.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`] unless this is a private stream, and the nodes are of its capture.
+    /// [`Error::InvalidArgument`] unless this is a stream that [`capture`](Self::capture) gave to
+    /// its closure, or a fork of one, and the nodes belong to that capture.
     #[doc(alias = "cuStreamUpdateCaptureDependencies")]
     pub fn add_capture_dependencies(&self, nodes: &[Node]) -> Result<()> {
         let private = self.ensure_private()?;
@@ -64,11 +67,12 @@ impl Stream {
         })
     }
 
-    /// Makes the next captured operation depend on these nodes instead of the stream's earlier
-    /// work. It still follows whatever conflicts with it on memory.
+    /// Makes the next captured operation depend on these nodes instead of on the stream's earlier
+    /// work. The operation still runs after any earlier one that it conflicts with on memory.
     ///
     /// # Errors
-    /// As [`add_capture_dependencies`](Self::add_capture_dependencies).
+    /// [`Error::InvalidArgument`] unless this is a stream that [`capture`](Self::capture) gave to
+    /// its closure, or a fork of one, and the nodes belong to that capture.
     #[doc(alias = "cuStreamUpdateCaptureDependencies")]
     pub fn set_capture_dependencies(&self, nodes: &[Node]) -> Result<()> {
         let private = self.ensure_private()?;

@@ -16,8 +16,8 @@ pub(crate) fn unique_number() -> u64 {
     NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
-/// Names a node in its [`Graph`](crate::graph::Graph), and in that graph's clones and instantiations.
-/// Anywhere else, or once the node is removed, it gives an error.
+/// Identifies a node in its [`Graph`](crate::graph::Graph), and in that graph's clones and
+/// instantiations. Using it with any other graph, or after the node was removed, returns an error.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Node(u64);
 

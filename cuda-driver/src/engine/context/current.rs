@@ -32,10 +32,12 @@ impl Drop for Pushed {
     }
 }
 
+/// # The thread's current context
 impl Context {
-    /// Runs `f` with this context current, for libraries that use the current context. Afterwards
-    /// the thread has the one that it had before, even if `f` changed it or panicked.
-    /// [Reset](crate::Device::reset) answers [`Error::Busy`] meanwhile.
+    /// Runs `f` with this context current, for libraries that use the thread's current context.
+    ///
+    /// Afterwards the thread has its previous context again, even if `f` changed it or panicked.
+    /// While `f` runs, a [reset](crate::Device::reset) returns [`Error::Busy`].
     #[doc(alias("cuCtxPushCurrent", "cuCtxPopCurrent"))]
     pub fn with_current<R>(&self, f: impl FnOnce() -> R) -> Result<R> {
         process::ensure_callable()?;

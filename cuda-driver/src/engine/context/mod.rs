@@ -1,5 +1,12 @@
 //! Contexts: the owners of memory, streams and code on a device.
 
+// A type's page lists its methods in the order of the modules, so the basic ones come first.
+mod primary;
+
+mod options;
+
+mod reset;
+
 mod barriers;
 mod cleanup;
 mod core;
@@ -7,10 +14,7 @@ mod current;
 mod extensions;
 mod finalizers;
 mod gate;
-mod options;
-mod primary;
 mod raw;
-mod reset;
 mod settings;
 mod shutdown;
 mod teardown;
@@ -43,12 +47,33 @@ pub(crate) use gate::Pass;
 pub use options::{ContextFlags, ContextOptions};
 pub use settings::{CacheConfig, Limit};
 
-/// A device's address space and the work in it. Every handle keeps its context alive.
+/// An address space on a device, with the streams, memory and code that belong to it.
 ///
-/// No call depends on the thread's current context: each makes its own current, and puts back one
-/// that it displaced. Most programs want [`Device::primary_context`].
+/// Most programs want [`Device::primary_context`], which is the context that PyTorch, cudarc and
+/// the CUDA runtime use too. A context is held in an `Arc`, and every stream, buffer or module
+/// keeps its context alive. Work is queued through a [`Stream`](crate::Stream). The context itself
+/// allocates pinned and managed memory, and controls the cache of device memory.
 ///
-/// Dropping the last handle of any other context waits for the work in it.
+/// ```
+/// # cuda_emulator::install()?;
+/// use cuda_driver::{Device, Stream};
+///
+/// let context = Device::new(0)?.primary_context()?;
+/// let stream = Stream::new(&context)?;
+///
+/// let buffer = stream.alloc_zeroed::<u8>(1 << 20)?;
+/// assert_eq!(context.memory_status()?.allocated, 1 << 20);
+///
+/// drop(buffer); // the memory goes to the cache
+/// context.trim()?; // and from there back to the driver
+/// assert_eq!(context.memory_status()?.allocated, 0);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// Unlike in CUDA C, you never set a current context. Each call makes its own context current, and
+/// restores the previous one if it displaced any.
+///
+/// Dropping the last handle of a context other than the primary one waits for the work in it.
 pub struct Context {
     pub(crate) core: Arc<ContextCore>,
     device: Device,
@@ -75,14 +100,7 @@ pub(crate) trait Staging: Any + Send + Sync + RefUnwindSafe + UnwindSafe {
     fn stream_closes(&self, context: &Context, queue: &Arc<Queue>);
 }
 
-impl Device {
-    /// A context of its own, isolated from the primary one. Work in two contexts does not overlap.
-    #[doc(alias("cuCtxCreate", "cuCtxDestroy"))]
-    pub fn create_context(self) -> Result<Arc<Context>> {
-        self.create_context_with(ContextOptions::new())
-    }
-}
-
+/// # Device and state
 impl Context {
     fn assemble(
         raw: Handle<CUcontext>,
@@ -139,26 +157,11 @@ impl Context {
         self.core.is_primary
     }
 
-    /// Whether a [reset](Device::reset) has ended it, so that its handles answer
+    /// Whether a [reset](Device::reset) has ended this context, so that its handles return
     /// [`Error::DeviceReset`].
     #[inline]
     pub fn is_reset(&self) -> bool {
         self.core.gate.has_ended()
-    }
-
-    /// Waits for all work in the context, and releases what was dropped while it ran.
-    ///
-    /// It invalidates a capture that another library has open, which nothing can detect. Beside
-    /// such a library, wait for streams and events instead.
-    ///
-    /// # Errors
-    /// [`Error::Busy`] during a graph capture of ours.
-    #[doc(alias = "cuCtxSynchronize")]
-    pub fn synchronize(&self) -> Result<()> {
-        let active = self.enter()?;
-        // SAFETY: the context is current.
-        self.wait_for_all_work_by(|| unsafe { call!(cu_ctx_synchronize()) })?;
-        self.release_after_a_wait(&active)
     }
 
     pub(crate) fn release_after_a_wait(&self, active: &Active<'_>) -> Result<()> {
@@ -179,7 +182,7 @@ impl Context {
         })
     }
 
-    fn wait_for_all_work_by(&self, wait: impl FnOnce() -> Result<()>) -> Result<()> {
+    pub(crate) fn wait_for_all_work_by(&self, wait: impl FnOnce() -> Result<()>) -> Result<()> {
         let _no_capture = self.ensure_no_capture()?;
         // Older drivers do not promise to wait for the streams of green contexts.
         let queues = self.core.own_queues();

@@ -13,8 +13,10 @@ use crate::engine::context::Context;
 const SM_COUNT: CUexecAffinityType = CUexecAffinityType::CU_EXEC_AFFINITY_TYPE_SM_COUNT;
 
 bitflags::bitflags! {
-    /// How a context behaves. With none of the first three, which exclude each other, a waiting
-    /// thread spins unless there are more contexts than processors.
+    /// Flags that set how a context behaves.
+    ///
+    /// `SPIN`, `YIELD` and `BLOCKING_SYNC` exclude each other. With none of them, a thread that
+    /// waits for the device spins, unless there are more contexts than processors.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
     pub struct ContextFlags: u32 {
         /// A thread that waits for the device spins.
@@ -27,7 +29,8 @@ bitflags::bitflags! {
         const CORE_DUMP = CUctx_flags::CU_CTX_COREDUMP_ENABLE.0;
         /// A write to the trigger pipe writes a core dump too. Needs CUDA 12.1.
         const USER_CORE_DUMP = CUctx_flags::CU_CTX_USER_COREDUMP_ENABLE.0;
-        /// As [`set_sync_memops`](crate::BufferRef::set_sync_memops) on all memory. Needs CUDA 12.1.
+        /// Has the effect of [`set_sync_memops`](crate::BufferRef::set_sync_memops) on all the
+        /// context's memory. Needs CUDA 12.1.
         const SYNC_MEMORY_OPERATIONS = CUctx_flags::CU_CTX_SYNC_MEMOPS.0;
     }
 }
@@ -48,7 +51,7 @@ impl ContextFlags {
     }
 }
 
-/// The choices of [`Device::create_context_with`].
+/// Options for [`Device::create_context_with`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[must_use]
 pub struct ContextOptions {
@@ -67,16 +70,26 @@ impl ContextOptions {
         Self { flags, ..self }
     }
 
-    /// Limits its kernels to about this many SMs, where [`Device::supports_sm_limit`]. Elsewhere,
-    /// see [green contexts](crate::green). A limit has not been set on hardware, only refused.
+    /// Limits the context's kernels to about this many multiprocessors (SMs). It works only where
+    /// [`Device::supports_sm_limit`] is true; elsewhere, use [green contexts](crate::green). On
+    /// real hardware, only the refusal of a limit has been tested.
     pub fn sm_limit(self, count: u32) -> Self {
         let sm_limit = Some(count);
         Self { sm_limit, ..self }
     }
 }
 
+/// # Further contexts, and context flags
 impl Device {
-    /// As [`create_context`](Self::create_context), with options.
+    /// Creates a context that is isolated from the primary one. Work in two contexts does not
+    /// overlap, so most programs should use [`primary_context`](Self::primary_context) instead.
+    #[doc(alias("cuCtxCreate", "cuCtxDestroy"))]
+    pub fn create_context(self) -> Result<Arc<Context>> {
+        self.create_context_with(ContextOptions::new())
+    }
+
+    /// Creates a context with flags or a limit on its multiprocessors. Like one from
+    /// [`create_context`](Self::create_context), it is isolated from the primary context.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] for flags that exclude each other; [`Error::Unsupported`] for an
@@ -134,6 +147,7 @@ impl Device {
     }
 }
 
+/// # Flags
 impl Context {
     /// Its flags.
     #[doc(alias = "cuCtxGetFlags")]
@@ -143,7 +157,7 @@ impl Context {
         unsafe { query!(cu_ctx_get_flags(_)) }.map(ContextFlags::from_bits_truncate)
     }
 
-    /// Replaces its flags. Any but the primary context needs CUDA 12.1 for that.
+    /// Replaces the context's flags. For a context other than the primary one, it needs CUDA 12.1.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] for flags that exclude each other.
@@ -158,7 +172,8 @@ impl Context {
         unsafe { call!(cu_ctx_set_flags(flags)) }
     }
 
-    /// How many SMs its kernels may use, or `None` where the device keeps no such limits.
+    /// How many multiprocessors the context's kernels may use, or `None` if the device does not
+    /// support such limits.
     #[doc(alias = "cuCtxGetExecAffinity")]
     pub fn sm_limit(&self) -> Result<Option<u32>> {
         let _active = self.enter()?;

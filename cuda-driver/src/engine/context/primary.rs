@@ -14,9 +14,12 @@ use crate::device::Device;
 
 pub(super) static PRIMARIES: Mutex<BTreeMap<Device, Arc<Context>>> = Mutex::new(BTreeMap::new());
 
+/// # The primary context
 impl Device {
-    /// The context that the whole process shares on this device, with PyTorch, cudarc and the
-    /// CUDA runtime. It lasts until the process ends or the device is [reset](Self::reset).
+    /// Returns the device's primary context, and starts it if necessary.
+    ///
+    /// The whole process shares this context, including PyTorch, cudarc and the CUDA runtime. It
+    /// lasts until the process ends or the device is [reset](Self::reset).
     #[doc(alias = "cuDevicePrimaryCtxRetain")]
     pub fn primary_context(self) -> Result<Arc<Context>> {
         process::ensure_callable()?;

@@ -52,16 +52,19 @@ impl Callback {
     }
 }
 
+/// # Host callbacks
 impl Stream {
     /// Runs `callback` on a thread of the driver, after the stream's earlier work and before its
-    /// later work. In a capture, each replay runs it, and the graph owns it.
+    /// later work. In a capture, the graph owns the callback and runs it at each launch.
     ///
-    /// Inside it, calls of this crate answer [`Error::InCallback`](crate::Error::InCallback), and
-    /// handles that drop are released by a later call. A panic in it is caught and logged. It holds
-    /// up other callbacks, so it must not wait for any work that was queued after it.
+    /// Inside the callback, calls into this crate return
+    /// [`Error::InCallback`](crate::Error::InCallback), and handles that it drops are released by a
+    /// later call. A panic is caught and logged. The callback holds up other callbacks, so it must
+    /// not wait for any work that was queued after it.
     ///
-    /// If earlier work faults, it is dropped and never called, so that a channel or guard that it
-    /// owns wakes whoever waits for it. One that a graph owns is not dropped then.
+    /// If earlier work faults, the callback is dropped without being called, so a channel or guard
+    /// that it owns wakes whoever waits for it. A callback that a graph owns is not dropped in that
+    /// case.
     ///
     /// ```
     /// # cuda_emulator::install()?;
@@ -90,7 +93,8 @@ impl Stream {
         })
     }
 
-    /// As [`launch_host_fn`](Self::launch_host_fn), for a closure that can run only once.
+    /// Runs a closure that can be called only once, under the rules of
+    /// [`launch_host_fn`](Self::launch_host_fn).
     ///
     /// # Errors
     /// [`Error::Capturing`](crate::Error::Capturing) in a capture.

@@ -1,4 +1,4 @@
-//! Waiting for streams and events as a future, or for a limited time.
+//! Waiting for streams and events: by blocking, as a future, or for a limited time.
 
 use std::future::{Future, IntoFuture};
 use std::pin::Pin;
@@ -8,17 +8,19 @@ use std::time::{Duration, Instant};
 use std::{fmt, mem, thread};
 
 use super::watcher::{Point, Watch, pause_after};
+use crate::base::call::is_ready;
 use crate::base::error::{Error, Result};
 use crate::base::process;
-use crate::engine::context::Context;
+use crate::engine::context::{Context, Cost};
 use crate::engine::event::Event;
 use crate::engine::stream::Stream;
 
-/// The end of work on a device, as a future that any executor can run.
+/// A future that is ready when work on a device has finished. Any executor can run it.
 ///
-/// It gives the error that waiting would, so it also ends after a fault. It may be dropped at any
-/// time, which leaves the work alone. While any is pending, one thread asks the driver at intervals
-/// of a sixteenth of the time waited so far, and of a millisecond at most.
+/// Its output is what a blocking wait would return, so after a fault it ends with an error.
+/// Dropping it does not cancel the work. While any such future is pending, one background thread
+/// polls the driver. The interval is a sixteenth of the time waited so far, and at most a
+/// millisecond.
 ///
 /// ```
 /// # cuda_emulator::install()?;
@@ -98,20 +100,60 @@ fn wait_for(context: &Context, point: &Point, timeout: Duration) -> Result<()> {
     Ok(())
 }
 
+/// # Synchronizing
 impl Stream {
-    /// A future for the work that is queued now. Work that is queued later does not delay it.
-    /// Awaiting `&stream` does the same.
+    /// Blocks the calling thread until all work on this stream has finished.
     ///
-    /// Its errors are those of [`synchronize`](Self::synchronize).
+    /// # Errors
+    /// [`Error::Fault`] if work has faulted on the device, and [`Error::Capturing`] if the stream
+    /// is being captured.
+    #[doc(alias = "cuStreamSynchronize")]
+    pub fn synchronize(&self) -> Result<()> {
+        let active = self.context().enter_relaxed()?;
+        self.refuse_capture(&active, "synchronizing")?;
+        // Before the wait, after which the pool can give these blocks to any stream.
+        self.context()
+            .free_dropped_blocks(&active, Some(self.queue()));
+        let queued = self.queue().progress.queued();
+        // SAFETY: the stream is alive.
+        unsafe { call!(cu_stream_synchronize(self.queue().raw())) }?;
+        self.queue().progress.retire(queued);
+        self.context().collect(&active, Cost::Quick);
+        Ok(())
+    }
+
+    /// Returns whether all work on this stream has finished, without waiting.
+    ///
+    /// # Errors
+    /// [`Error::Fault`] if work has faulted on the device, and [`Error::Capturing`] if the stream
+    /// is being captured.
+    #[doc(alias = "cuStreamQuery")]
+    pub fn is_complete(&self) -> Result<bool> {
+        let active = self.context().enter_relaxed()?;
+        self.refuse_capture(&active, "querying the stream")?;
+        let queued = self.queue().progress.queued();
+        // SAFETY: the stream is alive.
+        let is_complete = is_ready(unsafe { call!(cu_stream_query(self.queue().raw())) })?;
+        if is_complete {
+            self.queue().progress.retire(queued);
+        }
+        Ok(is_complete)
+    }
+
+    /// Returns a future that is ready when the work that is queued now has finished. Work that is
+    /// queued later does not delay it. Awaiting `&stream` does the same.
+    ///
+    /// The future's errors are those of [`synchronize`](Self::synchronize).
     #[doc(alias("cuEventRecord", "cuEventQuery"))]
     pub fn completion(&self) -> Completion {
         Completion::new(self.context(), self.present_end("awaiting the stream"))
     }
 
-    /// Waits for the work that is queued now, for `timeout` at most.
+    /// Blocks until the work that is queued now has finished, or `timeout` has passed.
     ///
     /// # Errors
-    /// [`Error::TimedOut`], with the work still running, or as [`synchronize`](Self::synchronize).
+    /// [`Error::TimedOut`] if the time runs out; the work keeps running. Also the errors of
+    /// [`synchronize`](Self::synchronize).
     pub fn synchronize_timeout(&self, timeout: Duration) -> Result<()> {
         // A new event needs a moment even on an idle stream, which a short time-out would miss.
         if self.is_complete()? {
@@ -132,18 +174,20 @@ impl Stream {
     }
 }
 
+/// # Futures and time-outs
 impl Event {
-    /// A future that ends once the event is [complete](Self::is_complete), so recording it again
-    /// meanwhile can delay that. Awaiting `&event` does the same.
+    /// Returns a future that is ready once the event is [complete](Self::is_complete). Recording
+    /// the event again meanwhile can delay it. Awaiting `&event` does the same.
     #[doc(alias = "cuEventQuery")]
     pub fn completion(&self) -> Completion {
         Completion::new(self.context(), self.point())
     }
 
-    /// Waits until the event is [complete](Self::is_complete), for `timeout` at most.
+    /// Blocks until the event is [complete](Self::is_complete), or `timeout` has passed.
     ///
     /// # Errors
-    /// [`Error::TimedOut`], with the work still running, or as [`synchronize`](Self::synchronize).
+    /// [`Error::TimedOut`] if the time runs out; the work keeps running. Also the errors of
+    /// [`synchronize`](Self::synchronize).
     pub fn synchronize_timeout(&self, timeout: Duration) -> Result<()> {
         wait_for(self.context(), &self.point()?, timeout)
     }

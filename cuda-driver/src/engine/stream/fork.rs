@@ -11,10 +11,13 @@ use crate::base::user_code::UserValue;
 use crate::engine::capture::PrivateStream;
 use crate::engine::event::Event;
 
+/// # Forking and joining
 impl Stream {
-    /// A new stream of the same priority, whose work starts after what this one holds now.
+    /// Creates a stream of the same priority, whose work starts after the work that is now queued
+    /// on this one.
     ///
-    /// In a [capture](Self::capture) it is private too, and becomes a parallel branch of the graph.
+    /// In a [capture](Self::capture), the new stream is captured too, and becomes a parallel branch
+    /// of the graph.
     pub fn fork(&self) -> Result<Self> {
         if let Some(private) = self.private() {
             return private.fork();
@@ -24,12 +27,15 @@ impl Stream {
         Ok(fork)
     }
 
-    /// Makes later work on this stream wait for what `other` holds now. The host does not wait.
+    /// Makes later work on this stream wait for the work that is now queued on `other`. The host
+    /// does not wait.
     ///
-    /// Memory orders streams without this, and the end of a capture joins all its forks.
+    /// This is seldom needed: work on the same buffer is ordered without it, and the end of a
+    /// capture joins all its forks.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`] if one stream is private to a capture and the other is not of it.
+    /// [`Error::InvalidArgument`] if one stream belongs to a capture and the other does not belong
+    /// to the same capture.
     pub fn join(&self, other: &Self) -> Result<()> {
         match (self.private(), other.private()) {
             (None, None) => {

@@ -10,11 +10,15 @@ use crate::base::error::log_drop_failure;
 use crate::base::user_code::{self, UserValue};
 use crate::engine::context::{Active, Context};
 
+/// # Borrowing a stream for one call
 impl Stream {
-    /// As [`from_foreign`](Self::from_foreign), for a short visit such as one call from Python.
+    /// Uses another library's stream for a short time, such as one call from Python. `owner` keeps
+    /// the stream alive, and is dropped with the last clone of the result.
     ///
-    /// It records no event after each operation, but at most one, when its last clone drops. Drop
-    /// it before the other library starts to capture the stream, which hides the earlier work.
+    /// Unlike a stream from [`from_foreign`](Self::from_foreign), it does not record an event after
+    /// each operation. It records at most one, when its last clone drops. So drop it before the
+    /// other library starts to capture the stream, because the earlier work can no longer be waited
+    /// for during a capture.
     ///
     /// # Safety
     /// `raw` is a stream of `context`, alive until `owner` drops.

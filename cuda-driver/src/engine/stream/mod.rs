@@ -1,31 +1,36 @@
 //! Streams: queues of work on a device.
 
-mod callback;
+// A type's page lists its methods in the order of the modules, so the basic ones come first.
 mod completion;
+
 mod fork;
+
+mod callback;
+
+mod settings;
+
+mod raw;
+
 mod idle;
 mod lease;
 mod queue;
-mod raw;
-mod settings;
 mod shared;
 mod watcher;
 
 use std::borrow::Cow;
 use std::fmt;
-use std::ops::RangeInclusive;
 use std::sync::{Arc, Weak};
 
 use cuda_sys::{CUstream, CUstream_flags};
 
-use crate::base::call::{Ownership, is_ready};
+use crate::base::call::Ownership;
 use crate::base::error::{Error, Result};
 use crate::base::sync::lock;
 use crate::base::user_code::{self, UserValue};
 use crate::device::Device;
 use crate::engine::allocator::Shards;
 use crate::engine::capture::PrivateStream;
-use crate::engine::context::{Active, Context, Cost};
+use crate::engine::context::{Active, Context};
 use crate::engine::order::Counted;
 
 pub(crate) use callback::Callback;
@@ -37,11 +42,45 @@ pub(crate) use shared::SharedStream;
 
 pub(crate) const NON_BLOCKING: u32 = CUstream_flags::CU_STREAM_NON_BLOCKING.0;
 
-/// A queue of work. Allocations, copies, fills and launches are its methods.
+/// A queue of work on a device. Allocations, copies, fills and kernel launches are its methods.
 ///
-/// Work on one stream runs in order. Work on two streams may overlap, unless one writes an
-/// allocation that the other uses: then the later call waits for the earlier, on the device.
-/// A clone is another handle to the same stream.
+/// Most methods only queue the work and return. They take the destination first, as an assignment
+/// does. Methods that hand data to the host, such as [`to_vec`](Self::to_vec), wait for it, so most
+/// programs seldom call [`synchronize`](Self::synchronize).
+///
+/// ```
+/// # cuda_emulator::install()?;
+/// use cuda_driver::{Device, Stream};
+///
+/// let context = Device::new(0)?.primary_context()?;
+/// let upload = Stream::new(&context)?;
+/// let compute = Stream::new(&context)?;
+///
+/// let input = upload.alloc_from_host(&[1.0f32, 2.0, 3.0])?;
+/// let mut padded = compute.alloc_zeroed::<f32>(5)?;
+///
+/// // The device runs this copy after the upload, although that is on another stream.
+/// compute.copy(&mut padded.slice_mut(1..4)?, &input)?;
+/// drop(input); // its memory is reused only after the copy
+///
+/// assert_eq!(compute.to_vec(&padded)?, [0.0, 1.0, 2.0, 3.0, 0.0]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// The methods come in groups. The basic ones are first: [creating](#creating-a-stream),
+/// [allocating](#allocating), [copying to and from the host](#copying-to-and-from-the-host),
+/// [copying between buffers](#copying-between-buffers), [filling](#filling), [launching
+/// kernels](#launching-kernels) and [synchronizing](#synchronizing). To replay a sequence of work
+/// with one call, see [capturing graphs](#capturing-graphs).
+///
+/// # Several streams
+///
+/// Work on one stream runs in order. Work on two streams may overlap, unless one of them writes an
+/// allocation that the other reads or writes. In that case the work that was queued later waits for
+/// the earlier work. The wait happens on the device, so the host does not block, and you need no
+/// events.
+///
+/// A stream can be used from any thread. A clone is another handle to the same stream.
 #[derive(Clone)]
 pub struct Stream(Arc<Open>);
 
@@ -89,23 +128,12 @@ impl Open {
     }
 }
 
+/// # Context, device and priority
 impl Stream {
-    /// A new stream. It does not synchronize with the legacy default stream.
-    #[doc(alias("cuStreamCreate", "cuStreamDestroy"))]
-    pub fn new(context: &Arc<Context>) -> Result<Self> {
+    pub(crate) fn create(context: &Arc<Context>) -> Result<Self> {
         let _active = context.enter()?;
         // SAFETY: the context is current, and the only pointer is the output.
         let raw = unsafe { query!(cu_stream_create(_, NON_BLOCKING)) }?;
-        Ok(Self::owned(context, raw, None))
-    }
-
-    /// A new stream whose kernels go before those of streams with a higher number.
-    /// The number is clamped to [`Context::stream_priorities`].
-    #[doc(alias = "cuStreamCreateWithPriority")]
-    pub fn with_priority(context: &Arc<Context>, priority: i32) -> Result<Self> {
-        let _active = context.enter()?;
-        // SAFETY: the context is current, and the only pointer is the output.
-        let raw = unsafe { query!(cu_stream_create_with_priority(_, NON_BLOCKING, priority)) }?;
         Ok(Self::owned(context, raw, None))
     }
 
@@ -176,7 +204,7 @@ impl Stream {
         self.context().device()
     }
 
-    /// Its priority; lower numbers go first.
+    /// The stream's priority. Kernels on a stream with a lower number are scheduled first.
     #[doc(alias = "cuStreamGetPriority")]
     pub fn priority(&self) -> Result<i32> {
         let _active = self.context().enter()?;
@@ -186,54 +214,6 @@ impl Stream {
         Ok(priority)
     }
 
-    /// Waits for all its work.
-    ///
-    /// # Errors
-    /// [`Error::Fault`] if work has faulted, and
-    /// [`Error::Capturing`] during a capture.
-    #[doc(alias = "cuStreamSynchronize")]
-    pub fn synchronize(&self) -> Result<()> {
-        let active = self.context().enter_relaxed()?;
-        self.refuse_capture(&active, "synchronizing")?;
-        // Before the wait, after which the pool can give these blocks to any stream.
-        self.context()
-            .free_dropped_blocks(&active, Some(self.queue()));
-        let queued = self.queue().progress.queued();
-        // SAFETY: the stream is alive.
-        unsafe { call!(cu_stream_synchronize(self.queue().raw())) }?;
-        self.queue().progress.retire(queued);
-        self.context().collect(&active, Cost::Quick);
-        Ok(())
-    }
-
-    /// Whether all its work is done, without waiting.
-    ///
-    /// # Errors
-    /// As [`synchronize`](Self::synchronize).
-    #[doc(alias = "cuStreamQuery")]
-    pub fn is_complete(&self) -> Result<bool> {
-        let active = self.context().enter_relaxed()?;
-        self.refuse_capture(&active, "querying the stream")?;
-        let queued = self.queue().progress.queued();
-        // SAFETY: the stream is alive.
-        let is_complete = is_ready(unsafe { call!(cu_stream_query(self.queue().raw())) })?;
-        if is_complete {
-            self.queue().progress.retire(queued);
-        }
-        Ok(is_complete)
-    }
-}
-
-impl Context {
-    /// The priorities that a stream can have, from the most urgent to the least.
-    #[doc(alias = "cuCtxGetStreamPriorityRange")]
-    pub fn stream_priorities(&self) -> Result<RangeInclusive<i32>> {
-        let _active = self.enter()?;
-        let (mut least, mut most) = (0, 0);
-        // SAFETY: both pointers are valid for the writes.
-        unsafe { call!(cu_ctx_get_stream_priority_range(&mut least, &mut most)) }?;
-        Ok(most..=least)
-    }
 }
 
 impl Drop for Open {

@@ -10,6 +10,7 @@ use crate::base::error::{Error, Recoverable, Result};
 use crate::base::user_code::UserValue;
 use crate::engine::context::Context;
 
+/// # Default streams and raw handles
 impl Stream {
     fn borrowed(context: Arc<Context>, raw: CUstream, owner: Option<Box<dyn Send + Sync>>) -> Self {
         let raw = if raw.is_null() { CU_STREAM_LEGACY } else { raw };
@@ -18,20 +19,23 @@ impl Stream {
         Self(Arc::new(open))
     }
 
-    /// The legacy default stream, on which PyTorch runs unless told otherwise.
+    /// Returns the legacy default stream, on which PyTorch runs unless told otherwise.
     ///
-    /// Like every borrowed stream it records an event after each operation, and has no free list.
-    /// The driver orders a copy between two contexts on it with all other work in both.
+    /// Like every stream that this crate does not own, it is a little slower: it records an event
+    /// after each operation, and its allocations do not use the per-stream cache. The driver orders
+    /// a copy between two contexts on this stream with all other work in both contexts.
     pub fn legacy(context: &Arc<Context>) -> Self {
         Self::borrowed(context.clone(), CU_STREAM_LEGACY, None)
     }
 
-    /// The default stream of whichever thread makes each call. It counts as borrowed.
+    /// Returns the per-thread default stream: each call uses the default stream of the thread that
+    /// makes it. It has the same extra costs as the [legacy stream](Self::legacy).
     pub fn per_thread(context: &Arc<Context>) -> Self {
         Self::borrowed(context.clone(), CU_STREAM_PER_THREAD, None)
     }
 
-    /// Uses another library's stream, and never destroys it. Null is the legacy stream.
+    /// Uses another library's stream, and never destroys it. A null handle means the legacy default
+    /// stream.
     ///
     /// # Safety
     /// `raw` is a stream of `context`, alive during every call made on the result.
@@ -39,8 +43,8 @@ impl Stream {
         Self::borrowed(context, raw, None)
     }
 
-    /// As [`borrow_raw`](Self::borrow_raw), for a stream that `owner` keeps alive. The owner is
-    /// dropped with the last clone of the result.
+    /// Uses another library's stream, which `owner` keeps alive. The owner is dropped with the last
+    /// clone of the result, and this crate never destroys the stream itself.
     ///
     /// # Safety
     /// `raw` is a stream of `context`, alive until `owner` drops.
@@ -52,7 +56,7 @@ impl Stream {
         Self::borrowed(context, raw, Some(Box::new(owner)))
     }
 
-    /// Takes over a stream, to destroy it on drop. A default stream is borrowed instead.
+    /// Takes ownership of a raw stream, and destroys it on drop. A default stream is only borrowed.
     ///
     /// # Safety
     /// `raw` is a live stream of `context` that nothing else will destroy.
@@ -66,14 +70,15 @@ impl Stream {
         stream
     }
 
-    /// The raw handle, valid while this stream lives. Work queued through it is not tracked:
-    /// get its pointers from [`with_ptr`](crate::BufferRef::with_ptr).
+    /// The raw handle, valid while this stream lives. This crate does not see work that is queued
+    /// through the handle, so get the addresses for such work from
+    /// [`with_ptr`](crate::BufferRef::with_ptr).
     pub fn as_raw(&self) -> CUstream {
         self.queue().expose();
         self.queue().raw()
     }
 
-    /// Gives the stream up without destroying it.
+    /// Gives up ownership and returns the raw handle, without destroying the stream.
     ///
     /// # Errors
     /// [`Error::Busy`] while it has a clone, or another library is capturing it;

@@ -23,7 +23,8 @@ raw_enum! {
 }
 
 raw_enum! {
-    /// From compute capability 9.0, a kernel's fences wait only for writes in its own domain.
+    /// The memory synchronization domain of a kernel. From compute capability 9.0, a kernel's
+    /// memory fences wait only for writes in its own domain.
     #[derive(Default)]
     pub enum MemoryDomain: CUlaunchMemSyncDomain {
         /// For kernels that work on local memory.
@@ -41,8 +42,10 @@ impl MemoryDomain {
     }
 }
 
+/// # Settings
 impl Stream {
-    /// A number that no other stream of the process has had, as profilers show it. Needs CUDA 12.0.
+    /// The id that profilers show for the stream. It is never reused within the process. Needs CUDA
+    /// 12.0.
     #[doc(alias = "cuStreamGetId")]
     pub fn id(&self) -> Result<u64> {
         let _active = self.context().enter()?;
@@ -52,8 +55,8 @@ impl Stream {
         Ok(id)
     }
 
-    /// Whether its work is ordered with that of the [legacy stream](Self::legacy). No stream that
-    /// this crate creates is.
+    /// Whether the stream synchronizes with the [legacy stream](Self::legacy). This is false for
+    /// every stream that this crate creates.
     #[doc(alias = "cuStreamGetFlags")]
     pub fn is_blocking(&self) -> Result<bool> {
         let _active = self.context().enter()?;
@@ -63,8 +66,8 @@ impl Stream {
         Ok(flags & NON_BLOCKING == 0)
     }
 
-    /// What a thread does in [`synchronize`](Self::synchronize). `None` until one is set, which
-    /// leaves it to the [context's flags](crate::ContextFlags).
+    /// How a thread waits in [`synchronize`](Self::synchronize). It is `None` until a policy is
+    /// set, and the [context's flags](crate::ContextFlags) then decide.
     #[doc(alias = "cuStreamGetAttribute")]
     pub fn wait_policy(&self) -> Result<Option<WaitPolicy>> {
         let value = self.setting(Id::CU_LAUNCH_ATTRIBUTE_SYNCHRONIZATION_POLICY)?;
@@ -83,7 +86,7 @@ impl Stream {
         })
     }
 
-    /// The domain of its kernels. Needs CUDA 12.0.
+    /// The [`MemoryDomain`] of the stream's kernels. Needs CUDA 12.0.
     #[doc(alias = "cuStreamGetAttribute")]
     pub fn memory_domain(&self) -> Result<MemoryDomain> {
         let value = self.setting(MemoryDomain::attribute()?)?;
@@ -91,7 +94,7 @@ impl Stream {
         MemoryDomain::from_raw(unsafe { value.memSyncDomain })
     }
 
-    /// Sets the domain of its later kernels. Needs CUDA 12.0.
+    /// Sets the [`MemoryDomain`] of the stream's later kernels. Needs CUDA 12.0.
     #[doc(alias = "cuStreamSetAttribute")]
     pub fn set_memory_domain(&self, domain: MemoryDomain) -> Result<()> {
         self.change_setting(MemoryDomain::attribute()?, |value| {
@@ -99,7 +102,7 @@ impl Stream {
         })
     }
 
-    /// Takes over the settings of `src`.
+    /// Copies the settings of `src` to this stream.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] if it belongs to another context.

@@ -26,14 +26,13 @@ impl SharedStream {
 }
 
 impl Context {
-    /// An ordinary non-blocking stream that is the same for every caller.
-    pub fn shared_stream(self: &Arc<Self>) -> Result<Stream> {
+    pub(crate) fn find_or_create_shared_stream(self: &Arc<Self>) -> Result<Stream> {
         let _active = self.enter()?;
         let mut slot = lock(&self.shared_stream.0);
         if let Some(open) = slot.stream.upgrade() {
             return Ok(Stream(open));
         }
-        let stream = Stream::new(self)?;
+        let stream = Stream::create(self)?;
         stream.queue().is_shared.store(true, Ordering::Relaxed);
         *slot = Slot {
             stream: Arc::downgrade(&stream.0),

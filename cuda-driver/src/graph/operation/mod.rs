@@ -34,8 +34,8 @@ type Describe<'a> = Box<dyn FnOnce(&Arc<Context>, Sink<'_>) -> Result<()> + 'a>;
 /// The work of one node, for [`Graph::add`], [`Graph::set`] and
 /// [`GraphExec::set`](super::GraphExec::set).
 ///
-/// Those calls check it as the [`Stream`] method of the same name would, and keep alive what it
-/// uses. An operation on no elements makes an empty node.
+/// Those calls check the operation as the [`Stream`] method of the same name would, and keep alive
+/// whatever it uses. An operation on zero elements makes an empty node.
 #[must_use = "it does nothing until it is put in a graph"]
 pub struct Operation<'a>(pub(super) Describe<'a>);
 
@@ -44,17 +44,19 @@ impl<'a> Operation<'a> {
         Self(Box::new(describe))
     }
 
-    /// Nothing. It lets many nodes depend on many others with few edges.
+    /// Does nothing. An empty node lets many nodes depend on many others with few edges.
     #[doc(alias = "cuGraphAddEmptyNode")]
     pub fn empty() -> Self {
         Self::new(|_, sink| sink(RawOperation::Empty, &[]))
     }
 
-    /// A kernel, with the present values of its arguments. When it replaces another kernel, that
-    /// node stays cooperative or not and keeps its clusters, and `config` may not ask otherwise.
+    /// Launches a kernel, with the values that its arguments have now.
+    ///
+    /// When this replaces the kernel of an existing node, the node keeps its cooperative and
+    /// cluster settings, and `config` must not ask for different ones.
     ///
     /// # Safety
-    /// As [`Stream::launch`], for every run.
+    /// The requirements of [`Stream::launch`] apply to every launch of the graph.
     #[doc(alias("cuGraphAddKernelNode", "cuGraphKernelNodeSetParams"))]
     #[doc(alias("cuGraphExecKernelNodeSetParams", "cuGraphKernelNodeSetAttribute"))]
     pub unsafe fn launch(
@@ -86,8 +88,9 @@ impl<'a> Operation<'a> {
         })
     }
 
-    /// A copy between two regions, which cannot be slices. In an instantiated graph, the driver
-    /// updates only copies of one row. One whose rows are 2 GiB apart becomes a child node.
+    /// Copies between two regions, neither of which may be a host slice. In an instantiated graph,
+    /// the driver can update only a copy of one row. A copy whose rows are 2 GiB or more apart
+    /// becomes a child node.
     #[doc(alias(
         "cuGraphAddMemcpyNode",
         "cuGraphMemcpyNodeSetParams",
@@ -108,7 +111,8 @@ impl<'a> Operation<'a> {
         })
     }
 
-    /// A write of `value` to every element. See [`fill_region`](Self::fill_region).
+    /// Writes `value` to every element. [`fill_region`](Self::fill_region) says which kind of node
+    /// this makes.
     pub fn fill<T: Pod>(dst: &'a mut BufferRef<T>, value: T) -> Self {
         Self::new(move |context, sink| {
             let len = dst.len();
@@ -116,7 +120,7 @@ impl<'a> Operation<'a> {
         })
     }
 
-    /// A write of `value` to every element of a region, which cannot be a slice.
+    /// Writes `value` to every element of a region, which must not be a host slice.
     ///
     /// A fill node repeats 1, 2 or 4 bytes over evenly spaced rows. Any other fill becomes a child
     /// node instead.
@@ -149,8 +153,9 @@ impl<'a> Operation<'a> {
         })
     }
 
-    /// A call on the host at every run, on a thread of the driver. Runs never overlap. Inside it,
-    /// this crate's calls give [`Error::InCallback`], and a panic is caught and logged.
+    /// Calls `callback` on a thread of the driver at every launch. Two calls never overlap. Inside
+    /// the callback, calls into this crate return [`Error::InCallback`], and a panic is caught and
+    /// logged.
     #[doc(alias(
         "cuGraphAddHostNode",
         "cuGraphHostNodeSetParams",
@@ -170,8 +175,9 @@ impl<'a> Operation<'a> {
         })
     }
 
-    /// A copy of `graph` as it is now, which may have no allocation or conditional nodes.
-    /// Changing such a node needs CUDA 12.2, and updating it a graph of the same shape.
+    /// Runs a copy of `graph` as it is now. That graph must have no allocation or conditional
+    /// nodes. Changing such a node needs CUDA 12.2, and updating it in an instantiated graph needs
+    /// a child of the same shape.
     #[doc(alias(
         "cuGraphAddChildGraphNode",
         "cuGraphNodeSetParams",
@@ -200,7 +206,7 @@ impl<'a> Operation<'a> {
         })
     }
 
-    /// Waits for the latest recording of `event` before the launch.
+    /// Waits for `event`, as it was last recorded before the graph's launch.
     #[doc(alias("cuGraphAddEventWaitNode", "cuGraphEventWaitNodeSetEvent"))]
     #[doc(alias = "cuGraphExecEventWaitNodeSetEvent")]
     pub fn wait(event: &'a Event) -> Self {

@@ -16,9 +16,9 @@ use crate::memory::{BufferRef, Owner};
 /// The elements of a `Vec` or another owner, pinned where they are. It dereferences to
 /// [`BufferRef`], and is used like a [`PinnedBuffer`](crate::PinnedBuffer).
 ///
-/// Ending a registration makes the driver wait for the device, so dropping leaves that, and the
-/// drop of the owner, to the next [`Context::synchronize`], [`Context::trim`], registration or
-/// pinned allocation.
+/// The driver waits for the device when it unregisters memory. So dropping this buffer does not
+/// unregister it at once: the next [`Context::synchronize`], [`Context::trim`], registration or
+/// pinned allocation does that, and then drops the owner.
 ///
 /// ```
 /// # cuda_emulator::install()?;
@@ -60,15 +60,17 @@ impl<O> Drop for Parked<O> {
     }
 }
 
+/// # Pinning memory that you own
 impl Context {
-    /// Pins the elements of `owner` in place, so that copies of them are asynchronous and run at
-    /// the bus's full rate. Registering costs more than one copy saves, so keep the buffer.
+    /// Pins the elements of `owner` where they are, so that copies to and from them are
+    /// asynchronous and run at the bus's full rate. Registering takes longer than a single copy
+    /// saves, so keep the buffer and reuse it.
     ///
     /// `as_mut` is called once, and the owner is then left alone until it is given back or dropped.
     ///
     /// # Errors
-    /// With the owner: [`Error::InvalidArgument`] if the elements are pinned already, and
-    /// [`Error::OutOfHostMemory`] if they cannot be.
+    /// [`Error::InvalidArgument`] if the elements are already pinned, and
+    /// [`Error::OutOfHostMemory`] if they cannot be pinned. The error hands the owner back.
     #[doc(alias("cuMemHostRegister", "cuMemHostGetDevicePointer"))]
     pub fn register<T, O>(
         self: &Arc<Self>,

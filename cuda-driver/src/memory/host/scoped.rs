@@ -13,11 +13,13 @@ use crate::engine::context::{Context, Hold};
 use crate::engine::order::Use;
 use crate::memory::{BufferRef, Owner};
 
+/// # Pinning a borrowed slice
 impl Context {
-    /// Pins `data` in place while `f` runs, as a buffer that work can read and write.
+    /// Pins `data` where it is while `f` runs, and gives `f` a buffer that device work can read and
+    /// write.
     ///
-    /// It returns, or unwinds, once all work on the buffer is done. A graph or texture that was
-    /// made from the buffer gives an error when it is used later.
+    /// The call returns only once all work on the buffer has finished, even if `f` panics. A graph
+    /// or texture that was made from the buffer returns an error if it is used later.
     ///
     /// ```
     /// # cuda_emulator::install()?;
@@ -32,7 +34,7 @@ impl Context {
     /// ```
     ///
     /// # Errors
-    /// As [`register`](Self::register); [`Error::Busy`] during a capture in this context.
+    /// Those of [`register`](Self::register), and [`Error::Busy`] during a capture in this context.
     #[doc(alias("cuMemHostRegister", "cuMemHostUnregister"))]
     pub fn with_registered_mut<T: Pod, R>(
         self: &Arc<Self>,
@@ -45,8 +47,9 @@ impl Context {
         scope.close().map(|()| value)
     }
 
-    /// As [`with_registered_mut`](Self::with_registered_mut), for work that only reads. Where the
-    /// device allows, the pages may be read-only, like those of a mapped file.
+    /// Pins `data` where it is while `f` runs, for device work that only reads it. It waits and
+    /// fails like [`with_registered_mut`](Self::with_registered_mut). If the device supports it,
+    /// the pages may be read-only, like those of a mapped file.
     #[doc(alias("cuMemHostRegister", "cuMemHostUnregister"))]
     pub fn with_registered<T: Pod, R>(
         self: &Arc<Self>,

@@ -11,6 +11,7 @@ use crate::base::error::Result;
 use crate::engine::stream::Stream;
 use crate::memory::BufferRef;
 
+/// # Copying to and from files
 impl Stream {
     /// Fills a buffer with the bytes of `file` from `offset` on. For many ranges, see
     /// [`upload_batch`](Self::upload_batch).

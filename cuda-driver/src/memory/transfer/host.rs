@@ -95,13 +95,18 @@ pub(crate) fn bytes_of<T: Pod>(elements: &[T]) -> &[u8] {
     }
 }
 
+/// # Copying to and from the host
 impl Stream {
-    /// Copies a slice into a buffer. On return the slice may be changed or freed, and later work
-    /// on any stream sees the data. Up to 256 KiB for device or managed memory is queued while the
-    /// stream's share of the staging memory lasts; anything else waits for the stream.
+    /// Copies a slice into a buffer. When the call returns, you may change or free the slice, and
+    /// later work on any stream sees the data.
+    ///
+    /// A copy of up to 256 KiB into device or managed memory is normally queued without waiting.
+    /// The call waits for the stream's earlier work if the copy is larger, if the buffer is pinned,
+    /// or if the stream has used up its share of the pinned staging memory.
     ///
     /// # Errors
-    /// [`Error::LengthMismatch`], with nothing written; [`Error::Capturing`] during a capture.
+    /// [`Error::LengthMismatch`] if the lengths differ, and [`Error::Capturing`] during a capture.
+    /// Nothing is written then.
     #[doc(alias = "cuMemcpyHtoDAsync")]
     pub fn copy_from_host<T: Pod>(&self, dst: &mut BufferRef<T>, src: &[T]) -> Result<()> {
         ensure_same_len(dst.len(), src.len())?;
@@ -131,10 +136,11 @@ impl Stream {
         })
     }
 
-    /// Waits for the stream, and copies a buffer into a slice.
+    /// Copies a buffer into a slice. The call waits for the stream's earlier work and for the copy.
     ///
     /// # Errors
-    /// [`Error::LengthMismatch`], with nothing written; [`Error::Capturing`] during a capture.
+    /// [`Error::LengthMismatch`] if the lengths differ, and [`Error::Capturing`] during a capture.
+    /// Nothing is written then.
     #[doc(alias = "cuMemcpyDtoHAsync")]
     pub fn copy_to_host<T: Pod>(&self, dst: &mut [T], src: &BufferRef<T>) -> Result<()> {
         ensure_same_len(dst.len(), src.len())?;
@@ -142,10 +148,12 @@ impl Stream {
         unsafe { self.download(dst.as_mut_ptr().cast(), &src.span) }
     }
 
-    /// As [`copy_to_host`](Self::copy_to_host), into a new vector.
+    /// Copies a buffer into a new vector. The call waits for the stream's earlier work and for the
+    /// copy.
     ///
     /// # Errors
-    /// Also [`Error::OutOfHostMemory`].
+    /// [`Error::OutOfHostMemory`] if the vector cannot be allocated, and [`Error::Capturing`]
+    /// during a capture.
     pub fn to_vec<T: Pod>(&self, src: &BufferRef<T>) -> Result<Vec<T>> {
         let mut vec = Vec::<T>::new();
         let requested = src.bytes();

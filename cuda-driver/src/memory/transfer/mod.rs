@@ -6,12 +6,15 @@
 //! caller queues every chunk on the stream that it was given. So a stream that stalls holds up no
 //! thread and no other stream, and can keep no more than its share of the slots.
 
+// A type's page lists its methods in the order of the modules, so the basic ones come first.
+mod host;
+
+mod file;
+
 mod batch;
 mod bus;
 mod chunks;
 mod cores;
-mod file;
-mod host;
 mod large;
 mod pipeline;
 mod reading;
@@ -61,12 +64,14 @@ impl context::Staging for Staging {
     }
 }
 
+/// # Preparing for transfers
 impl Context {
-    /// Pins the 64 MiB of staging memory, and starts the [threads](transfer_threads), that copies
-    /// of slices and files would otherwise set up on first need. Pinning is slow, and may wait for
-    /// running kernels.
+    /// Pins the 64 MiB of staging memory and starts the [threads](transfer_threads) that copies of
+    /// slices and files use. Otherwise the first such copy does that, which is slow and may wait
+    /// for running kernels.
     ///
-    /// It is no error if the system refuses to pin memory, since copies work without.
+    /// It is not an error if the system refuses to pin the memory, because copies also work without
+    /// it.
     pub fn preload_transfers(&self) -> Result<()> {
         let active = self.enter_relaxed()?;
         let staging = Staging::of(self);

@@ -11,8 +11,9 @@ const MOST_THREADS: usize = 15;
 /// Zero until it is set or first read.
 static THREADS: AtomicUsize = AtomicUsize::new(0);
 
-/// How many threads move one large copy, the caller included: 15 or the number of cores that the
-/// process may use, whichever is less, unless [set](set_transfer_threads).
+/// How many threads work on one large copy to or from the host, including the calling thread.
+/// Unless it is [set](set_transfer_threads), it is the number of cores that the process may use, up
+/// to 15.
 pub fn transfer_threads() -> usize {
     if THREADS.load(Ordering::Relaxed) == 0 {
         let default = cores::count().min(MOST_THREADS);

@@ -47,8 +47,9 @@ impl AccessWindow {
         }
     }
 
-    /// Treats only this share of the range so, from 0 to 1, and the rest as `rest`, which cannot be
-    /// persisting. For a range that is larger than the cache.
+    /// Applies the window's persistence to only this share of the range, from 0 to 1. The remainder
+    /// is treated as `rest`, which cannot be `Persisting`. Use it for a range that is larger than
+    /// the cache.
     pub fn partly(self, share: f32, rest: Persistence) -> Self {
         Self {
             hit_ratio: share,
@@ -117,6 +118,7 @@ impl AccessWindow {
     }
 }
 
+/// # Hints for the L2 cache
 impl Stream {
     /// The cache hint for its kernels.
     #[doc(alias = "cuStreamGetAttribute")]
