@@ -134,7 +134,6 @@ pub use kernel::{
 };
 pub use memory::transfer::{UploadBatch, set_transfer_threads, transfer_threads};
 pub use memory::{
-    BorrowedBuffer, BufferRef, BufferView, BufferViewMut, DeviceBuffer,
-    ExportedMemory, PinnedBuffer, PinnedFlags, ReadGuard, RegisteredBuffer,
-    WriteGuard,
+    BorrowedBuffer, BufferRef, BufferView, BufferViewMut, DeviceBuffer, ExportedMemory,
+    PinnedBuffer, PinnedFlags, ReadGuard, RegisteredBuffer, WriteGuard,
 };

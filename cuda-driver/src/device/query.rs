@@ -68,7 +68,6 @@ impl Device {
     pub const fn ordinal(self) -> usize {
         self.0 as usize
     }
-
 }
 
 /// # Properties

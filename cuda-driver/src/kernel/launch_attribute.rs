@@ -7,10 +7,10 @@ use cuda_sys::{
 
 use super::attributes::percentage;
 use super::{ClusterScheduling, Dim3, LaunchConfig};
+use crate::access_window::AccessWindow;
 use crate::base::error::{Error, Result};
 use crate::engine::event::Event;
 use crate::engine::stream::{MemoryDomain, Stream};
-use crate::access_window::AccessWindow;
 
 /// A setting for a single launch, for [`Stream::launch_with`].
 #[derive(Clone, Copy, Debug)]

@@ -213,7 +213,6 @@ impl Stream {
         unsafe { call!(cu_stream_get_priority(self.queue().raw(), &mut priority)) }?;
         Ok(priority)
     }
-
 }
 
 impl Drop for Open {
