@@ -87,7 +87,7 @@ fn copy_corners(mut dst: DynViewMut<'_>, src: &DynView<'_>) -> Result<()> {
     copy_corners(tail, &src.slice_axis(axis, -(edge as isize)..)?)
 }
 
-/// Waits for the values, and prints them as ndarray does. Of a large tensor it fetches and shows
+/// Waits for the values, and prints them as ndarray does. For a large tensor it fetches and shows
 /// only the corners, unless the format is `{:#}`.
 impl<T: Element> Display for TensorRef<T> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {

@@ -9,7 +9,7 @@ use crate::{Error, Result, invalid};
 
 /// A type that a tensor can hold: an integer, a float or [`Bool`].
 ///
-/// It cannot be implemented elsewhere. For elements of your own, use a
+/// The trait is sealed. For element types of your own, use a
 /// [`DeviceBuffer`](cuda_driver::DeviceBuffer), which takes any `Pod` type.
 pub trait Element:
     Pod + Default + PartialEq + fmt::Debug + fmt::Display + Send + Sync + sealed::Sealed
@@ -24,7 +24,8 @@ mod sealed {
 
 macro_rules! dtypes {
     ($($(#[doc = $doc:literal])+ $variant:ident $name:literal $size:literal,)*) => {
-        /// An element type, as a value. Every variant exists whichever features are on.
+        /// An element type as a run-time value. Every variant exists, whichever features are
+        /// enabled.
         ///
         /// Floats of fewer than 8 bits are packed: one element is the smallest group of values that
         /// fills whole bytes, and shapes and strides count those groups.
@@ -45,7 +46,8 @@ macro_rules! dtypes {
                 }
             }
 
-            /// The bytes of one element. If that is a power of two, it is also its alignment.
+            /// The size of one element in bytes. If that is a power of two, it is also the
+            /// element's alignment.
             pub const fn size(self) -> usize {
                 match self {
                     $(Self::$variant => $size,)*
@@ -105,7 +107,8 @@ dtypes! {
 }
 
 impl DType {
-    /// How many values one element packs: 2 for 4-bit floats, 4 for 6-bit floats, and else 1.
+    /// How many values are packed into one element: 2 for 4-bit floats, 4 for 6-bit floats, and 1
+    /// for all other types. DLPack calls them lanes.
     pub const fn lanes(self) -> usize {
         match self {
             Self::F4E2M1X2 => 2,
@@ -114,8 +117,9 @@ impl DType {
         }
     }
 
-    /// Whether a cast to `other` exists. Booleans, integers and floats convert to each other,
-    /// except for E8M0, FNUZ and packed floats. Those and complex numbers are only copied.
+    /// Whether elements of this type can be cast to `other`. Booleans, integers and floats convert
+    /// to each other. The exceptions are the E8M0, FNUZ and packed floats, which, like complex
+    /// numbers, can only be copied.
     pub const fn can_cast_to(self, other: Self) -> bool {
         const LAST_WITH_CASTS: u8 = DType::F8E5M2 as u8;
         self as u8 == other as u8 || self as u8 <= LAST_WITH_CASTS && other as u8 <= LAST_WITH_CASTS
@@ -178,8 +182,8 @@ elements!(f16 => F16, bf16 => BF16, f32 => F32, f64 => F64);
 #[cfg(feature = "fp8")]
 elements!(float8::F8E4M3 => F8E4M3, float8::F8E5M2 => F8E5M2);
 
-/// A boolean in one byte. Unlike `bool` it can hold any byte that a kernel writes: all but zero
-/// are true, and equal to each other.
+/// A boolean in one byte. Unlike `bool`, it can hold any byte that a kernel writes. Every byte
+/// other than zero is true, and all true values compare equal.
 #[derive(Clone, Copy, Default)]
 #[repr(transparent)]
 pub struct Bool(pub u8);

@@ -1,7 +1,8 @@
 //! Typed tensors on NVIDIA GPUs.
 //!
-//! Pick this layer to get data onto a GPU, into the right layout and into another library's hands.
-//! It moves and holds data; arithmetic belongs to your kernels and to libraries such as cuBLAS.
+//! Use this crate to get data onto a GPU, into the right layout, and into the hands of your kernels
+//! or another library. It creates, copies, sets and frees tensors, and makes views and casts of
+//! them. It does no arithmetic: that is left to your kernels and to libraries such as cuBLAS.
 //!
 //! ```
 //! # cuda_emulator::install()?;
@@ -15,18 +16,22 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Operations run on the thread's [current stream](with_stream) for the tensor's device, and work
-//! on different streams is ordered for you. [`driver`] is the layer below, for streams, kernels
-//! and graphs. To test without a GPU, install `cuda-emulator` as the driver.
+//! Operations are queued on the thread's [current stream](with_stream) for the tensor's device, and
+//! only those that return data to the host wait for it. Work on different streams is ordered for
+//! you. The re-exported [`driver`] crate is the layer below, for streams, kernels and graphs. To
+//! test without a GPU, install `cuda-emulator` as the driver.
 //!
 //! # Where to start
 //!
-//! | For | See |
-//! |---|---|
-//! | Making and freeing tensors | [`Tensor`]; [`DynTensor`] and [`DynView`] if the element type is known only at run time |
-//! | Copies, fills, casts and views | [`TensorRef`], which tensors and views dereference to; [`s!`] |
-//! | Devices and streams | [`set_device`], [`with_stream`], [`capture`], [`memory_status`] |
-//! | PyTorch, CuPy and C libraries | [`dlpack`], [`TensorRef::with_ptr`] |
+//! - [`Tensor`] owns its memory, and has the methods that create and free tensors.
+//! - [`TensorRef`] has the copies, fills, casts and views. Every tensor and view dereferences to
+//!   it. The macro [`s!`] writes slices.
+//! - [`DynTensor`] and [`DynView`] are for element types that are known only at run time, such as
+//!   those of a checkpoint.
+//! - [`set_device`] and [`with_stream`] choose where operations run, [`capture`] turns them into a
+//!   graph, and [`memory_status`] reports memory use.
+//! - [`dlpack`] shares tensors with PyTorch and CuPy, and [`TensorRef::with_ptr`] lends them to C
+//!   libraries.
 //!
 //! Any function that reaches the driver may also return the errors that the front page of
 //! `cuda-driver` lists, such as [`Error::NoDriver`] and [`Error::DeviceReset`].

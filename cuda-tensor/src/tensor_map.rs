@@ -4,6 +4,7 @@ use cuda_driver::tensor_map::{DataType, TensorMap, TensorMapBuilder};
 
 use crate::{DType, Element, TensorRef};
 
+/// # Tensor maps
 impl<T: Element> TensorRef<T> {
     /// Starts a [tensor map](cuda_driver::tensor_map) with this tensor's address, element type,
     /// shape and strides. An element type that the hardware does not know is moved as unsigned

@@ -30,32 +30,35 @@ thread_local! {
     static SHARED: RefCell<Vec<Stream>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Sets the calling thread's device for new tensors. A tensor keeps its own, and a new thread
-/// starts with device 0.
+/// Sets the device on which the calling thread creates new tensors. Existing tensors stay on their
+/// devices, and a new thread starts with device 0.
 ///
 /// # Errors
-/// [`Error::NoSuchDevice`](crate::Error::NoSuchDevice), with the device as it was.
+/// [`Error::NoSuchDevice`](crate::Error::NoSuchDevice) if there is no such device. The current
+/// device is then unchanged.
 pub fn set_device(ordinal: usize) -> Result<()> {
     Device::new(ordinal)?;
     DEVICE.set(ordinal);
     Ok(())
 }
 
-/// The calling thread's device for new tensors.
+/// The number of the device on which the calling thread creates new tensors.
 #[inline]
 pub fn current_device() -> usize {
     DEVICE.get()
 }
 
-/// The stream that this thread's operations on its current device run on.
+/// The stream on which this thread's tensor operations run, for the current device. Use it to
+/// launch your own kernels. [`with_stream`] changes it.
 pub fn current_stream() -> Result<Stream> {
     on_device(current_device(), |stream| Ok(stream.clone()))
 }
 
-/// Runs `f` with this thread's operations on the stream's device going to `stream`.
+/// Runs `f` with `stream` as this thread's current stream for that stream's device.
 ///
-/// That device is also the current one until `f` ends. Calls nest, and tensors on other devices
-/// keep their streams. Outside it, all threads share one non-blocking stream on each device.
+/// That device is also the current device until `f` returns. Calls may nest, and operations on
+/// other devices keep their own streams. Outside any such call, all threads share one non-blocking
+/// stream on each device.
 ///
 /// ```
 /// # cuda_emulator::install()?;
@@ -103,14 +106,18 @@ unsafe fn scopes<'a>() -> impl Iterator<Item = &'a Scope<'static>> {
     })
 }
 
-/// Records the tensor operations that `record` makes on the current device as a graph, instead of
-/// running them. It is [`Stream::capture`] on the current stream, under [`with_stream`].
+/// Captures the tensor operations of a closure into a graph, instead of running them. Returns the
+/// graph and the closure's result.
 ///
-/// The graph keeps alive every tensor that it uses, temporaries too. A tensor that `record` makes
-/// gets its values at each launch. Operations on other devices run at once.
+/// It calls [`Stream::capture`] on the current stream, and makes the capture's stream the current
+/// one while the closure runs.
+///
+/// The graph keeps alive every tensor that it uses, including temporaries. A tensor that the
+/// closure creates gets its values at each launch. Operations on other devices are not captured,
+/// and run at once.
 ///
 /// # Errors
-/// Those of `record`, where copies to and from the host give
+/// Any error that the closure returns. Inside it, copies to and from the host return
 /// [`Error::Capturing`](crate::Error::Capturing).
 ///
 /// ```
@@ -130,7 +137,7 @@ pub fn capture<R>(record: impl FnOnce() -> Result<R>) -> Result<(Graph, R)> {
     try_capture(record)
 }
 
-/// As [`capture`], for a closure with an error type of its own.
+/// Captures like [`capture`], for a closure that has an error type of its own.
 pub fn try_capture<R, E: From<crate::Error>>(
     record: impl FnOnce() -> Result<R, E>,
 ) -> Result<(Graph, R), E> {
@@ -146,7 +153,7 @@ pub fn synchronize() -> Result<()> {
     on_device(current_device(), Stream::synchronize)
 }
 
-/// The memory of the current device, and our part of it.
+/// Reports how much memory the current device has, and how much of it this crate uses and caches.
 ///
 /// ```
 /// # cuda_emulator::install()?;
@@ -165,8 +172,8 @@ pub fn trim() -> Result<()> {
 
 /// Loads this crate's kernels on the current device, and does what [`Context::preload`] does.
 ///
-/// Without it, the first operation that needs a kernel loads it, which waits for all work on the
-/// device. Afterwards no fill, cast, copy, gather or join loads anything, until a
+/// Without this call, the first operation that needs a kernel loads it, which waits for all work on
+/// the device. After it, no fill, cast, copy, gather or join loads anything until the device is
 /// [reset](reset_device). It takes about two seconds the first time on a machine, while the driver
 /// compiles the kernels into its cache.
 #[doc(alias("warm_up", "warmup"))]
@@ -177,11 +184,13 @@ pub fn preload() -> Result<()> {
     })
 }
 
-/// Frees all that this process has on the current device. Older tensors, on any thread, then answer
-/// [`Error::DeviceReset`](crate::Error::DeviceReset) and drop harmlessly.
+/// Frees all memory that this process has in the current device's primary context. Older tensors,
+/// on any thread, then return [`Error::DeviceReset`](crate::Error::DeviceReset), and are safe to
+/// drop.
 ///
 /// # Errors
-/// As [`Device::reset`]: [`Error::Busy`](crate::Error::Busy) while the device is in use.
+/// [`Error::Busy`](crate::Error::Busy) while the device is in use. [`Device::reset`] lists the
+/// cases.
 pub fn reset_device() -> Result<()> {
     #[cfg(feature = "cudarc")]
     crate::cudarc::release_unused_streams();

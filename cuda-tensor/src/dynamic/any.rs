@@ -5,17 +5,18 @@ use crate::{Element, Tensor, TensorRef, TensorView, TensorViewMut};
 
 pub(super) const ALWAYS_BYTES: &str = "any memory is a whole number of aligned bytes";
 
-/// A tensor or view of any element type, typed or not.
+/// Any tensor or view, whether its element type is known at compile time or at run time.
 ///
-/// Functions that only move elements take it. To list several types together, use
-/// `&dyn AnyTensor`.
+/// Functions that only move elements accept this trait. To list tensors of several types together,
+/// use `&dyn AnyTensor`.
 pub trait AnyTensor {
-    /// An untyped view of all of it.
+    /// An untyped view of the whole tensor.
     fn as_dyn(&self) -> DynView<'_>;
 }
 
+/// # Untyped views
 impl<T: Element> TensorRef<T> {
-    /// A view that carries the element type at run time.
+    /// A view of the whole tensor that carries its element type as a run-time value.
     #[inline]
     pub fn as_dyn(&self) -> DynView<'_> {
         DynView {
@@ -25,7 +26,7 @@ impl<T: Element> TensorRef<T> {
         }
     }
 
-    /// As [`as_dyn`](Self::as_dyn), for writing.
+    /// A mutable view of the whole tensor that carries its element type as a run-time value.
     #[inline]
     pub fn as_dyn_mut(&mut self) -> DynViewMut<'_> {
         let layout = *self.layout();

@@ -11,32 +11,36 @@ use crate::layout::Layout;
 use crate::{DType, Error, Result, current};
 
 for_readers! {
-    /// The stream that this thread's operations on it run on.
+    /// The stream on which this thread's operations on the tensor run.
     pub fn stream(&self) -> Result<Stream> {
         current::on_context(self.context(), |stream| Ok(stream.clone()))
     }
 
-    /// Exactly the bytes of its elements, if it is [contiguous](Self::is_contiguous).
+    /// The bytes of the elements as a buffer, or `None` unless the tensor is
+    /// [contiguous](Self::is_contiguous).
     pub fn as_buffer(&self) -> Option<BufferView<'_, u8>> {
         self.bytes.slice(byte_range(&self.layout, self.dtype)?).ok()
     }
 
-    /// As [`TensorRef::as_raw`](crate::TensorRef::as_raw).
+    /// The device address of the element whose indices are all zero. This crate does not see work
+    /// that uses the address; [`with_ptr`](Self::with_ptr) orders such work.
     pub fn as_raw(&self) -> CUdeviceptr {
         self.bytes.as_raw() + self.byte_offset() as u64
     }
 
-    /// As [`TensorRef::with_ptr`](crate::TensorRef::with_ptr).
+    /// Calls `f` with the tensor's address, so that it can queue work on `stream` that reads the
+    /// tensor. See [`TensorRef::with_ptr`](crate::TensorRef::with_ptr).
     pub fn with_ptr<R>(&self, stream: &Stream, f: impl FnOnce(CUdeviceptr) -> R) -> Result<R> {
         self.bytes.with_ptr(stream, |_| f(self.as_raw()))
     }
 
-    /// As [`TensorRef::kernel_view`](crate::TensorRef::kernel_view).
+    /// The tensor's address, shape and strides as one argument, for a kernel that reads it.
     pub fn kernel_view(&self) -> crate::KernelView<'_> {
         crate::KernelView::new(self.strided_argument(), self.as_raw(), &self.layout)
     }
 
-    /// As [`TensorRef::strided_argument`](crate::TensorRef::strided_argument).
+    /// The address of the first element as an argument, for a kernel that reads the tensor and gets
+    /// its strides in some other way.
     pub fn strided_argument(&self) -> Argument<'_> {
         Argument::buffer(&self.bytes).with_byte_offset(self.byte_offset())
     }
@@ -47,12 +51,14 @@ for_readers! {
 }
 
 for_writers! {
-    /// As [`as_buffer`](Self::as_buffer), for writing.
+    /// The bytes of the elements as a mutable buffer, or `None` unless the tensor is
+    /// [contiguous](Self::is_contiguous).
     pub fn as_buffer_mut(&mut self) -> Option<BufferViewMut<'_, u8>> {
         self.as_dyn_mut().into_buffer()
     }
 
-    /// As [`with_ptr`](Self::with_ptr), for code that also writes.
+    /// Calls `f` with the tensor's address, so that it can queue work on `stream` that reads and
+    /// writes the tensor. See [`TensorRef::with_ptr`](crate::TensorRef::with_ptr).
     pub fn with_ptr_mut<R>(
         &mut self,
         stream: &Stream,
@@ -62,25 +68,27 @@ for_writers! {
         self.bytes.with_ptr_mut(stream, |_| f(first))
     }
 
-    /// As [`kernel_view`](Self::kernel_view), for a kernel that also writes.
+    /// The tensor's address, shape and strides as one argument, for a kernel that may write it.
     pub fn kernel_view_mut(&mut self) -> crate::KernelView<'_> {
         let address = self.as_raw();
         crate::KernelView::new(Argument::writes(&mut self.bytes), address, &self.layout)
     }
 
-    /// As [`strided_argument`](Self::strided_argument), for a kernel that also writes.
+    /// The address of the first element as an argument, for a kernel that may write the tensor and
+    /// gets its strides in some other way.
     pub fn strided_argument_mut(&mut self) -> Argument<'_> {
         let offset = self.byte_offset();
         Argument::buffer_mut(&mut self.bytes).with_byte_offset(offset)
     }
 }
 
+/// # Viewing a buffer
 impl<'a> DynView<'a> {
     /// Borrows a buffer that holds exactly the elements of `shape`, in row-major order.
     ///
     /// # Errors
-    /// [`Error::LengthMismatch`], which counts elements; [`Error::InvalidArgument`] if the buffer's
-    /// size or alignment does not suit the type.
+    /// [`Error::LengthMismatch`] if the buffer holds another number of elements than `shape`.
+    /// [`Error::InvalidArgument`] if the buffer's size or alignment does not suit the type.
     pub fn from_buffer(
         dtype: DType,
         buffer: &'a BufferRef<u8>,
@@ -94,8 +102,10 @@ impl<'a> DynView<'a> {
     }
 }
 
+/// # Viewing a buffer
 impl<'a> DynViewMut<'a> {
-    /// As [`DynView::from_buffer`], for writing.
+    /// Mutably borrows a buffer that holds exactly the elements of `shape`, in row-major order. It
+    /// fails like [`DynView::from_buffer`].
     pub fn from_buffer(
         dtype: DType,
         buffer: &'a mut BufferRef<u8>,

@@ -8,8 +8,8 @@ use super::{DynTensor, DynView, DynViewMut};
 use crate::display::Excerpt;
 use crate::{Bool, DType, bf16, f16};
 
-/// As for [`TensorRef`](crate::TensorRef). The elements of a type that has no casts and is not
-/// complex are shown as their bytes, in hexadecimal.
+/// Waits for the values, and prints them as a typed tensor does. If the type has no casts and is
+/// not complex, each element is shown as its bytes, in hexadecimal.
 impl Display for DynView<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         // The host may have no type for FP8, so the device widens the elements that are shown.

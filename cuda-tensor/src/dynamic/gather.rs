@@ -5,7 +5,8 @@ use crate::memory::{copy_indexed, copy_indexed_within, gathered_shape};
 use crate::{Indices, Result};
 
 for_readers! {
-    /// As [`TensorRef::gather`](crate::TensorRef::gather).
+    /// Returns a new tensor of the positions that `from` lists along `axis`. See
+    /// [`TensorRef::gather`](crate::TensorRef::gather).
     pub fn gather<'i>(&self, axis: usize, from: impl Into<Indices<'i>>) -> Result<DynTensor> {
         let from = from.into();
         let shape = gathered_shape(&self.as_dyn(), axis, &from)?;
@@ -16,7 +17,8 @@ for_readers! {
 }
 
 for_writers! {
-    /// As [`TensorRef::gather_from`](crate::TensorRef::gather_from).
+    /// Fills this tensor with the positions of `src` that `from` lists along `axis`. Its errors are
+    /// those of [`copy_indexed`](Self::copy_indexed).
     pub fn gather_from<'i>(
         &mut self,
         axis: usize,
@@ -26,7 +28,8 @@ for_writers! {
         copy_indexed(axis, self.as_dyn_mut(), None, &src.as_dyn(), Some(&from.into()))
     }
 
-    /// As [`TensorRef::scatter_from`](crate::TensorRef::scatter_from).
+    /// Copies position `i` of `src` to position `to[i]` of this tensor along `axis`, for each `i`.
+    /// Its errors are those of [`copy_indexed`](Self::copy_indexed).
     pub fn scatter_from<'i>(
         &mut self,
         axis: usize,
@@ -36,10 +39,13 @@ for_writers! {
         copy_indexed(axis, self.as_dyn_mut(), Some(&to.into()), &src.as_dyn(), None)
     }
 
-    /// As [`TensorRef::copy_indexed`](crate::TensorRef::copy_indexed).
+    /// Copies position `from[i]` of `src` to position `to[i]` of this tensor along `axis`, for each
+    /// `i`.
     ///
     /// # Errors
-    /// Also [`Error::TypeMismatch`](crate::Error::TypeMismatch), with nothing written.
+    /// Those of [`TensorRef::copy_indexed`](crate::TensorRef::copy_indexed), and
+    /// [`Error::TypeMismatch`](crate::Error::TypeMismatch) if the element types differ. Nothing is
+    /// written then.
     pub fn copy_indexed<'i>(
         &mut self,
         axis: usize,
@@ -51,7 +57,8 @@ for_writers! {
         copy_indexed(axis, self.as_dyn_mut(), Some(&to), &src.as_dyn(), Some(&from))
     }
 
-    /// As [`TensorRef::copy_indexed_within`](crate::TensorRef::copy_indexed_within).
+    /// Copies position `from[i]` of this tensor to its position `to[i]` along `axis`, for each `i`.
+    /// See [`TensorRef::copy_indexed_within`](crate::TensorRef::copy_indexed_within).
     pub fn copy_indexed_within<'i>(
         &mut self,
         axis: usize,

@@ -29,7 +29,8 @@ for_readers! {
         self.layout.strides()
     }
 
-    /// As [`TensorRef::offset`](crate::TensorRef::offset).
+    /// The position of the element whose indices are all zero, in elements from the start of the
+    /// underlying buffer.
     pub fn offset(&self) -> usize {
         self.layout.offset()
     }
@@ -49,7 +50,7 @@ for_readers! {
         self.len() == 0
     }
 
-    /// The size of its elements together.
+    /// The total size of the elements, in bytes.
     pub fn bytes(&self) -> usize {
         self.len() * self.dtype.size()
     }

@@ -8,22 +8,25 @@ use crate::memory::cast_into;
 use crate::{DType, Element, Error, Result, Tensor, current};
 
 for_readers! {
-    /// As [`TensorRef::empty_like`](crate::TensorRef::empty_like).
+    /// Creates a row-major tensor of the same type and shape, on the same device. Its memory is not
+    /// cleared.
     pub fn empty_like(&self) -> Result<DynTensor> {
         DynTensor::empty_on(&self.stream()?, self.dtype, self.shape())
     }
 
-    /// A new row-major tensor with the same elements, on the same device.
+    /// Copies the elements into a new row-major tensor on the same device.
     pub fn try_clone(&self) -> Result<DynTensor> {
         self.cast(self.dtype)
     }
 
-    /// As [`TensorRef::contiguous`](crate::TensorRef::contiguous).
+    /// Copies the elements into a new row-major tensor, even if they are contiguous already. It
+    /// does the same as [`try_clone`](Self::try_clone).
     pub fn contiguous(&self) -> Result<DynTensor> {
         self.try_clone()
     }
 
-    /// As [`TensorRef::to_device`](crate::TensorRef::to_device).
+    /// Copies the elements into a new row-major tensor on the device with this number. See
+    /// [`TensorRef::to_device`](crate::TensorRef::to_device).
     pub fn to_device(&self, ordinal: usize) -> Result<DynTensor> {
         let mut copy = current::on_device(ordinal, |stream| {
             DynTensor::empty_on(stream, self.dtype, self.shape())
@@ -32,7 +35,8 @@ for_readers! {
         Ok(copy)
     }
 
-    /// As [`TensorRef::cast`](crate::TensorRef::cast).
+    /// Converts the elements to `dtype`, into a new row-major tensor.
+    /// [`TensorRef::cast`](crate::TensorRef::cast) has the rules.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] unless [`DType::can_cast_to`] allows it.
@@ -43,7 +47,7 @@ for_readers! {
         Ok(result)
     }
 
-    /// Waits for the elements, and returns their row-major little-endian bytes.
+    /// Waits for the elements, and returns them as little-endian bytes in row-major order.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         if let Some(buffer) = self.as_buffer() {
             return self.stream()?.to_vec(&buffer);
@@ -61,10 +65,11 @@ for_readers! {
         }
     }
 
-    /// As [`to_bytes`](Self::to_bytes), into a slice.
+    /// Waits for the elements, and writes them to `out` as little-endian bytes in row-major order.
     ///
     /// # Errors
-    /// [`Error::LengthMismatch`], which counts bytes, with nothing written.
+    /// [`Error::LengthMismatch`], with both lengths in bytes, if `out` has the wrong size. Nothing
+    /// is written then.
     pub fn copy_to_bytes(&self, out: &mut [u8]) -> Result<()> {
         ensure_same_len(self.bytes(), out.len())?;
         if let Some(buffer) = self.as_buffer() {
@@ -86,8 +91,8 @@ for_writers! {
     /// Queues a write of `value` to every element, converted as [`cast`](Self::cast) does.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`] for a type without casts. Fill its
-    /// [bytes](Self::reinterpret_mut) instead.
+    /// [`Error::InvalidArgument`] if the tensor's type has no casts. To fill such a tensor,
+    /// [reinterpret](Self::reinterpret_mut) it as bytes.
     pub fn fill<T: Element>(&mut self, value: T) -> Result<()> {
         if self.dtype == T::DTYPE {
             return self.view_mut()?.fill(value);
@@ -98,27 +103,31 @@ for_writers! {
         self.copy_from(&scalar.broadcast(self.shape())?)
     }
 
-    /// As [`TensorRef::copy_from`](crate::TensorRef::copy_from), from a typed or untyped tensor.
+    /// Queues a copy from a typed or untyped tensor of the same shape, with any strides and on any
+    /// device.
     ///
     /// # Errors
-    /// Also [`Error::TypeMismatch`], with nothing written.
+    /// [`Error::ShapeMismatch`] if the shapes differ, and [`Error::TypeMismatch`] if the element
+    /// types do. Nothing is written then.
     pub fn copy_from(&mut self, src: &(impl AnyTensor + ?Sized)) -> Result<()> {
         src.as_dyn().dtype.ensure_is(self.dtype)?;
         self.cast_from(src)
     }
 
-    /// As [`copy_from`](Self::copy_from), converting each element as [`cast`](Self::cast) does.
+    /// Queues a copy from a tensor of the same shape, converting each element to this tensor's type
+    /// as [`cast`](Self::cast) does.
     pub fn cast_from(&mut self, src: &(impl AnyTensor + ?Sized)) -> Result<()> {
         let src = src.as_dyn();
         src.dtype.ensure_casts_to(self.dtype)?;
         cast_into(&self.stream()?, self.as_dyn_mut(), &src)
     }
 
-    /// Sets the elements from row-major little-endian bytes at any alignment. On return the slice
-    /// may be changed.
+    /// Sets the elements from little-endian bytes in row-major order. The slice needs no alignment,
+    /// and may be changed as soon as the call returns.
     ///
     /// # Errors
-    /// [`Error::LengthMismatch`], which counts bytes, with nothing written.
+    /// [`Error::LengthMismatch`], with both lengths in bytes, if `data` has the wrong size. Nothing
+    /// is written then.
     pub fn copy_from_bytes(&mut self, data: &[u8]) -> Result<()> {
         ensure_same_len(data.len(), self.bytes())?;
         upload(self.as_dyn_mut(), data)

@@ -5,10 +5,13 @@ use cuda_driver::{BufferRef, DeviceBuffer, Stream};
 use crate::layout::Layout;
 use crate::{DType, Element, Error, Recoverable, Result, Tensor, current, current_device, invalid};
 
-/// A [`Tensor`] that carries its [`DType`] at run time, as those of a checkpoint do.
+/// An owned tensor whose element type is a run-time value, a [`DType`]. Checkpoints and other files
+/// load as such tensors.
 ///
-/// It has the views and memory operations of a typed tensor, and is a kernel's argument in the
-/// same way. Its views are [`DynView`](crate::DynView) and [`DynViewMut`](crate::DynViewMut).
+/// It has the same views, copies and casts as a typed [`Tensor`], and can be passed to a kernel in
+/// the same way. Its views are [`DynView`](crate::DynView) and [`DynViewMut`](crate::DynViewMut).
+/// Once you know the type, [`view`](Self::view) and [`into_typed`](Self::into_typed) check it and
+/// return a typed tensor.
 ///
 /// ```
 /// # cuda_emulator::install()?;
@@ -29,8 +32,10 @@ pub struct DynTensor {
     pub(crate) dtype: DType,
 }
 
+/// # Creating, converting and freeing
 impl DynTensor {
-    /// As [`Tensor::empty`].
+    /// Creates a row-major tensor on the [current device](crate::set_device). Its memory is not
+    /// cleared. It fails like [`Tensor::empty`].
     pub fn empty(dtype: DType, shape: impl AsRef<[usize]>) -> Result<Self> {
         let shape = shape.as_ref();
         Layout::checked_len(shape, dtype.size())?;
@@ -39,16 +44,18 @@ impl DynTensor {
         })
     }
 
-    /// As [`empty`](Self::empty), with every byte zero. That is the value zero in every type but
-    /// [`DType::F8E8M0`], which has none.
+    /// Creates a row-major tensor in which every byte is zero. That is the value zero in every type
+    /// except [`DType::F8E8M0`], which cannot represent zero.
     pub fn zeros(dtype: DType, shape: impl AsRef<[usize]>) -> Result<Self> {
         let mut tensor = Self::empty(dtype, shape)?;
         tensor.stream()?.fill(&mut tensor.bytes, 0)?;
         Ok(tensor)
     }
 
-    /// As [`Tensor::from_host`], from row-major little-endian bytes at any alignment. A
-    /// [`Error::LengthMismatch`] counts bytes.
+    /// Creates a tensor from little-endian bytes in row-major order. The slice needs no alignment.
+    ///
+    /// # Errors
+    /// Those of [`Tensor::from_host`]. The lengths in an [`Error::LengthMismatch`] are in bytes.
     pub fn from_bytes(dtype: DType, bytes: &[u8], shape: impl AsRef<[usize]>) -> Result<Self> {
         let src = bytes.len();
         let dst = Layout::checked_len(shape.as_ref(), dtype.size())? * dtype.size();
@@ -60,10 +67,12 @@ impl DynTensor {
         Ok(tensor)
     }
 
-    /// As [`Tensor::from_strided_buffer`]. Strides and offset count elements, not bytes.
+    /// Takes ownership of a buffer of bytes, with the given layout. `strides` and `offset` count
+    /// elements, not bytes.
     ///
     /// # Errors
-    /// Also [`Error::InvalidArgument`] if the buffer's size or alignment does not suit the type.
+    /// Those of [`Tensor::from_strided_buffer`], and [`Error::InvalidArgument`] if the buffer's
+    /// size or alignment does not suit the type.
     pub fn from_strided_buffer(
         dtype: DType,
         buffer: DeviceBuffer<u8>,
@@ -94,7 +103,8 @@ impl DynTensor {
         })
     }
 
-    /// As [`view`](Self::view), keeping ownership. An error hands the tensor back.
+    /// Turns it into a typed tensor, without copying. If the elements are not `T`, the error is an
+    /// [`Error::TypeMismatch`] and hands the tensor back.
     pub fn into_typed<T: Element>(mut self) -> Result<Tensor<T>, Recoverable<Self>> {
         if let Err(error) = self.dtype.ensure_is(T::DTYPE) {
             return Err(Recoverable::new(error, self));
@@ -109,7 +119,8 @@ impl DynTensor {
         }
     }
 
-    /// As [`Tensor::into_contiguous`].
+    /// Returns the tensor itself if it is contiguous, and otherwise a row-major copy. An error
+    /// hands the tensor back.
     pub fn into_contiguous(self) -> Result<Self, Recoverable<Self>> {
         if self.is_contiguous() {
             return Ok(self);
@@ -118,17 +129,17 @@ impl DynTensor {
             .map_err(|error| Recoverable::new(error, self))
     }
 
-    /// As [`Tensor::free`].
+    /// Drops the tensor, and returns any error, which `Drop` could only log.
     pub fn free(self) -> Result<()> {
         self.bytes.free()
     }
 
-    /// The whole buffer that its elements lie in. That of a new tensor is exactly its elements.
+    /// The whole buffer in which the elements lie. For a new tensor, it holds exactly the elements.
     pub fn storage(&self) -> &BufferRef<u8> {
         &self.bytes
     }
 
-    /// As [`storage`](Self::storage), for writing.
+    /// The whole buffer in which the elements lie, for writing.
     pub fn storage_mut(&mut self) -> &mut BufferRef<u8> {
         &mut self.bytes
     }

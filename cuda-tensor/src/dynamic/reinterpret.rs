@@ -9,6 +9,7 @@ use super::{DynTensor, DynView, DynViewMut};
 use crate::layout::Layout;
 use crate::{DType, Element, Recoverable, Result, TensorRef, TensorView, TensorViewMut, invalid};
 
+/// # Viewing the bytes as another type
 impl<T: Element> TensorRef<T> {
     /// A view of the same bytes as elements of `U`. Where the two sizes differ, the length of the
     /// last axis changes to match.
@@ -29,26 +30,31 @@ impl<T: Element> TensorRef<T> {
         self.as_dyn().into_reinterpreted(U::DTYPE)?.into_typed()
     }
 
-    /// As [`reinterpret`](Self::reinterpret), for writing.
+    /// A mutable view of the same bytes as elements of `U`, under the rules of
+    /// [`reinterpret`](Self::reinterpret).
     pub fn reinterpret_mut<U: Element>(&mut self) -> Result<TensorViewMut<'_, U>> {
         self.as_dyn_mut().into_reinterpreted(U::DTYPE)?.into_typed()
     }
 }
 
 for_writers! {
-    /// As [`TensorRef::reinterpret`].
+    /// A view of the same bytes as elements of `dtype`, under the rules of
+    /// [`TensorRef::reinterpret`].
     pub fn reinterpret(&self, dtype: DType) -> Result<DynView<'_>> {
         self.as_dyn().into_reinterpreted(dtype)
     }
 
-    /// As [`reinterpret`](Self::reinterpret), for writing.
+    /// A mutable view of the same bytes as elements of `dtype`, under the rules of
+    /// [`TensorRef::reinterpret`].
     pub fn reinterpret_mut(&mut self, dtype: DType) -> Result<DynViewMut<'_>> {
         self.as_dyn_mut().into_reinterpreted(dtype)
     }
 }
 
+/// # Viewing the bytes as another type
 impl DynView<'_> {
-    /// As [`TensorRef::reinterpret`], and keeps the view's lifetime.
+    /// A view of the same bytes as elements of `dtype`, under the rules of
+    /// [`TensorRef::reinterpret`]. The result may outlive this view.
     pub fn reinterpret(&self, dtype: DType) -> Result<Self> {
         self.clone().into_reinterpreted(dtype)
     }
@@ -57,7 +63,8 @@ impl DynView<'_> {
 macro_rules! by_value {
     ($($type:ty),*) => {$(
         impl $type {
-            /// As [`TensorRef::reinterpret`], by value.
+            /// Turns the view into one of the same bytes as elements of `dtype`, under the rules of
+            /// [`TensorRef::reinterpret`].
             pub fn into_reinterpreted(self, dtype: DType) -> Result<Self> {
                 let (range, layout) = regroup(&self.bytes, &self.layout, self.dtype, dtype)?;
                 let bytes = self.bytes.into_slice(range)?;
@@ -69,9 +76,11 @@ macro_rules! by_value {
 
 by_value!(DynView<'_>, DynViewMut<'_>);
 
+/// # Changing the type by value
 impl DynTensor {
-    /// As [`TensorRef::reinterpret`], by value. The whole [storage](Self::storage) must be a whole
-    /// number of the new elements too. An error hands the tensor back.
+    /// Turns the tensor into one of the same bytes as elements of `dtype`, under the rules of
+    /// [`TensorRef::reinterpret`]. The whole [storage](Self::storage) must also be a whole number
+    /// of the new elements. An error hands the tensor back.
     pub fn into_reinterpreted(self, dtype: DType) -> Result<Self, Recoverable<Self>> {
         let regrouped = regroup(&self.bytes, &self.layout, self.dtype, dtype);
         let layout = regrouped.and_then(|(range, layout)| match range == (0..self.bytes.len()) {

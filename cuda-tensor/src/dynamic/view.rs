@@ -5,9 +5,11 @@ use cuda_driver::{BufferView, BufferViewMut};
 use crate::layout::Layout;
 use crate::{DType, Element, Result, TensorView, TensorViewMut};
 
-/// Borrowed elements of a type that is known at run time, for reading.
+/// A read-only view of a tensor whose element type is a run-time value.
 ///
-/// Every tensor gives one through `as_dyn`, so a function that takes it serves all element types.
+/// Every tensor and view, typed or not, makes one with `as_dyn`. So a function that takes a
+/// `DynView` works for all element types. It has the same views, copies and casts as
+/// [`TensorRef`](crate::TensorRef).
 ///
 /// ```
 /// # cuda_emulator::install()?;
@@ -28,7 +30,24 @@ pub struct DynView<'a> {
     pub(crate) dtype: DType,
 }
 
-/// As [`DynView`], for reading and writing. It never names an element twice.
+/// A mutable view of a tensor whose element type is a run-time value, from `as_dyn_mut`.
+///
+/// It has the reading methods of [`DynView`], and can also be filled and copied into. No two of its
+/// positions refer to the same element.
+///
+/// ```
+/// # cuda_emulator::install()?;
+/// use cuda_tensor::{DType, DynTensor, DynViewMut, Result};
+///
+/// fn set_first_row(mut matrix: DynViewMut<'_>) -> Result<()> {
+///     matrix.index_axis_mut(0, 0)?.fill(1.0f32) // converted to the matrix's type
+/// }
+///
+/// let mut matrix = DynTensor::zeros(DType::U8, [2, 2])?;
+/// set_first_row(matrix.as_dyn_mut())?;
+/// assert_eq!(matrix.to_bytes()?, [1, 1, 0, 0]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct DynViewMut<'a> {
     /// The elements that the layout skips may belong to another view.
     pub(crate) bytes: BufferViewMut<'a, u8>,
@@ -37,7 +56,7 @@ pub struct DynViewMut<'a> {
 }
 
 for_readers! {
-    /// An untyped view of all of it.
+    /// An untyped view of the whole tensor.
     #[inline]
     pub fn as_dyn(&self) -> DynView<'_> {
         DynView {
@@ -50,14 +69,14 @@ for_readers! {
     /// A typed view of its elements.
     ///
     /// # Errors
-    /// [`Error::TypeMismatch`](crate::Error::TypeMismatch) unless they are `T`.
+    /// [`Error::TypeMismatch`](crate::Error::TypeMismatch) unless the elements are `T`.
     pub fn view<T: Element>(&self) -> Result<TensorView<'_, T>> {
         self.as_dyn().into_typed()
     }
 }
 
 for_writers! {
-    /// As [`as_dyn`](Self::as_dyn), for writing.
+    /// An untyped mutable view of the whole tensor.
     #[inline]
     pub fn as_dyn_mut(&mut self) -> DynViewMut<'_> {
         DynViewMut {
@@ -67,14 +86,19 @@ for_writers! {
         }
     }
 
-    /// As [`view`](Self::view), for writing.
+    /// A typed mutable view of its elements.
+    ///
+    /// # Errors
+    /// [`Error::TypeMismatch`](crate::Error::TypeMismatch) unless the elements are `T`.
     pub fn view_mut<T: Element>(&mut self) -> Result<TensorViewMut<'_, T>> {
         self.as_dyn_mut().into_typed()
     }
 }
 
+/// # Converting to a typed view
 impl<'a> DynView<'a> {
-    /// As [`view`](Self::view), and keeps the view's lifetime.
+    /// Turns it into a typed view that borrows the original tensor. It fails like
+    /// [`view`](Self::view).
     pub fn into_typed<T: Element>(self) -> Result<TensorView<'a, T>> {
         self.dtype.ensure_is(T::DTYPE)?;
         let elements = self.bytes.into_reinterpreted()?;
@@ -90,8 +114,10 @@ impl<'a> DynView<'a> {
     }
 }
 
+/// # Converting to a typed view
 impl<'a> DynViewMut<'a> {
-    /// As [`view_mut`](Self::view_mut), and keeps the view's lifetime.
+    /// Turns it into a typed mutable view that borrows the original tensor. It fails like
+    /// [`view_mut`](Self::view_mut).
     pub fn into_typed<T: Element>(self) -> Result<TensorViewMut<'a, T>> {
         self.dtype.ensure_is(T::DTYPE)?;
         let elements = self.bytes.into_reinterpreted()?;

@@ -6,13 +6,14 @@ use cuda_driver::{DeviceBuffer, Stream};
 use crate::layout::Layout;
 use crate::{DType, Element, Error, Result, Tensor, invalid};
 
+/// # Using another library's memory
 impl<T: Element> Tensor<T> {
-    /// Uses row-major elements that `owner` keeps alive, such as another library's tensor, without
-    /// copying. Our work on them comes after what `stream` holds now.
+    /// Makes a tensor of row-major elements that `owner` keeps alive, such as another library's
+    /// tensor, without copying. Work on it runs after the work that is now queued on `stream`.
     ///
-    /// The owner is dropped once the tensor is gone and our work on it is done: at once, or by a
-    /// later call that synchronizes or allocates, on that call's thread. On an error it is dropped
-    /// at once.
+    /// The owner is dropped once the tensor is dropped and the work on it has finished. That
+    /// happens either at the drop, or in a later call that synchronizes or allocates, on that
+    /// call's thread. After an error the owner is dropped at once.
     ///
     /// ```
     /// # cuda_emulator::install()?;
@@ -30,8 +31,9 @@ impl<T: Element> Tensor<T> {
     /// [`Error::InvalidArgument`] for a null or misaligned address.
     ///
     /// # Safety
-    /// `address` holds the elements, in memory that the stream's context can reach, until `owner`
-    /// drops. Any other access to them is ordered with ours.
+    /// `address` points to the elements, in memory that the stream's context can address, and they
+    /// stay valid until `owner` drops. The caller orders any other access to them with the work on
+    /// the tensor.
     pub unsafe fn from_foreign(
         address: CUdeviceptr,
         shape: impl AsRef<[usize]>,
@@ -44,14 +46,17 @@ impl<T: Element> Tensor<T> {
         unsafe { Self::from_foreign_strided(address, shape, strides, stream, owner) }
     }
 
-    /// As [`from_foreign`](Self::from_foreign), with strides that count elements. `address` is that
-    /// of the element with all indices zero.
+    /// Makes a tensor of strided elements that `owner` keeps alive, like
+    /// [`from_foreign`](Self::from_foreign). The strides count elements, and `address` is that of
+    /// the element whose indices are all zero.
     ///
     /// # Errors
-    /// Also if the strides may name an element twice.
+    /// [`Error::InvalidArgument`] for a null or misaligned address, or if two positions might refer
+    /// to the same element.
     ///
     /// # Safety
-    /// As [`from_foreign`](Self::from_foreign), for all memory between the elements too.
+    /// The requirements of [`from_foreign`](Self::from_foreign) apply to the elements and to all
+    /// memory between them.
     pub unsafe fn from_foreign_strided(
         address: CUdeviceptr,
         shape: impl AsRef<[usize]>,

@@ -9,8 +9,9 @@ use super::foreign::reach;
 use crate::layout::shape_mismatch;
 use crate::{Element, Error, Result, Tensor, TensorRef, TensorView, TensorViewMut, invalid};
 
+/// # Creating from an ndarray
 impl<T: Element> Tensor<T> {
-    /// A row-major tensor on the current device, with the elements of an array or array view.
+    /// Creates a row-major tensor on the current device, with a copy of an array or array view.
     ///
     /// ```
     /// # cuda_emulator::install()?;
@@ -22,7 +23,7 @@ impl<T: Element> Tensor<T> {
     /// ```
     ///
     /// # Errors
-    /// As [`from_host`](Self::from_host).
+    /// Those of [`from_host`](Self::from_host).
     pub fn from_ndarray<D: Dimension>(array: &ArrayRef<T, D>) -> Result<Self> {
         let mut tensor = Self::empty(array.shape())?;
         tensor.copy_from_ndarray(array)?;
@@ -30,11 +31,12 @@ impl<T: Element> Tensor<T> {
     }
 }
 
+/// # Copying to and from ndarray
 impl<T: Element> TensorRef<T> {
     /// Waits for the elements, and returns them as a row-major array.
     ///
     /// # Errors
-    /// As [`to_vec`](Self::to_vec).
+    /// Those of [`to_vec`](Self::to_vec).
     pub fn to_ndarray(&self) -> Result<ArrayD<T>> {
         ArrayD::from_shape_vec(self.shape(), self.to_vec()?).map_err(|e| invalid(e.to_string()))
     }
@@ -42,8 +44,8 @@ impl<T: Element> TensorRef<T> {
     /// Sets the elements from an array of the same shape.
     ///
     /// # Errors
-    /// [`Error::ShapeMismatch`], with nothing written, and those of
-    /// [`copy_from_host`](Self::copy_from_host).
+    /// [`Error::ShapeMismatch`] if the shapes differ, in which case nothing is written, and the
+    /// errors of [`copy_from_host`](Self::copy_from_host).
     pub fn copy_from_ndarray<D: Dimension>(&mut self, array: &ArrayRef<T, D>) -> Result<()> {
         let (shape, strides) = (array.shape(), array.strides());
         if self.shape() != shape {
@@ -72,7 +74,8 @@ impl<T: Element> TensorRef<T> {
     /// Waits for the elements, and writes them to an array of the same shape.
     ///
     /// # Errors
-    /// [`Error::ShapeMismatch`], with nothing written, and those of [`to_vec`](Self::to_vec).
+    /// [`Error::ShapeMismatch`] if the shapes differ, in which case nothing is written, and the
+    /// errors of [`to_vec`](Self::to_vec).
     pub fn copy_to_ndarray<D: Dimension>(&self, array: &mut ArrayRef<T, D>) -> Result<()> {
         let (shape, strides) = (self.shape(), array.strides().to_vec());
         if array.shape() != shape {

@@ -2,11 +2,14 @@
 
 use crate::{Element, Error, Result, TensorRef, current};
 
+/// # Copying to and from the host
 impl<T: Element> TensorRef<T> {
-    /// Sets the elements, in row-major order, from a slice. On return the slice may be changed.
+    /// Sets the elements from a slice in row-major order. The slice may be changed as soon as the
+    /// call returns.
     ///
     /// # Errors
-    /// [`Error::LengthMismatch`], with nothing written; [`Error::Capturing`] during a capture.
+    /// [`Error::LengthMismatch`] if the lengths differ, and [`Error::Capturing`] during a capture.
+    /// Nothing is written then.
     pub fn copy_from_host(&mut self, data: &[T]) -> Result<()> {
         self.layout().ensure_takes(data.len())?;
         let stream = self.stream()?;
@@ -20,7 +23,8 @@ impl<T: Element> TensorRef<T> {
     /// Waits for the elements, and writes them to a slice in row-major order.
     ///
     /// # Errors
-    /// [`Error::LengthMismatch`], with nothing written; [`Error::Capturing`] during a capture.
+    /// [`Error::LengthMismatch`] if the lengths differ, and [`Error::Capturing`] during a capture.
+    /// Nothing is written then.
     pub fn copy_to_host(&self, out: &mut [T]) -> Result<()> {
         let (src, dst) = (self.len(), out.len());
         if src != dst {
@@ -32,10 +36,11 @@ impl<T: Element> TensorRef<T> {
         self.as_dyn().copy_to_bytes(bytemuck::cast_slice_mut(out))
     }
 
-    /// As [`copy_to_host`](Self::copy_to_host), into a new vector.
+    /// Waits for the elements, and returns them as a vector in row-major order.
     ///
     /// # Errors
-    /// Also [`Error::OutOfHostMemory`].
+    /// [`Error::OutOfHostMemory`] if the vector cannot be allocated, and [`Error::Capturing`]
+    /// during a capture.
     pub fn to_vec(&self) -> Result<Vec<T>> {
         if let Some(buffer) = self.as_buffer() {
             return current::on_context(self.context(), |stream| stream.to_vec(&buffer));
@@ -55,7 +60,8 @@ impl<T: Element> TensorRef<T> {
     /// Waits for one element, and returns it. A tensor of rank 0 takes `[]`.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`] unless there is an index within each axis.
+    /// [`Error::InvalidArgument`] unless `index` has one entry for each axis, within that axis's
+    /// length.
     pub fn get(&self, index: impl AsRef<[usize]>) -> Result<T> {
         let position = self.layout().position_of(index.as_ref())?;
         let (element, mut out) = (

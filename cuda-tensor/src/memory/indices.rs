@@ -5,14 +5,17 @@ use std::fmt;
 use crate::kernels::Positions;
 use crate::{AnyTensor, DType, DynTensor, DynView, Result, invalid};
 
-/// Positions along an axis, for [`gather`](crate::TensorRef::gather) and its relatives.
+/// A list of positions along an axis, for [`gather`](crate::TensorRef::gather) and its relatives.
+/// You pass a reference to one of two things, and it converts.
 ///
-/// | Made from a reference to | A position outside the axis | A position that is written twice |
-/// |---|---|---|
-/// | A slice, array or `Vec` of `usize`, `u32`, `u64`, `i32` or `i64` | An error, with nothing written | The same |
-/// | A tensor of integers with one axis, which the device reads when the copy runs | Reads as zeros, and is skipped when writing | Gets parts of either value |
+/// - **A list on the host:** a slice, array or `Vec` of `usize`, `u32`, `u64`, `i32` or `i64`. It
+///   is checked first. A position outside the axis, or one that would be written twice, is an
+///   error, and nothing is written.
+/// - **A tensor of integers** with one axis. The device reads it when the copy runs, so it cannot
+///   be checked. A position outside the axis reads as zeros, and is skipped when writing. A
+///   position that is written twice gets parts of either value.
 ///
-/// Negative positions are outside the axis, so -1 can pad a tensor of indices.
+/// Negative positions count as outside the axis, so you can pad a tensor of indices with -1.
 #[derive(Clone)]
 pub struct Indices<'a>(List<'a>);
 

@@ -5,17 +5,20 @@ use cuda_driver::{Argument, AsArgument};
 use super::{Tensor, TensorRef, TensorView, TensorViewMut};
 use crate::{Element, Result};
 
+/// # Passing a strided tensor to a kernel as an address
 impl<T: Element> TensorRef<T> {
-    /// The address of its first element, for a kernel that reads it and follows its
-    /// [strides](Self::strides).
+    /// The address of the first element as an argument, for a kernel that reads the tensor and gets
+    /// its [strides](Self::strides) in some other way.
     ///
-    /// A contiguous tensor is an argument as it is: by `&` to read and by `&mut` to write. Any other
-    /// is refused there, since a kernel that knows no strides would use the wrong elements.
+    /// A contiguous tensor does not need this: pass `&tensor` to read it or `&mut tensor` to write
+    /// it. A launch refuses any other tensor in that form, because a kernel that ignores the
+    /// strides would use the wrong elements.
     pub fn strided_argument(&self) -> Argument<'_> {
         Argument::buffer(self.whole_storage()).with_byte_offset(self.offset() * size_of::<T>())
     }
 
-    /// As [`strided_argument`](Self::strided_argument), for a kernel that also writes.
+    /// The address of the first element as an argument, for a kernel that may write the tensor and
+    /// gets its [strides](Self::strides) in some other way.
     pub fn strided_argument_mut(&mut self) -> Argument<'_> {
         let offset = self.offset() * size_of::<T>();
         Argument::buffer_mut(self.whole_storage_mut()).with_byte_offset(offset)

@@ -101,15 +101,16 @@ macro_rules! operations {
 }
 
 operations! {
-    /// A view of a range, with a step, or of one position along each axis: see [`s!`](crate::s).
-    /// Axes beyond the list stay whole.
+    /// A view of a range or a position along each axis, written with [`s!`](crate::s).
+    ///
+    /// A range may have a step. Axes beyond the end of the list stay whole.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for a position outside its axis.
     fn slice / slice_mut / into_slice(slices: impl AsRef<[Slice]>) =
         |layout, _| layout.slice(slices.as_ref());
 
-    /// As [`slice`](Self::slice), along one axis: `slice_axis(2, 1..5)`.
+    /// A view of a range or a position along one axis, such as `slice_axis(2, 1..5)`.
     fn slice_axis / slice_axis_mut / into_slice_axis(axis: usize, slice: impl Into<Slice>) =
         |layout, _| layout.slice_axis(axis, slice);
 
@@ -140,9 +141,9 @@ operations! {
     /// A view of the same elements, in the same row-major order, under another shape.
     ///
     /// # Errors
-    /// [`Error::ShapeMismatch`](crate::Error::ShapeMismatch) for another number of elements;
-    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if it would take a
-    /// [copy](Self::contiguous).
+    /// [`Error::ShapeMismatch`](crate::Error::ShapeMismatch) if `shape` has another number of
+    /// elements. [`Error::InvalidArgument`](crate::Error::InvalidArgument) if no strides can
+    /// express the new shape; make a [contiguous](Self::contiguous) copy first.
     fn reshape / reshape_mut / into_reshaped(shape: impl AsRef<[usize]>) =
         |layout, size| layout.reshape(shape.as_ref(), size);
 
@@ -153,7 +154,7 @@ operations! {
 }
 
 operations!(@by_value [Tensor<T>, TensorView<'_, T>, TensorViewMut<'_, T>] {
-    /// As [`TensorRef::squeeze`], by value.
+    /// Removes the axes of length 1, without copying.
     #[must_use]
     pub fn into_squeezed(mut self) -> Self {
         self.parts.layout = self.layout().squeeze();
@@ -161,43 +162,48 @@ operations!(@by_value [Tensor<T>, TensorView<'_, T>, TensorViewMut<'_, T>] {
     }
 });
 
+/// # Squeezing and broadcasting
 impl<T: Element> TensorRef<T> {
     /// A view without the axes of length 1.
     pub fn squeeze(&self) -> TensorView<'_, T> {
         self.view().into_squeezed()
     }
 
-    /// As [`squeeze`](Self::squeeze), for writing.
+    /// A mutable view without the axes of length 1.
     pub fn squeeze_mut(&mut self) -> TensorViewMut<'_, T> {
         self.view_mut().into_squeezed()
     }
 
-    /// A view of `shape` that repeats axes of length 1 and adds axes in front, as NumPy does. It
-    /// names elements more than once, so there is none for writing.
+    /// A view of `shape` that repeats axes of length 1 and adds axes in front, as NumPy's
+    /// broadcasting does. There is no mutable form, because several positions refer to the same
+    /// element.
     ///
     /// # Errors
-    /// [`Error::ShapeMismatch`](crate::Error::ShapeMismatch).
+    /// [`Error::ShapeMismatch`](crate::Error::ShapeMismatch) if the tensor cannot be broadcast to
+    /// `shape`.
     #[doc(alias = "expand")]
     pub fn broadcast(&self, shape: impl AsRef<[usize]>) -> Result<TensorView<'_, T>> {
         self.view().broadcast(shape)
     }
 }
 
+/// # Squeezing and broadcasting
 impl<T: Element> TensorView<'_, T> {
-    /// As [`TensorRef::squeeze`], and keeps the view's lifetime.
+    /// A view without the axes of length 1. The result may outlive this view.
     #[must_use]
     pub fn squeeze(&self) -> Self {
         self.clone().into_squeezed()
     }
 
-    /// As [`TensorRef::broadcast`], and keeps the view's lifetime.
+    /// A view that repeats the elements to fill `shape`, as [`TensorRef::broadcast`] does. The
+    /// result may outlive this view.
     pub fn broadcast(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
         Ok(self.part(self.layout().broadcast(shape.as_ref(), size_of::<T>())?))
     }
 }
 
 operations!(@untyped [DynTensor, DynView<'_>, DynViewMut<'_>] {
-    /// As [`TensorRef::squeeze`], by value.
+    /// Removes the axes of length 1, without copying.
     #[must_use]
     pub fn into_squeezed(mut self) -> Self {
         self.layout = self.layout.squeeze();
@@ -206,30 +212,32 @@ operations!(@untyped [DynTensor, DynView<'_>, DynViewMut<'_>] {
 });
 
 operations!(@untyped [DynTensor, DynViewMut<'_>] {
-    /// As [`TensorRef::squeeze`].
+    /// A view without the axes of length 1.
     pub fn squeeze(&self) -> DynView<'_> {
         self.as_dyn().into_squeezed()
     }
 
-    /// As [`TensorRef::squeeze`], for writing.
+    /// A mutable view without the axes of length 1.
     pub fn squeeze_mut(&mut self) -> DynViewMut<'_> {
         self.as_dyn_mut().into_squeezed()
     }
 
-    /// As [`TensorRef::broadcast`].
+    /// A view that repeats the elements to fill `shape`, as [`TensorRef::broadcast`] does.
     pub fn broadcast(&self, shape: impl AsRef<[usize]>) -> Result<DynView<'_>> {
         self.as_dyn().broadcast(shape)
     }
 });
 
+/// # Squeezing and broadcasting
 impl DynView<'_> {
-    /// As [`TensorRef::squeeze`], and keeps the view's lifetime.
+    /// A view without the axes of length 1. The result may outlive this view.
     #[must_use]
     pub fn squeeze(&self) -> Self {
         self.clone().into_squeezed()
     }
 
-    /// As [`TensorRef::broadcast`], and keeps the view's lifetime.
+    /// A view that repeats the elements to fill `shape`, as [`TensorRef::broadcast`] does. The
+    /// result may outlive this view.
     pub fn broadcast(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
         Ok(self.part(self.layout.broadcast(shape.as_ref(), self.dtype.size())?))
     }

@@ -7,11 +7,13 @@ use super::{Tensor, TensorRef, TensorView, TensorViewMut};
 use crate::layout::Layout;
 use crate::{Element, Recoverable, Result, current};
 
+/// # Converting to and from a buffer
 impl<T: Element> Tensor<T> {
-    /// Takes over a buffer that holds exactly the elements of `shape`, in row-major order.
+    /// Takes ownership of a buffer that holds exactly the elements of `shape`, in row-major order.
     ///
     /// # Errors
-    /// [`Error::LengthMismatch`](crate::Error::LengthMismatch), with the buffer.
+    /// [`Error::LengthMismatch`](crate::Error::LengthMismatch) if the buffer has another number of
+    /// elements. The error hands the buffer back.
     pub fn from_buffer(
         buffer: DeviceBuffer<T>,
         shape: impl AsRef<[usize]>,
@@ -20,12 +22,12 @@ impl<T: Element> Tensor<T> {
         Self::adopt(buffer, layout)
     }
 
-    /// Takes over a buffer in which the element with all indices zero is at `offset`. Strides and
-    /// offset count elements.
+    /// Takes ownership of a buffer, with the given layout. The element whose indices are all zero
+    /// is at `offset`. Both `strides` and `offset` count elements.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument), with the buffer, if an element
-    /// lies outside it or the strides may name one twice.
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if an element lies outside the
+    /// buffer, or two positions might refer to the same element. The error hands the buffer back.
     pub fn from_strided_buffer(
         buffer: DeviceBuffer<T>,
         shape: impl AsRef<[usize]>,
@@ -46,13 +48,13 @@ impl<T: Element> Tensor<T> {
         }
     }
 
-    /// The whole buffer that its elements lie in, with any that its strides skip.
+    /// The whole buffer in which the elements lie, including any elements that the strides skip.
     #[inline]
     pub fn storage(&self) -> &BufferRef<T> {
         self.whole_storage()
     }
 
-    /// As [`storage`](Self::storage), for writing.
+    /// The whole buffer in which the elements lie, for writing.
     pub fn storage_mut(&mut self) -> &mut BufferRef<T> {
         self.whole_storage_mut()
     }
@@ -64,14 +66,17 @@ impl<T: Element> Tensor<T> {
     }
 }
 
+/// # Viewing a buffer
 impl<'a, T: Element> TensorView<'a, T> {
-    /// As [`Tensor::from_buffer`], borrowing any kind of memory: pinned and managed too.
+    /// Views a buffer that holds exactly the elements of `shape`, in row-major order. It may be any
+    /// kind of memory, including pinned and managed.
     pub fn from_buffer(buffer: &'a BufferRef<T>, shape: impl AsRef<[usize]>) -> Result<Self> {
         let layout = Layout::filling(shape.as_ref(), size_of::<T>(), buffer.len())?;
         Ok(Self::assemble(buffer.view(), layout))
     }
 
-    /// As [`Tensor::from_strided_buffer`]. The strides may name an element many times.
+    /// Views a buffer with the given layout, as described for [`Tensor::from_strided_buffer`]. Here
+    /// several positions may refer to the same element.
     pub fn from_strided_buffer(
         buffer: &'a BufferRef<T>,
         shape: impl AsRef<[usize]>,
@@ -83,14 +88,17 @@ impl<'a, T: Element> TensorView<'a, T> {
     }
 }
 
+/// # Viewing a buffer
 impl<'a, T: Element> TensorViewMut<'a, T> {
-    /// As [`Tensor::from_buffer`], borrowing any kind of memory: pinned and managed too.
+    /// Mutably views a buffer that holds exactly the elements of `shape`, in row-major order. It
+    /// may be any kind of memory, including pinned and managed.
     pub fn from_buffer(buffer: &'a mut BufferRef<T>, shape: impl AsRef<[usize]>) -> Result<Self> {
         let layout = Layout::filling(shape.as_ref(), size_of::<T>(), buffer.len())?;
         Ok(Self::assemble(buffer.view_mut(), layout))
     }
 
-    /// As [`Tensor::from_strided_buffer`].
+    /// Mutably views a buffer with the given layout, under the rules of
+    /// [`Tensor::from_strided_buffer`].
     pub fn from_strided_buffer(
         buffer: &'a mut BufferRef<T>,
         shape: impl AsRef<[usize]>,
@@ -112,6 +120,7 @@ fn layout_in<T>(
     Layout::strided(shape, strides, offset, size_of::<T>(), buffer.len())
 }
 
+/// # Buffers, streams and addresses
 impl<T: Element> TensorRef<T> {
     /// Private, because the elements that a view skips may be another view's.
     #[inline]
@@ -124,13 +133,13 @@ impl<T: Element> TensorRef<T> {
         self.parts.storage.get_mut()
     }
 
-    /// Where the element with all indices zero is, in elements from the start of the
-    /// [storage](Tensor::storage), or of the buffer that a view was made from.
+    /// The position of the element whose indices are all zero. It counts elements from the start of
+    /// the [storage](Tensor::storage), or of the buffer that a view was made from.
     pub fn offset(&self) -> usize {
         self.layout().offset()
     }
 
-    /// Exactly its elements as a buffer, if it is [contiguous](Self::is_contiguous).
+    /// The elements as a buffer, or `None` unless the tensor is [contiguous](Self::is_contiguous).
     #[inline]
     pub fn as_buffer(&self) -> Option<BufferView<'_, T>> {
         self.whole_storage()
@@ -138,32 +147,36 @@ impl<T: Element> TensorRef<T> {
             .ok()
     }
 
-    /// As [`as_buffer`](Self::as_buffer), for writing.
+    /// The elements as a mutable buffer, or `None` unless the tensor is
+    /// [contiguous](Self::is_contiguous).
     #[inline]
     pub fn as_buffer_mut(&mut self) -> Option<BufferViewMut<'_, T>> {
         let range = self.layout().contiguous_range()?;
         self.whole_storage_mut().slice_mut(range).ok()
     }
 
-    /// The stream that this thread's operations on it run on.
+    /// The stream on which this thread's operations on the tensor run.
     pub fn stream(&self) -> Result<Stream> {
         current::on_context(self.context(), |stream| Ok(stream.clone()))
     }
 
-    /// The device address of the element with all indices zero. Nothing orders or tracks work that
-    /// uses it: for that, see [`with_ptr`](Self::with_ptr).
+    /// The device address of the element whose indices are all zero. This crate does not see work
+    /// that uses the address, so it neither orders that work nor keeps the memory alive for it.
+    /// [`with_ptr`](Self::with_ptr) does both.
     pub fn as_raw(&self) -> CUdeviceptr {
         self.whole_storage().as_raw() + (self.offset() * size_of::<T>()) as u64
     }
 
-    /// Lends the [address](Self::as_raw) to code that queues reads on `stream`, such as a cuBLAS
-    /// call. That code must follow the strides. Ordering and errors are those of
-    /// [`BufferRef::with_ptr`].
+    /// Calls `f` with the tensor's [address](Self::as_raw), so that it can queue work on `stream`
+    /// that reads the tensor, such as a cuBLAS call. That work must follow the strides.
+    /// [`BufferRef::with_ptr`] describes the ordering and the errors.
     pub fn with_ptr<R>(&self, stream: &Stream, f: impl FnOnce(CUdeviceptr) -> R) -> Result<R> {
         self.whole_storage().with_ptr(stream, |_| f(self.as_raw()))
     }
 
-    /// As [`with_ptr`](Self::with_ptr), for code that also writes.
+    /// Calls `f` with the tensor's [address](Self::as_raw), so that it can queue work on `stream`
+    /// that reads and writes the tensor. That work must follow the strides.
+    /// [`BufferRef::with_ptr_mut`] describes the ordering.
     pub fn with_ptr_mut<R>(
         &mut self,
         stream: &Stream,

@@ -21,7 +21,7 @@ pub struct TensorInfo {
     pub strides: Vec<isize>,
     /// The number of elements.
     pub len: usize,
-    /// The size of its elements together.
+    /// The total size of the elements, in bytes.
     pub bytes: usize,
     /// The number of its device, as [`set_device`](crate::set_device) takes it.
     pub device: usize,
@@ -48,6 +48,7 @@ impl TensorInfo {
     }
 }
 
+/// # Shape, type and device
 impl<T: Element> TensorRef<T> {
     /// Its type, shape, strides, size and device.
     ///
@@ -92,7 +93,7 @@ impl<T: Element> TensorRef<T> {
         self.len() == 0
     }
 
-    /// The size of its elements together.
+    /// The total size of the elements, in bytes.
     pub fn bytes(&self) -> usize {
         self.len() * size_of::<T>()
     }

@@ -40,8 +40,8 @@ pub struct KernelView<'a> {
 }
 
 impl<'a> KernelView<'a> {
-    /// The text of `cuda_tensor.cuh`. With the feature `nvrtc`, `cuda_tensor::compile` knows it
-    /// already. For nvcc, have your build script write it to a file.
+    /// The text of the header `cuda_tensor.cuh`. `cuda_tensor::compile` (feature `nvrtc`) finds the
+    /// header by itself. For nvcc, have your build script write this text to a file.
     pub const HEADER: &'static str = include_str!("cuda_tensor.cuh");
 
     pub(crate) fn new(memory: Argument<'a>, address: CUdeviceptr, layout: &'a Layout) -> Self {
@@ -99,13 +99,14 @@ impl fmt::Debug for KernelView<'_> {
     }
 }
 
+/// # Passing a strided tensor to a kernel with its layout
 impl<T: Element> TensorRef<T> {
-    /// Itself as one argument, with its shape and strides, for a kernel that reads it.
+    /// The tensor's address, shape and strides as one argument, for a kernel that reads it.
     pub fn kernel_view(&self) -> KernelView<'_> {
         KernelView::new(self.strided_argument(), self.as_raw(), self.layout())
     }
 
-    /// As [`kernel_view`](Self::kernel_view), for a kernel that also writes.
+    /// The tensor's address, shape and strides as one argument, for a kernel that may write it.
     pub fn kernel_view_mut(&mut self) -> KernelView<'_> {
         let address = self.as_raw();
         let memory = Argument::writes(self.parts.storage.get_mut());
@@ -113,11 +114,13 @@ impl<T: Element> TensorRef<T> {
     }
 }
 
-/// Compiles CUDA C++17 for the current device and loads it. It may `#include <cuda_tensor.cuh>`, for
-/// [`KernelView`], besides what [`Module::compile`](cuda_driver::Module::compile) finds.
+/// Compiles CUDA C++17 for the current device and loads it. The source can include the same headers
+/// as with [`Module::compile`](cuda_driver::Module::compile), and also `<cuda_tensor.cuh>` for
+/// [`KernelView`].
 ///
 /// # Errors
-/// As [`Program::compile`](cuda_driver::nvrtc::Program::compile).
+/// Those of [`Program::compile`](cuda_driver::nvrtc::Program::compile), such as a compile error
+/// with the compiler's log.
 #[cfg(feature = "nvrtc")]
 pub fn compile(source: &str) -> Result<cuda_driver::Module> {
     let stream = crate::current_stream()?;

@@ -24,10 +24,38 @@ pub use kernel_view::compile;
 pub use owned::Tensor;
 pub use view::{TensorView, TensorViewMut};
 
-/// Elements on a device, with a shape and strides.
+/// Elements on a device, with a shape and strides. This type has the operations that all tensors
+/// and views share.
 ///
-/// It is to [`Tensor`], [`TensorView`] and [`TensorViewMut`] what `[T]` is to `Vec<T>`: functions
-/// take `&TensorRef<T>` to read and `&mut TensorRef<T>` to write, and all three convert.
+/// It is to [`Tensor`], [`TensorView`] and [`TensorViewMut`] what `[T]` is to `Vec<T>`: they all
+/// dereference to it. Let your functions take `&TensorRef<T>` to read and `&mut TensorRef<T>` to
+/// write, and they accept any tensor or any view of one.
+///
+/// ```
+/// # cuda_emulator::install()?;
+/// use cuda_tensor::{Result, Tensor, TensorRef, s};
+///
+/// fn copy_transposed(dst: &mut TensorRef<u8>, src: &TensorRef<u8>) -> Result<()> {
+///     dst.copy_from(&src.transpose(0, 1)?)
+/// }
+///
+/// let square = Tensor::from_host(&[1, 2, 3, 4], [2, 2])?;
+/// let mut wide = Tensor::zeros([2, 3])?;
+/// copy_transposed(&mut wide.slice_mut(s![.., 1..])?, &square)?;
+/// assert_eq!(wide.to_vec()?, [0, 1, 3, 0, 2, 4]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// The methods come in groups. The basic ones are first: [shape, type and
+/// device](#shape-type-and-device), [copying to and from the host](#copying-to-and-from-the-host),
+/// [filling, copying and casting](#filling-copying-and-casting), [gathering and
+/// scattering](#gathering-and-scattering), and [slicing and rearranging](#slicing-and-rearranging).
+///
+/// Every operation works on any strides. It is queued on the thread's [current
+/// stream](crate::with_stream) for the tensor's device. To pass a contiguous tensor to a kernel,
+/// put `&tensor` or `&mut tensor` among the arguments of
+/// [`Stream::launch`](cuda_driver::Stream::launch). For a strided one, use
+/// [`kernel_view`](Self::kernel_view).
 #[repr(C)]
 pub struct TensorRef<T: Element> {
     parts: Parts<T>,

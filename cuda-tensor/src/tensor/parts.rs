@@ -7,18 +7,18 @@ use super::storage::Storage;
 use crate::layout::Layout;
 use crate::{Element, Recoverable, Result, invalid};
 
-/// Parts that are tracked separately.
+/// # Splitting into independent parts
 impl<T: Element> Tensor<T> {
-    /// Keeps what lies before `index` along the first axis, and returns the rest as a tensor of
-    /// its own.
+    /// Splits the tensor in two along its first axis. This tensor keeps the positions before
+    /// `index`, and the rest is returned as a tensor of its own.
     ///
-    /// Nothing is copied. From now on streams are ordered on each part separately, so work on one
-    /// overlaps with work on the other. The memory is released after both.
+    /// Nothing is copied. From now on each part is tracked separately, so work on one can overlap
+    /// with work on the other. The memory is released once both are dropped.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) beyond the axis's end, and unless
-    /// the tensor is contiguous. [`Error::Busy`](crate::Error::Busy) while a graph, export or
-    /// second handle uses it.
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if `index` is beyond the axis's
+    /// end or the tensor is not contiguous. [`Error::Busy`](crate::Error::Busy) while a graph,
+    /// export or second handle uses it.
     pub fn split_off(&mut self, index: usize) -> Result<Self> {
         let layout = self.parts.layout;
         let (head, tail) = layout.split_at(0, index)?;
@@ -67,11 +67,13 @@ impl<T: Element> Tensor<T> {
         Ok(chunks)
     }
 
-    /// Another owner of the same elements, on which streams are ordered separately.
+    /// Returns a second owner of the same elements. Work through one handle does not wait for work
+    /// through the other.
     ///
-    /// It is for a kernel that gets a whole cache and touches only some pages, while others are
-    /// being copied. Its work comes after what is queued on this tensor now, and the memory is
-    /// released only after both handles and all their work.
+    /// Use it for a kernel that gets a whole cache but touches only some pages, while other pages
+    /// are being copied. Work through the new handle runs after the work that is now queued on this
+    /// tensor. The memory is released only when both handles are dropped and all their work has
+    /// finished.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for managed memory.

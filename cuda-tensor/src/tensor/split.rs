@@ -4,11 +4,14 @@ use super::{TensorRef, TensorView, TensorViewMut};
 use crate::layout::Layout;
 use crate::{Element, Result};
 
+/// # Splitting into views
 impl<T: Element> TensorRef<T> {
-    /// Views of what lies before `index` along `axis`, and from it on.
+    /// Splits the tensor along `axis` into views of the positions before `index` and from `index`
+    /// on.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) beyond the axis's end.
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if `index` is beyond the axis's
+    /// end.
     pub fn split_at(
         &self,
         axis: usize,
@@ -17,7 +20,8 @@ impl<T: Element> TensorRef<T> {
         self.view().split_at(axis, index)
     }
 
-    /// Consecutive views of these lengths along `axis`, which must add up to its own.
+    /// Splits the tensor along `axis` into views of these lengths, which must add up to the axis's
+    /// length.
     ///
     /// ```
     /// # cuda_emulator::install()?;
@@ -30,14 +34,18 @@ impl<T: Element> TensorRef<T> {
         self.view().split(axis, lens)
     }
 
-    /// `count` consecutive views along `axis`, whose lengths differ by at most one, the longer
-    /// first. An axis that is shorter than `count` gives one for each position.
+    /// Splits the tensor along `axis` into `count` views whose lengths differ by at most one. The
+    /// longer ones come first. If the axis is shorter than `count`, there is one view for each
+    /// position.
     pub fn chunk(&self, axis: usize, count: usize) -> Result<Vec<TensorView<'_, T>>> {
         self.view().chunk(axis, count)
     }
 
-    /// As [`split_at`](Self::split_at), for writing. Streams are ordered by whole allocations, so
-    /// work on the two parts does not overlap. For that, see [`Tensor::split_off`](crate::Tensor::split_off).
+    /// Splits the tensor along `axis` into mutable views of the positions before `index` and from
+    /// `index` on.
+    ///
+    /// Streams are ordered by whole allocations, so work on the two views does not run at the same
+    /// time. If it should, use [`Tensor::split_off`](crate::Tensor::split_off).
     pub fn split_at_mut(
         &mut self,
         axis: usize,
@@ -46,7 +54,8 @@ impl<T: Element> TensorRef<T> {
         self.view_mut().into_split_at(axis, index)
     }
 
-    /// As [`split`](Self::split), for writing.
+    /// Splits the tensor along `axis` into mutable views of these lengths, which must add up to the
+    /// axis's length.
     pub fn split_mut(
         &mut self,
         axis: usize,
@@ -55,34 +64,40 @@ impl<T: Element> TensorRef<T> {
         self.view_mut().into_split(axis, lens)
     }
 
-    /// As [`chunk`](Self::chunk), for writing.
+    /// Splits the tensor along `axis` into `count` mutable views, with the lengths that
+    /// [`chunk`](Self::chunk) gives.
     pub fn chunk_mut(&mut self, axis: usize, count: usize) -> Result<Vec<TensorViewMut<'_, T>>> {
         self.view_mut().into_chunk(axis, count)
     }
 }
 
+/// # Splitting into views
+/// The parts borrow the original tensor, so they may outlive this view.
 impl<T: Element> TensorView<'_, T> {
-    /// As [`TensorRef::split_at`], and keeps the view's lifetime.
+    /// Splits the view along `axis` into the positions before `index` and from `index` on.
     pub fn split_at(&self, axis: usize, index: usize) -> Result<(Self, Self)> {
         let (head, tail) = self.layout().split_at(axis, index)?;
         Ok((self.part(head), self.part(tail)))
     }
 
-    /// As [`TensorRef::split`], and keeps the view's lifetime.
+    /// Splits the view along `axis` into parts of these lengths, which must add up to the axis's
+    /// length.
     pub fn split(&self, axis: usize, lens: impl AsRef<[usize]>) -> Result<Vec<Self>> {
         let parts = self.layout().split(axis, lens.as_ref())?;
         Ok(parts.into_iter().map(|part| self.part(part)).collect())
     }
 
-    /// As [`TensorRef::chunk`], and keeps the view's lifetime.
+    /// Splits the view along `axis` into `count` parts, with the lengths that [`TensorRef::chunk`]
+    /// gives.
     pub fn chunk(&self, axis: usize, count: usize) -> Result<Vec<Self>> {
         let parts = self.layout().chunk(axis, count)?;
         Ok(parts.into_iter().map(|part| self.part(part)).collect())
     }
 }
 
+/// # Splitting by value
 impl<T: Element> TensorViewMut<'_, T> {
-    /// As [`TensorRef::split_at_mut`], by value.
+    /// Turns the view into two, of the positions before `index` along `axis` and from `index` on.
     pub fn into_split_at(mut self, axis: usize, index: usize) -> Result<(Self, Self)> {
         let tail;
         (self.parts.layout, tail) = self.layout().split_at(axis, index)?;
@@ -91,13 +106,14 @@ impl<T: Element> TensorViewMut<'_, T> {
         Ok((self, tail))
     }
 
-    /// As [`TensorRef::split_mut`], by value.
+    /// Turns the view into parts of these lengths along `axis`.
     pub fn into_split(self, axis: usize, lens: impl AsRef<[usize]>) -> Result<Vec<Self>> {
         let parts = self.layout().split(axis, lens.as_ref())?;
         Ok(self.into_disjoint(parts))
     }
 
-    /// As [`TensorRef::chunk_mut`], by value.
+    /// Turns the view into `count` parts along `axis`, with the lengths that [`TensorRef::chunk`]
+    /// gives.
     pub fn into_chunk(self, axis: usize, count: usize) -> Result<Vec<Self>> {
         let parts = self.layout().chunk(axis, count)?;
         Ok(self.into_disjoint(parts))

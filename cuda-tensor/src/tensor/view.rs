@@ -8,14 +8,14 @@ use super::{Parts, Storage, TensorRef};
 use crate::Element;
 use crate::layout::Layout;
 
-/// Borrowed elements, for reading. It dereferences to [`TensorRef`].
+/// A read-only view of a tensor. It dereferences to [`TensorRef`], which has most of its methods.
 pub struct TensorView<'a, T: Element> {
     pub(super) parts: Parts<T>,
     borrow: PhantomData<&'a [T]>,
 }
 
-/// Borrowed elements, for reading and writing. It dereferences to [`TensorRef`], and never names an
-/// element twice.
+/// A mutable view of a tensor. It dereferences to [`TensorRef`], which has most of its methods. No
+/// two of its positions refer to the same element.
 pub struct TensorViewMut<'a, T: Element> {
     pub(super) parts: Parts<T>,
     borrow: PhantomData<&'a mut [T]>,
@@ -49,13 +49,14 @@ impl<'a, T: Element> TensorViewMut<'a, T> {
     }
 }
 
+/// # Views of the whole tensor
 impl<T: Element> TensorRef<T> {
-    /// A view of all of it.
+    /// A view of the whole tensor.
     pub fn view(&self) -> TensorView<'_, T> {
         TensorView::assemble(self.whole_storage().view(), self.parts.layout)
     }
 
-    /// A mutable view of all of it.
+    /// A mutable view of the whole tensor.
     pub fn view_mut(&mut self) -> TensorViewMut<'_, T> {
         let layout = self.parts.layout;
         TensorViewMut::assemble(self.whole_storage_mut().view_mut(), layout)

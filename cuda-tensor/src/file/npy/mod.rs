@@ -1,4 +1,8 @@
-//! NumPy's `.npy` files.
+//! Loading and saving NumPy's `.npy` files, each of which holds one array.
+//!
+//! [`load`] reads a file straight onto the current device, as a [`DynTensor`] of the file's element
+//! type. [`save`] writes any tensor or view. For several arrays in one file, see
+//! [`npz`](crate::npz).
 //!
 //! ```
 //! # cuda_emulator::install()?;
@@ -41,8 +45,8 @@ pub fn load(path: impl AsRef<Path>) -> Result<DynTensor> {
     load_with_progress(path, |_| {})
 }
 
-/// As [`load`], calling `progress` on this thread at the start and after each piece of at
-/// most 512 MiB.
+/// Loads an array like [`load`], and reports its progress. It calls `progress` on this thread at
+/// the start and after each piece of at most 512 MiB.
 pub fn load_with_progress(
     path: impl AsRef<Path>,
     mut progress: impl FnMut(Progress),
@@ -73,7 +77,7 @@ pub fn load_with_progress(
 
 /// Saves a tensor or any view of one, row-major and little-endian.
 ///
-/// After a failure, the file that was there before is whole.
+/// If saving fails, a file that was already at `path` stays intact.
 ///
 /// # Errors
 /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for `bf16` and floats of 8 bits or

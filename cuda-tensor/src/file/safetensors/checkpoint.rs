@@ -9,13 +9,18 @@ use super::{Entry, LoadPlan, Part, folder, index};
 use crate::file::input::Input;
 use crate::{DynTensor, Progress, Result, invalid};
 
-/// A checkpoint whose headers have been read and checked, to load chosen tensors from.
+/// An open safetensors checkpoint, from which you can load the tensors that you choose.
 ///
-/// It keeps its files open, so one that is replaced by renaming does not affect it. Loading from a
-/// file that was overwritten in place is an error. Once the process has used half of its limit of
-/// open files, further shards are closed between loads, and replacing one of them is an error too.
+/// [`open`](Self::open) reads and checks only the headers, so you can look at names, types and
+/// shapes without a GPU. Then load whole tensors by name, or pick a [`part`](Self::part) of one to
+/// slice or cast it as it loads.
 ///
-/// Threads may load from it at once, each to its own device.
+/// A checkpoint keeps its files open, so replacing a file by renaming another over it does no harm.
+/// Loading from a file that was overwritten in place is an error. Once the process has used half of
+/// its limit of open files, further shards are closed between loads, and replacing one of those is
+/// an error too.
+///
+/// Several threads may load from one checkpoint at once, each to its own device.
 ///
 /// ```
 /// # cuda_emulator::install()?;
@@ -38,6 +43,7 @@ pub struct Checkpoint {
     shards: Shards,
 }
 
+/// # Opening and inspecting
 impl Checkpoint {
     /// Opens a safetensors file, the JSON index of a sharded checkpoint, or a model's folder with
     /// either in it. It needs no GPU.
@@ -89,12 +95,14 @@ impl Checkpoint {
         self.shards.entries.get(name)
     }
 
-    /// The header's `__metadata__`. Those of shards are joined, and a later shard's value wins.
+    /// The header's `__metadata__`. The metadata of all shards is merged, and a later shard's value
+    /// wins.
     pub fn metadata(&self) -> &BTreeMap<String, String> {
         &self.shards.metadata
     }
 
-    /// The tensor of this name, to slice or cast for a [`LoadPlan`]. Nothing is read yet.
+    /// Selects the tensor of this name, so that you can slice or cast it and add it to a
+    /// [`LoadPlan`]. Nothing is read yet.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for an unknown name, and
@@ -105,12 +113,13 @@ impl Checkpoint {
         Part::whole(name, entry, &self.shards.files[entry.shard])
     }
 
-    /// Loads one tensor. For many, [`load_many`](Self::load_many) is quicker.
+    /// Loads one tensor onto the current device. For many, [`load_many`](Self::load_many) is
+    /// faster.
     pub fn load(&self, name: &str) -> Result<DynTensor> {
         self.part(name)?.load()
     }
 
-    /// As [`load_many`](Self::load_many), for every tensor.
+    /// Loads every tensor onto the current device. It fails like [`load_many`](Self::load_many).
     pub fn load_all(&self) -> Result<BTreeMap<String, DynTensor>> {
         self.load_many(self.names())
     }
@@ -118,7 +127,8 @@ impl Checkpoint {
     /// Loads these tensors onto the current device, each into memory of its own.
     ///
     /// # Errors
-    /// Those of [`part`](Self::part), before anything is allocated, and of [`LoadPlan::run`].
+    /// Those of [`part`](Self::part), which are found before anything is allocated, and those of
+    /// [`LoadPlan::run`].
     pub fn load_many(
         &self,
         names: impl IntoIterator<Item = impl AsRef<str>>,
@@ -126,8 +136,8 @@ impl Checkpoint {
         self.plan(names)?.run()
     }
 
-    /// As [`load_many`](Self::load_many), calling `progress` on this thread at the start and after
-    /// each piece of at most 512 MiB.
+    /// Loads these tensors like [`load_many`](Self::load_many), and reports its progress. It calls
+    /// `progress` on this thread at the start and after each piece of at most 512 MiB.
     pub fn load_with_progress(
         &self,
         names: impl IntoIterator<Item = impl AsRef<str>>,

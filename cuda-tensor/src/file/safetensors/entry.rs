@@ -31,7 +31,7 @@ pub(super) const TYPES: &[(DType, &str)] = &[
     (DType::F6E3M2X4, "F6_E3M2"),
 ];
 
-/// What a checkpoint says of one of its tensors.
+/// The description of one tensor in a checkpoint's header.
 #[derive(Clone, Debug)]
 pub struct Entry {
     pub(super) stored_type: String,
@@ -62,7 +62,7 @@ impl Entry {
         &self.shape
     }
 
-    /// The size of its elements together.
+    /// The total size of its elements, in bytes.
     pub fn bytes(&self) -> usize {
         self.bytes
     }

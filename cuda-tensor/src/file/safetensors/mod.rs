@@ -1,4 +1,8 @@
-//! Checkpoints in the safetensors format, in one file or in shards.
+//! Loading and saving checkpoints in the safetensors format, in one file or in shards.
+//!
+//! [`load`] puts every tensor of a file or a model's folder onto the current device, and [`save`]
+//! writes tensors by name. To look at a checkpoint first, or to load only some tensors, open a
+//! [`Checkpoint`].
 //!
 //! ```
 //! # cuda_emulator::install()?;
@@ -14,7 +18,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! To load slices, to cast on the way or to fill tensors that exist, see [`LoadPlan`].
+//! To load slices, to cast while loading, or to load into existing tensors, see [`LoadPlan`].
 
 mod checkpoint;
 mod entry;
@@ -42,10 +46,11 @@ pub use write::{save, save_with_metadata};
 /// The longest header or index that is read or written, which is the format's own limit.
 pub const MAX_HEADER_BYTES: u64 = 100_000_000;
 
-/// Loads every tensor of a file, of an index's shards or of a model's folder onto the current device.
+/// Loads every tensor of a checkpoint onto the current device. `path` is a safetensors file, the
+/// JSON index of a sharded checkpoint, or a model's folder.
 ///
 /// # Errors
-/// As [`Checkpoint::open`] and [`Checkpoint::load_many`].
+/// Those of [`Checkpoint::open`] and [`Checkpoint::load_many`].
 pub fn load(path: impl AsRef<Path>) -> Result<BTreeMap<String, DynTensor>> {
     Checkpoint::read_headers(path.as_ref())?.load_all()
 }

@@ -6,7 +6,7 @@ use super::piece::Piece;
 use super::{Part, read};
 use crate::{DynTensor, DynViewMut, Progress, Result};
 
-/// Loads many [`Part`]s in one call, into new tensors or into ones that exist.
+/// Loads many [`Part`]s in one call, into new tensors or into existing ones.
 ///
 /// Only what a part selects is read. A part that is cast, or whose destination has gaps, passes
 /// through a buffer on the device of at most 192 MiB, however large the tensors are.
@@ -102,8 +102,9 @@ impl<'a> LoadPlan<'a> {
         self.load(None)
     }
 
-    /// As [`run`](Self::run), calling `progress` on this thread at the start and after each piece
-    /// of at most 512 MiB. It counts the parts' bytes as they are stored.
+    /// Loads every part like [`run`](Self::run), and reports its progress. It calls `progress` on
+    /// this thread at the start and after each piece of at most 512 MiB. The bytes are counted as
+    /// they are stored in the file, before any cast.
     pub fn run_with_progress(
         self,
         mut progress: impl FnMut(Progress),

@@ -14,8 +14,8 @@ use crate::{AnyTensor, DynView, Result, invalid};
 
 /// Saves tensors, or any views of them, by name. For several types, pass `&dyn AnyTensor`.
 ///
-/// After a failure, the file that was there before is whole. The same tensors always
-/// give the same bytes.
+/// If saving fails, a file that was already at `path` stays intact. The same tensors always give
+/// the same bytes.
 ///
 /// # Errors
 /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for a name that comes twice or is
@@ -28,8 +28,8 @@ pub fn save<'a, T: AnyTensor + ?Sized + 'a>(
     save_with_metadata(path, tensors, BTreeMap::<&str, &str>::new())
 }
 
-/// As [`save`], with pairs of strings for the header. Python's transformers looks for
-/// `("format", "pt")` there.
+/// Saves tensors like [`save`], and adds pairs of strings to the header's metadata. Python's
+/// transformers looks for `("format", "pt")` there.
 pub fn save_with_metadata<'a, T: AnyTensor + ?Sized + 'a>(
     path: impl AsRef<Path>,
     tensors: impl IntoIterator<Item = (impl AsRef<str>, &'a T)>,

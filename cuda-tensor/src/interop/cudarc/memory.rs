@@ -11,15 +11,17 @@ use super::{borrow_stream, cudarc_error};
 use crate::layout::Layout;
 use crate::{Element, Recoverable, Result, Tensor, TensorView, TensorViewMut, invalid};
 
+/// # Moving to and from cudarc
 impl<T: Element> Tensor<T> {
-    /// Gives the elements to cudarc as a slice of `stream`, without copying or waiting. That stream
-    /// comes after all our work on them, and cudarc frees them.
+    /// Gives the elements to cudarc as a slice on `stream`, without copying or blocking. That
+    /// stream waits for all work that is queued on the tensor, and cudarc frees the memory.
     ///
     /// # Errors
-    /// With the tensor: [`Error::InvalidArgument`](crate::Error::InvalidArgument) unless it is
-    /// contiguous from the start of its storage, and those of
-    /// [`DeviceBuffer::hand_over`](cuda_driver::DeviceBuffer::hand_over). The result of
-    /// [`try_clone`](crate::TensorRef::try_clone) is never refused for its layout or its origin.
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) unless the tensor is contiguous
+    /// and starts at the beginning of its storage, and the errors of
+    /// [`DeviceBuffer::hand_over`](cuda_driver::DeviceBuffer::hand_over). The error hands the
+    /// tensor back. A copy made with [`try_clone`](crate::TensorRef::try_clone) always has a
+    /// suitable layout and origin.
     pub fn into_cudarc(self, stream: &Arc<CudaStream>) -> Result<CudaSlice<T>, Recoverable<Self>> {
         if self.is_empty() {
             return stream
@@ -57,12 +59,12 @@ impl<T: Element> Tensor<T> {
         Ok(slice)
     }
 
-    /// Takes over one of cudarc's slices, without copying. cudarc frees it once the tensor is gone
-    /// and our work on it is done.
+    /// Takes ownership of one of cudarc's slices, without copying. cudarc frees the memory once the
+    /// tensor is dropped and the work on it has finished.
     ///
     /// # Errors
-    /// [`Error::LengthMismatch`](crate::Error::LengthMismatch) and those of [`borrow_stream`], with
-    /// the slice.
+    /// [`Error::LengthMismatch`](crate::Error::LengthMismatch) if the slice does not have the
+    /// elements of `shape`, and the errors of [`borrow_stream`]. The error hands the slice back.
     pub fn from_cudarc(
         mut slice: CudaSlice<T>,
         shape: impl AsRef<[usize]>,
@@ -84,8 +86,8 @@ impl<T: Element> Tensor<T> {
     }
 }
 
-/// Borrows a slice or view of cudarc's as a tensor. Our work in `f`, on any stream, comes after
-/// cudarc's earlier work on it and before its later work.
+/// Borrows a slice or view of cudarc's as a read-only tensor while `f` runs. The work that `f`
+/// queues, on any stream, runs after cudarc's earlier work on the slice and before its later work.
 ///
 /// # Errors
 /// [`Error::LengthMismatch`](crate::Error::LengthMismatch), and those of [`borrow_stream`].
@@ -103,10 +105,11 @@ pub unsafe fn with_view<T: Element, R>(
     Ok(f(TensorView::from_buffer(&borrowed.buffer, shape)?))
 }
 
-/// As [`with_view`], for writing.
+/// Borrows a slice or view of cudarc's as a mutable tensor while `f` runs. It is ordered and fails
+/// like [`with_view`].
 ///
 /// # Safety
-/// As [`with_view`].
+/// No graph or export that `f` makes of the view is used after `f`.
 pub unsafe fn with_view_mut<T: Element, R>(
     slice: &mut impl DevicePtrMut<T>,
     shape: impl AsRef<[usize]>,

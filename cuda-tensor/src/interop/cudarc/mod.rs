@@ -1,4 +1,10 @@
-//! Memory and streams to and from cudarc, and through it to cuBLAS, cuDNN and NCCL.
+//! Sharing memory and streams with cudarc, and through it with cuBLAS, cuDNN and NCCL.
+//!
+//! [`lend_stream`] and [`borrow_stream`] convert streams in each direction. [`lend_tensors`] lets
+//! cudarc use tensors inside a closure, and [`with_view`] lets tensor code use cudarc's slices.
+//! [`Tensor::into_cudarc`](crate::Tensor::into_cudarc) and
+//! [`Tensor::from_cudarc`](crate::Tensor::from_cudarc) move ownership. None of them copies the
+//! data.
 //!
 //! Both sides must use the device's primary context, which is the default of both. Choose the CUDA
 //! version with a feature of your own dependency on cudarc, such as `cuda-13000`. Without one, cudarc

@@ -29,11 +29,13 @@ pub(crate) fn release_unused_streams() {
     drop(lent());
 }
 
-/// Our stream as one of cudarc's. It stays alive, and so does `context`, for as long as cudarc uses
-/// it, and until the next `lend_stream`, [`borrow_stream`] or [`reset_device`](crate::reset_device).
+/// Wraps one of this crate's streams as a cudarc stream.
 ///
-/// As when it makes a stream itself, cudarc starts to order its own slices between streams, and
-/// synchronizes the context once for that.
+/// The stream and `context` stay alive for as long as cudarc uses them, and after that until the
+/// next call of `lend_stream`, [`borrow_stream`] or [`reset_device`](crate::reset_device).
+///
+/// cudarc then starts to order its own slices between streams, as it does when it creates a stream
+/// itself. It synchronizes the context once for that.
 ///
 /// # Errors
 /// [`Error::InvalidArgument`] unless both belong to the same
@@ -57,18 +59,22 @@ pub fn lend_stream(stream: &Stream, context: &Arc<CudaContext>) -> Result<Arc<Cu
     Ok(theirs)
 }
 
-/// Captures both our tensor operations and what cudarc queues on `stream`, such as the calls of a
-/// `CudaBlas` or an NCCL `Comm` that was made for it. Otherwise it is [`crate::try_capture`].
+/// Captures both tensor operations and the work that cudarc queues on `stream`, such as the calls
+/// of a `CudaBlas` or an NCCL `Comm` that was made for that stream. In other respects it works like
+/// [`crate::try_capture`].
 ///
-/// Inside, lend tensors on `stream` as usual. Run the same calls once before, so that cuBLAS and
-/// NCCL have made their first allocations. Other threads cannot use the stream meanwhile.
+/// Inside the closure, lend tensors on `stream` as usual. Run the same calls once before capturing,
+/// so that cuBLAS and NCCL have made their first allocations. Other threads cannot use the stream
+/// during the capture.
 ///
 /// # Errors
-/// The closure's, and those of [`Stream::capture_in_place`] and [`borrow_stream`].
+/// Any error that the closure returns, and those of [`Stream::capture_in_place`] and
+/// [`borrow_stream`].
 ///
 /// # Safety
-/// All that cudarc's work uses besides our tensors, such as handles, communicators, modules and
-/// slices, outlives the graph's last launch, and other work on it is ordered with each launch.
+/// The graph keeps alive and orders only the tensors. Everything else that cudarc's work uses, such
+/// as handles, communicators, modules and slices, must outlive the graph's last launch, and the
+/// caller must order other work on it with each launch.
 pub unsafe fn capture<R, E: From<Error>>(
     stream: &Arc<CudaStream>,
     record: impl FnOnce() -> Result<R, E>,
@@ -105,8 +111,8 @@ fn count_one_more_stream(theirs: &Arc<CudaContext>, ours: &Arc<Context>) -> Resu
     Ok(())
 }
 
-/// cudarc's stream as one of ours, which keeps it alive and never destroys it. One that came from
-/// [`lend_stream`] gives the original.
+/// Wraps a cudarc stream as one of this crate's, which keeps it alive and never destroys it. For a
+/// stream that came from [`lend_stream`], it returns the original.
 ///
 /// # Errors
 /// [`Error::InvalidArgument`] unless its context is a primary one.

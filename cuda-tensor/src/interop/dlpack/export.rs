@@ -11,11 +11,11 @@ use crate::{
     TensorRef,
 };
 
-/// A tensor that is ready for a consumer, in either of DLPack's forms.
+/// A tensor that is ready to be handed to another library, in either of DLPack's forms.
 ///
-/// It keeps the memory alive, and makes a reset answer [`Error::Busy`](crate::Error::Busy), until
-/// it is dropped or the consumer calls the deleter. The memory is then reused only after what the
-/// consumer has queued: see [`ExportedMemory`].
+/// It keeps the memory alive until it is dropped or the consumer calls the deleter, and until then
+/// a reset returns [`Error::Busy`](crate::Error::Busy). The memory is reused only after the work
+/// that the consumer has queued by that time: see [`ExportedMemory`].
 #[derive(Debug)]
 pub struct Export {
     first: u64,
@@ -78,7 +78,8 @@ impl Export {
         self.device
     }
 
-    /// Hands it over. The consumer must call the deleter once, on any thread.
+    /// Turns the export into a pointer for the consumer, which must call its deleter once, on any
+    /// thread.
     #[must_use = "the memory leaks unless the deleter is called"]
     pub fn into_versioned(self) -> NonNull<DLManagedTensorVersioned> {
         let flags = match self.is_read_only {
@@ -94,8 +95,8 @@ impl Export {
         })
     }
 
-    /// As [`into_versioned`](Self::into_versioned), for consumers from before DLPack 1.0. This form
-    /// cannot tell them that an export is read-only.
+    /// Turns the export into a pointer for a consumer from before DLPack 1.0, which must call its
+    /// deleter once. This form cannot tell the consumer that an export is read-only.
     #[must_use = "the memory leaks unless the deleter is called"]
     pub fn into_legacy(self) -> NonNull<DLManagedTensor> {
         self.send(|dl_tensor| DLManagedTensor {
@@ -139,7 +140,8 @@ unsafe extern "C" fn delete<Managed>(managed: *mut Managed) {
 macro_rules! shares {
     () => {
         /// Shares the elements with another library, marked as read-only. The consumer's stream
-        /// waits for the writes that are queued now; nothing orders later ones with its work.
+        /// waits for the writes that are queued now. Later writes are not ordered with the
+        /// consumer's work.
         ///
         /// # Errors
         /// [`Error::Unreachable`](crate::Error::Unreachable) for a stream of another context.
@@ -152,8 +154,9 @@ macro_rules! shares {
     (mut) => {
         shares!();
 
-        /// As [`to_dlpack`](Self::to_dlpack), for a library that may also write. Its stream waits
-        /// for queued reads too.
+        /// Shares the elements with another library that may write them. The consumer's stream
+        /// waits for the reads and writes that are queued now. It fails like
+        /// [`to_dlpack`](Self::to_dlpack).
         pub fn to_dlpack_mut(&mut self, consumer: impl Into<ConsumerStream>) -> Result<Export> {
             let stream = consumer.into().resolve(self.context());
             let memory = self.as_dyn_mut().bytes.export_ptr_mut(stream.as_ref())?;
@@ -167,7 +170,8 @@ macro_rules! gives {
         /// Gives the tensor to another library. The consumer's stream waits for all work on it.
         ///
         /// # Errors
-        /// As [`TensorRef::to_dlpack`], with the tensor.
+        /// [`Error::Unreachable`](crate::Error::Unreachable) for a stream of another context. The
+        /// error hands the tensor back.
         pub fn into_dlpack(
             mut self,
             consumer: impl Into<ConsumerStream>,
@@ -178,23 +182,28 @@ macro_rules! gives {
     };
 }
 
+/// # Sharing through DLPack
 impl<T: Element> TensorRef<T> {
     shares!(mut);
 }
 
+/// # Giving away through DLPack
 impl<T: Element> Tensor<T> {
     gives!();
 }
 
+/// # Sharing through DLPack
 impl DynTensor {
     shares!(mut);
     gives!();
 }
 
+/// # Sharing through DLPack
 impl DynView<'_> {
     shares!();
 }
 
+/// # Sharing through DLPack
 impl DynViewMut<'_> {
     shares!(mut);
 }

@@ -38,9 +38,9 @@ impl DLDevice {
 pub struct DLDataType {
     /// One of this type's constants, or a kind that this crate does not take.
     pub code: u8,
-    /// The width of one lane.
+    /// The bits of one value. An element has `lanes` such values.
     pub bits: u8,
-    /// 1, unless an element is a vector.
+    /// The number of values in one element: 1, unless the element is a vector or is packed.
     pub lanes: u16,
 }
 
@@ -91,7 +91,7 @@ pub struct DLTensor {
     pub shape: *mut i64,
     /// The step along each axis, in elements. Null means row-major.
     pub strides: *mut i64,
-    /// See `data`.
+    /// The bytes to add to `data`.
     pub byte_offset: u64,
 }
 
@@ -102,7 +102,7 @@ pub struct DLTensor {
 pub struct DLManagedTensor {
     /// The tensor.
     pub dl_tensor: DLTensor,
-    /// The producer's own.
+    /// A pointer for the producer's own use.
     pub manager_ctx: *mut c_void,
     /// The consumer calls it once, when it is done. It also frees this structure.
     pub deleter: Option<unsafe extern "C" fn(*mut Self)>,
@@ -114,7 +114,7 @@ pub struct DLManagedTensor {
 pub struct DLManagedTensorVersioned {
     /// With another major version, only `deleter` may be used.
     pub version: DLPackVersion,
-    /// The producer's own.
+    /// A pointer for the producer's own use.
     pub manager_ctx: *mut c_void,
     /// The consumer calls it once, when it is done. It also frees this structure.
     pub deleter: Option<unsafe extern "C" fn(*mut Self)>,

@@ -12,11 +12,13 @@ use crate::{
     AnyTensor, DynTensor, DynView, Element, Recoverable, Result, TensorInfo, TensorView, invalid,
 };
 
-/// Another library's tensor. It may be read-only or overlap itself, which a [`DynTensor`] may not.
+/// A tensor that another library has handed over through DLPack. Unlike a [`DynTensor`], it may be
+/// read-only, or have strides that overlap.
 ///
-/// The producer's deleter runs once, when this (or the tensor that it became) is gone and our work
-/// on it is done: at once, or in a later call that synchronizes or allocates, on that call's thread.
-/// For the inputs of a call, [`Borrowed`](super::Borrowed) holds nothing.
+/// The producer's deleter runs once this value (or the tensor that it became) is dropped and the
+/// work on it has finished. That happens either at the drop, or in a later call that synchronizes
+/// or allocates, on that call's thread. For the inputs of a single call, prefer
+/// [`Borrowed`](super::Borrowed), which does not keep the memory.
 pub struct Import {
     /// It may overlap itself, so it is only read until `into_tensor` has checked that.
     tensor: DynTensor,
@@ -42,7 +44,8 @@ impl<Managed> Drop for Producer<Managed> {
 }
 
 impl Import {
-    /// Takes over a tensor, without copying. Our work on it comes after what `stream` holds now.
+    /// Takes ownership of a DLPack tensor, without copying. Work on it runs after the work that is
+    /// now queued on `stream`.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for another major version, memory that is
@@ -50,9 +53,11 @@ impl Import {
     /// run.
     ///
     /// # Safety
-    /// `managed` follows DLPack and is the caller's to consume, and its deleter may run on any
-    /// thread. The producer was given the [number](super::stream_number) of `stream`, or its work is
-    /// otherwise ordered with ours, as is all its later use of the elements.
+    /// - `managed` follows the DLPack specification, and the caller has the right to consume it.
+    /// - Its deleter may run on any thread.
+    /// - The producer was given the [number](super::stream_number) of `stream`, or its earlier work
+    ///   is ordered with this crate's in some other way. Its later use of the elements is ordered
+    ///   with this crate's too.
     pub unsafe fn from_versioned(
         managed: NonNull<DLManagedTensorVersioned>,
         stream: &Stream,
@@ -71,10 +76,11 @@ impl Import {
         unsafe { Self::new((*raw).dl_tensor, (*raw).flags, stream, producer) }
     }
 
-    /// As [`from_versioned`](Self::from_versioned), for the form from before DLPack 1.0.
+    /// Takes ownership of a tensor in the form from before DLPack 1.0. In other respects it works
+    /// like [`from_versioned`](Self::from_versioned).
     ///
     /// # Safety
-    /// As [`from_versioned`](Self::from_versioned).
+    /// The requirements of [`from_versioned`](Self::from_versioned) apply.
     pub unsafe fn from_legacy(managed: NonNull<DLManagedTensor>, stream: &Stream) -> Result<Self> {
         // SAFETY: the caller's promise.
         unsafe {
@@ -139,15 +145,16 @@ impl Import {
         self.tensor.as_dyn()
     }
 
-    /// A row-major copy, in memory of our own.
+    /// Copies the elements into a new row-major tensor.
     pub fn to_tensor(&self) -> Result<DynTensor> {
         self.tensor.try_clone()
     }
 
-    /// The same memory, as a tensor that can be written.
+    /// Turns the import into a tensor that can be written, without copying.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument), with the import, if it is read-only or may overlap itself.
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if it is read-only or its strides
+    /// may overlap. The error hands the import back.
     pub fn into_tensor(self) -> Result<DynTensor, Recoverable<Self>> {
         if self.is_read_only {
             let error = invalid("the DLPack tensor is read-only; view or copy it");

@@ -1,6 +1,12 @@
 //! DLPack, by which PyTorch, CuPy, JAX and others share tensors without copying.
 //!
-//! The consumer names its stream, and the producer makes that stream wait for the data.
+//! The library that owns a tensor is the *producer*, and the one that receives it is the
+//! *consumer*. The consumer names its stream, and the producer makes that stream wait for the data.
+//!
+//! To produce, call [`to_dlpack`](crate::TensorRef::to_dlpack) or
+//! [`into_dlpack`](crate::Tensor::into_dlpack), which return an [`Export`]. To consume, use
+//! [`Import`], which keeps the memory alive, or [`Borrowed`] for the length of one call. In a
+//! Python extension, the module `python` (feature `pyo3`) does all this for you.
 //!
 //! ```
 //! # cuda_emulator::install()?;

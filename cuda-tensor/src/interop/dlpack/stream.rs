@@ -20,11 +20,12 @@ enum Choice {
 }
 
 impl ConsumerStream {
-    /// No stream waits: the consumer orders itself. Its number is -1.
+    /// No stream waits, and the consumer orders its own work. DLPack's number for this is -1.
     pub const UNORDERED: Self = Self(Choice::Unordered);
-    /// The legacy default stream. Its number is 1, or none at all.
+    /// The legacy default stream. DLPack's number for it is 1, and it is also meant when no number
+    /// is given.
     pub const LEGACY: Self = Self(Choice::Handle(1));
-    /// The default stream of the thread that exports. Its number is 2.
+    /// The default stream of the thread that exports. DLPack's number for it is 2.
     pub const PER_THREAD: Self = Self(Choice::Handle(2));
 
     /// Reads the `stream` argument of `__dlpack__`. A number above 2 is a stream's handle.
@@ -34,7 +35,8 @@ impl ConsumerStream {
     /// ambiguous, and for a number below -1.
     ///
     /// # Safety
-    /// A handle is that of a stream in the tensor's context, alive during each export for it.
+    /// A number above 2 is the handle of a stream in the tensor's context, which is alive during
+    /// each export that uses the result.
     pub unsafe fn from_number(number: Option<i64>) -> Result<Self> {
         match number.map(|number| (number, usize::try_from(number))) {
             None => Ok(Self::LEGACY),
@@ -67,7 +69,7 @@ impl From<&Stream> for ConsumerStream {
     }
 }
 
-/// What to pass to a producer's `__dlpack__` as `stream`, to import on `stream`.
+/// The number to pass as the `stream` argument of a producer's `__dlpack__`, to import on `stream`.
 pub fn stream_number(stream: &Stream) -> i64 {
     stream.as_raw().expose_provenance() as i64
 }

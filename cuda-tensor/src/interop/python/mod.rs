@@ -13,8 +13,10 @@
 //! }
 //! ```
 //!
-//! While a view lives, its library's current stream is also [ours](crate::current_stream). So the
-//! function's work is ordered as one of that library's own would be, and is captured with it.
+//! Take a [`PyView`] for a tensor that the function reads, and a [`PyViewMut`] for one that it
+//! writes. While such a view lives, the current stream of the tensor's library is also [this
+//! crate's current stream](crate::current_stream). The function's work is therefore ordered like
+//! that library's own operations, and is captured into its graphs.
 //!
 //! A [`Tensor`](crate::Tensor) or [`DynTensor`](crate::DynTensor) can be returned too, and becomes
 //! a [`PyTensor`]. An [`Error`](crate::Error) converts to a fitting exception. Nothing here starts

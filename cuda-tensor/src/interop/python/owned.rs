@@ -8,7 +8,8 @@ use super::capsule;
 use crate::dlpack::{ConsumerStream, device_of};
 use crate::{DynTensor, Element, Tensor};
 
-/// A tensor of a Rust extension. `torch.from_dlpack` and its like share its memory without a copy.
+/// A Python object that holds a tensor made in Rust. `torch.from_dlpack` and similar functions
+/// share its memory without a copy.
 #[pyclass(name = "Tensor", module = "cuda_tensor")]
 #[derive(Debug)]
 pub struct PyTensor(pub DynTensor);
