@@ -21,9 +21,9 @@ bitflags::bitflags! {
         const DEPTH_TEXTURE = sys::CUDA_ARRAY3D_DEPTH_TEXTURE;
         /// A graphics API may render into it.
         const COLOR_ATTACHMENT = sys::CUDA_ARRAY3D_COLOR_ATTACHMENT;
-        /// It starts without memory, and gets that tile by tile. It cannot have a surface.
+        /// The array starts without memory, which you map tile by tile. It cannot have a surface.
         const SPARSE = sys::CUDA_ARRAY3D_SPARSE;
-        /// It starts without memory, and gets all of that at once.
+        /// The array starts without memory, which you later map all at once.
         const DEFERRED_MAPPING = sys::CUDA_ARRAY3D_DEFERRED_MAPPING;
         /// The video encoder and decoder may use it. Planar formats need it.
         const VIDEO = sys::CUDA_ARRAY3D_VIDEO_ENCODE_DECODE;
@@ -38,7 +38,7 @@ impl ArrayFlags {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct ArrayDescriptor {
-    /// Its dimensions; those of level 0 for a mipmapped array.
+    /// The array's dimensions. For a mipmapped array, those of level 0.
     pub shape: Shape,
     /// What each texel holds.
     pub format: Format,

@@ -6,10 +6,10 @@ use cuda_sys::CUarray_format;
 
 /// The channels of an element, and their type.
 ///
-/// A region of an array takes any element type of the right size: `[u8; 4]` or `u32` for
-/// [`U8X4`](Self::U8X4). An element of a block-compressed format is a block of 4×4 texels. A planar
-/// format has no elements of its own, only [planes](super::Array::plane), and its arrays need
-/// [`ArrayFlags::VIDEO`](super::ArrayFlags::VIDEO).
+/// To copy to or from an array, use any element type of the right size, such as `[u8; 4]` or `u32`
+/// for [`U8X4`](Self::U8X4). An element of a block-compressed format is a block of 4×4 texels. A
+/// planar format has no elements of its own, only [planes](super::Array::plane), and its arrays
+/// need [`ArrayFlags::VIDEO`](super::ArrayFlags::VIDEO).
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Format {
     raw: CUarray_format,
@@ -109,7 +109,8 @@ formats! {
 }
 
 impl Format {
-    /// Any format of the driver. Arrays of one that has no constant here have no regions.
+    /// Wraps any format of the driver. If the format has no constant here, its arrays cannot be
+    /// used as regions.
     pub const fn from_raw(raw: CUarray_format, channels: u32) -> Self {
         Self { raw, channels }
     }

@@ -12,8 +12,8 @@ use crate::base::status::Status;
 use crate::engine::context::Context;
 use crate::engine::resource::Resource;
 
-/// A chain of [arrays](Array), each half as large along every axis as the one before. Layers and
-/// faces keep their number.
+/// A chain of [arrays](Array), called levels, each half as large along every axis as the one
+/// before. All levels have the same number of layers and faces.
 pub struct MipmappedArray {
     pub(super) raw: Handle<CUmipmappedArray>,
     descriptor: ArrayDescriptor,
@@ -24,10 +24,11 @@ pub struct MipmappedArray {
 }
 
 impl MipmappedArray {
-    /// Makes `levels` levels whose texels hold arbitrary bytes. The descriptor is that of level 0.
+    /// Creates a mipmapped array with `levels` levels. The descriptor is that of level 0. The
+    /// memory is not cleared.
     ///
     /// # Errors
-    /// As [`Array::new`], and [`Error::InvalidArgument`] unless `levels` lies between 1 and
+    /// Those of [`Array::new`], and [`Error::InvalidArgument`] unless `levels` lies between 1 and
     /// [`Shape::max_levels`](super::Shape::max_levels).
     #[doc(alias("cuMipmappedArrayCreate", "cuMipmappedArrayDestroy"))]
     pub fn new(context: &Arc<Context>, descriptor: ArrayDescriptor, levels: u32) -> Result<Self> {
@@ -119,7 +120,7 @@ impl MipmappedArray {
     /// One level, as an array that shares this one's memory.
     ///
     /// # Errors
-    /// [`Error::OutOfBounds`].
+    /// [`Error::OutOfBounds`] if there is no such level.
     #[doc(alias("cuMipmappedArrayGetLevel", "cuArray3DGetDescriptor"))]
     pub fn level(&self, index: u32) -> Result<Array> {
         if index >= self.levels {

@@ -1,6 +1,8 @@
 //! CUDA arrays: device memory in an opaque layout, made for [textures](crate::texture).
 //!
-//! Data goes in and out through [regions](crate::region).
+//! An [`ArrayDescriptor`] gives the shape and format of an [`Array`] or a [`MipmappedArray`]. An
+//! array has no address, so data goes in and out through [regions](crate::region). A sparse array
+//! starts without memory, and gets it from a [`TilePool`].
 //!
 //! ```
 //! # cuda_emulator::install()?;

@@ -15,11 +15,13 @@ use crate::engine::context::Context;
 use crate::engine::resource::Resource;
 use crate::region::{Area, Extent, Offset, Place, Region, RegionMut};
 
-/// Texels in device memory: a whole array, a level of a mipmapped one, or a plane.
+/// Texels in device memory: a whole array, one level of a mipmapped array, or one plane of a planar
+/// one.
 ///
 /// It may be used on any stream and dropped at any time. Levels and planes keep their parent's
-/// memory alive, and streams are ordered by that memory as a whole. Destroying an array waits for
-/// the device, so dropping leaves that to a later call.
+/// memory alive, and work on them is ordered as if it used all that memory. The driver waits for
+/// the device when it destroys an array, so a drop leaves that to a later call, such as
+/// [`Context::synchronize`].
 pub struct Array {
     pub(super) raw: Handle<CUarray>,
     descriptor: ArrayDescriptor,
@@ -29,7 +31,7 @@ pub struct Array {
 }
 
 impl Array {
-    /// Makes an array whose texels hold arbitrary bytes.
+    /// Creates an array. Its memory is not cleared.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] if it is empty or the device cannot make it;
@@ -105,17 +107,18 @@ impl Array {
         self.storage.context()
     }
 
-    /// All its elements.
+    /// All its elements as a region, for copies.
     ///
     /// # Errors
-    /// [`Error::TypeMismatch`] unless `T` has the [size](super::Format::element_size) of one;
-    /// [`Error::InvalidArgument`] for a planar format, or memory that is not yet mapped.
+    /// [`Error::TypeMismatch`] unless `T` has the [size](super::Format::element_size) of an
+    /// element. [`Error::InvalidArgument`] for a planar format, or if the memory is not yet mapped.
     pub fn region<T: Pod>(&self) -> Result<Region<'_, T>> {
         // SAFETY: the area is this array's, and its elements have the size of `T`.
         Ok(unsafe { Region::new(self.area::<T>()?) })
     }
 
-    /// As [`region`](Self::region), for writing.
+    /// All its elements as a mutable region, for copies and fills. It fails like
+    /// [`region`](Self::region).
     pub fn region_mut<T: Pod>(&mut self) -> Result<RegionMut<'_, T>> {
         // SAFETY: the area is this array's, and its elements have the size of `T`.
         Ok(unsafe { RegionMut::new(self.area::<T>()?) })

@@ -13,19 +13,21 @@ use crate::engine::stream::Stream;
 macro_rules! raw_handle {
     ($name:ident, $raw:ty, $destroy:ident) => {
         impl $name {
-            /// The raw handle, valid while this value lives. Nothing orders or tracks work that
-            /// uses it: for that, see [`with_raw`](Self::with_raw).
+            /// The raw handle, valid while this value lives. This crate does not see work that uses
+            /// the handle; [`with_raw`](Self::with_raw) orders such work.
             pub fn as_raw(&self) -> $raw {
                 self.raw.get()
             }
 
-            /// Lends the handle to code that queues reads of it on `stream`, such as a video
-            /// encoder. See [`BufferRef::with_ptr`](crate::BufferRef::with_ptr).
+            /// Calls `f` with the raw handle, so that it can queue work on `stream` that reads the
+            /// array, as a video encoder does. [`BufferRef::with_ptr`](crate::BufferRef::with_ptr)
+            /// describes the ordering.
             pub fn with_raw<R>(&self, stream: &Stream, f: impl FnOnce($raw) -> R) -> Result<R> {
                 self.storage.lend(stream, Access::Read, || f(self.as_raw()))
             }
 
-            /// As [`with_raw`](Self::with_raw), for code that also writes.
+            /// Calls `f` with the raw handle, so that it can queue work on `stream` that reads and
+            /// writes the array.
             pub fn with_raw_mut<R>(
                 &mut self,
                 stream: &Stream,
@@ -35,24 +37,25 @@ macro_rules! raw_handle {
                     .lend(stream, Access::Write, || f(self.as_raw()))
             }
 
-            /// Uses an array that somebody else destroys.
+            /// Uses a raw array that other code owns, and never destroys it.
             ///
             /// # Errors
             /// [`Error::InvalidArgument`] for null.
             ///
             /// # Safety
-            /// `raw` is an array of `context` until our work on it is done. Any other access to it
-            /// is ordered with ours.
+            /// `raw` is an array of `context`, and stays alive until the work queued on the result
+            /// has finished. The caller orders any other access to it with that work.
             pub unsafe fn borrow_raw(raw: $raw, context: Arc<Context>) -> Result<Self> {
                 // SAFETY: the caller's promise.
                 unsafe { Self::describe(raw, Storage::unowned(context), false) }
             }
 
-            /// Takes over an array, to destroy it on drop. On an error it stays the caller's.
+            /// Takes ownership of a raw array, and destroys it on drop. After an error the caller
+            /// still owns it.
             ///
             /// # Safety
-            /// As [`borrow_raw`](Self::borrow_raw). It is no level or plane, and nothing else will
-            /// destroy it.
+            /// The requirements of [`borrow_raw`](Self::borrow_raw) apply. The array is not a level
+            /// or a plane of another, and nothing else will destroy it.
             pub unsafe fn from_raw(raw: $raw, context: Arc<Context>) -> Result<Self> {
                 // SAFETY: the caller's promise.
                 let mut array = unsafe { Self::borrow_raw(raw, context) }?;
@@ -63,7 +66,7 @@ macro_rules! raw_handle {
                 Ok(array)
             }
 
-            /// Waits for the work on the array, and gives it up without destroying it.
+            /// Waits for the work on the array, then gives up ownership and returns the raw handle.
             ///
             /// # Errors
             /// [`Error::Busy`] while anything shares its memory; [`Error::InvalidArgument`] if it

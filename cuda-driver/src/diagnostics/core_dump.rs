@@ -15,7 +15,7 @@ use crate::engine::context::Context;
 const PATH_BYTES: usize = 1024;
 
 bitflags::bitflags! {
-    /// What a core dump leaves out, and what follows it.
+    /// What a core dump leaves out, and what happens after it is written.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
     pub struct CoreDumpFlags: u32 {
         /// Leaves out the images of modules as they were before relocation.
@@ -58,7 +58,7 @@ bitflags::bitflags! {
 pub struct CoreDump(Option<Arc<Context>>);
 
 impl CoreDump {
-    /// The settings that contexts take over when they are made.
+    /// The settings that new contexts start with.
     #[doc(alias("cuCoredumpGetAttributeGlobal", "cuCoredumpSetAttributeGlobal"))]
     pub fn global() -> Self {
         Self(None)
@@ -106,7 +106,8 @@ impl CoreDump {
         self.write(flags_setting()?, bytemuck::bytes_of_mut(&mut flags.bits()))
     }
 
-    /// The process's pipe that starts a dump when something is written to it, if that is enabled.
+    /// The path of the process's trigger pipe, or `None` unless it is
+    /// [enabled](Self::enable_trigger_pipe).
     pub fn trigger_pipe() -> Result<Option<PathBuf>> {
         let global = Self::global();
         let enabled = global.read(Setting::CU_COREDUMP_ENABLE_USER_TRIGGER)? != [0];
@@ -114,11 +115,12 @@ impl CoreDump {
         pipe.transpose()
     }
 
-    /// Has the driver make a pipe at `path`, and write a dump when something is written to it: for
-    /// kernels that hang. It holds for the whole process, and can be done once.
+    /// Makes the driver create a pipe at `path`, and write a dump whenever something is written to
+    /// it. Use it for kernels that hang. It applies to the whole process, and can be done only
+    /// once.
     ///
     /// # Errors
-    /// As [`set_file`](Self::set_file).
+    /// [`Error::InvalidArgument`] for a path with a NUL, or of more than 1023 bytes.
     pub fn enable_trigger_pipe(path: impl AsRef<Path>) -> Result<()> {
         let global = Self::global();
         global.write_path(Setting::CU_COREDUMP_PIPE, path.as_ref())?;

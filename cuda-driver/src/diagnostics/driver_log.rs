@@ -13,9 +13,12 @@ use crate::base::explanation::{dump, text};
 use crate::base::process;
 use crate::base::user_code;
 
-/// A position in the driver's log, which explains the last hundred or so failures of all threads
-/// and libraries. It needs CUDA 12.9. [`Error::Driver`] already has the lines about its own call.
-/// Reading it does not start the driver, so it can also explain a failed start.
+/// A read position in the driver's log. Needs CUDA 12.9.
+///
+/// The log explains the last hundred or so failures of all threads and libraries in the process.
+/// You need it mainly for other libraries, because an [`Error::Driver`] already includes the lines
+/// about its own call. Reading the log does not start the driver, so it can also explain a failed
+/// start.
 ///
 /// ```
 /// # cuda_emulator::install()?;
@@ -32,12 +35,12 @@ use crate::base::user_code;
 pub struct DriverLog(CUlogIterator);
 
 impl DriverLog {
-    /// The position of the first message. Where messages have been lost, a line says so.
+    /// Starts at the first message. If messages have been lost, a line says so.
     pub fn from_start() -> Self {
         Self(0)
     }
 
-    /// The position of the next message.
+    /// Starts after the messages that exist now.
     #[doc(alias = "cuLogsCurrent")]
     pub fn from_now() -> Result<Self> {
         process::ensure_callable()?;
@@ -45,7 +48,7 @@ impl DriverLog {
         unsafe { query!(cu_logs_current(_, 0)) }.map(Self)
     }
 
-    /// The messages from here on, one on each line. The position moves past them.
+    /// Returns the messages from this position on, one on each line, and moves past them.
     #[doc(alias = "cuLogsDumpToMemory")]
     pub fn read(&mut self) -> Result<String> {
         process::ensure_callable()?;
@@ -53,7 +56,7 @@ impl DriverLog {
         dump(|buffer, size| unsafe { call!(cu_logs_dump_to_memory(&mut self.0, buffer, size, 0)) })
     }
 
-    /// As [`read`](Self::read), with the driver writing the messages to a file.
+    /// Writes the messages from this position on to a file, and moves past them.
     ///
     /// # Errors
     /// [`Error::Io`] if the file cannot be opened for writing; then the position stays.
@@ -80,8 +83,8 @@ impl DriverLog {
 /// While it lives, the driver's messages go to the `log` crate as errors and warnings, with the
 /// target `cuda`. It needs CUDA 12.9.
 ///
-/// They include failures that a library expects and handles. The logger runs inside the failing
-/// call, where this crate's calls answer [`Error::InCallback`].
+/// The messages include failures that a library expects and handles. The logger runs inside the
+/// failing call, where calls into this crate return [`Error::InCallback`].
 #[must_use = "forwarding ends when this drops"]
 pub struct LogForwarder(Handle<CUlogsCallbackHandle>);
 

@@ -1,5 +1,9 @@
-//! Finding out what the driver and the device are doing: profiler ranges, core dumps and the
-//! driver's log.
+//! Finding out what the driver and the device are doing.
+//!
+//! - [`ProfilerRange`] marks the part of a run that a profiler should record.
+//! - [`CoreDump`] makes the driver save the device's state after a fault, or when a kernel hangs.
+//! - [`DriverLog`] reads the driver's explanations of failed calls, including those of other
+//!   libraries, and [`LogForwarder`] sends them to the `log` crate as they happen.
 
 mod core_dump;
 mod driver_log;

@@ -11,10 +11,13 @@ use crate::engine::context::Context;
 #[derive(Default)]
 struct Depth(Mutex<usize>);
 
-/// While it lives, a profiler that waits for the signal records the context, as with
-/// `nsys profile --capture-range=cudaProfilerApi`. Without a profiler it does nothing.
+/// Marks the part of a run that a profiler should record.
 ///
-/// Ranges may nest and overlap: recording stops with the last.
+/// While it lives, a profiler that was started with an option such as
+/// `nsys profile --capture-range=cudaProfilerApi` records the context's work. Without a profiler it
+/// does nothing.
+///
+/// Ranges may nest and overlap. Recording stops when the last one is dropped.
 ///
 /// ```
 /// # cuda_emulator::install()?;

@@ -20,8 +20,8 @@ impl ExternalMemory {
     /// empty shape, or a number of levels that it cannot have.
     ///
     /// # Safety
-    /// As [`map_buffer`](Self::map_buffer), and the other API has bound an image there with optimal
-    /// tiling and this shape, format and number of levels.
+    /// The requirements of [`map_buffer`](Self::map_buffer) apply. The other API has bound an image
+    /// at that offset, with optimal tiling and this shape, format and number of levels.
     #[doc(alias("cuExternalMemoryGetMappedMipmappedArray", "cuMipmappedArrayDestroy"))]
     pub unsafe fn map_mipmapped_array(
         &self,

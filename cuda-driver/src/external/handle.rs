@@ -12,7 +12,7 @@ use cuda_sys::{
 use crate::base::call::Handle;
 use crate::base::error::{Error, Result};
 
-/// A shared object of Windows.
+/// An object that is shared on Windows, given by handle or by name.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum NtObject<'a> {
@@ -22,8 +22,8 @@ pub enum NtObject<'a> {
     Name(&'a str),
 }
 
-/// What [`ExternalMemory`](super::ExternalMemory) is imported from.
-/// Only `OpaqueFd` has run on hardware.
+/// The handle from which an [`ExternalMemory`](super::ExternalMemory) is imported. Only `OpaqueFd`
+/// has been tested on real hardware.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum MemoryHandle<'a> {
@@ -35,7 +35,7 @@ pub enum MemoryHandle<'a> {
     DmaBuf(BorrowedFd<'a>),
     /// From `vkGetMemoryWin32HandleKHR`.
     OpaqueWin32(NtObject<'a>),
-    /// As `OpaqueWin32`, as a global KMT handle.
+    /// A global KMT handle from `vkGetMemoryWin32HandleKHR`.
     OpaqueWin32Kmt(*mut c_void),
     /// A shared `ID3D12Heap`.
     D3d12Heap(NtObject<'a>),
@@ -43,15 +43,15 @@ pub enum MemoryHandle<'a> {
     D3d12Resource(NtObject<'a>),
     /// A shared `ID3D11Resource`.
     D3d11Resource(NtObject<'a>),
-    /// As `D3d11Resource`, as a global KMT handle.
+    /// The global KMT handle of a shared `ID3D11Resource`.
     D3d11ResourceKmt(*mut c_void),
     /// An `NvSciBufObj`.
     #[cfg(feature = "nvsci")]
     NvSciBuf(*mut c_void),
 }
 
-/// What an [`ExternalSemaphore`](super::ExternalSemaphore) is imported from.
-/// Only `OpaqueFd` and `TimelineFd` have run on hardware.
+/// The handle from which an [`ExternalSemaphore`](super::ExternalSemaphore) is imported. Only
+/// `OpaqueFd` and `TimelineFd` have been tested on real hardware.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum SemaphoreHandle<'a> {
@@ -63,7 +63,7 @@ pub enum SemaphoreHandle<'a> {
     TimelineFd(BorrowedFd<'a>),
     /// A binary semaphore from `vkGetSemaphoreWin32HandleKHR`.
     OpaqueWin32(NtObject<'a>),
-    /// As `OpaqueWin32`, as a global KMT handle.
+    /// The global KMT handle of a binary semaphore, from `vkGetSemaphoreWin32HandleKHR`.
     OpaqueWin32Kmt(*mut c_void),
     /// A timeline semaphore from `vkGetSemaphoreWin32HandleKHR`.
     TimelineWin32(NtObject<'a>),
@@ -73,7 +73,7 @@ pub enum SemaphoreHandle<'a> {
     D3d11Fence(NtObject<'a>),
     /// A shared `IDXGIKeyedMutex`.
     D3d11KeyedMutex(NtObject<'a>),
-    /// As `D3d11KeyedMutex`, as a global KMT handle.
+    /// The global KMT handle of a shared `IDXGIKeyedMutex`.
     D3d11KeyedMutexKmt(*mut c_void),
     /// An `NvSciSyncObj`.
     #[cfg(feature = "nvsci")]

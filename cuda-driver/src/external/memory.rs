@@ -28,7 +28,7 @@ bitflags::bitflags! {
 
 /// A Vulkan, Direct3D or NvSciBuf allocation, onto which buffers and arrays are mapped.
 ///
-/// It may be dropped before them: the import ends with the last.
+/// It may be dropped before its mappings. The import ends when the last of them is gone.
 pub struct ExternalMemory {
     context: Arc<Context>,
     raw: Handle<CUexternalMemory>,
@@ -52,11 +52,11 @@ impl Share {
 }
 
 impl ExternalMemory {
-    /// Imports the allocation behind `handle`, which stays the caller's.
+    /// Imports the allocation behind `handle`. The caller still owns the handle.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`] for no bytes; [`Error::Driver`] if the driver does not accept
-    /// the handle.
+    /// [`Error::InvalidArgument`] if `bytes` is 0, and [`Error::Driver`] if the driver does not
+    /// accept the handle.
     ///
     /// # Safety
     /// `handle` refers to an allocation of the kind that it names, on the context's device, with
@@ -89,7 +89,7 @@ impl ExternalMemory {
         }
     }
 
-    /// Takes over an import of `bytes` bytes, to destroy it after its last mapping.
+    /// Takes ownership of a raw import of `bytes` bytes, and destroys it after its last mapping.
     ///
     /// # Safety
     /// `raw` is a live import of `context` with this size, which nothing else will destroy.
@@ -127,10 +127,10 @@ impl ExternalMemory {
         self.raw.get()
     }
 
-    /// Gives the import up without destroying it.
+    /// Gives up ownership and returns the raw handle, without destroying the import.
     ///
     /// # Errors
-    /// [`Error::Busy`] while it has a mapping. One that was dropped ends with the next
+    /// [`Error::Busy`] while it has a mapping. A dropped mapping lasts until the next
     /// [`Context::synchronize`].
     pub fn into_raw(mut self) -> Result<CUexternalMemory, Recoverable<Self>> {
         if self
@@ -151,7 +151,7 @@ impl ExternalMemory {
         &self.context
     }
 
-    /// The size of the allocation.
+    /// The size of the allocation in bytes.
     pub fn bytes(&self) -> usize {
         self.bytes
     }
@@ -159,14 +159,14 @@ impl ExternalMemory {
     /// Maps `len` elements that start `offset` bytes into the allocation.
     ///
     /// # Errors
-    /// [`Error::OutOfBounds`], in bytes; [`Error::InvalidArgument`] if `offset` is not aligned
-    /// for `T`.
+    /// [`Error::OutOfBounds`], with the range in bytes, if the elements do not fit into the
+    /// allocation. [`Error::InvalidArgument`] if `offset` is not aligned for `T`.
     ///
     /// # Safety
-    /// Every other access to these bytes, by the other API or through another mapping, is ordered
-    /// with our work on the buffer, as by an [`ExternalSemaphore`](super::ExternalSemaphore).
-    /// Mappings that overlap are accessed only with volatile operations: map a range once, and
-    /// slice it instead.
+    /// The caller orders every other access to these bytes, by the other API or through another
+    /// mapping, with the work on this buffer, for example with an
+    /// [`ExternalSemaphore`](super::ExternalSemaphore). Mappings that overlap are accessed only
+    /// with volatile operations, so prefer to map a range once and slice it.
     #[doc(alias("cuExternalMemoryGetMappedBuffer", "cuMemFree"))]
     pub unsafe fn map_buffer<T: Pod>(&self, offset: usize, len: usize) -> Result<DeviceBuffer<T>> {
         let bytes = byte_len::<T>(len)?;

@@ -1,7 +1,9 @@
-//! Memory and semaphores of Vulkan, Direct3D and NvSci.
+//! Sharing memory and semaphores with Vulkan, Direct3D and NvSci.
 //!
-//! The other API allocates and exports; this side imports, and the two take turns by a semaphore.
-//! Pick the device whose [UUID](crate::Device::uuid) the other API reports.
+//! The other API allocates the memory and exports it. You import it as an [`ExternalMemory`], and
+//! map buffers or arrays onto that, which work like any others. The two sides take turns on the
+//! memory through an [`ExternalSemaphore`]. Both must use the same GPU, so pick the device whose
+//! [UUID](crate::Device::uuid) the other API reports.
 //!
 //! ```no_run
 //! # #[cfg(unix)]

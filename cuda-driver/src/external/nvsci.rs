@@ -20,7 +20,7 @@ bitflags::bitflags! {
     }
 }
 
-/// An `NvSciSyncFence`, for [`SemaphoreValue`](super::SemaphoreValue). Not run on hardware.
+/// An `NvSciSyncFence`, for [`SemaphoreValue`](super::SemaphoreValue). Not tested on real hardware.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct NvSciFence {
     pub(super) raw: Handle<*mut c_void>,
@@ -59,12 +59,13 @@ impl NvSciFence {
     }
 }
 
+/// # NvSciSync
 impl Device {
-    /// Adds what this device needs of an NvSciSync object to an attribute list.
-    /// Not run on hardware.
+    /// Adds this device's requirements for an NvSciSync object to an attribute list. Not tested on
+    /// real hardware.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`] for a null list, or no use.
+    /// [`Error::InvalidArgument`] if `list` is null or `uses` is empty.
     ///
     /// # Safety
     /// `list` is a live `NvSciSyncAttrList` that nothing else accesses during the call.

@@ -26,7 +26,7 @@ pub struct ExternalSemaphore {
 }
 
 impl ExternalSemaphore {
-    /// Imports the object behind `handle`, which stays the caller's.
+    /// Imports the object behind `handle`. The caller still owns the handle.
     ///
     /// # Errors
     /// [`Error::Driver`] if the driver does not accept the handle.
@@ -47,10 +47,11 @@ impl ExternalSemaphore {
         Ok(semaphore)
     }
 
-    /// Takes over an imported semaphore, to destroy it on drop.
+    /// Takes ownership of a raw imported semaphore, and destroys it on drop.
     ///
     /// # Safety
-    /// As [`borrow_raw`](Self::borrow_raw), and nothing else will use or destroy it.
+    /// The requirements of [`borrow_raw`](Self::borrow_raw) apply, and nothing else will use or
+    /// destroy the semaphore.
     pub unsafe fn from_raw(raw: CUexternalSemaphore, context: Arc<Context>) -> Result<Self> {
         let raw = Handle::non_null(raw, "semaphore")?;
         // SAFETY: the cleanup runs once, after all signals and waits.
@@ -64,8 +65,9 @@ impl ExternalSemaphore {
     /// Uses a semaphore that another library imported, and never destroys it.
     ///
     /// # Safety
-    /// `raw` belongs to `context` and outlives our work on it. Every [`SemaphoreValue`] used with
-    /// it suits its kind, and the rules of [`import`](Self::import) are kept.
+    /// `raw` belongs to `context`, and outlives the signals and waits that are queued on the
+    /// result. Every [`SemaphoreValue`] used with it suits its kind, and the rules of
+    /// [`import`](Self::import) are kept.
     pub unsafe fn borrow_raw(raw: CUexternalSemaphore, context: Arc<Context>) -> Result<Self> {
         let raw = Handle::non_null(raw, "semaphore")?;
         Ok(Self::assemble(raw, context, Backing::Unowned))
@@ -84,7 +86,7 @@ impl ExternalSemaphore {
         self.raw.get()
     }
 
-    /// Waits for its queued signals and waits, and gives it up without destroying it.
+    /// Waits for its queued signals and waits, then gives up ownership and returns the raw handle.
     ///
     /// # Errors
     /// [`Error::Busy`] while a graph uses it.
@@ -115,6 +117,7 @@ impl ExternalSemaphore {
     }
 }
 
+/// # Semaphores of other APIs
 impl Stream {
     /// Signals each semaphore once the work before it on this stream is done.
     ///
@@ -140,8 +143,9 @@ impl Stream {
 
     /// Makes later work on this stream wait for each semaphore. The host does not wait.
     ///
-    /// Until they are signalled, so does any other use of device memory that this stream used
-    /// last. The signal must not depend on such a use.
+    /// Until the semaphores are signalled, work on other streams also waits if it uses device
+    /// memory that this stream used last. The signal must not depend on such work, or both wait for
+    /// ever.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`], with nothing queued, if a value does not suit its semaphore.

@@ -11,7 +11,8 @@ use super::handle::Family;
 use crate::base::error::{Error, Result};
 use crate::engine::order::{Access, Usage};
 
-/// What an [`ExternalSemaphore`] is signalled with, or waited for. Each kind takes one variant.
+/// The value with which an [`ExternalSemaphore`] is signalled or waited for. Each kind of semaphore
+/// takes one of the variants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SemaphoreValue {

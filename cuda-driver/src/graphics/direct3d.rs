@@ -16,8 +16,8 @@ use crate::base::process;
 use crate::device::Device;
 use crate::engine::context::Context;
 
-        /// The devices that a Direct3D device runs on. None, if that is another maker's GPU.
-        /// Not run on hardware.
+        /// The CUDA devices that a Direct3D device runs on. The list is empty for another maker's
+        /// GPU. Not tested on real hardware.
         ///
         /// # Safety
         #[doc = concat!("`device` is a live `", $device, "`.")]
@@ -31,7 +31,8 @@ use crate::engine::context::Context;
             })
         }
 
-        /// Registers a buffer or texture. The flags are empty for a buffer. Not run on hardware.
+        /// Registers a buffer or texture. For a buffer, pass empty flags. Not tested on real
+        /// hardware.
         ///
         /// # Safety
         #[doc = concat!("`resource` is an `", $resource, "`, under the contract of [`GraphicsResource`].")]
@@ -54,7 +55,7 @@ use crate::engine::context::Context;
 
 macro_rules! dxgi_adapter {
     ($alias:literal, $get_device:ident) => {
-        /// The device behind a display adapter. Not run on hardware.
+        /// The CUDA device behind a display adapter. Not tested on real hardware.
         ///
         /// # Safety
         /// `adapter` is a live `IDXGIAdapter`.
@@ -68,7 +69,9 @@ macro_rules! dxgi_adapter {
     };
 }
 
-/// Direct3D 9. Only the Windows driver has its functions.
+/// Buffers and textures of Direct3D 9. Find the device with [`devices`](d3d9::devices),
+/// [`register`](d3d9::register) each resource once, and then [map](crate::Stream::with_mapped) it
+/// for each frame. Only the Windows driver has these functions.
 pub mod d3d9 {
     direct3d!(
         "IDirect3DDevice9",
@@ -80,8 +83,8 @@ pub mod d3d9 {
         cu_graphics_d3d9_register_resource
     );
 
-    /// The device behind the display adapter of this name, such as `\\.\DISPLAY1`.
-    /// Not run on hardware.
+    /// The CUDA device behind the display adapter of this name, such as `\\.\DISPLAY1`. Not tested
+    /// on real hardware.
     #[doc(alias = "cuD3D9GetDevice")]
     pub fn adapter_device(name: &str) -> Result<Device> {
         let name = std::ffi::CString::new(name).map_err(|_| {
@@ -93,7 +96,9 @@ pub mod d3d9 {
     }
 }
 
-/// Direct3D 10. Only the Windows driver has its functions.
+/// Buffers and textures of Direct3D 10. Find the device with [`devices`](d3d10::devices),
+/// [`register`](d3d10::register) each resource once, and then [map](crate::Stream::with_mapped) it
+/// for each frame. Only the Windows driver has these functions.
 pub mod d3d10 {
     direct3d!(
         "ID3D10Device",
@@ -107,7 +112,9 @@ pub mod d3d10 {
     dxgi_adapter!("cuD3D10GetDevice", cu_d3d10_get_device);
 }
 
-/// Direct3D 11. Only the Windows driver has its functions.
+/// Buffers and textures of Direct3D 11. Find the device with [`devices`](d3d11::devices),
+/// [`register`](d3d11::register) each resource once, and then [map](crate::Stream::with_mapped) it
+/// for each frame. Only the Windows driver has these functions.
 pub mod d3d11 {
     direct3d!(
         "ID3D11Device",

@@ -16,10 +16,10 @@ use crate::engine::resource::Resource;
 use crate::engine::stream::Stream;
 use crate::memory::{BufferRef, BufferView, BufferViewMut, Owner};
 
-/// A resource inside [`Stream::with_mapped`]: either a buffer or an image.
+/// A mapped buffer or image of a graphics API, which [`Stream::with_mapped`] lends to its closure.
 ///
-/// Any stream of its context can use what it gives. An array, texture or graph that outlives the
-/// scope gives [`Error::InvalidArgument`] from then on.
+/// Any stream of its context can use the memory. An array, texture or graph that uses it and
+/// outlives the closure returns [`Error::InvalidArgument`] from then on.
 pub struct Mapped<'a> {
     resource: &'a GraphicsResource,
     lease: &'a Lease<'a>,
@@ -28,9 +28,11 @@ pub struct Mapped<'a> {
     texels: OnceCell<Arc<Resource>>,
 }
 
+/// # Mapping graphics resources
 impl Stream {
-    /// Maps `resource` while `f` runs. Work on it comes after the graphics commands that were
-    /// issued before, and before those that are issued afterwards. It is unmapped on a panic too.
+    /// Maps `resource` while `f` runs, and unmaps it afterwards, even if `f` panics. The work that
+    /// `f` queues on it runs after the graphics commands that were issued before the call, and
+    /// before those that are issued after it.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] if the resource belongs to another context;
@@ -44,7 +46,8 @@ impl Stream {
         self.with_all_mapped([resource], |mapped| f(&mut mapped[0]))
     }
 
-    /// As [`with_mapped`](Self::with_mapped), for several resources at the cost of one.
+    /// Maps several resources while `f` runs, which costs no more than mapping one. It is ordered
+    /// and fails like [`with_mapped`](Self::with_mapped).
     #[doc(alias("cuGraphicsMapResources", "cuGraphicsUnmapResources"))]
     pub fn with_all_mapped<'r, R>(
         &self,
@@ -96,10 +99,11 @@ impl Mapped<'_> {
         BufferRef::from_span(bytes.span()).reinterpret()
     }
 
-    /// As [`buffer`](Self::buffer), for writing.
+    /// The elements of a buffer, for writing.
     ///
     /// # Errors
-    /// Also [`Error::InvalidArgument`] under [`MapAccess::ReadOnly`].
+    /// Those of [`buffer`](Self::buffer), and [`Error::InvalidArgument`] if the resource has
+    /// [`MapAccess::ReadOnly`].
     pub fn buffer_mut<T: Pod>(&mut self) -> Result<BufferViewMut<'_, T>> {
         self.buffer::<T>()?;
         match self.bytes.get_mut() {
@@ -125,7 +129,7 @@ impl Mapped<'_> {
         }
     }
 
-    /// One level of one layer or cube face of an image. Both are 0 for a plain image.
+    /// One mipmap level of one layer or cube face of an image. For a plain image, pass 0 for both.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] for a buffer, or if the image has no such part.

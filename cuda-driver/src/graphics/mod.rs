@@ -1,7 +1,9 @@
-//! Buffers and images of OpenGL, EGL, VDPAU and Direct3D, each behind the feature of its name.
+//! Using the buffers and images of OpenGL, EGL, VDPAU and Direct3D. They need the features
+//! `opengl`, `egl`, `vdpau` and `d3d`.
 //!
-//! An object of the graphics API is registered once, as a [`GraphicsResource`], and then mapped for
-//! the length of a closure whenever streams are to use it. For Vulkan and Direct3D 12, see
+//! Register an object of the graphics API once, which gives a [`GraphicsResource`]. Whenever
+//! streams should use it, map it for the length of a closure with
+//! [`Stream::with_mapped`](crate::Stream::with_mapped). For Vulkan and Direct3D 12, see
 //! [`external`](crate::external).
 //!
 //! ```no_run

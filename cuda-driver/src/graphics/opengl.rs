@@ -40,7 +40,8 @@ impl ImageTarget {
     }
 }
 
-/// The devices that the OpenGL context runs on. None, if that is another maker's GPU.
+/// The CUDA devices that the current OpenGL context runs on. The list is empty for another maker's
+/// GPU.
 ///
 /// # Errors
 /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if no such context is current.
@@ -60,7 +61,7 @@ pub fn devices(list: DeviceList) -> Result<Vec<Device>> {
 /// [`Error::Driver`](crate::Error::Driver) if it has no such buffer.
 ///
 /// # Safety
-/// The contract of [`GraphicsResource`].
+/// The caller follows the rules listed under [`GraphicsResource`].
 #[doc(alias("cuGraphicsGLRegisterBuffer", "cuGraphicsUnregisterResource"))]
 pub unsafe fn register_buffer(
     context: &Arc<Context>,
@@ -78,10 +79,10 @@ pub unsafe fn register_buffer(
 /// Registers the texture or renderbuffer `name`, whose texels have one, two or four channels.
 ///
 /// # Errors
-/// As [`register_buffer`], also for a format or target that does not suit.
+/// Those of [`register_buffer`], which also cover a format or target that cannot be registered.
 ///
 /// # Safety
-/// The contract of [`GraphicsResource`].
+/// The caller follows the rules listed under [`GraphicsResource`].
 #[doc(alias = "cuGraphicsGLRegisterImage")]
 pub unsafe fn register_image(
     context: &Arc<Context>,

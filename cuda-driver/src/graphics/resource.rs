@@ -16,7 +16,7 @@ pub enum MapAccess {
     /// They read and write it.
     #[default]
     ReadWrite,
-    /// They only read it. Writing an image all the same leaves its texels arbitrary.
+    /// They only read it. If they write an image anyway, its texels become arbitrary.
     ReadOnly,
     /// They overwrite all of it, so its earlier contents need not be kept.
     WriteDiscard,
@@ -48,9 +48,12 @@ bitflags::bitflags! {
 /// A buffer or image of a graphics API that streams can use inside
 /// [`Stream::with_mapped`](crate::Stream::with_mapped). Registering is slow, so keep it.
 ///
-/// The functions that register one share a contract: the object stays alive, with the same storage,
-/// until the resource is dropped, and the graphics API leaves it alone while it is mapped. An OpenGL
-/// context that has the object is current on each thread that maps or drops it.
+/// The functions that register a resource are `unsafe`, and their callers must follow these rules:
+///
+/// - The object stays alive, with the same storage, until the resource is dropped.
+/// - The graphics API does not use the object while it is mapped.
+/// - For OpenGL, a context that has the object is current on each thread that maps or drops the
+///   resource.
 pub struct GraphicsResource {
     context: Arc<Context>,
     raw: Handle<CUgraphicsResource>,
@@ -80,10 +83,11 @@ impl GraphicsResource {
         Ok(resource)
     }
 
-    /// Takes over a resource, to unregister it on drop.
+    /// Takes ownership of a raw resource, and unregisters it on drop.
     ///
     /// # Safety
-    /// As [`borrow_raw`](Self::borrow_raw), and nothing else will unregister it.
+    /// The requirements of [`borrow_raw`](Self::borrow_raw) apply, and nothing else will unregister
+    /// the resource.
     #[doc(alias = "cuGraphicsUnregisterResource")]
     pub unsafe fn from_raw(raw: CUgraphicsResource, context: Arc<Context>) -> Result<Self> {
         // SAFETY: the caller's promise.
@@ -96,7 +100,8 @@ impl GraphicsResource {
     ///
     /// # Safety
     /// `raw` is a resource of `context` that may be read and written, and that outlives the result.
-    /// The type's contract holds, and nothing else maps or unmaps it while we have it mapped.
+    /// The rules listed for this type hold, and nothing else maps or unmaps the resource while it
+    /// is mapped through the result.
     pub unsafe fn borrow_raw(raw: CUgraphicsResource, context: Arc<Context>) -> Result<Self> {
         Ok(Self {
             context,
@@ -111,7 +116,7 @@ impl GraphicsResource {
         self.raw.get()
     }
 
-    /// Gives the resource up without unregistering it.
+    /// Gives up ownership and returns the raw handle, without unregistering the resource.
     pub fn into_raw(mut self) -> CUgraphicsResource {
         self.ownership = Ownership::Borrowed;
         self.as_raw()
@@ -127,7 +132,7 @@ impl GraphicsResource {
         self.access
     }
 
-    /// Changes that, from the next mapping on.
+    /// Changes what streams may do with it, from the next mapping on.
     #[doc(alias = "cuGraphicsResourceSetMapFlags")]
     pub fn set_access(&mut self, access: MapAccess) -> Result<()> {
         let _active = self.context.enter()?;

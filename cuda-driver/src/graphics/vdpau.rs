@@ -20,7 +20,7 @@ pub struct VdpauDevice {
 }
 
 impl VdpauDevice {
-    /// Refers to what `vdp_device_create_x11` gave.
+    /// Wraps the device and the function that `vdp_device_create_x11` returned.
     ///
     /// # Safety
     /// The device outlives this value, its copies and the contexts made from them.
@@ -31,7 +31,7 @@ impl VdpauDevice {
         }
     }
 
-    /// The device that it runs on. Not run on hardware.
+    /// The CUDA device that it runs on. Not tested on real hardware.
     #[doc(alias = "cuVDPAUGetDevice")]
     pub fn device(self) -> Result<Device> {
         process::start()?;
@@ -46,8 +46,8 @@ impl VdpauDevice {
         Device::from_raw(raw.map_err(super::explain)?)
     }
 
-    /// A context on that device, of the only kind that surfaces can be registered with.
-    /// Not run on hardware.
+    /// Creates a context on that device. Surfaces can be registered only with such a context. Not
+    /// tested on real hardware.
     #[doc(alias = "cuVDPAUCtxCreate")]
     pub fn create_context(self, flags: ContextFlags) -> Result<Arc<Context>> {
         let (device, flags) = (self.device()?, flags.to_raw()?);
@@ -67,11 +67,11 @@ impl VdpauDevice {
 }
 
 /// Registers a `VdpVideoSurface`. Its [layers](super::Mapped::array) are the top field's luma, the
-/// bottom field's luma, and their chroma in the same order. Not run on hardware.
+/// bottom field's luma, and their chroma in the same order. Not tested on real hardware.
 ///
 /// # Safety
-/// The surface belongs to the device that made `context`, under the contract of
-/// [`GraphicsResource`].
+/// The surface belongs to the device that made `context`, and the caller follows the rules listed
+/// under [`GraphicsResource`].
 #[doc(alias = "cuGraphicsVDPAURegisterVideoSurface")]
 pub unsafe fn register_video_surface(
     context: &Arc<Context>,
@@ -90,10 +90,11 @@ pub unsafe fn register_video_surface(
     }
 }
 
-/// Registers a `VdpOutputSurface`, which has one layer. Not run on hardware.
+/// Registers a `VdpOutputSurface`, which has one layer. Not tested on real hardware.
 ///
 /// # Safety
-/// As [`register_video_surface`].
+/// The surface belongs to the device that made `context`, and the caller follows the rules listed
+/// under [`GraphicsResource`].
 #[doc(alias = "cuGraphicsVDPAURegisterOutputSurface")]
 pub unsafe fn register_output_surface(
     context: &Arc<Context>,

@@ -1,5 +1,7 @@
-//! Green contexts: streams whose kernels run on only a part of the device's SMs, so that urgent
-//! work never queues behind a large kernel. They need CUDA 12.5.
+//! Green contexts: streams whose kernels run on only some of the device's multiprocessors (SMs).
+//!
+//! They keep urgent work from queuing behind a large kernel, and need CUDA 12.5. Get the device's
+//! SMs from [`Context::sms`], [split](SmSet::split) them, and make a [`GreenContext`] of each part.
 //!
 //! A green stream is an ordinary [`Stream`] of the primary context. It uses the same buffers,
 //! modules and events as every other, and is ordered with them in the same way.
@@ -36,14 +38,16 @@ pub use sm_set::{SmSet, SmSplit, SplitFlags};
 
 /// A part of a device's SMs, on which streams can be made. A clone is another handle to it.
 ///
-/// Its streams keep it alive, as do graphs captured on them and memory that one of them was the
-/// last to use. Meanwhile [reset](crate::Device::reset) answers [`Error::Busy`]. Destroying it waits for its work, so
-/// dropping leaves that to the next [`Context::synchronize`], reset or new green context.
+/// It stays alive as long as its streams, any graph that was captured on them, and any memory that
+/// one of them was the last to use. Until then, a [reset](crate::Device::reset) returns
+/// [`Error::Busy`]. Destroying it waits for its work, so a drop leaves that to the next
+/// [`Context::synchronize`], reset or new green context.
 #[derive(Clone)]
 pub struct GreenContext(Arc<Green>);
 
 impl GreenContext {
-    /// A green context on the union of `sets`. Several sets must come from one split.
+    /// Creates a green context on all the SMs in `sets`. Several sets must come from the same
+    /// split.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] for no sets, or sets that do not go together.
@@ -91,13 +95,13 @@ impl GreenContext {
         })
     }
 
-    /// A new stream whose kernels run on its SMs. So do those of its [forks](Stream::fork), and of a
-    /// graph that is captured on it.
+    /// Creates a stream whose kernels run only on this green context's SMs. So do the kernels of
+    /// its [forks](Stream::fork), and of a graph that is captured on it.
     pub fn new_stream(&self) -> Result<Stream> {
         self.new_stream_with_priority(0)
     }
 
-    /// As [`new_stream`](Self::new_stream), with a [priority](Stream::with_priority).
+    /// Creates a stream on this green context's SMs, with a [priority](Stream::with_priority).
     #[doc(alias = "cuGreenCtxStreamCreate")]
     pub fn new_stream_with_priority(&self, priority: i32) -> Result<Stream> {
         let _active = self.context().enter()?;
@@ -120,7 +124,8 @@ impl GreenContext {
         }
     }
 
-    /// As [`Context::with_current`], for libraries that size their work by the current context.
+    /// Runs `f` with this green context current, for libraries that size their work by the current
+    /// context. See [`Context::with_current`].
     #[doc(alias = "cuCtxFromGreenCtx")]
     pub fn with_current<R>(&self, f: impl FnOnce() -> R) -> Result<R> {
         let _active = self.context().enter()?;
@@ -129,7 +134,8 @@ impl GreenContext {
         Ok(f())
     }
 
-    /// As [`Context::record`], for its own streams only.
+    /// Records `event` after the work that is now queued on this green context's streams. It fails
+    /// like [`Context::record`].
     #[doc(alias = "cuGreenCtxRecordEvent")]
     pub fn record(&self, event: &Event) -> Result<()> {
         // SAFETY: the green context and the event are alive.
@@ -138,7 +144,8 @@ impl GreenContext {
         })
     }
 
-    /// As [`Context::wait`], for its own streams only.
+    /// Makes later work on this green context's streams wait for `event`. It fails like
+    /// [`Context::wait`].
     #[doc(alias = "cuGreenCtxWaitEvent")]
     pub fn wait(&self, event: &Event) -> Result<()> {
         // SAFETY: the green context and the event are alive.

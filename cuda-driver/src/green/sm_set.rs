@@ -21,7 +21,8 @@ bitflags::bitflags! {
     }
 }
 
-/// Some of a device's SMs, from [`Context::sms`] or a split. It reserves nothing.
+/// A set of a device's multiprocessors (SMs), from [`Context::sms`] or a split. It only describes
+/// them, and reserves nothing.
 #[derive(Clone)]
 pub struct SmSet {
     raw: Resource,
@@ -55,6 +56,7 @@ pub struct SmSplit {
     pub remainder: Option<SmSet>,
 }
 
+/// # Dividing the multiprocessors
 impl Context {
     /// All the SMs of the device, for dividing between [green contexts](crate::green).
     ///
@@ -108,17 +110,18 @@ impl SmSet {
         self.raw.0
     }
 
-    /// Makes exactly `groups` sets of at least `min_sms` each. The driver rounds the size up, to a
-    /// multiple of 8 from compute capability 9.0.
+    /// Splits off exactly `groups` sets of at least `min_sms` SMs each. The driver rounds the size
+    /// up; from compute capability 9.0, to a multiple of 8.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`] if that many do not fit, or if this set is itself from a split:
-    /// make a green context of it, and split [its SMs](GreenContext::sms).
+    /// [`Error::InvalidArgument`] if that many groups do not fit, or if this set itself came from a
+    /// split. To divide such a set, make a green context of it, and split [its
+    /// SMs](GreenContext::sms).
     pub fn split(&self, groups: usize, min_sms: u32) -> Result<SmSplit> {
         self.split_with_flags(groups, min_sms, SplitFlags::empty())
     }
 
-    /// As [`split`](Self::split), with flags.
+    /// Splits the set like [`split`](Self::split), with flags that guide the choice of SMs.
     #[doc(alias = "cuDevSmResourceSplitByCount")]
     pub fn split_with_flags(
         &self,

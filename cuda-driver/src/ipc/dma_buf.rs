@@ -12,9 +12,10 @@ use crate::memory::BufferRef;
 use crate::shareable::handle::new_descriptor;
 use crate::virtual_memory::Mappings;
 
+/// # Sharing as a dma-buf
 impl<T> BufferRef<T> {
-    /// Waits for queued writes, and gives a dma-buf of these elements and the rest of their last
-    /// page. Nothing orders the accesses made through it.
+    /// Waits for queued writes, and exports these elements and the rest of their last page as a
+    /// Linux dma-buf. Accesses through the dma-buf are not ordered with any stream.
     ///
     /// # Errors
     /// [`Error::Unsupported`] on a device without dma-bufs. [`Error::InvalidArgument`] unless the

@@ -11,13 +11,15 @@ use crate::base::status::Status;
 use crate::engine::context::Context;
 use crate::engine::event::Event;
 
-/// Names an event to another process, from [`Event::export`].
+/// A handle by which another process opens an event. It comes from [`Event::export`].
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 #[doc(alias = "CUipcEventHandle")]
 pub struct EventHandle([u8; RAW_BYTES]);
 
+/// # Sharing with another process
 impl Event {
-    /// Names the event to other processes. Either side may then record it and wait for it.
+    /// Makes a handle by which other processes can open the event. Either side may then record it
+    /// and wait for it.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] unless it has
@@ -47,7 +49,8 @@ impl EventHandle {
     /// The length of [`to_bytes`](Self::to_bytes).
     pub const BYTES: usize = RAW_BYTES;
 
-    /// Opens the event. A wait sees the latest recording that either process has made by then.
+    /// Opens the event. A wait on it waits for the latest point at which either process has
+    /// recorded it.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] in the exporting process itself.
@@ -64,7 +67,7 @@ impl EventHandle {
         }
     }
 
-    /// The driver's own bytes, which other libraries understand too.
+    /// The handle as bytes. They are the driver's own, so other libraries understand them too.
     pub const fn to_bytes(&self) -> [u8; Self::BYTES] {
         self.0
     }

@@ -15,7 +15,7 @@ pub(super) enum Source {
     Pool = u64::from_le_bytes(*b"CUpool\0\x01"),
 }
 
-/// Names elements of device memory to another process, from
+/// A handle by which another process opens elements of device memory. It comes from
 /// [`BufferRef::export_ipc`](crate::BufferRef::export_ipc).
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 #[doc(alias("CUipcMemHandle", "CUmemPoolPtrExportData"))]
@@ -92,12 +92,12 @@ impl MemoryHandle {
         self.len
     }
 
-    /// Whether it names no elements.
+    /// Whether it refers to no elements.
     pub const fn is_empty(&self) -> bool {
         self.len == 0
     }
 
-    /// The bytes of one element.
+    /// The size of one element in bytes.
     pub const fn element_size(&self) -> usize {
         self.element_size
     }
@@ -106,8 +106,8 @@ impl MemoryHandle {
         self.len * self.element_size
     }
 
-    /// A tag, the offset, the length and the element size as little-endian `u64`, then the
-    /// driver's 64 bytes.
+    /// The handle as bytes, to send to another process. They are a tag; the offset, the length and
+    /// the element size, each as a little-endian `u64`; and the driver's 64 bytes.
     pub fn to_bytes(&self) -> [u8; Self::BYTES] {
         let fields = [
             self.source as u64,

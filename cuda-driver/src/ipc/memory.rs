@@ -35,11 +35,14 @@ pub(crate) fn allocate<T: Pod>(stream: &Stream, len: usize) -> Result<DeviceBuff
     Ok(buffer)
 }
 
+/// # Sharing with another process
 impl<T> BufferRef<T> {
-    /// Waits for queued writes, and names these elements to other processes.
+    /// Waits for queued writes, and makes a handle by which other processes can open these
+    /// elements.
     ///
-    /// Whoever has the handle can reach the whole allocation, and no other one. For memory of a
-    /// shareable pool, they need [that pool's export](MemoryPool::export) too.
+    /// Whoever has the handle can reach the whole allocation, not only these elements, but no other
+    /// allocation. For memory of a shareable pool, they need [that pool's
+    /// export](MemoryPool::export) too.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] unless the memory came from
@@ -75,17 +78,18 @@ impl<T> BufferRef<T> {
 }
 
 impl MemoryHandle {
-    /// Opens the elements in the stream's context. They are closed by the first
-    /// [`Context::synchronize`](crate::Context::synchronize) after the buffer drops.
+    /// Opens the elements in the stream's context. After the buffer is dropped, the next
+    /// [`Context::synchronize`](crate::Context::synchronize) closes them.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] if `T` has another size, in the exporting process itself, and for
-    /// pool memory, which needs [`open_in`](Self::open_in). [`Error::OutOfBounds`], in bytes, if
-    /// the handle claims more than its block holds.
+    /// pool memory, which needs [`open_in`](Self::open_in). [`Error::OutOfBounds`], with the range
+    /// in bytes, if the handle describes more elements than its block holds.
     ///
     /// # Safety
-    /// The exporter keeps the memory until it is closed here. Any other access to it, in either
-    /// process or through a second opening, is ordered with the buffer's unless both only read.
+    /// The exporter keeps the memory alive until it is closed here. The caller orders any other
+    /// access to it, in either process or through a second opening, with the work on this buffer,
+    /// unless both only read.
     #[doc(alias("cuIpcOpenMemHandle", "cuIpcCloseMemHandle"))]
     pub unsafe fn open<T: Pod>(&self, stream: &Stream) -> Result<DeviceBuffer<T>> {
         let Some(raw) = self.as_raw() else {
@@ -111,10 +115,11 @@ impl MemoryHandle {
         })
     }
 
-    /// As [`open`](Self::open), for memory of the pool that was [imported](MemoryPool::import) as `pool`.
+    /// Opens elements that belong to another process's pool, which was
+    /// [imported](MemoryPool::import) as `pool`.
     ///
     /// # Safety
-    /// As [`open`](Self::open).
+    /// The requirements of [`open`](Self::open) apply.
     #[doc(alias = "cuMemPoolImportPointer")]
     pub unsafe fn open_in<T: Pod>(
         &self,

@@ -1,7 +1,8 @@
-//! Memory and events that another process can open.
+//! Sharing device memory and events with another process.
 //!
-//! One process exports, sends the handle's bytes by any means, and keeps the [`Exported`] until the
-//! other has finished. Streams are not ordered between processes: share an event for that.
+//! One process exports a buffer or an event, and sends the handle's bytes by any means, such as a
+//! socket. The other process opens the handle. The exporter must keep its [`Exported`] value until
+//! the other has finished. Streams are not ordered between processes, so share an event for that.
 //!
 //! ```
 //! # cuda_emulator::install()?;

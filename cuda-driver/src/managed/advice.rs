@@ -13,15 +13,17 @@ use crate::memory::{BufferRef, is_always_accessible};
 #[non_exhaustive]
 #[doc(alias = "CUmem_advise")]
 pub enum Advice {
-    /// Each processor that reads gets a copy, and a write is slow because it discards them.
+    /// Each processor that reads the pages gets a copy of them. Writes become slow, because they
+    /// discard the copies.
     ReadMostly,
     /// Undoes [`ReadMostly`](Self::ReadMostly).
     NotReadMostly,
-    /// The pages stay here when another processor can use them from afar.
+    /// The pages stay at this location whenever another processor can access them remotely.
     PreferredLocation(Location),
     /// Undoes [`PreferredLocation`](Self::PreferredLocation).
     NoPreferredLocation,
-    /// This device, or the host, keeps the pages mapped wherever they are, and so does not fault.
+    /// This device, or the host, keeps the pages mapped wherever they are, so its accesses cause no
+    /// page faults.
     AccessedBy(Location),
     /// Undoes [`AccessedBy`](Self::AccessedBy).
     NotAccessedBy(Location),
@@ -67,12 +69,14 @@ impl Attachment {
     }
 }
 
+/// # Advice for managed memory
 impl<T> BufferRef<T> {
-    /// Gives the driver a hint about these elements of managed memory. Advice that names a device
-    /// without concurrent access does nothing.
+    /// Gives the driver a hint about these elements of managed memory. Advice for a device that
+    /// lacks concurrent managed access does nothing.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`] for other memory, or for access by a NUMA node.
+    /// [`Error::InvalidArgument`] if the memory is not managed, or for [`Advice::AccessedBy`] with
+    /// a NUMA node.
     #[doc(alias = "cuMemAdvise")]
     pub fn advise(&self, advice: Advice) -> Result<()> {
         self.ensure_managed("advice")?;
@@ -101,19 +105,21 @@ impl<T> BufferRef<T> {
     }
 }
 
+/// # Attaching managed memory
 impl Stream {
-    /// Queues a change of who may use the whole managed allocation behind `buffer`.
-    /// It is ordered as a write.
+    /// Queues a change of who may use the whole managed allocation behind `buffer`. Other streams
+    /// are ordered around it as if it wrote the buffer.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`] for other memory, or for attaching to the legacy stream;
-    /// [`Error::Capturing`] during a capture. [`Error::Unsupported`] for anything but
-    /// [`Attachment::Global`] where a device lacks concurrent access: there the host's guards
-    /// attach the memory themselves.
+    /// [`Error::InvalidArgument`] if the memory is not managed, or for attaching to the legacy
+    /// stream. [`Error::Capturing`] during a capture. On a device without concurrent managed
+    /// access, anything but [`Attachment::Global`] returns [`Error::Unsupported`], because
+    /// [`read`](BufferRef::read) and [`write`](BufferRef::write) attach the memory themselves
+    /// there.
     ///
     /// # Safety
-    /// Until it is attached again, no kernel uses the allocation: after [`Attachment::Stream`] on
-    /// any other stream, and after [`Attachment::Host`] at all.
+    /// Until the allocation is attached again, it is used by no kernel on another stream after
+    /// [`Attachment::Stream`], and by no kernel at all after [`Attachment::Host`].
     #[doc(alias = "cuStreamAttachMemAsync")]
     pub unsafe fn attach<T>(&self, buffer: &mut BufferRef<T>, to: Attachment) -> Result<()> {
         const WHAT: &str = "attaching memory";

@@ -6,7 +6,7 @@ use crate::base::call::available;
 use crate::base::error::{Error, Result};
 use crate::device::{Device, attribute};
 
-/// A processor and its memory.
+/// A place where managed memory can live: a GPU or the host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[doc(alias = "CUmemLocation")]

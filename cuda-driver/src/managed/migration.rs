@@ -13,22 +13,24 @@ use crate::memory::{BufferRef, is_always_accessible};
 /// cannot take a neighbour's bytes.
 const PAGE: u64 = 64 << 10;
 
+/// # Prefetching managed memory
 impl Stream {
-    /// Queues a move of these elements of managed memory, which spares later work its page faults.
-    /// It is ordered as a read.
+    /// Queues a move of these elements of managed memory to `to`, so that later work there has no
+    /// page faults. Other streams are ordered around it as if it read the buffer.
     ///
-    /// It is a hint, and does nothing on or to a device without concurrent access, as under Windows
-    /// and on Jetson.
+    /// It is only a hint. It does nothing if the stream's device or the destination lacks
+    /// concurrent managed access, as on Windows and Jetson.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for other memory;
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if the memory is not managed, and
     /// [`Error::Capturing`](crate::Error::Capturing) during a capture.
     #[doc(alias = "cuMemPrefetchAsync")]
     pub fn prefetch<T>(&self, buffer: &BufferRef<T>, to: impl Into<Location>) -> Result<()> {
         self.prefetch_batch(&[buffer], to)
     }
 
-    /// As [`prefetch`](Self::prefetch) for each buffer, in one call of the driver from CUDA 13.0 on.
+    /// Queues a [`prefetch`](Self::prefetch) of each buffer. From CUDA 13.0 on, that takes only one
+    /// call to the driver.
     #[doc(alias = "cuMemPrefetchBatchAsync")]
     pub fn prefetch_batch<T>(
         &self,
@@ -73,14 +75,15 @@ impl Stream {
         })
     }
 
-    /// Queues the news that the contents of these managed buffers are no longer needed. The driver
-    /// can then drop their pages instead of moving them. It is ordered as a write.
+    /// Tells the driver, in stream order, that the contents of these managed buffers are no longer
+    /// needed. It can then drop their pages instead of moving them. Other streams are ordered
+    /// around this as if it wrote the buffers.
     ///
     /// It is a hint, and applies to the pages that lie wholly within a buffer. It does nothing before
     /// CUDA 13.0, on the legacy stream, or where any device lacks concurrent access.
     ///
     /// # Errors
-    /// As [`prefetch`](Self::prefetch).
+    /// Those of [`prefetch`](Self::prefetch).
     ///
     /// # Safety
     /// Each buffer is [prefetched](Self::prefetch) before it is used again. Until then its values may

@@ -1,8 +1,9 @@
 //! Managed memory, which the driver moves to whichever side uses it.
 //!
-//! [`Context::alloc_managed`] gives a [`DeviceBuffer`] that kernels use like any other, and that
+//! [`Context::alloc_managed`] returns a [`DeviceBuffer`] that kernels use like any other, and that
 //! the host reaches through [`read`](BufferRef::read) and [`write`](BufferRef::write).
-//! [`Stream::prefetch`](crate::Stream::prefetch) and [`BufferRef::advise`] change only its speed.
+//! [`Stream::prefetch`](crate::Stream::prefetch) and [`BufferRef::advise`] are hints, which change
+//! only how fast that is.
 //!
 //! ```
 //! # cuda_emulator::install()?;
@@ -23,10 +24,11 @@
 //!
 //! # Devices without concurrent access
 //!
-//! Where a device lacks [`CONCURRENT_MANAGED_ACCESS`](attribute::CONCURRENT_MANAGED_ACCESS), as on
-//! Windows and Jetson, the host crashes if it touches managed memory while any kernel runs. There a
-//! guard takes the allocation away from the devices for as long as it lives, so even a read guard
-//! excludes all other use. That path has run only on the emulator.
+//! On a device without [`CONCURRENT_MANAGED_ACCESS`](attribute::CONCURRENT_MANAGED_ACCESS), as on
+//! Windows and Jetson, the host crashes if it touches managed memory while any kernel runs. To
+//! prevent that, the guards from `read` and `write` take the allocation away from the devices for
+//! as long as they live. Even a read guard then excludes all other use of it. This has been tested
+//! only on the emulator.
 
 mod advice;
 mod location;
@@ -52,12 +54,14 @@ pub use advice::{Advice, Attachment};
 pub use location::Location;
 pub use range::RangeInfo;
 
+/// # Allocating managed memory
 impl Context {
-    /// Allocates `len` zeroed elements of [managed memory](crate::managed), which every context
-    /// can use. They start on the host, and the memory status does not count them.
+    /// Allocates `len` zeroed elements of [managed memory](crate::managed), which every context can
+    /// use. They start on the host, and [`memory_status`](Self::memory_status) does not count them.
     ///
-    /// Freeing it makes the driver wait for the device, so dropping leaves that to the next
-    /// [`synchronize`](Self::synchronize), [`trim`](Self::trim) or managed allocation.
+    /// The driver waits for the device when it frees managed memory. So dropping the buffer does
+    /// not free it at once: the next [`synchronize`](Self::synchronize), [`trim`](Self::trim) or
+    /// managed allocation does that.
     ///
     /// # Errors
     /// [`Error::Unsupported`], [`Error::OutOfHostMemory`] or [`Error::SizeOverflow`].

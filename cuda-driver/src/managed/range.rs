@@ -8,27 +8,29 @@ use crate::base::error::Result;
 use crate::device::Device;
 use crate::memory::BufferRef;
 
-/// What holds for every page of a range of managed memory.
+/// The hints that apply to every page of a range of managed memory, from [`BufferRef::range_info`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RangeInfo {
     /// Whether it has [`Advice::ReadMostly`](super::Advice::ReadMostly).
     pub read_mostly: bool,
-    /// `None` if a page has no preferred location, or the pages differ. A driver may also give
-    /// `None` for a NUMA node.
+    /// The preferred location. It is `None` if a page has none, or the pages differ. A driver may
+    /// also report `None` for a NUMA node.
     pub preferred_location: Option<Location>,
-    /// Those named by [`Advice::AccessedBy`](super::Advice::AccessedBy), in no fixed order.
+    /// The locations given with [`Advice::AccessedBy`](super::Advice::AccessedBy), in no fixed
+    /// order.
     pub accessed_by: Vec<Location>,
-    /// Where it was last asked to go, which may not have happened yet. `None` if a page was never
-    /// prefetched, or the pages differ.
+    /// The destination of the last prefetch, which may not have finished yet. It is `None` if a
+    /// page was never prefetched, or the pages differ.
     pub last_prefetch: Option<Location>,
 }
 
+/// # Inspecting managed memory
 impl<T> BufferRef<T> {
     /// The advice and the latest prefetch of these elements of managed memory.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for other memory.
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if the memory is not managed.
     #[doc(alias("cuMemRangeGetAttribute", "cuMemRangeGetAttributes"))]
     pub fn range_info(&self) -> Result<RangeInfo> {
         self.ensure_managed("a query of a range")?;

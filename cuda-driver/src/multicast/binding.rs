@@ -19,12 +19,13 @@ pub(super) struct Binding {
 }
 
 impl Multicast {
-    /// Puts these bytes of `memory` at `offset`, for the memory's device. For a shareable object
-    /// it waits until the other processes have added their devices.
+    /// Binds these bytes of `memory` at `offset` in the object, for the memory's device. For a
+    /// shareable object, it waits until the other processes have added their devices.
     ///
     /// # Errors
-    /// [`Error::OutOfBounds`]; [`Error::InvalidArgument`] off the granularity, for a place that is
-    /// taken, for a device outside the team, and while the team is not complete.
+    /// [`Error::OutOfBounds`] if the bytes do not fit. [`Error::InvalidArgument`] if an offset or
+    /// size is not a multiple of the granularity, something is already bound there, the device is
+    /// not in the team, or the team is not yet complete.
     #[doc(alias = "cuMulticastBindMem")]
     pub fn bind(
         &mut self,
@@ -47,8 +48,8 @@ impl Multicast {
         })
     }
 
-    /// As [`bind`](Self::bind), for mapped bytes of a range, which may span several mappings. The
-    /// range cannot be unmapped while it is bound.
+    /// Binds mapped bytes of an address range, like [`bind`](Self::bind). They may span several
+    /// mappings. The range cannot be unmapped while it is bound.
     #[doc(alias = "cuMulticastBindAddr")]
     pub fn bind_range(
         &mut self,

@@ -19,15 +19,15 @@ owns_buffer!(MulticastBuffer, 0);
 crate::kernel::buffer_argument!(MulticastBuffer<T>);
 
 impl Multicast {
-    /// Gives the object addresses on the context's device, as many elements as fit.
+    /// Maps the object into the context's device, as a buffer of as many elements as fit.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] for a device outside the team, and while the team is not complete.
     ///
     /// # Safety
-    /// Only `multimem` instructions access the result, and only where memory is bound: no copy or
-    /// fill does. They are ordered by the caller with every other access to that memory, and with a
-    /// reset of its device.
+    /// Only `multimem` instructions access the result, never a copy or fill, and only where memory
+    /// is bound. The caller orders them with every other access to that memory, and with a reset of
+    /// its device.
     #[doc(alias("cuMemMap", "cuMemSetAccess"))]
     pub unsafe fn map<T: Pod>(&self, context: &Arc<Context>) -> Result<MulticastBuffer<T>> {
         let _hold = self.context().core.hold()?;

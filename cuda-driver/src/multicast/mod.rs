@@ -1,7 +1,11 @@
-//! One address whose `multimem` stores and reductions reach the memory of a team of devices.
+//! Multicast: one address through which a kernel's `multimem` stores and reductions reach the
+//! memory of several devices.
 //!
-//! It needs an NVSwitch. It has not run on hardware: the refusal of a device without it has, and
-//! the calls that reach the driver are tested on the emulator.
+//! The devices form a *team*. Create a [`Multicast`], add each device, bind memory of each, and
+//! then map the object to get its address.
+//!
+//! Multicast needs an NVSwitch. On real hardware, only the error on a device without multicast has
+//! been tested. The calls that reach the driver are tested on the emulator.
 //!
 //! ```
 //! # cuda_emulator::install()?;
@@ -47,8 +51,8 @@ pub use options::MulticastOptions;
 
 /// A team of devices, and the memory that each has bound to it.
 ///
-/// Add every device, bind memory of each, then [`map`](Self::map) it. Its mappings keep it, and it
-/// keeps the memory that is bound.
+/// Add every device, bind memory of each, and then [`map`](Self::map) it. Its mappings keep it
+/// alive, and it keeps the bound memory alive.
 pub struct Multicast {
     shared: Arc<Shared>,
     bytes: usize,
@@ -80,7 +84,7 @@ impl Drop for Object {
 }
 
 impl Multicast {
-    /// An object to which each device can bind `bytes`.
+    /// Creates an object to which each device can bind `bytes` of memory.
     ///
     /// # Errors
     /// [`Error::Unsupported`] if the context's device lacks multicast; [`Error::InvalidArgument`]
@@ -116,7 +120,7 @@ impl Multicast {
         }
     }
 
-    /// Names the object to the processes that own the team's other devices.
+    /// Makes a handle by which the processes that own the team's other devices can open the object.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] unless it is [shareable](MulticastOptions::shareable).
@@ -137,7 +141,7 @@ impl Multicast {
         Exported::new(handle, self.context(), self.shared.clone())
     }
 
-    /// Makes `device` a member of the team, for good.
+    /// Adds `device` to the team. It cannot be removed again.
     ///
     /// # Errors
     /// [`Error::Unsupported`] if it lacks multicast; [`Error::InvalidArgument`] if it is a member
@@ -166,7 +170,7 @@ impl Multicast {
         self.bytes
     }
 
-    /// The context whose reset releases it.
+    /// The context that it belongs to. A reset of that context's device releases it.
     pub fn context(&self) -> &Arc<Context> {
         &self.shared.context
     }

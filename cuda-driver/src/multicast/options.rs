@@ -7,7 +7,8 @@ use crate::engine::context::Context;
 use crate::shareable::HandleType;
 use crate::virtual_memory::Granularity;
 
-/// The team of a [`Multicast`](super::Multicast).
+/// Options for a [`Multicast`](super::Multicast): the size of its team, and whether other processes
+/// can join.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[must_use]
 #[doc(alias = "CUmulticastObjectProp")]
@@ -31,7 +32,8 @@ impl MulticastOptions {
         self
     }
 
-    /// What the object's size, and the offsets and sizes of its bindings, are a multiple of.
+    /// The granularity in bytes. The object's size, and the offsets and sizes of its bindings, must
+    /// be multiples of it.
     ///
     /// # Errors
     /// [`Error::Unsupported`] if the context's device lacks multicast.

@@ -53,7 +53,8 @@ impl Compiled {
         &self.log
     }
 
-    /// The name by which a module knows what `expression` names.
+    /// The mangled name of the kernel or variable that the C++ `expression` refers to, for looking
+    /// it up in the module.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] unless this very text was given to [`Program::instantiate`].
@@ -67,12 +68,13 @@ impl Compiled {
     }
 }
 
+/// # Compiling CUDA C++
 impl Module {
     /// Compiles CUDA C++ for the context's device and loads it. It may include the toolkit's
     /// headers and `stdint.h`. For options, see [`Program`].
     ///
     /// # Errors
-    /// As [`Program::compile`].
+    /// Those of [`Program::compile`], such as [`Error::Compile`] with the compiler's log.
     pub fn compile(context: &Arc<Context>, source: &str) -> Result<Self> {
         Program::new(source)
             .compile(context.device())?
@@ -81,7 +83,7 @@ impl Module {
 }
 
 impl<'a> Linker<'a> {
-    /// Adds what NVRTC has compiled. Errors call it by `name`.
+    /// Adds a unit that NVRTC has compiled. Error messages refer to it by `name`.
     pub fn compiled(self, name: &'a str, compiled: &'a Compiled) -> Self {
         self.unit(name, Some(compiled.ptx()), compiled.cubin())
     }

@@ -105,8 +105,8 @@ impl Compiler {
     }
 }
 
-/// The CUDA version of the compiler, which this loads. For a GPU that is too old for this
-/// compiler, an older one is used if it is installed.
+/// Loads the compiler if necessary, and returns its CUDA version. For a GPU that is too old for
+/// this compiler, an older one is used if it is installed.
 ///
 /// # Errors
 /// [`Error::NoCompiler`].

@@ -1,4 +1,7 @@
-//! Compiles CUDA C++ at run time.
+//! Compiling CUDA C++ at run time.
+//!
+//! [`Module::compile`](crate::Module::compile) compiles and loads source code in one call. Use a
+//! [`Program`] for options, headers of your own or templates.
 //!
 //! The compiler is NVIDIA's NVRTC, which comes with the toolkit and as the `nvidia-cuda-nvrtc`
 //! wheel, not with the driver. It is loaded on first use: from `CUDA_NVRTC_LIBRARY` if that is set,

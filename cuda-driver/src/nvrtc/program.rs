@@ -35,19 +35,19 @@ impl Program {
         }
     }
 
-    /// What the log and profilers call the source.
+    /// Sets the file name that the compiler's log and profilers show for the source.
     pub fn file_name(mut self, name: impl Into<String>) -> Self {
         self.file_name = name.into();
         self
     }
 
-    /// A header in memory, which the source can `#include` by this name.
+    /// Adds a header from memory, which the source can `#include` by this name.
     pub fn header(mut self, name: impl Into<String>, text: impl Into<String>) -> Self {
         self.headers.push((name.into(), text.into()));
         self
     }
 
-    /// A folder to search for headers, before the toolkit's.
+    /// Adds a folder to search for headers, before the toolkit's.
     pub fn include_path(mut self, folder: impl AsRef<Path>) -> Self {
         self.include_paths.push(folder.as_ref().into());
         self
@@ -58,26 +58,28 @@ impl Program {
         self.option(format!("--define-macro={name}={value}"))
     }
 
-    /// Any other option of NVRTC, such as `--use_fast_math` or `--std=c++20`. The architecture is
-    /// not one: see [`compile_for`](Self::compile_for).
+    /// Adds any other option of NVRTC, such as `--use_fast_math` or `--std=c++20`. To choose the
+    /// architecture, use [`compile_for`](Self::compile_for) instead.
     pub fn option(mut self, option: impl Into<String>) -> Self {
         self.options.push(option.into());
         self
     }
 
-    /// Compiles the kernel or variable that a C++ expression names, such as `sum<float>` or
-    /// `&ns::table`, and has [`Compiled::symbol`] know its mangled name.
+    /// Instantiates the kernel or variable that a C++ expression refers to, such as `sum<float>` or
+    /// `&ns::table`. [`Compiled::symbol`] then returns its mangled name.
     #[doc(alias = "nvrtcAddNameExpression")]
     pub fn instantiate(mut self, expression: impl Into<String>) -> Self {
         self.expressions.push(expression.into());
         self
     }
 
-    /// Compiles it for the device's own architecture, or to PTX if the compiler is older than that.
-    /// The code has line numbers, for profilers, compute-sanitizer and the emulator.
+    /// Compiles the program for the device's architecture, or to PTX if the compiler is too old to
+    /// know that architecture. The code includes line numbers, for profilers, compute-sanitizer and
+    /// the emulator.
     ///
     /// # Errors
-    /// [`Error::Compile`], with the compiler's log; [`Error::NoCompiler`].
+    /// [`Error::Compile`], with the compiler's log, if the source does not compile.
+    /// [`Error::NoCompiler`] if NVRTC cannot be loaded.
     #[doc(alias = "nvrtcCompileProgram")]
     pub fn compile(&self, device: Device) -> Result<Compiled> {
         let (major, minor) = device.compute_capability()?;
@@ -95,9 +97,11 @@ impl Program {
         program.compile_with(compiler, &architecture)
     }
 
-    /// As [`compile`](Self::compile), with no need for a device or a driver. An architecture such
-    /// as `sm_90a` gives machine code and PTX, and one such as `compute_80` only PTX. It adds no
-    /// line numbers, unless the option `--generate-line-info` asks for them.
+    /// Compiles the program for a named architecture, which needs neither a device nor a driver.
+    ///
+    /// An architecture such as `sm_90a` gives machine code and PTX, and one such as `compute_80`
+    /// only PTX. Line numbers are added only with the option `--generate-line-info`. It fails like
+    /// [`compile`](Self::compile).
     pub fn compile_for(&self, architecture: &str) -> Result<Compiled> {
         let digits = architecture.trim_matches(|c: char| !c.is_ascii_digit());
         let compiler = Compiler::for_capability(digits.parse().ok())?;

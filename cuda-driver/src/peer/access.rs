@@ -9,16 +9,17 @@ use crate::device::Device;
 use crate::engine::context::{Context, ContextCore};
 use crate::virtual_memory::Protection;
 
+/// # Using another device's memory
 impl Context {
-    /// Lets this context's kernels, fills and copies use the buffers of `peer`, present and future.
-    /// It works one way, and enabling it again changes nothing.
+    /// Lets this context's kernels, fills and copies use the buffers of `peer`, including those
+    /// allocated later. It works in this one direction, and enabling it again changes nothing.
     ///
-    /// It covers [`Stream::alloc`](crate::Stream::alloc) and exportable memory. A pool or virtual
-    /// memory of your own has a `grant_access` instead.
+    /// It covers memory from [`Stream::alloc`](crate::Stream::alloc) and exportable memory. For a
+    /// pool or virtual memory of your own, call its `grant_access` instead.
     ///
     /// # Errors
-    /// [`Error::Unsupported`] unless [`Device::can_access_peer`], so also for two contexts of one
-    /// device.
+    /// [`Error::Unsupported`] unless [`Device::can_access_peer`] is true. That includes two
+    /// contexts of the same device.
     #[doc(alias("cuCtxEnablePeerAccess", "cuMemPoolSetAccess"))]
     pub fn enable_peer_access(&self, peer: &Self) -> Result<()> {
         if self.device() == peer.device() {
@@ -46,7 +47,7 @@ impl Context {
     /// If access is not enabled, that is no error.
     ///
     /// # Errors
-    /// As [`synchronize`](Self::synchronize).
+    /// Those of [`synchronize`](Self::synchronize).
     ///
     /// # Safety
     /// No graph, concurrent call or other library relies on the access any longer.
@@ -79,7 +80,7 @@ impl Context {
         unsafe { peer.set_pool_access(self.device(), Protection::None) }
     }
 
-    /// Whether [`enable_peer_access`](Self::enable_peer_access) holds from this context to `peer`.
+    /// Whether this context has [enabled access](Self::enable_peer_access) to the memory of `peer`.
     pub fn has_peer_access(&self, peer: &Self) -> bool {
         !self.is_reset() && !peer.is_reset() && peer.is_open_to(self)
     }

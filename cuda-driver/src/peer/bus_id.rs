@@ -9,10 +9,10 @@ use crate::base::process;
 use crate::base::status::Status;
 use crate::device::Device;
 
-/// A PCI address, which names a device whatever `CUDA_VISIBLE_DEVICES` says.
+/// A PCI address. Unlike a device's number, it does not depend on `CUDA_VISIBLE_DEVICES`.
 ///
-/// It prints as sysfs has it, `0000:3b:00.0`, and parses that, `nvidia-smi`'s longer form, and the
-/// forms without the domain or without the function.
+/// It prints in the form that sysfs uses, such as `0000:3b:00.0`. It parses that form, the longer
+/// one of `nvidia-smi`, and those without the domain or without the function.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PciBusId {
     domain: u32,
@@ -67,6 +67,7 @@ impl PciBusId {
     }
 }
 
+/// # PCI addresses
 impl Device {
     /// Its address on the bus.
     #[doc(alias = "cuDeviceGetPCIBusId")]
@@ -90,7 +91,8 @@ impl Device {
     /// The device at this address.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`] if the process sees no GPU there, or as [`count`](Self::count).
+    /// [`Error::InvalidArgument`] if the process sees no GPU at that address, and the errors of
+    /// [`count`](Self::count).
     #[doc(alias = "cuDeviceGetByPCIBusId")]
     pub fn from_pci_bus_id(id: PciBusId) -> Result<Self> {
         process::start()?;

@@ -1,10 +1,11 @@
 //! Finding devices on the bus, and letting one use the memory of another.
 //!
-//! [`Stream::copy`](crate::Stream::copy) works between any two devices without any of this: where
-//! they cannot reach each other, the driver stages it through the host. Peer access makes such
-//! copies direct, and lets kernels and fills use the other device's buffers.
+//! You need none of this to copy between devices. [`Stream::copy`](crate::Stream::copy) works
+//! between any two, and the driver goes through the host if they cannot reach each other. [Peer
+//! access](crate::Context::enable_peer_access) makes such copies direct, and lets kernels and fills
+//! use the other device's buffers.
 //!
-//! None of it has run on hardware with several GPUs, only on an emulator of two.
+//! This module has been tested only with two emulated devices, not on a machine with several GPUs.
 //!
 //! ```
 //! # cuda_emulator::install()?.set_device_count(2);
@@ -34,7 +35,7 @@ pub use bus_id::PciBusId;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct PeerLink {
-    /// Compares links: a lower number is a faster one.
+    /// The link's relative speed. A lower number is a faster link.
     pub performance_rank: u32,
     /// Whether peer access can be enabled.
     pub access: bool,
@@ -44,6 +45,7 @@ pub struct PeerLink {
     pub array_access: bool,
 }
 
+/// # Links to other devices
 impl Device {
     /// Whether this device can use the memory of `peer` directly. No device is its own peer.
     #[doc(alias = "cuDeviceCanAccessPeer")]

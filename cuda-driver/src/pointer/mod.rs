@@ -1,4 +1,7 @@
-//! What the driver knows about an address, such as one that another library handed over.
+//! Asking the driver about a raw address, such as one that another library handed over.
+//!
+//! [`Context::pointer_info`] tells what kind of memory lies at an address, which device it belongs
+//! to, and how far its allocation extends.
 //!
 //! ```
 //! # cuda_emulator::install()?;
@@ -40,7 +43,7 @@ pub struct PointerInfo {
     pub host_address: Option<usize>,
     /// The addresses of the whole allocation, or of the whole reservation of virtual memory.
     pub range: Range<CUdeviceptr>,
-    /// Names the allocation, and is never used again in the process.
+    /// A number that identifies the allocation, and is never reused within the process.
     pub buffer_id: u64,
     /// Whether it came from a stream-ordered pool.
     pub is_pooled: bool,
@@ -67,11 +70,14 @@ const QUERIED: [Attribute; 12] = [
     Attribute::CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
 ];
 
+/// # Asking about raw addresses
 impl Context {
-    /// What lies at `address`, or `None` if the driver knows nothing there.
+    /// Describes the allocation that contains `address`, or returns `None` if the driver knows of
+    /// none.
     ///
     /// # Safety
-    /// `address` does not lie in pool memory that has been freed, which a dropped buffer's may be.
+    /// `address` does not lie in pool memory that has been freed. The address of a dropped buffer
+    /// may do so.
     #[doc(alias = "cuPointerGetAttributes")]
     pub unsafe fn pointer_info(&self, address: CUdeviceptr) -> Result<Option<PointerInfo>> {
         let _active = self.enter_relaxed()?;
@@ -127,7 +133,8 @@ impl Context {
     /// What this context's device may do at `address`.
     ///
     /// # Safety
-    /// As [`pointer_info`](Self::pointer_info).
+    /// `address` does not lie in pool memory that has been freed. The address of a dropped buffer
+    /// may do so.
     #[doc(alias = "cuPointerGetAttribute")]
     pub unsafe fn pointer_protection(&self, address: CUdeviceptr) -> Result<Protection> {
         let _active = self.enter_relaxed()?;
@@ -174,10 +181,11 @@ fn is_known(query: Result<()>) -> Result<bool> {
     }
 }
 
+/// # GPUDirect RDMA
 impl<T> BufferRef<T> {
-    /// Has the driver finish each blocking copy and fill of the allocation before it returns, as
-    /// GPUDirect RDMA requires. Those on the [legacy stream](crate::Stream::legacy) then wait for
-    /// the device, and other threads that use the same buffers wait with them.
+    /// Makes the driver finish each blocking copy and fill of this allocation before it returns, as
+    /// GPUDirect RDMA requires. Copies and fills on the [legacy stream](crate::Stream::legacy) then
+    /// wait for the device, and so do other threads that use the same buffers.
     ///
     /// # Errors
     /// [`Error::Unsupported`] for memory that has no such setting. Memory from

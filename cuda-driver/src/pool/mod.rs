@@ -1,6 +1,9 @@
-//! Stream-ordered pools of your own: for a separate budget, or to share with another process.
+//! Stream-ordered memory pools of your own, for a separate budget or for sharing with another
+//! process.
 //!
-//! [`Stream::alloc`] needs none of this, since it has a pool and a cache behind it already.
+//! Create a [`MemoryPool`], and allocate from it with
+//! [`AllocOptions::in_pool`](crate::AllocOptions::in_pool). Most programs need none of this,
+//! because [`Stream::alloc`] already has a pool and a cache behind it.
 //!
 //! ```
 //! # cuda_emulator::install()?;
@@ -45,7 +48,7 @@ const HOST_SUPPORT: HostSupport = HostSupport {
     on_a_node: attribute::HOST_NUMA_MEMORY_POOLS_SUPPORTED,
 };
 
-/// What cannot be changed once a [`MemoryPool`] exists.
+/// The options of a [`MemoryPool`] that are fixed when it is created.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct PoolOptions {
@@ -80,7 +83,8 @@ impl PoolOptions {
         self
     }
 
-    /// As [`on_host`](Self::on_host), on this NUMA node.
+    /// Takes pinned host memory on this NUMA node. In other respects it is like
+    /// [`on_host`](Self::on_host).
     pub fn on_host_node(mut self, node: u32) -> Self {
         self.placement = Placement::HostNode(node);
         self
@@ -112,7 +116,7 @@ enum Role {
 }
 
 impl MemoryPool {
-    /// An empty pool on the context's device, or on the host for that device.
+    /// Creates an empty pool on the context's device, or on the host if the options say so.
     ///
     /// # Errors
     /// [`Error::Unsupported`] if the device has no pools, or none with these options.
@@ -176,8 +180,8 @@ impl MemoryPool {
         }
     }
 
-    /// The pool that `cudaMallocAsync` uses now. To allocate from it, the safe
-    /// [`AllocOptions::in_current_pool`](crate::AllocOptions::in_current_pool) is enough.
+    /// The pool that `cudaMallocAsync` uses now. If you only want to allocate from it, use the safe
+    /// [`AllocOptions::in_current_pool`](crate::AllocOptions::in_current_pool) instead.
     ///
     /// # Safety
     /// Whoever made that pool keeps it while the result lives.
@@ -193,8 +197,8 @@ impl MemoryPool {
         Ok(current_raw(self.context())? == self.as_raw())
     }
 
-    /// Has `cudaMallocAsync` use this pool on its device, in every library of the process. When
-    /// the pool ends, the default one takes over again.
+    /// Makes `cudaMallocAsync` use this pool on its device, in every library of the process. When
+    /// the pool is destroyed, the default pool takes over again.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] for a pool that is imported or on the host, and for a shareable one, whose export would
@@ -226,7 +230,7 @@ impl MemoryPool {
         self.0.raw.get()
     }
 
-    /// Takes over a pool, to destroy it on drop.
+    /// Takes ownership of a raw pool, and destroys it on drop.
     ///
     /// # Safety
     /// `raw` is a live pool of the context's device that nothing else will destroy.
@@ -250,7 +254,7 @@ impl MemoryPool {
         })))
     }
 
-    /// Gives the pool up without destroying it.
+    /// Gives up ownership and returns the raw handle, without destroying the pool.
     ///
     /// # Errors
     /// [`Error::Busy`] while it has a clone, a buffer or an export.

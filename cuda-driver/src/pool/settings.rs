@@ -6,7 +6,8 @@ use super::MemoryPool;
 use crate::base::error::Result;
 
 bitflags::bitflags! {
-    /// When a pool may give one stream the memory that another has freed. A new pool has all three.
+    /// The cases in which a pool may give one stream the memory that another has freed. A new pool
+    /// allows all three.
     #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
     pub struct Reuse: u32 {
         /// If an event already orders the allocating stream after the free.
@@ -37,18 +38,18 @@ const POLICIES: [(Reuse, Attribute); 3] = [
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct PoolUsage {
-    /// What it has taken from the device.
+    /// The memory that the pool has taken from the device.
     pub reserved: usize,
-    /// The most of that since [`MemoryPool::reset_peaks`].
+    /// The highest value of `reserved` since [`MemoryPool::reset_peaks`].
     pub peak_reserved: usize,
-    /// What it has handed out.
+    /// The memory that the pool has handed out.
     pub used: usize,
-    /// The most of that since [`MemoryPool::reset_peaks`].
+    /// The highest value of `used` since [`MemoryPool::reset_peaks`].
     pub peak_used: usize,
 }
 
 impl MemoryPool {
-    /// What the pool holds, and has held.
+    /// Reports the pool's current and peak memory use.
     #[doc(alias = "cuMemPoolGetAttribute")]
     pub fn usage(&self) -> Result<PoolUsage> {
         Ok(PoolUsage {
@@ -59,15 +60,15 @@ impl MemoryPool {
         })
     }
 
-    /// Starts both peaks of [`usage`](Self::usage) afresh.
+    /// Resets both peaks that [`usage`](Self::usage) reports.
     #[doc(alias = "cuMemPoolSetAttribute")]
     pub fn reset_peaks(&self) -> Result<()> {
         self.write(Attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, 0)?;
         self.write(Attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH, 0)
     }
 
-    /// The reserved bytes above which the pool gives idle memory back whenever the host
-    /// synchronizes. It starts at 0.
+    /// How many bytes the pool may keep reserved. Whenever the host synchronizes, the pool releases
+    /// idle memory above this amount. It starts at 0.
     #[doc(alias = "cuMemPoolGetAttribute")]
     pub fn release_threshold(&self) -> Result<usize> {
         self.read(Attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD)

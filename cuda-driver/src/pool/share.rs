@@ -26,7 +26,7 @@ impl MemoryPool {
         Ok(Protection::from_raw(flags.0.into()))
     }
 
-    /// Lets streams of `device` use the pool's buffers, present and future.
+    /// Lets streams of `device` use the pool's buffers, including those allocated later.
     ///
     /// # Errors
     /// [`Error::Unsupported`] if the device cannot reach the pool's.
@@ -39,8 +39,8 @@ impl MemoryPool {
     /// Sets what another device may do with the pool's memory.
     ///
     /// # Errors
-    /// As [`grant_access`](Self::grant_access); [`Error::InvalidArgument`] for restricting the
-    /// pool's own device.
+    /// [`Error::Unsupported`] if the device cannot reach the pool's device, and
+    /// [`Error::InvalidArgument`] for restricting the pool's own device.
     ///
     /// # Safety
     /// No queued work, graph or concurrent call needs more than `protection`.
@@ -66,9 +66,9 @@ impl MemoryPool {
         }
     }
 
-    /// Names the pool to other processes, which can then open its buffers'
-    /// [exports](crate::BufferRef::export_ipc). This shares all that is or was in the pool, so keep
-    /// nothing private there.
+    /// Makes a handle by which other processes can import the pool, and then open its buffers'
+    /// [exports](crate::BufferRef::export_ipc). This exposes everything that is or was in the pool,
+    /// so keep nothing private there.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] unless it is [shareable](super::PoolOptions::shareable).

@@ -128,18 +128,26 @@ impl<'a> RegionCopy<'a> {
     }
 }
 
+/// # Copying in two and three dimensions
 impl Stream {
     /// Copies a box of elements between any two kinds of memory, with any pitches, on one device
     /// or two.
     ///
-    /// It returns at once, unless both sides are pinned or one is a slice. A slice may be used on
-    /// return, and a large one is moved by several threads.
+    /// The call returns at once, unless both sides are pinned or one is a host slice. In those
+    /// cases it waits, so the slice may be used again on return. A large slice is moved by several
+    /// threads.
     ///
     /// # Errors
-    /// With nothing written: [`Error::ShapeMismatch`] if the extents differ;
-    /// [`Error::InvalidArgument`] if the regions overlap; [`Error::Unreachable`] between the host
-    /// and memory that the stream's context cannot reach; [`Error::Busy`] under a conflicting host
-    /// guard; [`Error::Capturing`] during a capture, if it would wait or cannot reach a side.
+    /// Nothing is written in any of these cases:
+    ///
+    /// - [`Error::ShapeMismatch`] if the extents differ.
+    /// - [`Error::InvalidArgument`] if the regions overlap.
+    /// - [`Error::Unreachable`] for a copy between the host and memory that the stream's context
+    ///   cannot address.
+    /// - [`Error::Busy`] if the host holds a conflicting [`ReadGuard`](crate::ReadGuard) or
+    ///   [`WriteGuard`](crate::WriteGuard).
+    /// - [`Error::Capturing`] during a capture, if the copy would wait or the stream's context
+    ///   cannot address one side.
     #[doc(alias("cuMemcpy2D", "cuMemcpy2DAsync", "cuMemcpy2DUnaligned"))]
     #[doc(alias(
         "cuMemcpy3D",
@@ -164,10 +172,12 @@ impl Stream {
         RegionCopy::new(dst, src)?.submit(self)
     }
 
-    /// Copies the box of size `extent` at `src` to `dst`, both within `region`.
+    /// Copies the box of size `extent` from the offset `src` to the offset `dst`, both within
+    /// `region`.
     ///
     /// # Errors
-    /// As [`copy_region`](Self::copy_region), and [`Error::OutOfBounds`].
+    /// [`Error::OutOfBounds`] if either box reaches outside the region, and the errors of
+    /// [`copy_region`](Self::copy_region).
     pub fn copy_region_within<T: Pod>(
         &self,
         region: RegionMut<'_, T>,
@@ -186,7 +196,8 @@ impl Stream {
     /// Waits for the stream, and copies a region into a new vector, row after row.
     ///
     /// # Errors
-    /// As [`copy_region`](Self::copy_region), and [`Error::OutOfHostMemory`].
+    /// [`Error::OutOfHostMemory`] if the vector cannot be allocated, and the errors of
+    /// [`copy_region`](Self::copy_region).
     pub fn region_to_vec<T: Pod>(&self, src: Region<'_, T>) -> Result<Vec<T>> {
         let (extent, requested) = (src.extent(), src.area.bytes());
         let mut lengths = extent.to_array().into_iter();

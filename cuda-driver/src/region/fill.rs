@@ -35,13 +35,15 @@ impl Area<'_> {
     }
 }
 
+/// # Filling in two and three dimensions
 impl Stream {
-    /// Queues a write of `value` to every element of a region, and to none of the gaps. A slice is
-    /// filled at once, by the host.
+    /// Queues a write of `value` to every element of a region, and leaves the gaps between rows
+    /// alone. A region of a host slice is filled at once, by the host.
     ///
     /// # Errors
-    /// As [`fill`](Self::fill). Arrays, and values that do not repeat every 1, 2 or 4 bytes, are
-    /// filled from a temporary buffer, so also [`Error::OutOfMemory`](crate::Error::OutOfMemory).
+    /// Those of [`fill`](Self::fill). Arrays, and values that do not repeat every 1, 2 or 4 bytes,
+    /// are filled from a temporary buffer, so they may also return
+    /// [`Error::OutOfMemory`](crate::Error::OutOfMemory).
     #[doc(alias("cuMemsetD2D8Async", "cuMemsetD2D16Async", "cuMemsetD2D32Async"))]
     #[doc(alias("cuMemsetD2D8", "cuMemsetD2D16", "cuMemsetD2D32"))]
     pub fn fill_region<T: Pod>(&self, dst: RegionMut<'_, T>, value: T) -> Result<()> {

@@ -2,18 +2,20 @@
 
 use crate::base::error::{Error, Result};
 
-/// The size of a box, in elements. `[width]` and `[width, height]` convert, with 1 for the rest.
+/// The size of a box, in elements. `[width]` and `[width, height]` convert to it, with 1 for the
+/// missing dimensions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Extent {
     /// The elements of a row.
     pub width: usize,
-    /// The rows of a slice.
+    /// The rows of one 2D slice of the box.
     pub height: usize,
-    /// The slices, or the layers of a layered array.
+    /// The number of 2D slices, or the layers of a layered array.
     pub depth: usize,
 }
 
-/// A position, in elements. `[x]` and `[x, y]` convert, with 0 for the rest.
+/// A position in a box, in elements. `[x]` and `[x, y]` convert to it, with 0 for the missing
+/// coordinates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Offset {
     /// The element within a row.

@@ -3,7 +3,8 @@
 use super::Extent;
 use crate::base::error::{Error, Result};
 
-/// Rows and slices in linear memory. An extent converts to the layout that has no gaps.
+/// How the rows and 2D slices of a box lie in linear memory. An [`Extent`] converts to the layout
+/// that has no gaps.
 ///
 /// ```
 /// use cuda_driver::region::Layout;
@@ -29,7 +30,7 @@ pub(super) struct Spacing {
 }
 
 impl Layout {
-    /// Each row and slice directly follows the one before.
+    /// A layout without gaps: each row and slice directly follows the one before.
     pub fn new(extent: impl Into<Extent>) -> Self {
         Self {
             extent: extent.into(),
@@ -57,7 +58,7 @@ impl Layout {
         self.extent
     }
 
-    /// The least memory that holds it, with elements of type `T`.
+    /// The bytes of memory that this layout needs, with elements of type `T`.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] if rows or slices would overlap; [`Error::SizeOverflow`].

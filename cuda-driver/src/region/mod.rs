@@ -1,9 +1,11 @@
-//! Boxes of elements in two and three dimensions, and the copies and fills between them.
+//! Copies and fills in two and three dimensions, for images and volumes.
 //!
-//! A [`Region`] or [`RegionMut`] borrows a box from any kind of memory: a buffer, a
-//! [`PitchedBuffer`], an [`Array`](crate::array::Array) or a slice. It is checked when it is made.
+//! A [`Region`] (to read) or [`RegionMut`] (to write) borrows a box of elements from any kind of
+//! memory: a buffer, a [`PitchedBuffer`], an [`Array`](crate::array::Array) or a host slice. Its
+//! bounds are checked when it is made. Pass regions to
 //! [`Stream::copy_region`](crate::Stream::copy_region) and
-//! [`Stream::fill_region`](crate::Stream::fill_region) then pick the driver's call.
+//! [`Stream::fill_region`](crate::Stream::fill_region), which pick the right driver call. A
+//! [`CopyBatch`] queues many copies at once.
 //!
 //! Extents and offsets count elements, in the order x, y, z, with x running fastest in memory.
 //! Pitches count bytes.

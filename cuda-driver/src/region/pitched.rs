@@ -23,7 +23,7 @@ const MOST_PADDING: usize = 4096;
 /// address that suits coalesced access and textures.
 ///
 /// Element `(x, y, z)` lies `(z * height + y) * pitch + x * size_of::<T>()` bytes from the start.
-/// A `&` or `&mut` to it is a launch argument, and passes that start.
+/// As a launch argument, a `&` or `&mut` to the buffer passes the address of its start.
 pub struct PitchedBuffer<T> {
     bytes: DeviceBuffer<u8>,
     extent: Extent,
@@ -31,11 +31,13 @@ pub struct PitchedBuffer<T> {
     element: PhantomData<T>,
 }
 
+/// # Allocating pitched memory
 impl Context {
-    /// Allocates a box of elements that hold arbitrary bytes, with a pitch that the driver picks.
+    /// Allocates an image or a volume, with a row pitch that the driver picks. The memory is not
+    /// cleared.
     ///
-    /// This memory is not cached, and freeing it waits for the device, so dropping leaves that to
-    /// a later call. For a temporary, lay a [`Layout`] over a buffer from
+    /// This memory is not cached, and the driver waits for the device to free it, so a drop leaves
+    /// that to a later call. For a temporary, it is faster to lay a [`Layout`] over a buffer from
     /// [`Stream::alloc`](crate::Stream::alloc).
     ///
     /// # Errors
@@ -124,23 +126,25 @@ impl<T> PitchedBuffer<T> {
         unsafe { RegionMut::new(self.area()) }
     }
 
-    /// All its bytes, with the padding: for linear copies and pointer scopes.
+    /// All its bytes, including the padding, for plain copies and
+    /// [`with_ptr`](BufferRef::with_ptr).
     pub fn as_bytes(&self) -> &BufferRef<u8> {
         &self.bytes
     }
 
-    /// As [`as_bytes`](Self::as_bytes), for writing.
+    /// All its bytes, including the padding, for writing.
     pub fn as_bytes_mut(&mut self) -> &mut BufferRef<u8> {
         &mut self.bytes
     }
 
-    /// As [`as_bytes`](Self::as_bytes), keeping ownership. The result can be
+    /// Turns it into a plain buffer of all its bytes, including the padding. That can be
     /// [freed](DeviceBuffer::free) or [given up](DeviceBuffer::into_raw).
     pub fn into_bytes(self) -> DeviceBuffer<u8> {
         self.bytes
     }
 
-    /// The device address of the first element. Nothing orders or tracks work that uses it.
+    /// The device address of the first element. This crate does not see or order work that uses the
+    /// address.
     pub fn as_raw(&self) -> CUdeviceptr {
         self.bytes.as_raw()
     }

@@ -5,7 +5,10 @@ use super::Extent;
 pub(crate) const FACES: usize = 6;
 
 /// The dimensions of an array, in texels. `[width]`, `[width, height]` and `[width, height, depth]`
-/// convert. In a region, z counts layers and faces: +x, -x, +y, -y, +z, -z for each cube.
+/// convert to it.
+///
+/// In a region of the array, z counts layers and cube faces. Each cube's faces come in the order
+/// +x, -x, +y, -y, +z, -z.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the fields' names say it all")]

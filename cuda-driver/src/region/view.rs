@@ -64,10 +64,12 @@ region!(Region);
 region!(RegionMut);
 
 impl<'a, T> Region<'a, T> {
-    /// The start of a slice as rows and slices. A copy from it returns once it is read.
+    /// Views the start of a host slice as a box with this layout. A copy from it returns once the
+    /// slice has been read.
     ///
     /// # Errors
-    /// As [`BufferRef::region`].
+    /// [`Error::OutOfBounds`](crate::Error::OutOfBounds) if the slice is too short, and the errors
+    /// of [`Layout::bytes`].
     pub fn from_slice(slice: &'a [T], layout: impl Into<Layout>) -> Result<Self> {
         let start = Endpoint::slice(slice.as_ptr());
         let area = Area::linear::<T>(start, size_of_val(slice), layout.into())?;
@@ -77,10 +79,12 @@ impl<'a, T> Region<'a, T> {
 }
 
 impl<'a, T> RegionMut<'a, T> {
-    /// The start of a slice as rows and slices. A copy into it returns once it is done.
+    /// Views the start of a host slice as a mutable box with this layout. A copy into it returns
+    /// once the slice has been written.
     ///
     /// # Errors
-    /// As [`BufferRef::region`].
+    /// [`Error::OutOfBounds`](crate::Error::OutOfBounds) if the slice is too short, and the errors
+    /// of [`Layout::bytes`].
     pub fn from_slice(slice: &'a mut [T], layout: impl Into<Layout>) -> Result<Self> {
         let bytes = size_of_val(slice);
         let area = Area::linear::<T>(Endpoint::slice(slice.as_mut_ptr()), bytes, layout.into())?;
@@ -88,7 +92,8 @@ impl<'a, T> RegionMut<'a, T> {
         Ok(unsafe { Self::new(area) })
     }
 
-    /// The same box for a call that consumes one, so that this one can be used again.
+    /// Borrows the same box again, to pass to a call that consumes a region and still use this one
+    /// afterwards.
     pub fn reborrow(&mut self) -> RegionMut<'_, T> {
         // SAFETY: the result borrows `self` exclusively.
         unsafe { RegionMut::new(self.area) }
@@ -101,8 +106,9 @@ impl<'a, T> RegionMut<'a, T> {
     }
 }
 
+/// # Viewing as an image or volume
 impl<T> BufferRef<T> {
-    /// The start of the buffer as rows and slices.
+    /// Views the start of the buffer as a box with this layout.
     ///
     /// # Errors
     /// [`Error::OutOfBounds`](crate::Error::OutOfBounds) if the buffer is too short, and those of
@@ -112,7 +118,8 @@ impl<T> BufferRef<T> {
         Ok(unsafe { Region::new(self.area(layout.into())?) })
     }
 
-    /// As [`region`](Self::region), for writing.
+    /// Views the start of the buffer as a mutable box with this layout. It fails like
+    /// [`region`](Self::region).
     pub fn region_mut(&mut self, layout: impl Into<Layout>) -> Result<RegionMut<'_, T>> {
         // SAFETY: the area lies within the buffer.
         Ok(unsafe { RegionMut::new(self.area(layout.into())?) })

@@ -6,10 +6,10 @@ use std::fmt;
 use crate::base::error::Result;
 use crate::engine::context::{Context, Hold};
 
-/// A handle for another process or API, and the resource behind it.
+/// A handle for another process or API, together with the resource that it refers to.
 ///
-/// While it lives the resource is not freed, even if its owner drops, and
-/// [reset](crate::Device::reset) answers [`Error::Busy`](crate::Error::Busy).
+/// While this value lives, the resource is not freed, even if its owner is dropped, and a
+/// [reset](crate::Device::reset) returns [`Error::Busy`](crate::Error::Busy).
 #[must_use = "the handle is valid only while this lives"]
 pub struct Exported<H> {
     handle: H,
@@ -32,7 +32,7 @@ impl<H> Exported<H> {
         })
     }
 
-    /// What to send to the other side.
+    /// The handle to send to the other side.
     pub fn handle(&self) -> &H {
         &self.handle
     }

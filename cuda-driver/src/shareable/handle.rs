@@ -18,12 +18,12 @@ pub enum HandleType {
     /// A file descriptor, which a child inherits or a Unix socket carries.
     #[cfg(unix)]
     FileDescriptor,
-    /// Plain bytes, for any node of an NVLink fabric. It needs an IMEX channel, and has not run on
-    /// hardware.
+    /// Plain bytes, for any node of an NVLink fabric. It needs an IMEX channel, and has not been
+    /// tested on real hardware.
     Fabric,
 }
 
-/// What another process imports.
+/// The handle by which another process imports a pool, physical memory or a multicast object.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum ShareableHandle {

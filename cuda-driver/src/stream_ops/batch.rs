@@ -17,7 +17,8 @@ use crate::engine::resource::Resource;
 use crate::engine::stream::Stream;
 use crate::memory::BufferRef;
 
-/// Who sees the writes before a [barrier](MemOpBatch::barrier) earlier than those after it.
+/// For whom a [barrier](MemOpBatch::barrier) orders the writes. They see the writes before the
+/// barrier earlier than those after it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum BarrierScope {
@@ -29,9 +30,10 @@ pub enum BarrierScope {
 
 /// A list of writes and waits, which [`Stream::run_batch`] queues with one call, as often as needed.
 ///
-/// It keeps its signals and buffers alive, and each run counts as using them. Each method that adds
-/// an operation fails as the [`Stream`] method of its name does, or with
-/// [`Error::InvalidArgument`] beyond [`MAX_LEN`](Self::MAX_LEN), and then adds nothing.
+/// The batch keeps its signals and buffers alive, and each run counts as using them. A method that
+/// adds an operation has the errors of the [`Stream`] method of the same name, and returns
+/// [`Error::InvalidArgument`] beyond [`MAX_LEN`](Self::MAX_LEN) operations. After an error nothing
+/// is added.
 ///
 /// ```
 /// # cuda_emulator::install()?;
@@ -181,12 +183,15 @@ impl MemOpBatch {
     }
 }
 
+/// # Batches of writes and waits
 impl Stream {
     /// Queues the operations of `batch`, in order.
     ///
     /// # Errors
-    /// [`Error::Unreachable`]; [`Error::Busy`] under a conflicting host guard or pointer scope;
-    /// [`Error::Unsupported`] or [`Error::DriverTooOld`] for a flush or a barrier.
+    /// [`Error::Unreachable`] for memory that the stream's device cannot address. [`Error::Busy`]
+    /// if a host guard or a running [`with_ptr`](BufferRef::with_ptr) call conflicts with an
+    /// operation. [`Error::Unsupported`] or [`Error::DriverTooOld`] if the device or the driver
+    /// lacks flushes or barriers.
     #[doc(alias = "cuStreamBatchMemOp")]
     pub fn run_batch(&self, batch: &MemOpBatch) -> Result<()> {
         batch.ensure_usable(self.context())?;

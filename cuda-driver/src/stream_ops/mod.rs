@@ -1,21 +1,25 @@
-//! Stream memory operations: a stream writes a word, or waits until one meets a condition.
+//! Stream memory operations: a stream writes a 32- or 64-bit word, or waits until one meets a
+//! condition, without a kernel or a host thread.
 //!
-//! | The word is in | Who can end a wait | Ordering |
-//! |---|---|---|
-//! | a [`Signal`] | the host, any stream, a kernel | none but the waits that you queue |
-//! | a buffer | another process or a network card | automatic, as for a copy |
+//! The word can be in one of two places:
 //!
-//! A wait on a buffer counts as reading it, so this crate's later writes queue behind the wait and
-//! can never end it. Within one process, use a [`Signal`].
+//! - A [`Signal`] is for use within one process. The host, any stream or a kernel can end a wait on
+//!   it. Its accesses are ordered only by the waits that you queue.
+//! - A word in a buffer is for waits that another process or a network card ends. Its accesses are
+//!   ordered automatically, like a copy's.
 //!
-//! The driver cannot wait for, or batch, a word of managed or pooled memory, and [`Stream::alloc`]
-//! gives the latter. Pinned, virtual and [exportable](crate::AllocOptions::exportable) memory work.
+//! A wait on a buffer counts as reading it. Later writes through this crate therefore queue behind
+//! the wait, and can never end it.
+//!
+//! The driver cannot wait for a word in managed or pooled memory, or use one in a batch. Memory
+//! from [`Stream::alloc`] is pooled, so use pinned, virtual or
+//! [exportable](crate::AllocOptions::exportable) memory instead.
 //!
 //! # Deadlocks
 //!
 //! A wait blocks all later work on its stream, all work that shares a buffer with that work, and
 //! every call that waits for the whole device, such as loading a module. The write that ends the
-//! wait must come behind none of those. The driver may also run two streams through one hardware
+//! wait must not depend on any of those. The driver may also run two streams through one hardware
 //! queue, so queue a stream's write before another stream's wait for it.
 
 mod batch;
@@ -34,8 +38,10 @@ use crate::base::error::Result;
 use crate::engine::stream::Stream;
 use crate::memory::BufferRef;
 
+/// # Writing and waiting for a word
 impl Stream {
-    /// Queues a write of `value` to `signal`. Whoever sees it also sees the stream's earlier work.
+    /// Queues a write of `value` to `signal`. Whoever sees the new value also sees the results of
+    /// the stream's earlier work.
     #[doc(alias("cuStreamWriteValue32", "cuStreamWriteValue64"))]
     pub fn signal<T: Word>(&self, signal: &Signal<T>, value: T) -> Result<()> {
         Operation::signal(signal, value).submit(self)
@@ -48,11 +54,13 @@ impl Stream {
         Operation::wait_signal(signal, condition).submit(self)
     }
 
-    /// Queues a write of `value` to `dst[index]`. Whoever sees it also sees the stream's earlier
-    /// work. In pooled or managed memory it is a fill, which need not write a `u64` at once.
+    /// Queues a write of `value` to `dst[index]`. Whoever sees the new value also sees the results
+    /// of the stream's earlier work. In pooled or managed memory the write is done by a fill, which
+    /// may not write a `u64` atomically.
     ///
     /// # Errors
-    /// [`Error::OutOfBounds`](crate::Error::OutOfBounds), or as [`fill`](Self::fill).
+    /// [`Error::OutOfBounds`](crate::Error::OutOfBounds) if `index` is outside the buffer, and the
+    /// errors of [`fill`](Self::fill).
     #[doc(alias("cuStreamWriteValue32", "cuStreamWriteValue64"))]
     pub fn write_value<T: Word>(
         &self,
@@ -70,8 +78,8 @@ impl Stream {
     /// another process or device writes. The host does not wait.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for pooled or managed memory, or as
-    /// [`write_value`](Self::write_value).
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) for pooled or managed memory, and
+    /// the errors of [`write_value`](Self::write_value).
     #[doc(alias("cuStreamWaitValue32", "cuStreamWaitValue64"))]
     pub fn wait_value<T: Word>(
         &self,

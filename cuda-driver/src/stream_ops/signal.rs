@@ -19,8 +19,9 @@ use crate::kernel::{Argument, AsArgument};
 /// A word in host memory that the host, streams and kernels read and write at any time, as an
 /// atomic. A clone is another handle to the same word.
 ///
-/// Unlike a buffer, it orders nothing by itself: that is what lets a later write end an earlier
-/// wait. Dropping it ends no wait. Once its work is done, a later signal gets its word.
+/// Unlike a buffer, it does not order the streams that use it, which is what lets a later write end
+/// an earlier wait. Dropping it does not end any wait. Its memory is reused for another signal once
+/// the work on it has finished.
 ///
 /// ```
 /// # cuda_emulator::install()?;
@@ -47,7 +48,7 @@ pub struct Signal<T> {
 }
 
 impl<T: Word> Signal<T> {
-    /// A signal that holds `value`, for the streams of every context.
+    /// Creates a signal that holds `value`. Streams of every context can use it.
     #[doc(alias("cuMemHostRegister", "cuMemHostGetDevicePointer"))]
     pub fn new(context: &Arc<Context>, value: T) -> Result<Self> {
         let active = context.enter_relaxed()?;
@@ -80,8 +81,8 @@ impl<T: Word> Signal<T> {
         Ok(bytemuck::pod_read_unaligned(&bytes[..size_of::<T>()]))
     }
 
-    /// Sets the value now, which ends the waits that it satisfies. Otherwise as
-    /// [`load`](Self::load).
+    /// Sets the value now, which ends the waits that it satisfies. Like [`load`](Self::load), it
+    /// does not call the driver, and has the same errors.
     pub fn store(&self, value: T) -> Result<()> {
         self.atomic()?.store(value.into(), Ordering::Release);
         Ok(())

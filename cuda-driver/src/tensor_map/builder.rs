@@ -19,12 +19,13 @@ const MAX_STEP: usize = 8;
 
 /// The options of a [`TensorMap`]. [`tiled`](Self::tiled) or [`im2col`](Self::im2col) finishes it.
 ///
-/// Both answer [`Error::Unsupported`] before compute capability 9.0, and
-/// [`Error::InvalidArgument`], naming the rule, unless:
-/// - the tensor lies within its buffer, and each axis has from 1 to 2³¹ elements;
-/// - the last axis has the stride 1, and no stride is negative or 2⁴⁰ bytes and more;
-/// - the address, the other strides and a tile's row are multiples of 16 bytes;
-/// - the rules of the [`Swizzle`], [`Interleave`] and [`Fill`] hold.
+/// Both return [`Error::Unsupported`] before compute capability 9.0. They return an
+/// [`Error::InvalidArgument`] that names the rule if one of these is broken:
+///
+/// - The tensor lies within its buffer, and each axis has from 1 to 2³¹ elements.
+/// - The last axis has the stride 1, and every stride is at least 0 and below 2⁴⁰ bytes.
+/// - The address, the other strides and a tile's row are multiples of 16 bytes.
+/// - The rules of the [`Swizzle`], [`Interleave`] and [`Fill`] hold.
 #[derive(Clone)]
 #[must_use]
 pub struct TensorMapBuilder<'a> {
@@ -58,7 +59,7 @@ impl<'a> TensorMapBuilder<'a> {
         }
     }
 
-    /// Has the tensor begin this many bytes further into the buffer.
+    /// Makes the tensor begin this many bytes further into the buffer.
     pub fn byte_offset(self, bytes: usize) -> Self {
         Self {
             address: self.address.wrapping_add(bytes as u64),
@@ -72,14 +73,14 @@ impl<'a> TensorMapBuilder<'a> {
         Self { data_type, ..self }
     }
 
-    /// The distance between neighbours on each axis, in elements.
+    /// Sets the distance between neighbours on each axis, in elements.
     pub fn strides(self, strides: impl AsRef<[isize]>) -> Self {
         let strides = Some(strides.as_ref().to_vec());
         Self { strides, ..self }
     }
 
-    /// Has a tile take only every nth element of each axis, from 1 to 8. Without
-    /// [interleaving](Self::interleave), the last must be 1.
+    /// Makes a tile take only every nth element along each axis, with n from 1 to 8. Without
+    /// [interleaving](Self::interleave), the step of the last axis must be 1.
     pub fn steps(self, steps: impl AsRef<[usize]>) -> Self {
         let steps = Some(steps.as_ref().to_vec());
         Self { steps, ..self }
@@ -108,7 +109,8 @@ impl<'a> TensorMapBuilder<'a> {
         Self { fill, ..self }
     }
 
-    /// A map of a tensor with 1 to 5 axes, whose tiles span `tile`: from 1 to 256 on each axis.
+    /// Builds a map of a tensor with 1 to 5 axes. `tile` is the size of a tile, from 1 to 256 on
+    /// each axis.
     #[doc(alias = "cuTensorMapEncodeTiled")]
     pub fn tiled(&self, tile: impl AsRef<[usize]>) -> Result<TensorMap> {
         let least_rank = if self.is_interleaved() { 3 } else { 1 };
@@ -133,8 +135,8 @@ impl<'a> TensorMapBuilder<'a> {
         })
     }
 
-    /// A map for convolutions, of an NWC, NHWC or NDHWC tensor. Each load takes `channels` (up to
-    /// 256) of each of `pixels` (up to 1024) consecutive pixels in a box.
+    /// Builds a map for convolutions on an NWC, NHWC or NDHWC tensor. Each load takes `channels`
+    /// channels (up to 256) from each of `pixels` consecutive pixels (up to 1024) in a box.
     ///
     /// `lower` and `upper` have an entry for each spatial axis, and move the box's corners away from
     /// the image's. For a filter of size `k` with padding `p` they are `-p` and `p - (k - 1)`. They

@@ -1,5 +1,8 @@
-//! Tensor maps: the descriptors through which a kernel has the tensor memory accelerator (TMA) copy
-//! tiles between global and shared memory. They need compute capability 9.0 and CUDA 12.0.
+//! Tensor maps: descriptors with which a kernel lets the tensor memory accelerator (TMA) copy tiles
+//! between global and shared memory.
+//!
+//! Start one with [`TensorMap::builder`], and pass the finished map to a launch. Tensor maps need
+//! compute capability 9.0 and CUDA 12.0.
 //!
 //! Shapes, strides and tiles are in elements, with the **outermost axis first**, as everywhere in
 //! these crates. The driver and a kernel's coordinates have the opposite order.
@@ -84,7 +87,7 @@ impl TensorMap {
         self.resource.context()
     }
 
-    /// The encoded descriptor. Nothing orders or tracks work that uses a copy of it.
+    /// The encoded descriptor. This crate does not see or order work that uses a copy of it.
     pub fn as_raw(&self) -> &CUtensorMap {
         &self.raw
     }

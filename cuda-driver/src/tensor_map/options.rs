@@ -30,7 +30,7 @@ raw_enum! {
         F32Ftz = CU_TENSOR_MAP_DATA_TYPE_FLOAT32_FTZ,
         /// `f32`, loaded as TensorFloat-32.
         TF32 = CU_TENSOR_MAP_DATA_TYPE_TFLOAT32,
-        /// As `TF32`, with subnormal values flushed to zero.
+        /// `f32`, loaded as TensorFloat-32, with subnormal values flushed to zero.
         TF32Ftz = CU_TENSOR_MAP_DATA_TYPE_TFLOAT32_FTZ,
         /// `f64`.
         F64 = CU_TENSOR_MAP_DATA_TYPE_FLOAT64,
@@ -80,8 +80,8 @@ impl Interleave {
 }
 
 raw_enum! {
-    /// The span within which 16-byte chunks of a tile are shuffled in shared memory, against bank
-    /// conflicts. A tile's row must fit in it.
+    /// The span within which a tile's 16-byte chunks are shuffled in shared memory, to avoid bank
+    /// conflicts. A tile's row must fit into it.
     #[derive(Default)]
     pub enum Swizzle: CUtensorMapSwizzle {
         /// Rows lie as they do in the tensor.

@@ -1,7 +1,9 @@
 //! Textures, through which kernels sample memory, and surfaces, through which they write arrays.
 //!
-//! Both are launch arguments, of the kernel's types `cudaTextureObject_t` and
-//! `cudaSurfaceObject_t`. They keep their memory alive, and a launch counts as using that memory.
+//! A [`Texture`] reads an array or a buffer in the way that its [`Sampler`] says. A [`Surface`]
+//! reads and writes an array, without filtering. Pass either to a launch, for a parameter of type
+//! `cudaTextureObject_t` or `cudaSurfaceObject_t`. They keep their memory alive, and a launch
+//! counts as using that memory.
 //!
 //! ```
 //! # cuda_emulator::install()?;

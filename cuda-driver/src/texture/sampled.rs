@@ -26,11 +26,12 @@ pub struct Texture {
 }
 
 impl Texture {
-    /// A texture in the context of its memory.
+    /// Creates a texture, in the context that owns its memory.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if the sampler does not suit the
-    /// memory, or that is not yet mapped; [`Error::Busy`](crate::Error::Busy) under a write guard.
+    /// memory, or the memory is not yet mapped. [`Error::Busy`](crate::Error::Busy) if the host
+    /// holds a [`WriteGuard`](crate::WriteGuard) on it.
     #[doc(alias("cuTexObjectCreate", "cuTexObjectDestroy"))]
     pub fn new<'a>(source: impl Into<TextureSource<'a>>, sampler: &Sampler) -> Result<Self> {
         let source = source.into();
@@ -58,7 +59,7 @@ impl Texture {
         }
     }
 
-    /// How it reads.
+    /// The sampler that it was made with.
     #[doc(alias = "cuTexObjectGetTextureDesc")]
     pub fn sampler(&self) -> Result<Sampler> {
         // SAFETY: the handle is alive, and the only pointer is the output.
@@ -99,7 +100,8 @@ impl AsArgument for &Texture {
 }
 
 impl<'a> Argument<'a> {
-    /// As [`reads`](Self::reads), for a texture whose handle the kernel finds elsewhere.
+    /// Declares that the kernel reads `texture` through a handle that it finds elsewhere, such as
+    /// in a struct. Nothing is passed to the kernel for it.
     pub fn reads_texture(texture: &'a Texture) -> Self {
         texture.object.used_by(Self::ABSENT, Access::Read)
     }

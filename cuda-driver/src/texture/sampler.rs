@@ -36,8 +36,8 @@ bitflags::bitflags! {
     /// The switches of a [`Sampler`].
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
     pub struct TextureFlags: u32 {
-        /// Integers of 8 and 16 bits are read as they are. Without it they are read as floats from
-        /// 0 or -1 to 1.
+        /// Integers of 8 and 16 bits are read as they are. Without this flag they are read as
+        /// floats: from 0 to 1 if they are unsigned, and from -1 to 1 if they are signed.
         const READ_AS_INTEGER = sys::CU_TRSF_READ_AS_INTEGER;
         /// Coordinates run from 0 to 1, not to the size. Mipmapped arrays need it.
         const NORMALIZED_COORDINATES = sys::CU_TRSF_NORMALIZED_COORDINATES;
@@ -50,15 +50,15 @@ bitflags::bitflags! {
     }
 }
 
-/// How a [`Texture`](super::Texture) is read. A texture over a plain buffer heeds only the flags.
+/// How a [`Texture`](super::Texture) is read. A texture over a plain buffer uses only the flags.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Sampler {
-    /// For x, y and z.
+    /// What coordinates outside the texture read, for x, y and z.
     pub address_modes: [AddressMode; 3],
-    /// Between texels.
+    /// The filter between texels.
     pub filter: Filter,
-    /// Between the levels of a mipmapped array.
+    /// The filter between the levels of a mipmapped array.
     pub level_filter: Filter,
     /// See [`TextureFlags`].
     pub flags: TextureFlags,
@@ -66,7 +66,7 @@ pub struct Sampler {
     pub max_anisotropy: u32,
     /// Added to the level that a lookup computes.
     pub level_bias: f32,
-    /// What that level is then clamped to.
+    /// The range to which that level is then clamped.
     pub level_range: RangeInclusive<f32>,
     /// What [`AddressMode::Border`] reads, for each channel.
     pub border_color: [f32; 4],
@@ -94,7 +94,8 @@ const FILTERS: [(Filter, CUfilter_mode); 2] = [
 const ANY_LEVEL: f32 = 32.0;
 
 impl Sampler {
-    /// The nearest texel, clamped to the edge, with coordinates in texels and all levels in reach.
+    /// A sampler that reads the nearest texel and clamps to the edge. Its coordinates count texels,
+    /// and it can use all mipmap levels.
     pub const fn new() -> Self {
         Self {
             address_modes: [AddressMode::Clamp; 3],

@@ -15,7 +15,8 @@ use crate::engine::resource::Resource;
 use crate::memory::BufferRef;
 use crate::region::{Place, Region};
 
-/// What a [`Texture`](super::Texture) reads. `&Array` and `&MipmappedArray` convert.
+/// The memory that a [`Texture`](super::Texture) reads. An `&Array` or `&MipmappedArray` converts
+/// to it.
 #[derive(Clone, Copy)]
 pub struct TextureSource<'a> {
     pub(super) memory: &'a Arc<Resource>,
@@ -52,8 +53,8 @@ impl<'a> TextureSource<'a> {
     /// [`PitchedBuffer`](crate::region::PitchedBuffer) is always aligned for it.
     ///
     /// # Errors
-    /// As [`buffer`](Self::buffer). [`Error::InvalidArgument`] also for a region of a slice or an
-    /// array, a depth above 1, or a pitch that is not a multiple of
+    /// Those of [`buffer`](Self::buffer). [`Error::InvalidArgument`] also for a region of a host
+    /// slice or an array, a depth above 1, or a pitch that is not a multiple of
     /// [`attribute::TEXTURE_PITCH_ALIGNMENT`].
     pub fn pitched<T: Pod>(region: Region<'a, T>, format: Format) -> Result<Self> {
         let (area, extent) = (region.area, region.extent());

@@ -16,13 +16,13 @@ use crate::kernel::{Argument, AsArgument};
 const RULES: &str = "the driver refuses a surface over an array of this format";
 
 /// Unfiltered access to an array. Pass `&surface` to a kernel that only reads it, and
-/// `&mut surface` to one that writes. Kernels give x in bytes.
+/// `&mut surface` to one that writes. In the kernel, the x coordinate counts bytes.
 ///
 /// It may be dropped at any time.
 pub struct Surface(Object);
 
 impl Surface {
-    /// A surface in the context of its array.
+    /// Creates a surface, in the context that owns its array.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] if the array lacks [`ArrayFlags::SURFACE`], or is not yet mapped.
@@ -76,12 +76,14 @@ impl AsArgument for &mut Surface {
 }
 
 impl<'a> Argument<'a> {
-    /// As [`reads`](Self::reads), for a surface whose handle the kernel finds elsewhere.
+    /// Declares that the kernel reads `surface` through a handle that it finds elsewhere, such as
+    /// in a struct. Nothing is passed to the kernel for it.
     pub fn reads_surface(surface: &'a Surface) -> Self {
         surface.0.used_by(Self::ABSENT, Access::Read)
     }
 
-    /// As [`writes`](Self::writes), for a surface whose handle the kernel finds elsewhere.
+    /// Declares that the kernel may write `surface` through a handle that it finds elsewhere, such
+    /// as in a struct. Nothing is passed to the kernel for it.
     pub fn writes_surface(surface: &'a mut Surface) -> Self {
         surface.0.used_by(Self::ABSENT, Access::Write)
     }

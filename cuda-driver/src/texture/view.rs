@@ -12,12 +12,14 @@ use crate::base::error::{Error, Result};
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct TextureView {
-    /// Its elements have the size of the array's. With a block-compressed format, each texel of an
-    /// array of [`U32X2`](Format::U32X2) or [`U32X4`](Format::U32X4) is a block.
+    /// The format to read in. Its elements must have the same size as the array's. With a
+    /// block-compressed format, each texel of an array of [`U32X2`](Format::U32X2) or
+    /// [`U32X4`](Format::U32X4) is one block.
     pub format: Format,
-    /// The first becomes level 0.
+    /// The mipmap levels to show. The first of them becomes level 0.
     pub levels: Range<u32>,
-    /// The first becomes layer 0. `0..1` for an array without layers.
+    /// The layers to show. The first of them becomes layer 0. Use `0..1` for an array without
+    /// layers.
     pub layers: Range<u32>,
 }
 

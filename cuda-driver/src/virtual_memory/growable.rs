@@ -16,11 +16,12 @@ use crate::memory::{BufferRef, BufferViewMut, block_len, byte_len};
 /// Memory is mapped in pieces of at most about this, since shrinking gives back only whole ones.
 const LARGEST_PIECE: usize = 64 << 20;
 
-/// Device elements that grow in place, as a KV cache needs. It dereferences to [`BufferRef`].
+/// A device buffer that grows in place, as a KV cache needs. It dereferences to [`BufferRef`].
 ///
 /// It reserves addresses for its greatest length at once, and maps memory as it grows. So its
-/// address never changes, nothing is copied, and work and graphs that use it go on meanwhile.
-/// Its memory is released as an [`AddressRange`](super::AddressRange)'s is.
+/// address never changes, nothing is copied, and queued work and graphs that use it stay valid.
+/// After a drop, its memory is released in the same way as an
+/// [`AddressRange`](super::AddressRange)'s.
 ///
 /// ```
 /// # cuda_emulator::install()?;
@@ -48,16 +49,19 @@ pub struct GrowableBuffer<T> {
 }
 
 impl<T: Pod> GrowableBuffer<T> {
-    /// An empty buffer that can grow to `max_len` elements, which may be more than the device holds.
+    /// Creates an empty buffer that can grow to `max_len` elements. That may be more than the
+    /// device holds.
     ///
     /// # Errors
-    /// [`Error::SizeOverflow`], or as [`AddressRange::reserve`](super::AddressRange::reserve).
+    /// [`Error::SizeOverflow`] if the size in bytes overflows, and the errors of
+    /// [`AddressRange::reserve`](super::AddressRange::reserve).
     #[doc(alias = "cuMemAddressReserve")]
     pub fn new(context: &Arc<Context>, max_len: usize) -> Result<Self> {
         Self::with_options(context, max_len, PhysicalOptions::new())
     }
 
-    /// As [`new`](Self::new), growing by such memory.
+    /// Creates an empty buffer like [`new`](Self::new), which grows by the kind of memory that
+    /// `options` choose.
     pub fn with_options(
         context: &Arc<Context>,
         max_len: usize,
@@ -146,10 +150,10 @@ impl<T: Pod> GrowableBuffer<T> {
         Ok(())
     }
 
-    /// Adds `additional` elements that hold arbitrary bytes, and gives a view of them to write.
+    /// Adds `additional` elements, and returns a view of them to write. They are not cleared.
     ///
     /// # Errors
-    /// As [`reserve`](Self::reserve).
+    /// Those of [`reserve`](Self::reserve).
     pub fn grow(&mut self, additional: usize) -> Result<BufferViewMut<'_, T>> {
         self.reserve(additional)?;
         let len = self.len();
@@ -196,7 +200,7 @@ impl<T: Pod> GrowableBuffer<T> {
         Ok(())
     }
 
-    /// Lets streams of `device` use the buffer, however it grows.
+    /// Lets streams of `device` use the buffer, including the memory that it grows by later.
     ///
     /// # Errors
     /// [`Error::Unsupported`] if the device cannot reach this one.

@@ -1,7 +1,8 @@
-//! Addresses and memory, allocated apart and mapped to each other.
+//! Virtual memory: addresses and physical memory that are allocated separately, and then mapped to
+//! each other.
 //!
-//! Most programs want only [`GrowableBuffer`]. Below it, an [`AddressRange`] maps
-//! [`PhysicalMemory`] wherever you choose:
+//! Most programs want only [`GrowableBuffer`], which grows without moving its data. For full
+//! control, reserve an [`AddressRange`] and map [`PhysicalMemory`] wherever you choose:
 //!
 //! ```
 //! # cuda_emulator::install()?;

@@ -17,7 +17,7 @@ const HOST_SUPPORT: HostSupport = HostSupport {
     on_a_node: attribute::HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
 };
 
-/// What [`PhysicalMemory`](super::PhysicalMemory) is made for.
+/// Options for allocating [`PhysicalMemory`](super::PhysicalMemory).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[must_use]
 #[doc(alias = "CUmemAllocationProp")]
@@ -28,18 +28,18 @@ pub struct PhysicalOptions {
     pub(super) placement: Placement,
 }
 
-/// The bytes that sizes and offsets are a multiple of.
+/// The granularity of virtual memory, in bytes. Sizes and offsets must be multiples of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Granularity {
-    /// What the driver requires.
+    /// The granularity that the driver requires.
     pub minimum: usize,
-    /// What runs fastest.
+    /// The granularity that performs best.
     pub recommended: usize,
 }
 
 impl PhysicalOptions {
-    /// Ordinary device memory, whose bytes start arbitrary.
+    /// Ordinary device memory, which is not cleared.
     pub fn new() -> Self {
         Self::default()
     }
@@ -70,7 +70,8 @@ impl PhysicalOptions {
         self
     }
 
-    /// As [`on_host`](Self::on_host), on this NUMA node. Only this form can be shareable.
+    /// Takes pinned host memory on this NUMA node. Unlike memory from [`on_host`](Self::on_host),
+    /// it can be shareable.
     pub fn on_host_node(mut self, node: u32) -> Self {
         self.placement = Placement::HostNode(node);
         self

@@ -94,8 +94,8 @@ impl PhysicalMemory {
         scratch.release_now()
     }
 
-    /// Names the memory to other processes, or to Vulkan. It stays allocated until they let go too.
-    /// Writes that are still queued are not waited for.
+    /// Makes a handle by which other processes, or Vulkan, can import the memory. It stays
+    /// allocated until they release it too. This call does not wait for queued writes.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] if it is empty or not [shareable](PhysicalOptions::shareable).
@@ -115,7 +115,8 @@ impl PhysicalMemory {
     /// Opens memory that another process exported. The handle does not carry the size.
     ///
     /// # Safety
-    /// The memory has `bytes`. Any other access to it is ordered with ours, unless both only read.
+    /// The memory's size is `bytes`. The caller orders any other access to it with the work queued
+    /// through this crate, unless both only read.
     #[doc(alias = "cuMemImportFromShareableHandle")]
     pub unsafe fn import(
         context: &Arc<Context>,
@@ -135,7 +136,8 @@ impl PhysicalMemory {
         }
     }
 
-    /// Another handle to the memory that is mapped at `address`, by us or by another library.
+    /// Returns another handle to the memory that this crate or another library has mapped at
+    /// `address`.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] if no virtual memory is mapped there.
@@ -158,18 +160,18 @@ impl PhysicalMemory {
         }
     }
 
-    /// Its size.
+    /// Its size in bytes.
     pub fn bytes(&self) -> usize {
         self.bytes
     }
 
-    /// What the driver says that it was made for.
+    /// The options that it has, according to the driver.
     #[doc(alias = "cuMemGetAllocationPropertiesFromHandle")]
     pub fn options(&self) -> PhysicalOptions {
         self.options
     }
 
-    /// The context whose reset releases it.
+    /// The context that it belongs to. A reset of that context's device releases it.
     pub fn context(&self) -> &Arc<Context> {
         self.resource().context()
     }
@@ -179,10 +181,12 @@ impl PhysicalMemory {
         self.raw
     }
 
-    /// Takes over a reference to a handle, to release it on drop, or at once on a driver's error.
+    /// Takes ownership of one reference to a raw handle, and releases it on drop. If the driver
+    /// returns an error here, the reference is released at once.
     ///
     /// # Safety
-    /// `raw` is live and the caller's to release, and the rest is as for [`import`](Self::import).
+    /// `raw` is a live handle that the caller has the right to release, and the requirements of
+    /// [`import`](Self::import) apply.
     pub unsafe fn from_raw(
         raw: CUmemGenericAllocationHandle,
         bytes: usize,
@@ -193,7 +197,7 @@ impl PhysicalMemory {
         unsafe { Self::own(raw, bytes, &context, 0) }
     }
 
-    /// Gives the handle up without releasing it.
+    /// Gives up ownership and returns the raw handle, without releasing it.
     ///
     /// # Errors
     /// [`Error::Busy`] while an export or a multicast object uses it.

@@ -15,8 +15,9 @@ use crate::memory::{BufferRef, BufferView, BufferViewMut};
 
 /// Device addresses, with [`PhysicalMemory`] mapped to parts of them. Offsets count bytes.
 ///
-/// Streams are ordered on the whole range as on one buffer. Dropping it never waits: the next
-/// [`Context::synchronize`], [`Context::trim`] or reservation unmaps it, after its work.
+/// Work on any part of the range is ordered as if the whole range were one buffer. Dropping it
+/// never waits. The next [`Context::synchronize`], [`Context::trim`] or reservation unmaps it, once
+/// its work has finished.
 #[doc(alias = "cuMemAddressFree")]
 pub struct AddressRange(Reservation<u8>);
 
@@ -31,8 +32,8 @@ impl AddressRange {
         Self::reserve_aligned(context, bytes, 1, None)
     }
 
-    /// As [`reserve`](Self::reserve), at a multiple of `alignment`, which is a power of two, and at
-    /// `hint` if the driver can.
+    /// Reserves addresses like [`reserve`](Self::reserve), starting at a multiple of `alignment`,
+    /// which must be a power of two. If `hint` is given, the driver tries to start there.
     #[doc(alias = "cuMemAddressReserve")]
     pub fn reserve_aligned(
         context: &Arc<Context>,
@@ -57,9 +58,12 @@ impl AddressRange {
     /// that were [granted access](Self::grant_access). Work on the rest of the range goes on.
     ///
     /// # Errors
-    /// Each hands the memory back: [`Error::OutOfBounds`]; [`Error::InvalidArgument`] for an offset
-    /// off the granularity, a place that is taken or empty memory;
-    /// [`Error::Unsupported`] for memory on a device that this one cannot reach.
+    /// Each of these hands the memory back:
+    ///
+    /// - [`Error::OutOfBounds`] if the memory does not fit into the range at `offset`.
+    /// - [`Error::InvalidArgument`] if `offset` is not a multiple of the granularity, something is
+    ///   already mapped there, or the memory is empty.
+    /// - [`Error::Unsupported`] for memory on a device that this one cannot reach.
     #[doc(alias("cuMemMap", "cuMemSetAccess"))]
     pub fn map(
         &mut self,
@@ -92,7 +96,7 @@ impl AddressRange {
             .map(|(&offset, memory)| (offset, memory))
     }
 
-    /// These bytes as elements. They may span several mappings.
+    /// Views these bytes of the range as elements. They may span several mappings.
     ///
     /// # Errors
     /// [`Error::OutOfBounds`]; [`Error::InvalidArgument`] if a byte is not mapped, or the range
@@ -104,7 +108,7 @@ impl AddressRange {
             .into_reinterpreted()
     }
 
-    /// As [`view`](Self::view), for writing.
+    /// Mutably views these bytes of the range as elements. It fails like [`view`](Self::view).
     pub fn view_mut<T: Pod>(
         &mut self,
         bytes: impl RangeBounds<usize>,
@@ -141,10 +145,11 @@ impl AddressRange {
             .map(Protection::from_raw)
     }
 
-    /// Sets what `device` may do with these bytes, which are whole mappings.
+    /// Sets what `device` may do with these bytes, which must cover whole mappings.
     ///
     /// # Errors
-    /// As [`view`](Self::view), and [`Error::InvalidArgument`] off the granularity.
+    /// Those of [`view`](Self::view), and [`Error::InvalidArgument`] if an end of `bytes` is not a
+    /// multiple of the granularity.
     ///
     /// # Safety
     /// No work, queued or later, needs more than `protection`: it would fault, which ends CUDA for
@@ -171,12 +176,12 @@ impl AddressRange {
         }
     }
 
-    /// How many addresses it has.
+    /// Its size in bytes.
     pub fn bytes(&self) -> usize {
         self.0.resource().bytes()
     }
 
-    /// What the offset of a mapping is a multiple of.
+    /// The granularity in bytes. The offset of every mapping must be a multiple of it.
     pub fn granularity(&self) -> usize {
         self.0.granularity
     }
@@ -186,7 +191,7 @@ impl AddressRange {
         self.0.context()
     }
 
-    /// Its first address. Nothing orders or tracks work that uses it.
+    /// Its first address. This crate does not see or order work that uses the address.
     pub fn as_raw(&self) -> CUdeviceptr {
         self.0.resource().address()
     }

@@ -18,7 +18,7 @@ use crate::engine::order::{Access, Usage};
 use crate::engine::resource::Resource;
 use crate::engine::stream::Stream;
 
-/// An array to map: `&mut Array` and `&mut MipmappedArray` convert.
+/// The array that [`Stream::map_array`] maps. Pass a `&mut Array` or a `&mut MipmappedArray`.
 #[derive(Debug)]
 pub struct MapTarget<'a>(Target<'a>);
 
@@ -171,9 +171,10 @@ impl<'a> Mapping<'a> {
     }
 }
 
+/// # Mapping sparse arrays
 impl Stream {
-    /// Queues the mapping of a part of an array to free tiles of `pool`. They hold arbitrary bytes.
-    /// What is already mapped stays as it is.
+    /// Queues the mapping of a part of an array to free tiles of `pool`. The new tiles are not
+    /// cleared. Whatever is already mapped stays as it is.
     ///
     /// ```
     /// # cuda_emulator::install()?;
@@ -192,10 +193,13 @@ impl Stream {
     /// ```
     ///
     /// # Errors
-    /// With nothing changed: [`Error::OutOfMemory`] if the pool is too full;
-    /// [`Error::InvalidArgument`] or [`Error::OutOfBounds`] if the array has no such part, or was
-    /// not made to be mapped; [`Error::Unreachable`] unless array, pool and stream share a context;
-    /// [`Error::Capturing`].
+    /// Nothing is changed in any of these cases:
+    ///
+    /// - [`Error::OutOfMemory`] if the pool has too few free tiles.
+    /// - [`Error::InvalidArgument`] or [`Error::OutOfBounds`] if the array has no such part, or was
+    ///   not made to be mapped.
+    /// - [`Error::Unreachable`] unless the array, the pool and the stream share a context.
+    /// - [`Error::Capturing`] during a capture.
     #[doc(alias = "cuMemMapArrayAsync")]
     pub fn map_array<'a>(
         &self,
@@ -222,8 +226,8 @@ impl Stream {
     /// sparse array has no memory, it reads as zero and ignores writes.
     ///
     /// # Errors
-    /// As [`map_array`](Self::map_array). [`Error::Busy`] for an array with deferred mapping while
-    /// a level, texture, batch or graph shares it.
+    /// Those of [`map_array`](Self::map_array), and [`Error::Busy`] for an array with deferred
+    /// mapping while a level, texture, batch or graph shares its memory.
     #[doc(alias = "cuMemMapArrayAsync")]
     pub fn unmap_array<'a>(&self, array: impl Into<MapTarget<'a>>, part: ArrayPart) -> Result<()> {
         let active = self.context().enter()?;

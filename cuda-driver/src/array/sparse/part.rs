@@ -7,24 +7,25 @@ use crate::array::Shape;
 use crate::base::error::{Error, Result};
 use crate::region::{Extent, Offset};
 
-/// What [`Stream::map_array`](crate::Stream::map_array) maps.
+/// The part of an array that [`Stream::map_array`](crate::Stream::map_array) maps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ArrayPart {
-    /// All of it. An array with deferred mapping has no other part.
+    /// The whole array. This is the only choice for an array with deferred mapping.
     Whole,
     /// Whole tiles of one level.
     Tiles {
-        /// 0 unless the array is mipmapped.
+        /// The mipmap level, which is 0 unless the array is mipmapped.
         level: u32,
-        /// In texels and on a tile's edge. In a layered array, z counts layers.
+        /// Where the part starts, in texels. It must lie on the edge of a tile. In a layered array,
+        /// z counts layers.
         offset: Offset,
-        /// In texels, up to the edge of a tile or of the level.
+        /// The part's size in texels. It must end at the edge of a tile or of the level.
         extent: Extent,
     },
     /// The levels that are smaller than a tile.
     MipTail {
-        /// 0 unless each layer has a tail of its own.
+        /// The layer whose tail is meant. It is 0 unless each layer has a tail of its own.
         layer: usize,
     },
 }

@@ -17,8 +17,9 @@ use crate::engine::resource::Resource;
 
 /// Device memory for [`Stream::map_array`](crate::Stream::map_array).
 ///
-/// The pool gives each tile to one place at a time, and takes it back when that is unmapped or its
-/// array is gone. Its memory is freed after the pool and every array that has used it.
+/// The pool maps each tile to one place at a time, and takes it back when that place is unmapped or
+/// its array is dropped. The memory is freed once the pool and every array that has used it are
+/// dropped.
 pub struct TilePool {
     /// First, so that the last reference is always that of a cleanup.
     pub(super) memory: Arc<PoolMemory>,
@@ -42,10 +43,11 @@ pub(super) struct Lease {
 }
 
 impl TilePool {
-    /// The size of a tile, whatever the format.
+    /// The size of a tile in bytes, which is the same for every format.
     pub const TILE_BYTES: usize = 64 << 10;
 
-    /// Allocates at least `bytes`: the device rounds up, usually to 2 MiB.
+    /// Allocates a pool of at least `bytes`. The device rounds the size up, usually to a multiple
+    /// of 2 MiB.
     ///
     /// # Errors
     /// [`Error::OutOfMemory`].
@@ -88,7 +90,7 @@ impl TilePool {
         Ok(Self { memory, order })
     }
 
-    /// Its size.
+    /// Its size in bytes.
     pub fn bytes(&self) -> usize {
         self.memory.tiles * Self::TILE_BYTES
     }

@@ -24,7 +24,7 @@ pub struct SparseProperties {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct MemoryRequirements {
-    /// Its size.
+    /// The size in bytes.
     pub bytes: usize,
     /// The alignment of its start.
     pub alignment: usize,
@@ -70,7 +70,7 @@ macro_rules! properties {
                 unsafe { query!($sparse(_, self.as_raw())) }.map(SparseProperties::from_raw)
             }
 
-            /// What mapping it takes. Needs CUDA 11.6.
+            /// The memory that mapping this array takes. Needs CUDA 11.6.
             ///
             /// # Errors
             /// [`Error::InvalidArgument`] unless it is a whole array with

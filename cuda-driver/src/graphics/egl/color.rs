@@ -27,7 +27,8 @@ impl Chroma {
 }
 
 impl ColorFormat {
-    /// Any format of the driver. Without a constant here, only its first plane can be pitched.
+    /// Wraps any format of the driver. If the format has no constant here, a pitched frame of it
+    /// can have only its first plane.
     pub const fn from_raw(raw: CUeglColorFormat) -> Self {
         Self(raw)
     }

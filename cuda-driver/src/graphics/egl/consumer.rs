@@ -22,7 +22,7 @@ pub struct Consumer {
 }
 
 impl Consumer {
-    /// Connects to `egl_stream`. That must come before the producer connects.
+    /// Connects to `egl_stream`. The consumer must connect before the producer does.
     ///
     /// # Safety
     /// `egl_stream` outlives the result.
@@ -49,13 +49,15 @@ impl Consumer {
         self.raw.get()
     }
 
-    /// Waits for a frame, lends it to `f`, and releases it behind the work on it, on a panic too.
+    /// Waits for a frame and lends it to `f`. The frame is released after the work that `f` queues
+    /// on it, even if `f` panics.
     ///
-    /// When `timeout` is over, a stream with `EGL_SUPPORT_REUSE_NV`, which is the default, gives
-    /// the last frame again. `None`, or more than 71 minutes, waits for ever.
+    /// If `timeout` passes and the EGL stream has `EGL_SUPPORT_REUSE_NV`, which is the default, `f`
+    /// gets the last frame again. A timeout of `None`, or of more than 71 minutes, waits for ever.
     ///
     /// # Errors
-    /// [`Error::TimedOut`](crate::Error::TimedOut), or as [`Stream::with_mapped`].
+    /// [`Error::TimedOut`](crate::Error::TimedOut) if no frame arrives in time, and the errors of
+    /// [`Stream::with_mapped`].
     #[doc(alias("cuEGLStreamConsumerAcquireFrame", "cuEGLStreamConsumerReleaseFrame"))]
     #[doc(alias = "cuGraphicsResourceGetMappedEglFrame")]
     pub fn with_frame<R>(

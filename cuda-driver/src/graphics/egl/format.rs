@@ -10,10 +10,10 @@ use crate::base::error::{Error, Result};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum FrameStorage {
-    /// Each is an [`Array`](crate::array::Array).
+    /// Each plane is an [`Array`](crate::array::Array).
     #[default]
     Array,
-    /// Each is rows in linear memory.
+    /// Each plane is a sequence of rows in linear memory.
     Pitched,
 }
 
@@ -21,13 +21,13 @@ pub enum FrameStorage {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct FrameFormat {
-    /// Of the first plane, in texels.
+    /// The width of the first plane, in texels.
     pub width: usize,
-    /// Of the first plane, in texels.
+    /// The height of the first plane, in texels.
     pub height: usize,
     /// What the planes mean.
     pub color: ColorFormat,
-    /// A texel of the first plane. The other planes have channels of the same type.
+    /// The format of a texel of the first plane. The other planes have channels of the same type.
     pub texel: Format,
     /// How the planes lie in memory.
     pub storage: FrameStorage,
@@ -43,7 +43,7 @@ pub(super) struct PlaneShape {
 }
 
 impl FrameFormat {
-    /// A frame of arrays.
+    /// The format of a frame whose planes are arrays.
     pub const fn new([width, height]: [usize; 2], color: ColorFormat, texel: Format) -> Self {
         Self {
             width,

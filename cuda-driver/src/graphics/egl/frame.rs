@@ -15,8 +15,10 @@ use crate::graphics::lease::Lease;
 use crate::memory::{BufferRef, Owner};
 use crate::region::{Area, Layout, Place, Region, RegionMut};
 
-/// One to three planes, for the length of a closure. Any stream of its context can use them.
-/// A texture or graph that outlives the closure gives [`Error::InvalidArgument`] from then on.
+/// A frame of one to three planes, lent to a closure.
+///
+/// Any stream of its context can use the planes. A texture or graph that uses them and outlives the
+/// closure returns [`Error::InvalidArgument`] from then on.
 pub struct Frame<'a> {
     format: FrameFormat,
     planes: Vec<Plane>,
@@ -101,7 +103,7 @@ impl<'a> Frame<'a> {
         }
     }
 
-    /// As [`region`](Self::region), for writing.
+    /// The texels of a plane, for writing. It fails like [`region`](Self::region).
     pub fn region_mut<T: Pod>(&mut self, plane: usize) -> Result<RegionMut<'_, T>> {
         match self.plane_mut(plane)? {
             Plane::Array(array) => array.region_mut(),
@@ -135,7 +137,8 @@ impl<'a> Frame<'a> {
         }
     }
 
-    /// As [`as_bytes`](Self::as_bytes), for writing.
+    /// A plane as mutable bytes for kernels, and the pitch of its rows in bytes. It fails like
+    /// [`as_bytes`](Self::as_bytes).
     pub fn as_bytes_mut(&mut self, plane: usize) -> Result<(&mut BufferRef<u8>, usize)> {
         match self.plane_mut(plane)? {
             Plane::Pitched(bytes, shape) => {

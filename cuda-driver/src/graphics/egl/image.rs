@@ -14,7 +14,7 @@ use crate::engine::stream::{Stream, drain};
 use crate::graphics::lease::Lease;
 use crate::graphics::{GraphicsResource, MapAccess, explain};
 
-/// A registered `EGLImageKHR`. Not run on hardware.
+/// A registered `EGLImageKHR`. Not tested on real hardware.
 #[derive(Debug)]
 pub struct Image(GraphicsResource);
 
@@ -50,11 +50,12 @@ impl Image {
         self.0.as_raw()
     }
 
-    /// Lends one level of one layer or cube face to `f`. Both are 0 for a plain image.
-    /// Nothing orders other APIs with it, so this waits for `stream` and all work on the frame.
+    /// Lends one mipmap level of one layer or cube face to `f`. For a plain image, pass 0 for both.
+    /// Nothing orders other APIs with the work on the frame, so this call waits for `stream` and
+    /// for all that work.
     ///
     /// # Errors
-    /// As [`Stream::with_mapped`].
+    /// Those of [`Stream::with_mapped`].
     #[doc(alias = "cuGraphicsResourceGetMappedEglFrame")]
     pub fn with_frame<R>(
         &mut self,
@@ -74,13 +75,14 @@ impl Image {
     }
 }
 
-/// An event that is complete once the `EGLSyncKHR` is signalled. Not run on hardware.
+/// Creates an event that is complete once the `EGLSyncKHR` is signalled. Not tested on real
+/// hardware.
 ///
 /// # Errors
 /// [`Error::InvalidArgument`] for a flag other than [`EventFlags::BLOCKING_SYNC`].
 ///
 /// # Safety
-/// `sync` outlives every use of the event but its drop, and the event is never recorded.
+/// `sync` outlives every use of the event other than dropping it, and the event is never recorded.
 #[doc(alias = "cuEventCreateFromEGLSync")]
 pub unsafe fn event_from_sync(
     context: &Arc<Context>,

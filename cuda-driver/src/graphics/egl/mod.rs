@@ -1,7 +1,8 @@
-//! EGL images, streams and sync objects. Their handles are the pointers that EGL gives.
+//! EGL images, streams and sync objects. Their handles are the pointers that EGL returns.
 //!
-//! A [`Frame`] is lent to a closure: that of an [`Image`], the one that a [`Consumer`] has taken
-//! from an EGL stream, or the one that a [`Producer`] is about to put into it.
+//! You work on a [`Frame`], which is lent to a closure. A [`Consumer`] lends each frame that it
+//! takes out of an EGL stream, such as a camera's. A [`Producer`] lends a frame to draw into, and
+//! then puts it into an EGL stream. An [`Image`] lends the contents of an `EGLImageKHR`.
 
 mod color;
 mod consumer;

@@ -20,8 +20,8 @@ use crate::graphics::lease::{Lease, ensure_same_context};
 
 /// Puts frames into an `EGLStreamKHR`. Dropping it disconnects.
 ///
-/// It owns the frames' memory, which the driver needs for as long as the connection lasts.
-/// So a reset answers [`Error::Busy`] meanwhile.
+/// It owns the frames' memory, which the driver needs for as long as the connection lasts. While it
+/// lives, a reset therefore returns [`Error::Busy`].
 pub struct Producer {
     /// First, because the context cannot end while it is held.
     _hold: Hold,
@@ -41,8 +41,9 @@ struct Slot {
 }
 
 impl Producer {
-    /// Allocates `frames` frames, and connects to `egl_stream`, which must have its consumer.
-    /// A consumer may keep the latest frame, so it takes two to go on, and three to overlap.
+    /// Allocates `frames` frames, and connects to `egl_stream`, whose consumer must already be
+    /// connected. A consumer may keep the latest frame, so you need two frames to make progress,
+    /// and three for drawing and consuming to overlap.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] for no frames, or a format that no frame can have;
@@ -99,8 +100,8 @@ impl Producer {
         self.raw.get()
     }
 
-    /// Lends a frame with arbitrary contents to `draw`, and presents it behind the work on it.
-    /// If `draw` fails or panics, nothing is presented.
+    /// Lends a free frame to `draw`, and presents it after the work that `draw` queues on it. The
+    /// frame is not cleared first. If `draw` fails or panics, nothing is presented.
     ///
     /// # Errors
     /// Those of `draw` and of [`Stream::with_mapped`]. [`Error::TimedOut`] if the consumer has all
