@@ -1,6 +1,6 @@
 #!/bin/sh
 # Tries the examples against the real libraries: run.sh DIST
-# It needs a GPU, and a python3 with PyTorch, CuPy, NumPy, ml_dtypes and safetensors.
+# It needs a GPU, and a python3 with PyTorch, CuPy, NumPy, ml_dtypes, safetensors and transformers.
 set -eu
 
 examples=$(cd "${1:?usage: run.sh DIST}/examples" && pwd)

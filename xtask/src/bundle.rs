@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::shell;
 
 /// So that it and the source together are a small upload.
-const MOST_BYTES: u64 = 56 << 20;
+const MOST_BYTES: u64 = 60 << 20;
 
 pub(crate) fn run() -> Result<()> {
     let messages = shell::output(
@@ -38,7 +38,10 @@ pub(crate) fn run() -> Result<()> {
             shell::run(Command::new("strip").arg(&bundled))?;
         }
     }
-    bundle_extension(root, &dist)?;
+    // Python imports the extension's library as it is, so this needs no maturin.
+    let extension = dist.join("examples/torch_extension.abi3.so");
+    bundle_package("torch_extension", "libtorch_extension.so", &extension)?;
+    bundle_package("gpt2", "gpt2", &dist.join("examples/gpt2"))?;
     shell::copy(&root.join("xtask/bundle/run"), &dist.join("run"))?;
     for script in shell::files_under(&root.join("tests/interop")) {
         shell::copy(
@@ -55,24 +58,22 @@ pub(crate) fn run() -> Result<()> {
         "bundle: {:.1} MiB in dist/",
         bytes as f64 / f64::from(1 << 20)
     );
-    ensure!(bytes < MOST_BYTES, "the bundle must stay under 56 MiB");
+    ensure!(bytes < MOST_BYTES, "the bundle must stay under 60 MiB");
     Ok(())
 }
 
-/// The example of the `pyo3` feature is no member of the workspace. Python imports its library as
-/// it is, so this needs no maturin.
-fn bundle_extension(root: &Path, dist: &Path) -> Result<()> {
-    let target = root.join("target");
+/// Builds an example that is a package outside the workspace, and copies the file that it makes.
+fn bundle_package(example: &str, file: &str, bundled: &Path) -> Result<()> {
+    let target = shell::workspace_root().join("target");
     shell::run(
         shell::cargo()
             .args(["build", "--release", "--manifest-path"])
-            .arg(root.join("cuda-tensor/examples/torch_extension/Cargo.toml"))
+            .arg(format!("cuda-tensor/examples/{example}/Cargo.toml"))
             .arg("--target-dir")
             .arg(&target),
     )?;
-    let bundled = dist.join("examples/torch_extension.abi3.so");
-    shell::copy(&target.join("release/libtorch_extension.so"), &bundled)?;
-    shell::run(Command::new("strip").arg(&bundled))
+    shell::copy(&target.join("release").join(file), bundled)?;
+    shell::run(Command::new("strip").arg(bundled))
 }
 
 /// The programs and shared libraries that a message of cargo's announces, with their places in `dist/`.
