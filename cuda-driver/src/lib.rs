@@ -1,8 +1,9 @@
 //! Safe wrappers for the CUDA Driver API.
 //!
-//! Pick this layer to work with streams, buffers, kernels and graphs yourself. Safe code cannot
+//! Use this crate to work with streams, buffers, kernels and graphs yourself. Safe code cannot
 //! cause undefined behaviour on the host, a use after free on the device, or a race between
-//! streams: each allocation remembers the streams that use it, and they are ordered for you.
+//! streams. Each allocation remembers which streams use it, and they wait for each other where they
+//! must.
 //!
 //! ```
 //! # cuda_emulator::install()?;
@@ -22,8 +23,9 @@
 //!
 //! # Where to start
 //!
-//! Operations are methods of [`Stream`], with the destination first. Searching for a C name, such
-//! as `cuMemcpy2D`, finds its wrapper.
+//! A program finds a [`Device`], gets its [`Context`], and creates a [`Stream`] in that. Nearly all
+//! operations are methods of `Stream`, so read its page first. To find the wrapper of a C function,
+//! search for its name, such as `cuMemcpy2D`.
 //!
 //! | For | See |
 //! |---|---|
@@ -36,8 +38,8 @@
 //!
 //! # Errors
 //!
-//! A function's own `Errors` section lists what is particular to it. Any that reaches the driver
-//! may also return these:
+//! A function's own `Errors` section lists the errors that are particular to it. Any function that
+//! calls the driver may also return these:
 //!
 //! | Error | When |
 //! |---|---|
@@ -52,7 +54,7 @@
 //!
 //! # Features
 //!
-//! None is on by default, and none adds a dependency.
+//! None is on by default, and only `pyo3` adds a dependency.
 //!
 //! | Feature | Adds |
 //! |---|---|

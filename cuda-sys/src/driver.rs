@@ -18,10 +18,14 @@ type SetUsableBytes = extern "C" fn(u64, usize);
 
 static GLOBAL: OnceLock<Driver> = OnceLock::new();
 
-/// The functions of one CUDA driver.
+/// A loaded CUDA driver, with one method for each of its C functions.
 ///
-/// An accessor looks its export up on first use, and costs one atomic load from then on.
-/// It returns [`LoaderError::MissingExport`] if the driver lacks the export.
+/// Such a method is called an *accessor*: it returns a pointer to the C function, which you then
+/// call. It looks the function up in the driver's library on first use, and costs one atomic load
+/// from then on. It returns [`LoaderError::MissingExport`] if the driver lacks the function.
+///
+/// Most programs get the driver from [`global`](Self::global). The accessors follow, grouped by
+/// topic.
 pub struct Driver {
     slots: Box<[AtomicPtr<c_void>; EXPORTS.len()]>,
     resolver: Resolver,
@@ -29,12 +33,14 @@ pub struct Driver {
     set_usable_bytes: Option<SetUsableBytes>,
 }
 
+/// # Loading a driver
 impl Driver {
     /// The process's driver: the one [installed](Self::install), or else the one that
     /// [`load`](Self::load) finds.
     ///
     /// # Errors
-    /// As [`load`](Self::load). A failure is not remembered, so a driver can be installed after it.
+    /// Those of [`load`](Self::load). A failure is not remembered, so a driver can still be
+    /// installed after it.
     #[inline]
     pub fn global() -> Result<&'static Self, LoaderError> {
         match GLOBAL.get() {

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 
 use crate::Export;
 
-/// Why a driver, or one of its functions, could not be had.
+/// Why a driver, or one of its functions, could not be loaded.
 #[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum LoaderError {
@@ -17,7 +17,8 @@ pub enum LoaderError {
         /// What was tried, in order.
         attempts: Vec<LoadAttempt>,
     },
-    /// The library lacks this function: it is older, or a shim.
+    /// The library lacks this function, because it is too old or is a partial stand-in for the
+    /// driver.
     #[error("the CUDA driver does not export {0}, which needs CUDA {since} or later", since = .0.since())]
     MissingExport(Export),
     /// No library of the run-time compiler could be opened.

@@ -4,7 +4,8 @@ use std::fmt;
 use crate::Version;
 use crate::generated::EXPORTS;
 
-/// One function that a driver may export. Its constant has the name of its accessor.
+/// Identifies one function that a driver's library may export. Each has a constant here, with the
+/// same name as its accessor on [`Driver`](crate::Driver).
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Export(pub(crate) u16);
 

@@ -1,12 +1,15 @@
 //! The CUDA Driver API as it is in C, loaded at run time.
 //!
-//! Pick this layer to make a call that `cuda-driver` does not wrap, or to build a wrapper of your
-//! own. One binary serves drivers from CUDA 11.4 on, and builds without a toolkit.
+//! Use this crate to make a call that `cuda-driver` does not wrap, or to build a wrapper of your
+//! own. It builds without a CUDA toolkit, and one binary works with drivers from CUDA 11.4 on.
 //!
-//! Each function is an accessor of [`Driver`], and means one export with one ABI for ever:
-//! [`Driver::cu_ctx_create`] is `cuCtxCreate_v2`, and [`Driver::cu_ctx_create_v4`] stands beside it.
-//! C enums are integer newtypes, because a newer driver returns values that are not listed here.
-//! Build structs from `Default::default()`, which zeroes their reserved space.
+//! Each C function has an *accessor*: a method of [`Driver`] that returns a pointer to it. An
+//! accessor always refers to the same exported symbol, so its signature never changes. For example,
+//! [`Driver::cu_ctx_create`] is `cuCtxCreate_v2`, and the newer `cuCtxCreate_v4` is
+//! [`Driver::cu_ctx_create_v4`].
+//!
+//! C enums are integer newtypes, because a newer driver may return values that are not listed here.
+//! Build structs from `Default::default()`, which zeroes their reserved fields.
 //!
 //! ```
 //! # cuda_emulator::install()?;

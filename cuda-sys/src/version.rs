@@ -14,7 +14,7 @@ impl Version {
         )
     }
 
-    /// From the driver's encoding, in which 12.4 is 12040.
+    /// Converts from the driver's encoding, in which 12.4 is 12040.
     pub const fn from_raw(raw: u32) -> Self {
         Self(raw)
     }
@@ -24,12 +24,12 @@ impl Version {
         self.0
     }
 
-    /// The 12 of 12.4.
+    /// The major version, such as 12 for 12.4.
     pub const fn major(self) -> u32 {
         self.0 / 1000
     }
 
-    /// The 4 of 12.4.
+    /// The minor version, such as 4 for 12.4.
     pub const fn minor(self) -> u32 {
         self.0 % 1000 / 10
     }

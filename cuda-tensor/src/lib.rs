@@ -63,12 +63,14 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 // A type's page lists its methods in the order of the modules, so the basic ones come first.
-mod tensor;
+mod info;
 
 mod memory;
 
 #[macro_use]
 mod dynamic;
+
+mod tensor;
 
 mod current;
 mod display;
@@ -89,15 +91,16 @@ pub use current::{
     capture, current_device, current_stream, memory_status, preload, reset_device, set_device,
     synchronize, trim, try_capture, with_stream,
 };
-pub use dynamic::{AnyTensor, DynTensor, DynView, DynViewMut};
+pub use dynamic::{DynTensor, DynView, DynViewMut};
 pub use element::{Bool, DType, Element};
 pub use file::*;
+pub use info::TensorInfo;
 pub use interop::*;
 pub use layout::{MAX_RANK, Slice};
 pub use memory::{Indices, concat, stack};
 #[cfg(feature = "nvrtc")]
 pub use tensor::compile;
-pub use tensor::{KernelView, Tensor, TensorInfo, TensorRef, TensorView, TensorViewMut};
+pub use tensor::{AnyTensor, KernelView, Tensor, TensorRef, TensorView, TensorViewMut};
 
 /// An [`Error::InvalidArgument`].
 #[cold]

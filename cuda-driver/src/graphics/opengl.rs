@@ -1,4 +1,8 @@
-//! OpenGL buffers, textures and renderbuffers. Each function uses the thread's OpenGL context.
+//! OpenGL buffers, textures and renderbuffers.
+//!
+//! Register an object once with [`register_buffer`] or [`register_image`], and
+//! [map](crate::Stream::with_mapped) it for each frame. Each function here uses the OpenGL context
+//! that is current on the calling thread.
 
 use std::sync::Arc;
 

@@ -1,4 +1,8 @@
-//! VDPAU's video and output surfaces. None of this has run on hardware.
+//! VDPAU's video and output surfaces.
+//!
+//! Create a context from a [`VdpauDevice`], register each surface with it once, and
+//! [map](crate::Stream::with_mapped) the surface for each frame. None of this has been tested on
+//! real hardware.
 
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;

@@ -1,7 +1,8 @@
-//! NVRTC, which compiles CUDA C++ at run time. It is a library of its own, apart from the driver.
+//! Bindings to NVRTC, which compiles CUDA C++ at run time.
 //!
-//! As with [`Driver`](crate::Driver), each function is an accessor:
-//! [`Nvrtc::nvrtc_create_program`] gives `nvrtcCreateProgram`.
+//! NVRTC is a library of its own, separate from the driver. Load it with [`Nvrtc::load`]. As with
+//! [`Driver`](crate::Driver), each C function has a method that returns a pointer to it:
+//! [`Nvrtc::nvrtc_create_program`] returns `nvrtcCreateProgram`.
 
 #[allow(missing_debug_implementations, missing_docs, nonstandard_style)]
 #[allow(clippy::all, clippy::undocumented_unsafe_blocks)]
@@ -25,6 +26,7 @@ pub struct Nvrtc {
     path: PathBuf,
 }
 
+/// # Loading the compiler
 impl Nvrtc {
     /// Loads the library that `CUDA_NVRTC_LIBRARY` names. Without that, it looks on the system's
     /// search path, then below `CUDA_HOME`, `CUDA_PATH` and `/usr/local/cuda`, and then for its wheel

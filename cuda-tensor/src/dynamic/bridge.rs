@@ -11,6 +11,8 @@ use crate::layout::Layout;
 use crate::{DType, Error, Result, current};
 
 for_readers! {
+    "Buffers, addresses and kernel arguments"
+
     /// The stream on which this thread's operations on the tensor run.
     pub fn stream(&self) -> Result<Stream> {
         current::on_context(self.context(), |stream| Ok(stream.clone()))
@@ -51,6 +53,8 @@ for_readers! {
 }
 
 for_writers! {
+    "Buffers, addresses and kernel arguments for writing"
+
     /// The bytes of the elements as a mutable buffer, or `None` unless the tensor is
     /// [contiguous](Self::is_contiguous).
     pub fn as_buffer_mut(&mut self) -> Option<BufferViewMut<'_, u8>> {

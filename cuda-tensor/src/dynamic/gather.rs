@@ -1,10 +1,12 @@
 //! Gathers and scatters of untyped tensors.
 
-use super::{AnyTensor, DynTensor};
+use super::DynTensor;
 use crate::memory::{copy_indexed, copy_indexed_within, gathered_shape};
-use crate::{Indices, Result};
+use crate::{AnyTensor, Indices, Result};
 
 for_readers! {
+    "Gathering"
+
     /// Returns a new tensor of the positions that `from` lists along `axis`. See
     /// [`TensorRef::gather`](crate::TensorRef::gather).
     pub fn gather<'i>(&self, axis: usize, from: impl Into<Indices<'i>>) -> Result<DynTensor> {
@@ -17,6 +19,8 @@ for_readers! {
 }
 
 for_writers! {
+    "Gathering and scattering into it"
+
     /// Fills this tensor with the positions of `src` that `from` lists along `axis`. Its errors are
     /// those of [`copy_indexed`](Self::copy_indexed).
     pub fn gather_from<'i>(

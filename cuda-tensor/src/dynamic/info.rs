@@ -9,6 +9,8 @@ use super::{DynTensor, DynView, DynViewMut};
 use crate::{DType, TensorInfo};
 
 for_readers! {
+    "Shape, type and device"
+
     /// Its type, shape, strides, size and device.
     pub fn info(&self) -> TensorInfo {
         TensorInfo::new(self.dtype, &self.layout, self.device())

@@ -3,11 +3,13 @@
 //! A strided view reaches the host through a row-major tensor on the device, in halves if that
 //! does not fit.
 
-use super::{AnyTensor, DynTensor, DynViewMut};
+use super::{DynTensor, DynViewMut};
 use crate::memory::cast_into;
-use crate::{DType, Element, Error, Result, Tensor, current};
+use crate::{AnyTensor, DType, Element, Error, Result, Tensor, current};
 
 for_readers! {
+    "Copying and casting"
+
     /// Creates a row-major tensor of the same type and shape, on the same device. Its memory is not
     /// cleared.
     pub fn empty_like(&self) -> Result<DynTensor> {
@@ -88,6 +90,8 @@ for_readers! {
 }
 
 for_writers! {
+    "Filling and copying into it"
+
     /// Queues a write of `value` to every element, converted as [`cast`](Self::cast) does.
     ///
     /// # Errors

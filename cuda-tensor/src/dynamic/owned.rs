@@ -151,7 +151,7 @@ impl DynTensor {
 }
 
 /// How many elements the buffer holds, if it is a whole number of aligned ones.
-pub(super) fn element_count(buffer: &BufferRef<u8>, dtype: DType) -> Result<usize> {
+pub(crate) fn element_count(buffer: &BufferRef<u8>, dtype: DType) -> Result<usize> {
     let address = buffer.as_raw();
     let bytes = buffer.len();
     let is_aligned = bytes == 0 || address.is_multiple_of(dtype.alignment() as u64);
@@ -168,7 +168,7 @@ impl<T: Element> From<Tensor<T>> for DynTensor {
         let layout = *tensor.layout();
         let bytes = tensor.into_buffer().into_reinterpreted();
         Self {
-            bytes: bytes.expect(super::any::ALWAYS_BYTES),
+            bytes: bytes.expect(crate::tensor::ALWAYS_BYTES),
             layout,
             dtype: T::DTYPE,
         }

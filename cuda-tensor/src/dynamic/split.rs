@@ -5,6 +5,8 @@ use crate::Result;
 use crate::layout::Layout;
 
 for_writers! {
+    "Splitting into views"
+
     /// Splits the tensor along `axis` into views of the positions before `index` and from `index`
     /// on.
     pub fn split_at(&self, axis: usize, index: usize) -> Result<(DynView<'_>, DynView<'_>)> {

@@ -56,6 +56,8 @@ pub struct DynViewMut<'a> {
 }
 
 for_readers! {
+    "Typed and untyped views"
+
     /// An untyped view of the whole tensor.
     #[inline]
     pub fn as_dyn(&self) -> DynView<'_> {
@@ -76,6 +78,8 @@ for_readers! {
 }
 
 for_writers! {
+    "Typed and untyped mutable views"
+
     /// An untyped mutable view of the whole tensor.
     #[inline]
     pub fn as_dyn_mut(&mut self) -> DynViewMut<'_> {

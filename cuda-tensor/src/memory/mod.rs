@@ -1,8 +1,11 @@
 //! The operations that move and set elements, on any view.
 
-mod device;
-mod gather;
+// A type's page lists its methods in the order of the modules, so the basic ones come first.
 mod host;
+
+mod device;
+
+mod gather;
 mod indices;
 mod join;
 

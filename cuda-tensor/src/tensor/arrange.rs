@@ -4,34 +4,47 @@ use super::{Tensor, TensorRef, TensorView, TensorViewMut};
 use crate::{DynTensor, DynView, DynViewMut, Element, Recoverable, Result, Slice};
 
 /// Writes each operation for reading, for writing and by value, on typed and untyped tensors. Its
-/// layout must name no element more often than the original does.
+/// layout must refer to no element more often than the original does. The first line of its doc
+/// comment is repeated on each form, so it must be a whole sentence.
 macro_rules! operations {
     ($(
+        #[doc = $summary:literal]
         $(#[$doc:meta])*
         fn $name:ident / $name_mut:ident / $into:ident ($($argument:ident: $type:ty),*) =
             |$layout:ident, $size:pat_param| $result:expr;
     )*) => {
+        /// # Slicing and rearranging
+        /// These methods return views. None of them copies anything or calls the driver.
         impl<T: Element> TensorRef<T> {$(
+            #[doc = $summary]
             $(#[$doc])*
             pub fn $name(&self, $($argument: $type),*) -> Result<TensorView<'_, T>> {
                 self.view().$into($($argument),*)
             }
 
-            #[doc = concat!("As [`", stringify!($name), "`](Self::", stringify!($name), "), for writing.")]
+            #[doc = $summary]
+            ///
+            #[doc = concat!(" This is the mutable form of [`TensorRef::", stringify!($name), "`].")]
             pub fn $name_mut(&mut self, $($argument: $type),*) -> Result<TensorViewMut<'_, T>> {
                 self.view_mut().$into($($argument),*)
             }
         )*}
 
+        /// # Slicing and rearranging
         impl<T: Element> TensorView<'_, T> {$(
-            #[doc = concat!("As [`TensorRef::", stringify!($name), "`], and keeps the view's lifetime.")]
+            #[doc = $summary]
+            ///
+            #[doc = concat!(" The result may outlive this view. See [`TensorRef::", stringify!($name), "`].")]
             pub fn $name(&self, $($argument: $type),*) -> Result<Self> {
                 self.clone().$into($($argument),*)
             }
         )*}
 
+        /// # Slicing and rearranging by value
         impl<T: Element> Tensor<T> {$(
-            #[doc = concat!("As [`TensorRef::", stringify!($name), "`], by value. An error hands the tensor back.")]
+            #[doc = $summary]
+            ///
+            #[doc = concat!(" This form takes the tensor by value, and an error hands it back. See [`TensorRef::", stringify!($name), "`].")]
             pub fn $into(mut self, $($argument: $type),*) -> Result<Self, Recoverable<Self>> {
                 let $layout = self.layout();
                 let $size = size_of::<T>();
@@ -43,8 +56,10 @@ macro_rules! operations {
             }
         )*}
 
-        operations!(@by_value [TensorView<'_, T>, TensorViewMut<'_, T>] {$(
-            #[doc = concat!("As [`TensorRef::", stringify!($name), "`], by value.")]
+        operations!(@by_value "Slicing and rearranging by value" [TensorView<'_, T>, TensorViewMut<'_, T>] {$(
+            #[doc = $summary]
+            ///
+            #[doc = concat!(" This form takes `self` by value. See [`TensorRef::", stringify!($name), "`].")]
             pub fn $into(mut self, $($argument: $type),*) -> Result<Self> {
                 let $layout = self.layout();
                 let $size = size_of::<T>();
@@ -53,27 +68,37 @@ macro_rules! operations {
             }
         )*});
 
-        operations!(@untyped [DynTensor, DynViewMut<'_>] {$(
-            #[doc = concat!("As [`TensorRef::", stringify!($name), "`].")]
+        operations!(@untyped "Slicing and rearranging" [DynTensor, DynViewMut<'_>] {$(
+            #[doc = $summary]
+            ///
+            #[doc = concat!(" See [`TensorRef::", stringify!($name), "`].")]
             pub fn $name(&self, $($argument: $type),*) -> Result<DynView<'_>> {
                 self.as_dyn().$into($($argument),*)
             }
 
-            #[doc = concat!("As [`TensorRef::", stringify!($name), "`], for writing.")]
+            #[doc = $summary]
+            ///
+            #[doc = concat!(" This is the mutable form of [`TensorRef::", stringify!($name), "`].")]
             pub fn $name_mut(&mut self, $($argument: $type),*) -> Result<DynViewMut<'_>> {
                 self.as_dyn_mut().$into($($argument),*)
             }
         )*});
 
+        /// # Slicing and rearranging
         impl DynView<'_> {$(
-            #[doc = concat!("As [`TensorRef::", stringify!($name), "`], and keeps the view's lifetime.")]
+            #[doc = $summary]
+            ///
+            #[doc = concat!(" The result may outlive this view. See [`TensorRef::", stringify!($name), "`].")]
             pub fn $name(&self, $($argument: $type),*) -> Result<Self> {
                 self.clone().$into($($argument),*)
             }
         )*}
 
+        /// # Slicing and rearranging by value
         impl DynTensor {$(
-            #[doc = concat!("As [`TensorRef::", stringify!($name), "`], by value. An error hands the tensor back.")]
+            #[doc = $summary]
+            ///
+            #[doc = concat!(" This form takes the tensor by value, and an error hands it back. See [`TensorRef::", stringify!($name), "`].")]
             pub fn $into(self, $($argument: $type),*) -> Result<Self, Recoverable<Self>> {
                 match self.$name($($argument),*).map(|view| view.layout) {
                     Ok(layout) => Ok(Self { layout, ..self }),
@@ -82,8 +107,10 @@ macro_rules! operations {
             }
         )*}
 
-        operations!(@untyped [DynView<'_>, DynViewMut<'_>] {$(
-            #[doc = concat!("As [`TensorRef::", stringify!($name), "`], by value.")]
+        operations!(@untyped "Slicing and rearranging by value" [DynView<'_>, DynViewMut<'_>] {$(
+            #[doc = $summary]
+            ///
+            #[doc = concat!(" This form takes `self` by value. See [`TensorRef::", stringify!($name), "`].")]
             pub fn $into(mut self, $($argument: $type),*) -> Result<Self> {
                 let $layout = &self.layout;
                 let $size = self.dtype.size();
@@ -92,11 +119,11 @@ macro_rules! operations {
             }
         )*});
     };
-    (@by_value [$($type:ty),*] $methods:tt) => {
-        $(impl<T: Element> $type $methods)*
+    (@by_value $title:literal [$($type:ty),*] $methods:tt) => {
+        $(#[doc = concat!("# ", $title)] impl<T: Element> $type $methods)*
     };
-    (@untyped [$($type:ty),*] $methods:tt) => {
-        $(impl $type $methods)*
+    (@untyped $title:literal [$($type:ty),*] $methods:tt) => {
+        $(#[doc = concat!("# ", $title)] impl $type $methods)*
     };
 }
 
@@ -153,7 +180,7 @@ operations! {
         |layout, _| layout.unsqueeze(axis);
 }
 
-operations!(@by_value [Tensor<T>, TensorView<'_, T>, TensorViewMut<'_, T>] {
+operations!(@by_value "Squeezing by value" [Tensor<T>, TensorView<'_, T>, TensorViewMut<'_, T>] {
     /// Removes the axes of length 1, without copying.
     #[must_use]
     pub fn into_squeezed(mut self) -> Self {
@@ -202,7 +229,7 @@ impl<T: Element> TensorView<'_, T> {
     }
 }
 
-operations!(@untyped [DynTensor, DynView<'_>, DynViewMut<'_>] {
+operations!(@untyped "Squeezing by value" [DynTensor, DynView<'_>, DynViewMut<'_>] {
     /// Removes the axes of length 1, without copying.
     #[must_use]
     pub fn into_squeezed(mut self) -> Self {
@@ -211,7 +238,7 @@ operations!(@untyped [DynTensor, DynView<'_>, DynViewMut<'_>] {
     }
 });
 
-operations!(@untyped [DynTensor, DynViewMut<'_>] {
+operations!(@untyped "Squeezing and broadcasting" [DynTensor, DynViewMut<'_>] {
     /// A view without the axes of length 1.
     pub fn squeeze(&self) -> DynView<'_> {
         self.as_dyn().into_squeezed()

@@ -1,15 +1,25 @@
 //! The tensor types: one that owns, two that borrow, and what they dereference to.
 
-mod argument;
-mod arrange;
-mod bridge;
-mod info;
-mod kernel_view;
+// A type's page lists its methods in the order of the modules, so the basic ones come first.
 mod owned;
-mod parts;
+
+mod arrange;
+
 mod split;
-mod storage;
+
 mod view;
+
+mod reinterpret;
+
+mod any;
+
+mod kernel_view;
+
+mod argument;
+
+mod bridge;
+mod parts;
+mod storage;
 
 use std::ptr;
 
@@ -17,7 +27,8 @@ use crate::Element;
 use crate::layout::Layout;
 use storage::Storage;
 
-pub use info::TensorInfo;
+pub(crate) use any::ALWAYS_BYTES;
+pub use any::AnyTensor;
 pub use kernel_view::KernelView;
 #[cfg(feature = "nvrtc")]
 pub use kernel_view::compile;

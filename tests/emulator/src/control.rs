@@ -9,7 +9,9 @@ use crate::settings::PlannedFailure;
 use crate::state::{Call, lock};
 use crate::{Leak, Violation, entry, memory};
 
-/// Makes the emulator the process's driver. Doing so again gives the same emulator.
+/// Makes the emulator the process's driver. Call it before the first CUDA call. Calling it again
+/// returns the same emulator. In a test, prefer [`isolated`](crate::isolated), which also checks
+/// for mistakes at the end.
 ///
 /// # Errors
 /// [`LoaderError::AlreadyInstalled`] if another driver is loaded. A failed load does not count.
@@ -28,34 +30,61 @@ pub fn install() -> Result<Emulator, LoaderError> {
         .clone()
 }
 
-/// The installed emulator. It is global to the process, so a test that changes it or counts its
-/// calls needs a process of its own. Describe the machine before the first CUDA call.
+/// A handle to the installed emulator, from [`isolated`](crate::isolated) or [`install`].
+///
+/// Use it to describe the machine, to make driver calls fail, and to ask what the code under test
+/// did. Describe the machine before the first CUDA call. The emulator is global to its process, so
+/// a test that changes it or counts its calls needs a process of its own, which `isolated`
+/// provides.
+///
+/// ```
+/// use cuda_sys::{CUresult, Driver, Export};
+///
+/// cuda_emulator::isolated(|emulator| {
+///     emulator.fail_call(Some(Export::cu_init), 0, CUresult::CUDA_ERROR_NO_DEVICE);
+///
+///     let init = Driver::global()?.cu_init()?;
+///     // SAFETY: `cuInit` takes no pointers.
+///     let (first, second) = unsafe { (init(0), init(0)) };
+///
+///     assert_eq!(first, CUresult::CUDA_ERROR_NO_DEVICE);
+///     assert_eq!(second, CUresult::CUDA_SUCCESS);
+///     assert_eq!(emulator.calls(Export::cu_init), 2);
+///     Ok(())
+/// });
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Emulator(());
 
+/// # Describing the machine
 impl Emulator {
     /// Sets the number of devices. With none, `cuInit` fails as it does on hardware.
     pub fn set_device_count(self, count: usize) {
         lock().settings.device_count = count;
     }
 
-    /// Sets each device's memory, 16 GiB by default. The host pays only for what is allocated.
+    /// Sets the size of each device's memory, 16 GiB by default. Only the memory that is allocated
+    /// takes up host memory.
     pub fn set_device_memory(self, bytes: usize) {
         lock().settings.device_memory = bytes;
     }
 
-    /// Sets the driver's version, and hides the exports that are newer.
+    /// Sets the driver's CUDA version, and hides the functions that are newer.
     pub fn set_driver_version(self, version: Version) {
         lock().settings.version = version;
     }
 
-    /// Hides one export, as a profiler's shim might.
+    /// Hides one function of the driver, as a profiler that stands in for the driver might.
     pub fn hide(self, export: Export) {
         lock().settings.hidden.insert(export);
     }
+}
 
-    /// Lets `calls_before` calls pass, and makes the next return `status` without any effect.
-    /// With an `export`, only its calls count.
+/// # Making calls fail, and counting them
+impl Emulator {
+    /// Makes a later driver call fail. The next `calls_before` calls work as usual, and the one
+    /// after them returns `status` without any effect. If `export` is given, only calls of that
+    /// function count.
     pub fn fail_call(self, export: Option<Export>, calls_before: usize, status: CUresult) {
         lock().settings.failures.push(PlannedFailure {
             export,
@@ -64,7 +93,7 @@ impl Emulator {
         });
     }
 
-    /// Withdraws the failures that have not happened yet, and says how many there were.
+    /// Cancels the failures that have not happened yet, and returns how many there were.
     pub fn cancel_failures(self) -> usize {
         std::mem::take(&mut lock().settings.failures).len()
     }
@@ -83,14 +112,18 @@ impl Emulator {
     pub fn total_calls(self) -> usize {
         lock().calls.values().sum()
     }
+}
 
-    /// Runs the queued work that can run, and hands over the violations so far.
+/// # Finding mistakes and leaks
+impl Emulator {
+    /// Runs all queued work that can run, and returns the violations so far. They are then
+    /// forgotten, so [`isolated`](crate::isolated) does not fail on them.
     pub fn take_violations(self) -> Vec<Violation> {
         std::mem::take(&mut settled().violations)
     }
 
-    /// Runs the queued work that can run, and lists the memory and handles that exist. That
-    /// includes caches of the code under test, until it trims them or resets the device.
+    /// Runs all queued work that can run, and lists the memory and handles that still exist. That
+    /// includes the caches of the code under test, until it trims them or resets the device.
     pub fn leaks(self) -> Vec<Leak> {
         let state = settled();
         state.space.leaks().chain(state.objects.leaks()).collect()

@@ -15,8 +15,9 @@ struct Overrides {
     luid: Option<[u8; 8]>,
 }
 
+/// # Imitating other devices
 impl Emulator {
-    /// Has every device report `value` for `attribute`, to test code for other hardware.
+    /// Makes every device report `value` for `attribute`, to test code for other hardware.
     pub fn set_attribute(self, attribute: Attribute, value: c_int) {
         lock()
             .area::<Overrides>()

@@ -31,9 +31,10 @@ struct Excuses(Vec<fn(&Leak) -> bool>);
 /// It runs in a new process, so a fault, a reset or a changed setting touches no other test. That
 /// process runs the calling `#[test]` again up to this call, so put all of the test inside it.
 ///
-/// A leak is any memory or handle that is alive at the end, also one in a `static` or on a thread
-/// that still runs. The caches of `cuda-driver` and `cuda-tensor` do not count. For mistakes that
-/// the test makes on purpose, see [`Emulator::take_violations`] and [`Emulator::allow_leaks`].
+/// A leak is any memory or handle that is alive at the end, including one in a `static` or on a
+/// thread that is still running. The caches of `cuda-driver` and `cuda-tensor` do not count. For
+/// mistakes that the test makes on purpose, see [`Emulator::take_violations`] and
+/// [`Emulator::allow_leaks`].
 ///
 /// ```
 /// // The body of a #[test]:
@@ -45,8 +46,9 @@ struct Excuses(Vec<fn(&Leak) -> bool>);
 /// ```
 ///
 /// # Panics
-/// With the reason, if `test` returns an error, panics or crashes, or leaves a violation or a leak.
-/// Also if it is called on another thread than the test's own, or inside another such call.
+/// If `test` returns an error, panics or crashes, or leaves a violation or a leak; the message
+/// gives the reason. Also if it is called on a thread other than the test's own, or inside another
+/// `isolated` call.
 #[track_caller]
 pub fn isolated(test: impl FnOnce(Emulator) -> Outcome + Send) {
     thread_local!(static CALLS: Cell<usize> = const { Cell::new(0) });
@@ -164,11 +166,12 @@ fn check_leaks(emulator: Emulator) -> Result<(), String> {
     ))
 }
 
+/// # Allowing leaks
 impl Emulator {
-    /// Has [`isolated`] pass over the leaks for which `is_excused` is true.
+    /// Makes [`isolated`] ignore the leaks for which `is_excused` returns true.
     ///
-    /// For code that keeps modules or streams in statics, `|leak| leak.what != "device memory"`
-    /// leaves the check of its buffers on.
+    /// For code that keeps modules or streams in statics, pass
+    /// `|leak| leak.what != "device memory"`. Its buffers are then still checked.
     pub fn allow_leaks(self, is_excused: fn(&Leak) -> bool) {
         lock().area::<Excuses>().0.push(is_excused);
     }

@@ -1,14 +1,25 @@
 //! A CUDA driver that runs on the CPU and checks its caller, for testing without a GPU.
 //!
-//! Pick it as a dev-dependency, to test code that uses `cuda-driver` or `cuda-tensor`.
+//! Add it as a dev-dependency, to test code that uses `cuda-driver` or `cuda-tensor`. Put each test
+//! inside [`isolated`], which fails the test on any mistake or leak:
 //!
-//! It implements the driver's C entry points on host memory, so the code above it is the code that
-//! runs on a GPU. It is a test instrument and never a fallback: only [`install`], or naming its
-//! shared library in `CUDA_DRIVER_LIBRARY`, selects it.
+//! ```
+//! // The body of a #[test]:
+//! cuda_emulator::isolated(|emulator| {
+//!     emulator.set_device_count(2);
+//!     // … the code under test, which may use `?` …
+//!     Ok(())
+//! });
+//! ```
 //!
-//! It is harsher than hardware. Queued work runs as late as the ordering allows, and new memory is
-//! poisoned. Races, accesses out of bounds or after a free, and wrong contexts become
-//! [`Violation`]s. Whatever it does not model answers `CUDA_ERROR_NOT_SUPPORTED`.
+//! The emulator implements the driver's C functions on host memory, so the code above it is the
+//! same code that runs on a GPU. It is a test instrument and never a fallback. It is used only
+//! after [`isolated`] or [`install`], or if `CUDA_DRIVER_LIBRARY` names its shared library.
+//!
+//! It is stricter than hardware. Queued work runs as late as the ordering allows, and new memory is
+//! filled with a junk pattern. Races, accesses out of bounds or after a free, and wrong contexts
+//! are reported as [`Violation`]s. Any call that it does not model returns
+//! `CUDA_ERROR_NOT_SUPPORTED`.
 //!
 //! It runs a kernel's PTX, and reports a mistake in it with the block, the thread and the source
 //! line. Kernels are about ten times faster with this in your workspace's `Cargo.toml`:
@@ -17,6 +28,9 @@
 //! [profile.dev.package.cuda-emulator]
 //! opt-level = 2
 //! ```
+//!
+//! Outside a test, [`install`] selects the emulator in the calling process, and you make the checks
+//! yourself:
 //!
 //! ```
 //! let emulator = cuda_emulator::install()?;
@@ -48,18 +62,23 @@
 // To model a function, give `Call` a method with its accessor's name and its C parameters, in any
 // file: see `entry`. Work that runs later implements `schedule::Work`.
 
+// A type's page lists its methods in the order of the modules, so the basic ones come first.
+mod control;
+
+mod isolation;
+
+mod kernel;
+
+mod device;
+
 mod array;
 mod clock;
 mod context;
-mod control;
-mod device;
 mod entry;
 mod event;
 mod external;
 mod graph;
 mod graphics;
-mod isolation;
-mod kernel;
 mod link;
 mod memory;
 mod objects;

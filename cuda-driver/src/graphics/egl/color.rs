@@ -27,8 +27,8 @@ impl Chroma {
 }
 
 impl ColorFormat {
-    /// Wraps any format of the driver. If the format has no constant here, a pitched frame of it
-    /// can have only its first plane.
+    /// Wraps any format of the driver. If the format has no constant here, only the first plane of
+    /// a pitched frame is accessible.
     pub const fn from_raw(raw: CUeglColorFormat) -> Self {
         Self(raw)
     }

@@ -100,7 +100,10 @@ impl Checkpoint {
     pub fn metadata(&self) -> &BTreeMap<String, String> {
         &self.shards.metadata
     }
+}
 
+/// # Loading
+impl Checkpoint {
     /// Selects the tensor of this name, so that you can slice or cast it and add it to a
     /// [`LoadPlan`]. Nothing is read yet.
     ///

@@ -1,4 +1,7 @@
 //! DLPack's C structures, under their C names.
+//!
+//! You need them only to exchange tensors with C code. [`Export`](super::Export) produces them, and
+//! [`Import`](super::Import) and [`Borrowed`](super::Borrowed) consume them.
 
 use std::ffi::c_void;
 

@@ -232,6 +232,7 @@ impl Call {
     }
 }
 
+/// # Textures and surfaces
 impl Launch<'_, '_> {
     /// The stored texel at x, y and z (or layer) of a level, as the texture's view numbers them.
     /// It is not filtered or converted, and must lie within the texture.
@@ -262,7 +263,7 @@ impl Launch<'_, '_> {
             .map_err(|_| Fault::TRAP)
     }
 
-    /// As [`read_surface`](Self::read_surface), for writing.
+    /// Writes the texel of a surface at x, y and z (or layer). Here x counts texels.
     pub fn write_surface<T: Pod>(
         &mut self,
         surface: CUsurfObject,

@@ -13,9 +13,11 @@ use crate::state::{Answer, Call, INVALID_VALUE, ensure, lock};
 #[derive(Default)]
 struct Transcript(Vec<String>);
 
+/// # Checking calls for other APIs
 impl Emulator {
-    /// Hands over the calls so far whose arguments are meant for another API, such as Direct3D,
-    /// each as `name(arguments)`. No other check can see whether those are right.
+    /// Returns and forgets the calls so far whose arguments are meant for another API, such as
+    /// Direct3D. Each is text of the form `name(arguments)`. The emulator cannot check those
+    /// arguments, so compare them in your test.
     pub fn take_interop_calls(self) -> Vec<String> {
         std::mem::take(&mut lock().area::<Transcript>().0)
     }

@@ -166,8 +166,9 @@ fn steps(body: &Graph) -> Answer<Steps> {
     Ok(all)
 }
 
+/// # Conditional graph nodes
 impl Launch<'_, '_> {
-    /// What `cudaGraphSetConditional` does on a device.
+    /// Sets a graph's condition, as `cudaGraphSetConditional` does on a device.
     pub fn set_conditional(&mut self, handle: u64, value: u32) -> Result<(), Fault> {
         let state = &mut *self.run.state;
         let Some(condition) = state

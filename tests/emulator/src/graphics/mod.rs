@@ -17,14 +17,17 @@ enum GraphicsObject {
 #[derive(Default)]
 struct GraphicsObjects(Vec<GraphicsObject>);
 
+/// # Standing in for a graphics API
 impl Emulator {
-    /// Adds a buffer of a graphics API, and gives its name. For APIs whose objects are pointers,
-    /// the name is the address. Its contents last for as long as one registration.
+    /// Adds a buffer of a graphics API, and returns its name, which you can register. For APIs
+    /// whose objects are pointers, use the name as the address. The contents last as long as one
+    /// registration.
     pub fn add_graphics_buffer(self, bytes: usize) -> u32 {
         add(GraphicsObject::Buffer { bytes })
     }
 
-    /// As [`add_graphics_buffer`](Self::add_graphics_buffer), for an image of four 8-bit channels.
+    /// Adds an image with four 8-bit channels, and returns its name, which is used like that from
+    /// [`add_graphics_buffer`](Self::add_graphics_buffer).
     pub fn add_graphics_image(self, size: [usize; 2], levels: u32) -> u32 {
         add(GraphicsObject::Image { size, levels })
     }

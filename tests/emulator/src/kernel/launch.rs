@@ -24,9 +24,11 @@ type HostFunction = Rc<dyn Fn(&mut Launch<'_, '_>) -> Result<(), Fault>>;
 #[derive(Default)]
 struct Registered(HashMap<String, HostFunction>);
 
+/// # Replacing a kernel with a host function
 impl Emulator {
-    /// Has `kernel` do the work of a whole grid, whenever a kernel of this name is launched,
-    /// in place of its PTX. It runs inside the emulator, and must not call CUDA.
+    /// Registers a host function that runs instead of the PTX whenever a kernel of this name is
+    /// launched. One call does the work of the whole grid. The function runs inside the emulator,
+    /// and must not call CUDA.
     pub fn register_kernel(
         self,
         name: &str,

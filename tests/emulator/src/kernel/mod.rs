@@ -1,5 +1,7 @@
 //! Code on the device, interpreted or as host functions, and callbacks on the host.
 
+mod running;
+
 mod function;
 mod host_call;
 mod interpreter;
@@ -8,7 +10,6 @@ mod library;
 mod module;
 mod occupancy;
 mod ptx;
-mod running;
 mod stream_callback;
 
 pub(crate) use host_call::in_host_callback;

@@ -12,7 +12,8 @@ use crate::memory::Access;
 use crate::schedule::Run;
 use crate::state::ensure;
 
-/// Ends a kernel as a fault on a GPU would: every later call of the process fails.
+/// The error with which a [registered kernel](crate::Emulator::register_kernel) ends as a fault on
+/// a GPU would. Every later call of the process then fails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fault(pub(crate) CUresult);
 
@@ -21,12 +22,14 @@ impl Fault {
     pub const TRAP: Self = Self(CUresult::CUDA_ERROR_LAUNCH_FAILED);
 }
 
-/// A running kernel's arguments, and its checked access to memory.
+/// What a [registered kernel](crate::Emulator::register_kernel) gets: the shape and arguments of
+/// its launch, and checked access to memory.
 pub struct Launch<'a, 'r> {
     pub(crate) run: &'a mut Run<'r>,
     pub(super) work: &'a KernelWork,
 }
 
+/// # Shape, arguments and memory
 impl Launch<'_, '_> {
     /// The number of blocks in each dimension.
     pub fn grid(&self) -> [u32; 3] {
@@ -87,7 +90,7 @@ impl Launch<'_, '_> {
             .map(|elements| elements.to_vec())
     }
 
-    /// Gives `len` elements for reading and writing.
+    /// Returns `len` elements for reading and writing.
     pub fn slice_mut<T: Pod>(
         &mut self,
         address: CUdeviceptr,

@@ -39,6 +39,7 @@ pub(super) fn converted(green: CUgreenCtx) -> CUcontext {
     ptr::without_provenance_mut(green.addr() + CONVERSION_OFFSET)
 }
 
+/// # Green contexts
 impl Launch<'_, '_> {
     /// The ids of the SMs that the kernel may run on: those of its green context, or all.
     pub fn sms(&mut self) -> Vec<u32> {

@@ -11,14 +11,15 @@ use cuda_sys::{
 use crate::state::{Answer, Call, INVALID_VALUE, NOT_SUPPORTED, ensure};
 use crate::{Fault, Launch};
 
-/// What a kernel's tensor map was encoded from. Arrays have the innermost axis first.
+/// The decoded contents of a tensor map that a kernel was given, from [`Launch::tensor_map`]. The
+/// arrays list the innermost axis first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 #[repr(C)]
 pub struct TensorMap {
     /// The address of the first element.
     pub address: u64,
-    /// In bytes, beginning with the size of an element.
+    /// The stride of each axis in bytes. The first is the size of an element.
     pub strides: [u64; 5],
     /// The elements on each axis.
     pub extents: [u32; 5],
@@ -47,6 +48,7 @@ pub struct TensorMap {
 // Padding would make the encoded bytes undefined.
 const _: () = assert!(size_of::<TensorMap>() == 112);
 
+/// # Tensor maps
 impl Launch<'_, '_> {
     /// The argument at `index`, which is a `CUtensorMap`.
     pub fn tensor_map(&mut self, index: usize) -> Result<TensorMap, Fault> {

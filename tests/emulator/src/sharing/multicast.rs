@@ -28,6 +28,7 @@ struct Binding {
     _memories: Vec<Rc<Memory>>,
 }
 
+/// # Checking multicast
 impl Emulator {
     /// What is bound to multicast objects, as (device, offset in the object, offset in the physical
     /// memory, bytes). No data flows through them, so this is all that a test can check.

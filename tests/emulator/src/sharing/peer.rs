@@ -24,6 +24,7 @@ struct Peers {
     enabled: HashSet<(ContextId, ContextId)>,
 }
 
+/// # Linking the devices
 impl Emulator {
     /// Sets whether the devices can access each other's memory, as they can by default.
     pub fn set_peer_access(self, is_possible: bool) {

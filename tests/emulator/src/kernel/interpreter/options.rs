@@ -46,6 +46,7 @@ impl Usage {
     }
 }
 
+/// # Running kernels
 impl Emulator {
     /// Turns the checks for races between a kernel's threads on or off. They are on by default, and
     /// slow down kernels that mostly move memory. All other checks stay on.

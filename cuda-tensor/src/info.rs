@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use cuda_driver::Context;
 
-use super::TensorRef;
 use crate::layout::Layout;
-use crate::{DType, Element};
+use crate::{DType, Element, TensorRef};
 
 /// A description of a tensor, from [`TensorRef::info`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -1,9 +1,9 @@
 //! The untyped view of any tensor.
 
-use super::{DynTensor, DynView, DynViewMut};
+use crate::{DynTensor, DynView, DynViewMut};
 use crate::{Element, Tensor, TensorRef, TensorView, TensorViewMut};
 
-pub(super) const ALWAYS_BYTES: &str = "any memory is a whole number of aligned bytes";
+pub(crate) const ALWAYS_BYTES: &str = "any memory is a whole number of aligned bytes";
 
 /// Any tensor or view, whether its element type is known at compile time or at run time.
 ///

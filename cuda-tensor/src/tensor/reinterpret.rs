@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use cuda_driver::BufferRef;
 
-use super::owned::element_count;
-use super::{DynTensor, DynView, DynViewMut};
+use crate::dynamic::element_count;
 use crate::layout::Layout;
 use crate::{DType, Element, Recoverable, Result, TensorRef, TensorView, TensorViewMut, invalid};
+use crate::{DynTensor, DynView, DynViewMut};
 
 /// # Viewing the bytes as another type
 impl<T: Element> TensorRef<T> {
@@ -38,6 +38,8 @@ impl<T: Element> TensorRef<T> {
 }
 
 for_writers! {
+    "Viewing the bytes as another type"
+
     /// A view of the same bytes as elements of `dtype`, under the rules of
     /// [`TensorRef::reinterpret`].
     pub fn reinterpret(&self, dtype: DType) -> Result<DynView<'_>> {
@@ -62,6 +64,7 @@ impl DynView<'_> {
 
 macro_rules! by_value {
     ($($type:ty),*) => {$(
+        /// # Changing the type by value
         impl $type {
             /// Turns the view into one of the same bytes as elements of `dtype`, under the rules of
             /// [`TensorRef::reinterpret`].
