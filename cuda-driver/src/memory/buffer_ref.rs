@@ -80,6 +80,13 @@ impl<T> BufferRef<T> {
         self.span.address()
     }
 
+    /// Whether the two share addresses and yet are tracked separately, as two borrows of one
+    /// library's tensor are. Then a `&mut` to one does not keep the other's elements unchanged.
+    #[inline]
+    pub fn aliases<U>(&self, other: &BufferRef<U>) -> bool {
+        self.span.overlaps(&other.span) && !Arc::ptr_eq(self.span.resource(), other.span.resource())
+    }
+
     /// A view of all of it.
     #[inline]
     pub fn view(&self) -> BufferView<'_, T> {

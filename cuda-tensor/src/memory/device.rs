@@ -119,6 +119,10 @@ pub(crate) fn cast_into(stream: &Stream, dst: Target<'_>, src: &Source<'_>) -> R
     let is_contiguous = |layout: &Layout| layout.contiguous_range().is_some();
     let converts = dst.dtype != src.dtype;
     if src.bytes.context() == dst.bytes.context() {
+        if src.bytes.aliases(&dst.bytes) {
+            // Another library has lent one tensor twice, so a kernel might meet its own writes.
+            return staged(stream, src, |src| kernels::copy(stream, dst, src));
+        }
         return kernels::copy(stream, dst, src);
     }
 

@@ -151,43 +151,28 @@ pub(crate) fn copy_indexed(
 ) -> Result<()> {
     let count = check(axis, &dst.as_dyn(), to, src, from)?;
     // SAFETY: the sides were checked.
-    unsafe { submit(axis, count, dst, to, src, from) }
+    unsafe {
+        match src.bytes.aliases(&dst.bytes) {
+            true => submit_through_temporary(axis, count, dst, to, src, from),
+            false => submit(axis, count, dst, to, src, from),
+        }
+    }
 }
 
 pub(crate) fn copy_indexed_within(
     axis: usize,
-    mut view: DynViewMut<'_>,
+    view: DynViewMut<'_>,
     to: &Indices<'_>,
     from: &Indices<'_>,
 ) -> Result<()> {
     let count = check(axis, &view.as_dyn(), Some(to), &view.as_dyn(), Some(from))?;
-    if to.avoids(from, view.shape()[axis]) {
-        // SAFETY: the sides were checked, and the alias reads only positions that are not written.
-        return unsafe {
-            let src = DynView::from(view.part(view.layout));
-            submit(axis, count, view, Some(to), &src, Some(from))
-        };
-    }
-    let shape = gathered_shape(&view.as_dyn(), axis, from)?;
-    let mut read = DynTensor::empty_on(&view.stream()?, view.dtype, &shape)?;
-    // SAFETY: the lists were checked, and the temporary has a position for each of their entries.
+    // SAFETY: the sides were checked, and no launch writes a position that it reads through `src`.
     unsafe {
-        submit(
-            axis,
-            count,
-            read.as_dyn_mut(),
-            None,
-            &view.as_dyn(),
-            Some(from),
-        )?;
-        submit(
-            axis,
-            count,
-            view.as_dyn_mut(),
-            Some(to),
-            &read.as_dyn(),
-            None,
-        )
+        let src = DynView::from(view.part(view.layout));
+        match to.avoids(from, view.shape()[axis]) {
+            true => submit(axis, count, view, Some(to), &src, Some(from)),
+            false => submit_through_temporary(axis, count, view, Some(to), &src, Some(from)),
+        }
     }
 }
 
@@ -238,6 +223,28 @@ unsafe fn submit(
             kernels::copy_indexed(&stream, axis, count, (dst, to), (src, from))
         })
     })
+}
+
+/// Reads every position before it writes any.
+///
+/// # Safety
+/// As [`submit`].
+unsafe fn submit_through_temporary(
+    axis: usize,
+    count: usize,
+    dst: DynViewMut<'_>,
+    to: Option<&Indices<'_>>,
+    src: &DynView<'_>,
+    from: Option<&Indices<'_>>,
+) -> Result<()> {
+    let mut shape = src.shape().to_vec();
+    shape[axis] = count;
+    let mut read = DynTensor::empty_on(&dst.stream()?, src.dtype, &shape)?;
+    // SAFETY: the caller's promise, and the temporary has `count` positions.
+    unsafe {
+        submit(axis, count, read.as_dyn_mut(), None, src, from)?;
+        submit(axis, count, dst, to, &read.as_dyn(), None)
+    }
 }
 
 fn with_positions(

@@ -6,10 +6,10 @@ use cuda_driver::{BufferRef, Stream};
 use cuda_sys::Export;
 use cuda_tensor::dlpack::Borrowed;
 use cuda_tensor::dlpack::ffi::{DLDevice, DLManagedTensorVersioned, DLTensor};
-use cuda_tensor::{DType, Error, Result, Tensor, with_stream};
+use cuda_tensor::{DType, Error, Result, Tensor, TensorRef, with_stream};
 use cuda_tests::*;
 
-/// Borrows a vector of four `u32`, whose uses by the producer the tests put on `stream`.
+/// Borrows all of `memory` as a vector, whose uses by the producer the tests put on `stream`.
 fn borrow(memory: &BufferRef<u32>, stride: i64, flags: u64, stream: &Stream) -> Result<Borrowed> {
     let tensor = DLTensor {
         data: memory.as_raw() as *mut _,
@@ -19,7 +19,7 @@ fn borrow(memory: &BufferRef<u32>, stride: i64, flags: u64, stream: &Stream) -> 
         },
         ndim: 1,
         dtype: DType::U32.into(),
-        shape: &mut 4,
+        shape: &mut (memory.len() as i64),
         strides: &mut { stride },
         byte_offset: 0,
     };
@@ -55,12 +55,38 @@ fn read_only_and_broadcast_tensors_are_read_and_not_written() -> Outcome {
     let read_only = DLManagedTensorVersioned::READ_ONLY;
     for (stride, flags, expected) in [(0, 0, [1; 4]), (1, read_only, [1, 2, 3, 4])] {
         let mut borrowed = borrow(&memory, stride, flags, &theirs)?;
+        assert_eq!(borrowed.is_read_only(), flags == read_only);
         assert_eq!(borrowed.view::<u32>()?.to_vec()?, expected);
         assert_err!(borrowed.view::<f32>(), Error::TypeMismatch { .. });
         assert_err!(borrowed.view_mut::<u32>(), Error::InvalidArgument { .. });
     }
     borrow(&memory, 1, 0, &theirs)?.view_mut::<u32>()?.fill(5)?;
     assert_eq!(theirs.to_vec(&memory)?, [5; 4]);
+    Ok(())
+}
+
+/// Python can pass one tensor as both the input and the output of a function.
+fn a_tensor_that_is_borrowed_twice_is_read_before_it_is_written() -> Outcome {
+    type Reverse = fn(&mut TensorRef<u32>, &TensorRef<u32>, &[u32]) -> Result<()>;
+    let ways: [Reverse; 4] = [
+        |dst, src, _| dst.copy_from(&src.flip(0)?),
+        |dst, src, _| dst.cast_from(&src.reinterpret::<i32>()?.flip(0)?),
+        |dst, src, backwards| dst.gather_from(0, src, backwards),
+        |dst, src, backwards| dst.scatter_from(0, backwards, src),
+    ];
+    let theirs = stream()?;
+    let forwards = Vec::from_iter(0..10_000u32);
+    let backwards = Vec::from_iter(forwards.iter().rev().copied());
+    for reverse in ways {
+        let memory = theirs.alloc_from_host(&forwards)?;
+        let input = borrow(&memory, 1, 0, &theirs)?;
+        let mut output = borrow(&memory, 1, 0, &theirs)?;
+        with_stream(&theirs, || {
+            reverse(&mut *output.view_mut()?, &*input.view()?, &backwards)
+        })?;
+        drop((input, output));
+        assert_same(&theirs.to_vec(&memory)?, &backwards);
+    }
     Ok(())
 }
 
@@ -130,6 +156,7 @@ fn a_tensor_that_is_borrowed_in_a_capture_stays_in_that_capture() -> Outcome {
 tests![
     our_work_lies_between_the_producers_earlier_and_later_work,
     read_only_and_broadcast_tensors_are_read_and_not_written,
+    a_tensor_that_is_borrowed_twice_is_read_before_it_is_written,
     nothing_of_ours_reaches_a_tensor_after_its_borrow,
     isolated a_call_on_the_producers_stream_records_no_event,
     work_on_a_leased_stream_is_waited_for_after_the_stream_is_gone,

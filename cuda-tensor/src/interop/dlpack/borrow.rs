@@ -52,6 +52,11 @@ impl Borrowed {
         self.as_dyn().info()
     }
 
+    /// Whether the producer forbids writing it.
+    pub fn is_read_only(&self) -> bool {
+        self.is_read_only
+    }
+
     /// A view of its elements.
     ///
     /// # Errors

@@ -34,6 +34,9 @@ pub struct PyView<'py, T: Element> {
 ///
 /// Extracting one also raises `ValueError` for a tensor that is read-only or may overlap itself,
 /// and `TypeError` if its library does not tell its stream.
+///
+/// Python may pass memory that another argument has too. Copies, casts, gathers and scatters then
+/// read all of their source before they write. A kernel of your own must allow for it.
 pub struct PyViewMut<'py, T: Element> {
     view: TensorViewMut<'py, T>,
     source: Source<'py>,
