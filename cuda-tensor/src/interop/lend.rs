@@ -3,10 +3,12 @@
 use cuda_driver::Stream;
 use cuda_driver::sys::CUdeviceptr;
 
-use crate::{Element, Result, Tensor, TensorRef, TensorView, TensorViewMut};
+use crate::{
+    DynTensor, DynView, DynViewMut, Element, Result, Tensor, TensorRef, TensorView, TensorViewMut,
+};
 
-/// What [`with_ptrs`] lends: a `&` to a tensor or view for reading, a `&mut` for writing too, or a
-/// tuple of up to eight of these. Tuples nest.
+/// What [`with_ptrs`] lends: a `&` to a tensor or view, typed or not, for reading, a `&mut` for
+/// writing too, or a tuple of up to eight of these. Tuples nest.
 pub trait Lend: Sealed {
     /// An address for each tensor, in the same arrangement.
     type Pointers;
@@ -41,21 +43,26 @@ pub fn with_ptrs<L: Lend, R>(
 }
 
 macro_rules! references {
-    ($method:ident: $($type:ty),*) => {$(
-        impl<T: Element> Sealed for $type {}
+    ($method:ident $generics:tt: $($type:ty),*) => {
+        $(references!(@one $method $generics $type);)*
+    };
+    (@one $method:ident [$($generics:tt)*] $type:ty) => {
+        impl<$($generics)*> Sealed for $type {}
 
-        impl<T: Element> Lend for $type {
+        impl<$($generics)*> Lend for $type {
             type Pointers = CUdeviceptr;
 
             fn lend<R>(self, stream: &Stream, f: impl FnOnce(CUdeviceptr) -> R) -> Result<R> {
                 self.$method(stream, f)
             }
         }
-    )*};
+    };
 }
 
-references!(with_ptr: &TensorRef<T>, &Tensor<T>, &TensorView<'_, T>, &TensorViewMut<'_, T>);
-references!(with_ptr_mut: &mut TensorRef<T>, &mut Tensor<T>, &mut TensorViewMut<'_, T>);
+references!(with_ptr [T: Element]: &TensorRef<T>, &Tensor<T>, &TensorView<'_, T>, &TensorViewMut<'_, T>);
+references!(with_ptr_mut [T: Element]: &mut TensorRef<T>, &mut Tensor<T>, &mut TensorViewMut<'_, T>);
+references!(with_ptr []: &DynTensor, &DynView<'_>, &DynViewMut<'_>);
+references!(with_ptr_mut []: &mut DynTensor, &mut DynViewMut<'_>);
 
 /// Calls `$implement!` with the types and names of each length of tuple.
 macro_rules! for_each_tuple {

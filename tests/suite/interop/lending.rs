@@ -6,7 +6,9 @@ use cuda_driver::region::CopyBatch;
 use cuda_driver::stream_ops::MemOpBatch;
 use cuda_driver::{AllocOptions, LaunchConfig, Module, Stream};
 use cuda_sys::{CUresult, Driver};
-use cuda_tensor::{Error, Tensor, capture, current_stream, try_capture, with_ptrs, with_stream};
+use cuda_tensor::{
+    DType, DynTensor, Error, Tensor, capture, current_stream, try_capture, with_ptrs, with_stream,
+};
 use cuda_tests::*;
 
 /// Another library's call, which copies four bytes.
@@ -42,6 +44,22 @@ fn several_tensors_are_lent_in_one_call() -> Outcome {
         [first.to_vec()?, second.to_vec()?],
         [[1, 2, 3, 4], [5, 6, 7, 8]]
     );
+    Ok(())
+}
+
+fn untyped_tensors_are_lent_beside_typed_ones() -> Outcome {
+    let theirs = stream()?;
+    let weight = DynTensor::from_bytes(DType::U16, &[1, 2, 3, 4, 5, 6], [3])?;
+    let tail = weight.slice_axis(0, 1..)?;
+    let mut typed = Tensor::<u8>::zeros([4])?;
+    let mut untyped = DynTensor::zeros(DType::F32, [1])?;
+    let tensors = (&mut typed, &weight, &mut untyped, &tail);
+    with_ptrs(&theirs, tensors, |(typed, weight, untyped, tail)| {
+        their_copy(&theirs, typed, weight);
+        their_copy(&theirs, untyped, tail);
+    })?;
+    assert_eq!(typed.to_vec()?, [1, 2, 3, 4]);
+    assert_eq!(untyped.to_bytes()?, [3, 4, 5, 6]);
     Ok(())
 }
 
@@ -195,6 +213,7 @@ fn a_static_function_is_looked_up_without_the_driver() -> Outcome {
 
 tests![
     several_tensors_are_lent_in_one_call,
+    untyped_tensors_are_lent_beside_typed_ones,
     lending_that_a_capture_would_miss_is_refused,
     a_capture_returns_its_closures_own_error,
     a_library_that_is_bound_to_a_stream_is_captured_in_place,
