@@ -5,7 +5,7 @@ use cuda_tensor::{DType, DynTensor, Error, Slice, Tensor, bf16, memory_status, s
 use cuda_tests::*;
 use ndarray::{Array, Axis};
 
-use super::Folder;
+use super::{Folder, safetensors_file};
 
 const MIB: usize = 1 << 20;
 
@@ -159,6 +159,21 @@ fn a_mistake_names_its_tensor() -> Outcome {
     Ok(())
 }
 
+fn the_bytes_of_an_unknown_type_are_not_cast() -> Outcome {
+    let folder = Folder::new()?;
+    let header = r#"{"w":{"dtype":"Q3_K","shape":[8],"data_offsets":[0,3]}}"#;
+    let checkpoint = Checkpoint::open(folder.write("a", safetensors_file(header, b"123"))?)?;
+    let part = checkpoint.part("w")?.slice(s![1..])?;
+    let error = assert_err!(part.cast(DType::BF16), Error::InvalidArgument { .. });
+    let message = error.to_string();
+    assert!(
+        message.contains("`w`") && message.contains("no cast from Q3_K to bf16"),
+        "{message}"
+    );
+    assert_eq!(part.cast(part.dtype())?.load()?.to_bytes()?, b"23");
+    Ok(())
+}
+
 fn one_plan_fills_two_devices_from_two_checkpoints() -> Outcome {
     emulator().set_device_count(2);
     let folders = [Folder::new()?, Folder::new()?];
@@ -249,6 +264,7 @@ tests![
     shards_cover_an_axis_that_does_not_divide,
     packed_columns_are_sliced_in_whole_elements,
     a_mistake_names_its_tensor,
+    the_bytes_of_an_unknown_type_are_not_cast,
     emulated one_plan_fills_two_devices_from_two_checkpoints,
     emulated a_cast_works_in_the_memory_that_is_left,
     isolated a_large_cast_takes_under_256_mib_beside_its_result,

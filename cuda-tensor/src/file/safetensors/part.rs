@@ -16,22 +16,21 @@ use crate::{DType, DynTensor, Error, Result, Slice, invalid};
 pub struct Part<'a> {
     name: &'a str,
     pub(super) input: &'a Input,
-    /// Where the whole tensor starts in the file.
-    pub(super) offset: u64,
-    /// In stored elements from `offset` on. Its axes are in the file's order.
+    pub(super) entry: &'a Entry,
+    /// In stored elements from the entry's offset on. Its axes are in the file's order.
     pub(super) layout: Layout,
     pub(super) stored: DType,
     dtype: DType,
 }
 
 impl<'a> Part<'a> {
-    pub(super) fn whole(name: &'a str, entry: &Entry, input: &'a Input) -> Result<Self> {
+    pub(super) fn whole(name: &'a str, entry: &'a Entry, input: &'a Input) -> Result<Self> {
         let (stored, shape) = entry.loaded_as();
         let layout = Layout::row_major(&shape, stored.size());
         Ok(Self {
             name,
             input,
-            offset: entry.offset,
+            entry,
             layout: layout.map_err(|error| input.invalid(format!("tensor `{name}`: {error}")))?,
             stored,
             dtype: stored,
@@ -84,8 +83,12 @@ impl<'a> Part<'a> {
     }
 
     /// Converts the stored elements on the device, as [`TensorRef::cast`](crate::TensorRef::cast)
-    /// does. It replaces an earlier cast.
+    /// does. It replaces an earlier cast. The bytes of an [unknown type](Entry::dtype) have none.
     pub fn cast(&self, dtype: DType) -> Result<Self> {
+        if self.entry.dtype().is_none() && dtype != self.stored {
+            let unknown = self.entry.stored_type();
+            return Err(self.mistake(format!("there is no cast from {unknown} to {dtype}")));
+        }
         let possible = self.stored.ensure_casts_to(dtype);
         possible.map_err(|error| self.named(error))?;
         Ok(Self { dtype, ..*self })

@@ -66,7 +66,7 @@ impl<'a> Piece<'a> {
         }
         Ok(Some(Self::new(
             part.input,
-            part.offset,
+            part.entry.offset,
             src,
             part.stored,
             dst,
