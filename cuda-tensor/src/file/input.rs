@@ -12,6 +12,9 @@ use crate::{Error, Result};
 /// Enough to tell the formats apart, and to see that a header has been replaced.
 const START: u64 = 4096;
 
+/// A reason of more bytes loses its middle. Its ends name the tensor and the cause.
+const LONGEST_REASON: usize = 1000;
+
 /// What people load by mistake, by how it starts.
 const SIGNATURES: &[(&[u8], &str)] = &[
     (
@@ -117,10 +120,16 @@ impl Input {
 }
 
 pub(super) fn invalid_file(path: &Path, reason: impl Display) -> Error {
+    // A reason may quote any amount of the file, and must stay one short line.
+    let mut reason = reason.to_string();
+    if reason.len() > LONGEST_REASON {
+        let head = &reason[..reason.floor_char_boundary(LONGEST_REASON / 2)];
+        let tail = &reason[reason.ceil_char_boundary(reason.len() - LONGEST_REASON / 2)..];
+        reason = format!("{head} … {tail}");
+    }
     Error::InvalidFile {
         path: path.to_owned(),
-        // A reason may quote the file, and must stay one line.
-        reason: reason.to_string().replace(char::is_control, " "),
+        reason: reason.replace(char::is_control, " "),
     }
 }
 

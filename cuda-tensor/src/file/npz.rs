@@ -127,13 +127,16 @@ impl Archive {
         };
         // A damaged size must not decide how much memory is allocated.
         let packed = member.place.compressed_size_hint().min(self.input.len);
-        let len = member
-            .place
-            .uncompressed_size_hint()
-            .min(packed.saturating_mul(growth));
+        let stated = member.place.uncompressed_size_hint();
+        let len = stated.min(packed.saturating_mul(growth));
 
         let mut contents = entry.verifying_reader(unpacked);
-        let header = Header::read(&mut contents, len, refuse)?;
+        let header = Header::read(&mut contents, len, &refuse)?;
+        // Any further bytes would have to be unpacked for the checksum, and may be gigabytes.
+        let extra = stated - header.data_start - header.bytes as u64;
+        if extra != 0 {
+            return Err(refuse(format!("{extra} bytes follow its elements")));
+        }
         let stream = current_stream()?;
         let mut data = stream.alloc(header.bytes)?;
         let mut piece = vec![0; header.bytes.min(PIECE_BYTES)];

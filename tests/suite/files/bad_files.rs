@@ -13,7 +13,7 @@ const SAFETENSORS: Load = |path| safetensors::load(path).map(drop);
 const NPY: Load = |path| npy::load(path).map(drop);
 const ARRAY: &[u8] = include_bytes!("fixtures/v1.npy");
 
-/// The file is refused in one line that names it and the cause, without a call to the driver.
+/// The file is refused in one short line that names it and the cause, without a call to the driver.
 #[track_caller]
 fn assert_refused(load: Load, contents: &[u8], cause: &str) -> Outcome {
     let folder = Folder::new()?;
@@ -21,6 +21,7 @@ fn assert_refused(load: Load, contents: &[u8], cause: &str) -> Outcome {
     let error = assert_err!(load(&path), Error::InvalidFile { path: named, .. } if *named == path);
     assert_eq!(total_calls(), before);
     let message = error.to_string();
+    assert!(message.len() < 2000, "{} bytes", message.len());
     assert!(message.contains(cause), "{message:?} lacks {cause:?}");
     assert_eq!(message.lines().count(), 1, "{message:?}");
     Ok(())
@@ -65,7 +66,14 @@ fn bad_safetensors_headers_name_their_fault() -> Outcome {
     let one = |dtype: &str, shape: &str, offsets: &str| {
         format!(r#"{{"a\nb":{{"dtype":"{dtype}","shape":{shape},"data_offsets":{offsets}}}}}"#)
     };
+    let many_axes = format!("{:?}", [1; 10_000]);
     for (header, bytes, cause) in [
+        (one("U8", &many_axes, "[0,1]"), 1, "has 10000 axes"),
+        (
+            one("U8", &format!("{:?}", "é".repeat(10_000)), "[0,1]"),
+            1,
+            "expected a sequence",
+        ),
         (one("U8", "[1,1,1,1,1,1,1,1,1]", "[0,1]"), 1, "axes"),
         (one("U8", "[4294967296,4294967296]", "[0,0]"), 0, "overflow"),
         (
@@ -108,6 +116,7 @@ fn bad_npy_headers_name_their_fault() -> Outcome {
     assert_refused(NPY, include_bytes!("fixtures/structured.npy"), "structured")?;
     assert_refused(NPY, b"\x93NUMPY\x04\0\0\0\0\0", "version 4.0")?;
     let nested = "(".repeat(2000) + &")".repeat(2000);
+    let many_axes = format!("({})", "1,".repeat(10_000));
     for (descr, shape, cause) in [
         ("<f3", "(1,)", "'<f3' is not an element type"),
         ("<f4,<i2", "(1,)", "structured"),
@@ -120,6 +129,7 @@ fn bad_npy_headers_name_their_fault() -> Outcome {
         ("<f4", "(1000000000000,)", "truncated"),
         ("<f4", "[4294967296, 4294967296], 'x': (1,)", "malformed"),
         ("<f4", &nested, "malformed"),
+        ("<f4", &many_axes, "has 10000 axes"),
     ] {
         assert_refused(
             NPY,

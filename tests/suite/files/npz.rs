@@ -71,6 +71,10 @@ fn a_bad_archive_names_its_fault() -> Outcome {
             replaced(STORED, b"abef", b"abcd"),
             "`words`: the data is damaged",
         ),
+        (
+            replaced(STORED, b"(1000,)", b"(100, )"),
+            "`zeros`: 900 bytes follow its elements",
+        ),
         (STORED[..STORED.len() - 30].to_vec(), "truncated"),
         (
             include_bytes!("fixtures/v1.npy").to_vec(),

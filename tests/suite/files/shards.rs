@@ -29,6 +29,16 @@ fn each_tensor_comes_from_the_shard_that_the_index_names() -> Outcome {
     Ok(())
 }
 
+fn a_shard_is_opened_once_however_the_index_spells_it() -> Outcome {
+    let folder = with_shards()?;
+    let index = INDEX.replacen("one.", ".//./one.", 1);
+    let checkpoint = Checkpoint::open(folder.write("index.json", index)?)?;
+    let file = |name| checkpoint.entry(name).expect("it is listed").file();
+    assert!(std::ptr::eq(file("a"), file("c")));
+    assert_eq!(checkpoint.load("a")?.to_bytes()?, b"1");
+    Ok(())
+}
+
 fn an_index_loads_as_editors_save_it() -> Outcome {
     let folder = with_shards()?;
     let text = format!("\u{feff}\r\n{}\r\n", INDEX.replace('\n', "\r\n"));
@@ -116,6 +126,7 @@ fn a_bad_index_names_its_fault() -> Outcome {
 
 tests![
     each_tensor_comes_from_the_shard_that_the_index_names,
+    a_shard_is_opened_once_however_the_index_spells_it,
     an_index_loads_as_editors_save_it,
     links_into_a_download_cache_load,
     a_bad_index_names_its_fault,

@@ -20,7 +20,7 @@ pub(in crate::file) struct Header {
     element: ElementType,
     shape: Vec<usize>,
     fortran_order: bool,
-    pub(super) data_start: u64,
+    pub(in crate::file) data_start: u64,
     pub(in crate::file) bytes: usize,
 }
 

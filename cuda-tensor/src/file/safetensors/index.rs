@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Formatter};
 use std::io::Read;
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
 use encoding_rs::UTF_8;
 use serde::de::{Error as _, MapAccess, Visitor};
@@ -30,17 +30,21 @@ pub(super) fn is_index(input: &Input) -> bool {
 pub(super) fn add_shards(index: &Input, shards: &mut Shards) -> Result<()> {
     let mut names_by_shard = BTreeMap::<_, Vec<_>>::new();
     for (name, file) in read_weight_map(index)? {
-        names_by_shard.entry(file).or_default().push(name);
+        // A header is parsed once, however many spellings of its path the index has.
+        let parts = Path::new(&file).components();
+        let shard = PathBuf::from_iter(parts.filter(|&part| part != Component::CurDir));
+        let stays_inside = |part| matches!(part, Component::Normal(_));
+        if file.contains(char::is_control) || !shard.components().all(stays_inside) {
+            let reason = format!("the shard {file:?} is not a file in the index's folder");
+            return Err(index.invalid(reason));
+        }
+        names_by_shard.entry(shard).or_default().push(name);
     }
     // Not the folder behind a link: in a download cache, index and shards are links to blobs.
     let folder = index.path.parent().unwrap_or(Path::new(""));
     for (file, names) in names_by_shard {
-        let stays_inside = |part| matches!(part, Component::Normal(_) | Component::CurDir);
-        if file.contains(char::is_control) || !Path::new(&file).components().all(stays_inside) {
-            let reason = format!("the shard {file:?} is not a file in the index's folder");
-            return Err(index.invalid(reason));
-        }
         let mut entries = shards.add_file(Input::open(&folder.join(&file))?)?;
+        let file = file.display();
         for name in names {
             let absent =
                 || index.invalid(format!("the tensor `{name}` is not in its shard {file}"));
