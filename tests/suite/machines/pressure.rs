@@ -1,9 +1,15 @@
 //! Drivers that spill into system memory, and do not report that the device is full.
 
+use std::ffi::c_void;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{Sender, channel};
 use std::time::{Duration, Instant};
+use std::{ptr, thread};
 
-use cuda_driver::{Result, Stream, Version};
-use cuda_sys::{CUdevice_attribute, Export};
+use cuda_driver::{Device, Result, Stream, Version};
+use cuda_sys::{
+    CUasyncCallbackHandle, CUasyncNotificationInfo, CUdevice_attribute, CUresult, Driver, Export,
+};
 use cuda_tests::{Outcome, calls, emulator, require_cache, stream, tests};
 
 use super::MIB;
@@ -65,6 +71,42 @@ fn the_drivers_notification_empties_the_cache_at_the_next_wait() -> Outcome {
     Ok(())
 }
 
+fn unregistering_waits_for_a_notification_that_is_under_way() -> Outcome {
+    static HAS_RETURNED: AtomicBool = AtomicBool::new(false);
+    /// Sends a message through `started`, and returns a little later.
+    unsafe extern "C" fn linger(
+        _: *mut CUasyncNotificationInfo,
+        started: *mut c_void,
+        _: CUasyncCallbackHandle,
+    ) {
+        // SAFETY: the test registers a sender that outlives the notification.
+        let _ = unsafe { &*started.cast::<Sender<()>>() }.send(());
+        thread::sleep(Duration::from_millis(100));
+        HAS_RETURNED.store(true, Ordering::SeqCst);
+    }
+
+    emulator().set_driver_version(Version::new(12, 4));
+    let device = Device::new(0)?.as_raw();
+    let register = Driver::global()?.cu_device_register_async_notification()?;
+    let unregister = Driver::global()?.cu_device_unregister_async_notification()?;
+    let (mut started, start) = channel::<()>();
+    let mut handle = ptr::null_mut();
+    // SAFETY: the sender outlives the scope below, and the last pointer is the output.
+    let status = unsafe { register(device, Some(linger), (&raw mut started).cast(), &mut handle) };
+    assert_eq!(status, CUresult::CUDA_SUCCESS);
+    thread::scope(|scope| {
+        scope.spawn(|| emulator().report_over_budget(MIB));
+        start.recv_timeout(Duration::from_secs(30))?;
+        // SAFETY: the handle is that of the callback.
+        assert_eq!(
+            unsafe { unregister(device, handle) },
+            CUresult::CUDA_SUCCESS
+        );
+        assert!(HAS_RETURNED.load(Ordering::SeqCst));
+        Ok(())
+    })
+}
+
 fn without_notifications_a_wait_sees_that_memory_is_short() -> Outcome {
     emulator().set_driver_version(Version::new(11, 4));
     let stream = with_a_full_cache()?;
@@ -110,6 +152,7 @@ tests![
     emulated without_pools_nothing_spills_either,
     emulated live_memory_may_still_spill,
     emulated the_drivers_notification_empties_the_cache_at_the_next_wait,
+    emulated unregistering_waits_for_a_notification_that_is_under_way,
     emulated without_notifications_a_wait_sees_that_memory_is_short,
     emulated with_room_the_cache_stays_and_the_driver_is_seldom_asked,
     emulated a_driver_that_reports_a_full_device_is_never_asked,

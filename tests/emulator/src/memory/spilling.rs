@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::ptr;
+use std::sync::Arc;
 
 use cuda_sys::{
     CUasyncCallback, CUasyncCallbackHandle, CUasyncNotificationInfo, CUasyncNotificationType,
@@ -10,15 +11,15 @@ use cuda_sys::{
 };
 
 use crate::Emulator;
-use crate::state::{Answer, Call, INVALID_VALUE, State, lock, put};
+use crate::state::{Answer, Call, INVALID_VALUE, State, ensure, lock, put};
 
 #[derive(Default)]
 struct Spilling {
     is_on: bool,
-    listeners: BTreeMap<usize, Listener>,
+    /// A notification that is under way holds a second reference.
+    listeners: BTreeMap<usize, Arc<Listener>>,
 }
 
-#[derive(Clone, Copy)]
 struct Listener {
     device: CUdevice,
     function:
@@ -48,7 +49,8 @@ impl Emulator {
             };
             info.info.overBudget.bytesOverBudget = bytes as u64;
             let handle = ptr::without_provenance_mut(handle);
-            // SAFETY: whoever registered the callback vouched for it and its data.
+            // SAFETY: whoever registered the callback vouched for it and its data until it is
+            // unregistered, which waits for this reference.
             unsafe { (listener.function)(&mut info, listener.data, handle) };
         }
     }
@@ -75,11 +77,11 @@ impl Call {
         let handle = self.objects.new_handle();
         // SAFETY: the API's contract.
         unsafe { put(output, ptr::without_provenance_mut(handle)) }?;
-        let listener = Listener {
+        let listener = Arc::new(Listener {
             device,
             function,
             data,
-        };
+        });
         self.area::<Spilling>().listeners.insert(handle, listener);
         Ok(())
     }
@@ -90,9 +92,11 @@ impl Call {
         handle: CUasyncCallbackHandle,
     ) -> Answer {
         let removed = self.area::<Spilling>().listeners.remove(&handle.addr());
-        removed
-            .filter(|listener| listener.device == device)
-            .map(drop)
-            .ok_or(INVALID_VALUE)
+        let mut listener = removed.ok_or(INVALID_VALUE)?;
+        // The caller may free the callback's data as soon as this returns.
+        while Arc::get_mut(&mut listener).is_none() {
+            self.pause();
+        }
+        ensure(listener.device == device, INVALID_VALUE)
     }
 }
