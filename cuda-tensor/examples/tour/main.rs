@@ -1,6 +1,6 @@
 //! A tour of cuda-tensor, on the GPU if there is one and else on the emulator.
 //!
-//! `cargo run --release --example tour` walks through the thirteen memory operations.
+//! `cargo run --release --example tour` creates, copies, sets and frees tensors.
 //!
 //! `cargo run --release --example tour -- FILE` moves each tensor of a safetensors file, a sharded
 //! checkpoint's index, a model's folder, or an `.npy` or `.npz` file to the device and back, and
@@ -41,10 +41,7 @@ fn run(out: &mut impl Write) -> Result {
             if backend.is_gpu() {
                 rates::measure(out)?;
             }
-            Ok(writeln!(
-                out,
-                "\nAll thirteen operations gave the right results."
-            )?)
+            Ok(writeln!(out, "\nAll operations gave the right results.")?)
         }
         [flag] if flag == "-h" || flag == "--help" => Ok(writeln!(out, "{USAGE}")?),
         [file] => checksums::print(Path::new(file), out),

@@ -1,4 +1,4 @@
-//! The thirteen memory operations, each with a check of its result.
+//! Creating, copying, setting and freeing tensors, each with a check of its result.
 
 use std::fmt::Debug;
 use std::io::Write;

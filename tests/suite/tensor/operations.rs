@@ -1,4 +1,4 @@
-//! The thirteen operations, and the bridges to the driver layer.
+//! Creating, copying, setting and freeing tensors, and the bridges to the driver layer.
 
 use cuda_sys::Export;
 use cuda_tensor::{
