@@ -13,11 +13,37 @@ use crate::device::Device;
 use crate::engine::context::Context;
 use crate::engine::resource::MemoryKind;
 
-/// Consecutive elements in any kind of memory that a device can use.
+/// A slice of elements in any kind of memory that a device can use.
 ///
 /// It is to [`DeviceBuffer`](crate::DeviceBuffer), [`PinnedBuffer`](crate::PinnedBuffer) and the
-/// views what `[T]` is to `Vec<T>`: functions take `&BufferRef<T>` to read and `&mut BufferRef<T>`
-/// to write, and all of those convert.
+/// views what `[T]` is to `Vec<T>`: they all dereference to it. Let your functions take
+/// `&BufferRef<T>` to read and `&mut BufferRef<T>` to write, and they accept every kind of buffer,
+/// or any part of one.
+///
+/// This type describes the memory and makes views of it. Copies, fills and launches are methods of
+/// [`Stream`](crate::Stream).
+///
+/// ```
+/// # cuda_emulator::install()?;
+/// use cuda_driver::{BufferRef, Device, Result, Stream};
+///
+/// fn clear_second_half(stream: &Stream, buffer: &mut BufferRef<u32>) -> Result<()> {
+///     let middle = buffer.len() / 2;
+///     stream.fill(&mut buffer.slice_mut(middle..)?, 0)
+/// }
+///
+/// let context = Device::new(0)?.primary_context()?;
+/// let stream = Stream::new(&context)?;
+///
+/// let mut on_device = stream.alloc_from_host(&[1, 2, 3, 4])?;
+/// clear_second_half(&stream, &mut on_device)?;
+/// assert_eq!(stream.to_vec(&on_device)?, [1, 2, 0, 0]);
+///
+/// let mut pinned = context.alloc_pinned_from_host(&[5, 6])?;
+/// clear_second_half(&stream, &mut pinned)?;
+/// assert_eq!(*pinned.read()?, [5, 0]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[repr(C)]
 pub struct BufferRef<T> {
     pub(crate) span: Span<T>,
@@ -25,6 +51,7 @@ pub struct BufferRef<T> {
     unsized_tail: [()],
 }
 
+/// # Size, location and views
 impl<T> BufferRef<T> {
     #[inline]
     pub(crate) fn from_span(span: &Span<T>) -> &Self {
@@ -50,7 +77,7 @@ impl<T> BufferRef<T> {
         self.len() == 0
     }
 
-    /// The size of its elements together.
+    /// The total size of the elements, in bytes.
     #[inline]
     pub fn bytes(&self) -> usize {
         self.span.bytes()
@@ -73,8 +100,9 @@ impl<T> BufferRef<T> {
         self.context().device()
     }
 
-    /// The device address of the first element. Nothing orders or tracks work that uses it:
-    /// for that, see [`with_ptr`](Self::with_ptr).
+    /// The device address of the first element. This crate does not see work that uses the address,
+    /// so it neither orders that work nor keeps the memory alive for it.
+    /// [`with_ptr`](Self::with_ptr) does both.
     #[inline]
     pub fn as_raw(&self) -> CUdeviceptr {
         self.span.address()
@@ -87,14 +115,14 @@ impl<T> BufferRef<T> {
         self.span.overlaps(&other.span) && !Arc::ptr_eq(self.span.resource(), other.span.resource())
     }
 
-    /// A view of all of it.
+    /// A view of the whole buffer.
     #[inline]
     pub fn view(&self) -> BufferView<'_, T> {
         // SAFETY: the view borrows `self`.
         unsafe { BufferView::new(self.span.part(0..self.len())) }
     }
 
-    /// A mutable view of all of it.
+    /// A mutable view of the whole buffer.
     #[inline]
     pub fn view_mut(&mut self) -> BufferViewMut<'_, T> {
         // SAFETY: the view borrows `self` exclusively.
@@ -104,7 +132,7 @@ impl<T> BufferRef<T> {
     /// A view of these elements.
     ///
     /// # Errors
-    /// [`Error::OutOfBounds`].
+    /// [`Error::OutOfBounds`] if the range reaches outside the buffer.
     #[inline]
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<BufferView<'_, T>> {
         self.view().into_slice(range)
@@ -113,18 +141,19 @@ impl<T> BufferRef<T> {
     /// A mutable view of these elements.
     ///
     /// # Errors
-    /// [`Error::OutOfBounds`].
+    /// [`Error::OutOfBounds`] if the range reaches outside the buffer.
     #[inline]
     pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> Result<BufferViewMut<'_, T>> {
         self.view_mut().into_slice(range)
     }
 
-    /// Mutable views of the elements before `mid` and from it on. Streams are ordered by whole
-    /// allocations, so work on the two halves does not overlap. For that, see
-    /// [`DeviceBuffer::split_off`](crate::DeviceBuffer::split_off).
+    /// Splits the buffer into mutable views of the elements before `mid` and from `mid` on.
+    ///
+    /// Streams are ordered by whole allocations, so work on the two views does not run at the same
+    /// time. If it should, use [`DeviceBuffer::split_off`](crate::DeviceBuffer::split_off).
     ///
     /// # Errors
-    /// [`Error::OutOfBounds`].
+    /// [`Error::OutOfBounds`] if `mid` is greater than the length.
     pub fn split_at_mut(
         &mut self,
         mid: usize,
@@ -162,8 +191,9 @@ impl<T> BufferRef<T> {
     }
 }
 
+/// # Viewing as another element type
 impl<T: Pod> BufferRef<T> {
-    /// The same bytes as elements of another type.
+    /// A view of the same bytes as elements of another type.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] if the size or the alignment does not suit `U`.
@@ -171,7 +201,10 @@ impl<T: Pod> BufferRef<T> {
         self.view().into_reinterpreted()
     }
 
-    /// As [`reinterpret`](Self::reinterpret), for writing.
+    /// A mutable view of the same bytes as elements of another type.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] if the size or the alignment does not suit `U`.
     pub fn reinterpret_mut<U: Pod>(&mut self) -> Result<BufferViewMut<'_, U>> {
         self.view_mut().into_reinterpreted()
     }

@@ -1,4 +1,7 @@
-//! NumPy's `.npz` files, as `numpy.savez` and `numpy.savez_compressed` write them.
+//! Loading NumPy's `.npz` files, as `numpy.savez` and `numpy.savez_compressed` write them.
+//!
+//! Such a file is a zip archive of named arrays. [`load`] puts them all onto the current device,
+//! and an [`Archive`] loads only those that you choose.
 //!
 //! ```no_run
 //! use cuda_tensor::npz::{self, Archive};
@@ -31,7 +34,7 @@ const BEST_COMPRESSION: u64 = 1032;
 /// Loads every array of an archive onto the current device.
 ///
 /// # Errors
-/// As [`Archive::open`] and [`Archive::load`].
+/// Those of [`Archive::open`] and [`Archive::load`].
 pub fn load(path: impl AsRef<Path>) -> Result<BTreeMap<String, DynTensor>> {
     let archive = Archive::read_directory(path.as_ref())?;
     let load = |name: &str| Ok((name.to_owned(), archive.load(name)?));
@@ -91,8 +94,9 @@ impl Archive {
     /// Loads one array onto the current device, as [`npy::load`](crate::npy::load) does.
     ///
     /// # Errors
-    /// Also [`Error::InvalidArgument`] for an unknown name, [`Error::InvalidFile`] if the array does
-    /// not match its checksum, and [`Error::Io`] if the file has changed since it was opened.
+    /// Those of [`npy::load`](crate::npy::load). [`Error::InvalidArgument`] for an unknown name,
+    /// [`Error::InvalidFile`] if the array does not match its checksum, and [`Error::Io`] if the
+    /// file has changed since it was opened.
     pub fn load(&self, name: &str) -> Result<DynTensor> {
         let path = self.input.path.display();
         let unknown = || invalid(format!("{path} has no array `{name}`"));

@@ -6,6 +6,7 @@ use crate::kernels::{self, Source, Target};
 use crate::layout::Layout;
 use crate::{DynTensor, Element, Error, Recoverable, Result, Tensor, TensorRef, current};
 
+/// # Filling, copying and casting
 impl<T: Element> TensorRef<T> {
     /// Queues a write of `value` to every element.
     ///
@@ -26,31 +27,35 @@ impl<T: Element> TensorRef<T> {
         }
     }
 
-    /// Queues a copy of a tensor of the same shape, with any strides and from any device.
+    /// Queues a copy from a tensor of the same shape. Both may have any strides, and `src` may be
+    /// on any device.
     ///
     /// # Errors
-    /// [`Error::ShapeMismatch`], with nothing written.
+    /// [`Error::ShapeMismatch`] if the shapes differ. Nothing is written then.
     pub fn copy_from(&mut self, src: &TensorRef<T>) -> Result<()> {
         self.cast_from(src)
     }
 
-    /// As [`copy_from`](Self::copy_from), converting each element as [`cast`](Self::cast) does.
+    /// Queues a copy from a tensor of the same shape, converting each element as
+    /// [`cast`](Self::cast) does. It fails like [`copy_from`](Self::copy_from).
     pub fn cast_from<U: Element>(&mut self, src: &TensorRef<U>) -> Result<()> {
         cast_into(&self.stream()?, self.as_dyn_mut(), &src.as_dyn())
     }
 
-    /// A new row-major tensor of the same shape on the same device, holding arbitrary bytes.
+    /// Creates a row-major tensor of the same shape, on the same device. Its memory is not cleared.
     pub fn empty_like(&self) -> Result<Tensor<T>> {
         self.empty_beside(self.shape())
     }
 
-    /// A new row-major tensor with the same elements, on the same device.
+    /// Copies the elements into a new row-major tensor on the same device.
     pub fn try_clone(&self) -> Result<Tensor<T>> {
         self.cast()
     }
 
-    /// As [`try_clone`](Self::try_clone): it puts a view's elements into row-major order.
-    /// It always copies, and [`Tensor::into_contiguous`] only where it must.
+    /// Copies a view's elements into a new tensor in row-major order.
+    ///
+    /// It always copies, like [`try_clone`](Self::try_clone). To copy only when necessary, use
+    /// [`Tensor::into_contiguous`].
     ///
     /// ```
     /// # cuda_emulator::install()?;
@@ -64,13 +69,14 @@ impl<T: Element> TensorRef<T> {
         self.try_clone()
     }
 
-    /// As [`try_clone`](Self::try_clone), on the device with this number.
+    /// Copies the elements into a new row-major tensor on the device with this number.
     ///
     /// Where the two devices are linked, the first copy [enables peer
     /// access](Context::enable_peer_access), so that the data does not pass through the host.
     ///
     /// # Errors
-    /// Also [`Error::NoSuchDevice`].
+    /// [`Error::NoSuchDevice`] if there is no such device, and [`Error::OutOfMemory`] if it is
+    /// full.
     pub fn to_device(&self, ordinal: usize) -> Result<Tensor<T>> {
         let mut copy =
             current::on_device(ordinal, |stream| Tensor::empty_on(stream, self.shape()))?;
@@ -78,11 +84,12 @@ impl<T: Element> TensorRef<T> {
         Ok(copy)
     }
 
-    /// A new row-major tensor with each element converted to `U`.
+    /// Converts each element to `U`, into a new row-major tensor.
     ///
-    /// Numbers convert as with `as`: integers wrap, and floats saturate into integers with NaN
-    /// giving 0. The half types round as the `half` crate does on x86-64, and FP8 saturates as the
-    /// `float8` crate does. A number is true unless it is zero.
+    /// Numbers convert as they do with Rust's `as`: integers wrap, and floats saturate into
+    /// integers, with NaN giving 0. The half types round as the `half` crate does on x86-64, and
+    /// FP8 saturates as the `float8` crate does. Converted to [`Bool`](crate::Bool), every number
+    /// but zero is true.
     ///
     /// ```
     /// # cuda_emulator::install()?;
@@ -102,7 +109,7 @@ impl<T: Element> TensorRef<T> {
 }
 
 impl<T: Element> Tensor<T> {
-    /// The tensor itself if it is [contiguous](TensorRef::is_contiguous), and else a
+    /// Returns the tensor itself if it is [contiguous](TensorRef::is_contiguous), and otherwise a
     /// [row-major copy](TensorRef::contiguous). An error hands the tensor back.
     pub fn into_contiguous(self) -> Result<Self, Recoverable<Self>> {
         if self.is_contiguous() {

@@ -9,13 +9,15 @@ use crate::{DynTensor, DynView, DynViewMut, Element, Error, Result, Tensor, Tens
 
 /// # Gathering and scattering
 ///
-/// Each of these is one launch, works on any views, pinned memory too, and can be captured.
-/// [`Indices`] says what a list can be, and what a bad position gives.
+/// These methods copy listed positions along one axis. They work on any views, including those of
+/// pinned memory, normally take one kernel launch, and can be captured. [`Indices`] says what a
+/// list of positions can be, and what happens with a bad one.
 impl<T: Element> TensorRef<T> {
-    /// A new row-major tensor of the positions `from` along `axis`, in that order.
+    /// Returns a new row-major tensor of the positions that `from` lists along `axis`, in that
+    /// order.
     ///
     /// # Errors
-    /// As [`copy_indexed`](Self::copy_indexed).
+    /// Those of [`copy_indexed`](Self::copy_indexed).
     ///
     /// ```
     /// # cuda_emulator::install()?;
@@ -36,7 +38,8 @@ impl<T: Element> TensorRef<T> {
         Ok(result)
     }
 
-    /// As [`gather`](Self::gather) from `src`, into this view.
+    /// Fills this tensor with the positions of `src` that `from` lists along `axis`. Its errors are
+    /// those of [`copy_indexed`](Self::copy_indexed).
     pub fn gather_from<'i>(
         &mut self,
         axis: usize,
@@ -52,10 +55,11 @@ impl<T: Element> TensorRef<T> {
         )
     }
 
-    /// Copies each position of `src` along `axis` to the one that `to` lists. The rest is unchanged.
+    /// Copies position `i` of `src` to position `to[i]` of this tensor along `axis`, for each `i`.
+    /// The other positions are unchanged.
     ///
     /// # Errors
-    /// As [`copy_indexed`](Self::copy_indexed).
+    /// Those of [`copy_indexed`](Self::copy_indexed).
     ///
     /// ```
     /// # cuda_emulator::install()?;
@@ -83,14 +87,17 @@ impl<T: Element> TensorRef<T> {
         )
     }
 
-    /// Copies position `from[i]` of `src` to position `to[i]` along `axis`, for each `i`. It moves
-    /// pages between two caches, such as one on the device and one in pinned memory.
+    /// Copies position `from[i]` of `src` to position `to[i]` of this tensor along `axis`, for each
+    /// `i`. Use it to move pages between two caches, such as one on the device and one in pinned
+    /// memory.
     ///
     /// # Errors
-    /// With nothing written: [`Error::ShapeMismatch`] if the other axes differ;
-    /// [`Error::LengthMismatch`] if the two sides name different numbers of positions;
-    /// [`Error::InvalidArgument`] without that axis, or for bad [`Indices`];
-    /// [`Error::Unreachable`] for another device's memory, unless peer access is on.
+    /// Nothing is written in any of these cases:
+    ///
+    /// - [`Error::ShapeMismatch`] if the other axes differ.
+    /// - [`Error::LengthMismatch`] if the two sides have different numbers of positions.
+    /// - [`Error::InvalidArgument`] if there is no such axis, or for bad [`Indices`].
+    /// - [`Error::Unreachable`] for another device's memory, unless peer access is enabled.
     #[doc(alias = "swap_blocks")]
     pub fn copy_indexed<'i>(
         &mut self,
@@ -108,8 +115,11 @@ impl<T: Element> TensorRef<T> {
         )
     }
 
-    /// As [`copy_indexed`](Self::copy_indexed), within this view. Every position is read before any
-    /// is written, which takes a temporary unless both lists are on the host and share none.
+    /// Copies position `from[i]` of this tensor to its position `to[i]` along `axis`, for each `i`.
+    ///
+    /// Every position is read before any is written. That needs a temporary, unless both lists are
+    /// on the host and have no position in common. Its errors are those of
+    /// [`copy_indexed`](Self::copy_indexed).
     ///
     /// ```
     /// # cuda_emulator::install()?;

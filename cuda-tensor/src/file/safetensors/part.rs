@@ -7,11 +7,12 @@ use crate::file::input::Input;
 use crate::layout::Layout;
 use crate::{DType, DynTensor, Error, Result, Slice, invalid};
 
-/// What to take from one tensor of a [`Checkpoint`](super::Checkpoint), and as which type.
+/// A selection from one tensor of a [`Checkpoint`](super::Checkpoint), and the type to load it as.
 ///
-/// [`Checkpoint::part`](super::Checkpoint::part) gives the whole tensor, and each method narrows or
-/// converts it, as a view would. Only a [`LoadPlan`] or [`load`](Self::load) reads the file. A
-/// mistake is an [`Error::InvalidArgument`] that names the tensor.
+/// [`Checkpoint::part`](super::Checkpoint::part) selects the whole tensor. Each method here narrows
+/// or converts the selection, as a view would. The file is read only by a [`LoadPlan`] or by
+/// [`load`](Self::load). A bad axis, range or cast returns an [`Error::InvalidArgument`] that names
+/// the tensor.
 #[derive(Clone)]
 pub struct Part<'a> {
     name: &'a str,
@@ -52,18 +53,20 @@ impl<'a> Part<'a> {
         self.layout.shape()
     }
 
-    /// As [`TensorRef::slice`](crate::TensorRef::slice).
+    /// Selects a range or a position along each axis, as
+    /// [`TensorRef::slice`](crate::TensorRef::slice) does.
     pub fn slice(&self, slices: impl AsRef<[Slice]>) -> Result<Self> {
         self.with_layout(self.layout.slice(slices.as_ref()))
     }
 
-    /// As [`TensorRef::slice_axis`](crate::TensorRef::slice_axis).
+    /// Selects a range or a position along one axis.
     pub fn slice_axis(&self, axis: usize, slice: impl Into<Slice>) -> Result<Self> {
         self.with_layout(self.layout.slice_axis(axis, slice))
     }
 
-    /// Number `index` of `count` consecutive slices along `axis`, as one rank of a tensor-parallel
-    /// model needs it. Their lengths differ by at most one, the longer first.
+    /// Divides `axis` into `count` consecutive slices and selects the one at `index`, as one rank
+    /// of a tensor-parallel model needs. The slices' lengths differ by at most one, and the longer
+    /// ones come first.
     pub fn shard(&self, axis: usize, index: usize, count: usize) -> Result<Self> {
         if index >= count {
             return Err(self.mistake(format!("there is no shard {index} among {count}")));
@@ -76,8 +79,9 @@ impl<'a> Part<'a> {
         self.slice_axis(axis, start(index)..start(index + 1))
     }
 
-    /// As [`TensorRef::reshape`](crate::TensorRef::reshape). It lets a slice take the same range of
-    /// each block of a fused weight.
+    /// Gives the selection another shape with the same elements, as
+    /// [`TensorRef::reshape`](crate::TensorRef::reshape) does. A later slice can then take the same
+    /// range from each block of a fused weight.
     pub fn reshape(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
         self.with_layout(self.layout.reshape(shape.as_ref(), self.stored.size()))
     }
@@ -97,7 +101,7 @@ impl<'a> Part<'a> {
     /// Loads it onto the current device. For many parts, one [`LoadPlan`] is quicker.
     ///
     /// # Errors
-    /// As [`LoadPlan::run`].
+    /// Those of [`LoadPlan::run`].
     pub fn load(&self) -> Result<DynTensor> {
         let mut tensor = DynTensor::empty(self.dtype, self.shape())?;
         let mut plan = LoadPlan::new();

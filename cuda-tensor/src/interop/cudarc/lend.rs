@@ -44,8 +44,8 @@ pub trait LendViews: Lend {
 ///
 /// # Errors
 /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) unless the tensors are
-/// [contiguous](TensorRef::is_contiguous), and those of [`with_ptr`](TensorRef::with_ptr), which
-/// serves strided ones.
+/// [contiguous](TensorRef::is_contiguous), and the errors of [`with_ptr`](TensorRef::with_ptr). To
+/// lend a strided tensor, use `with_ptr` itself.
 pub fn lend_tensors<L: LendViews, R>(
     stream: &Arc<CudaStream>,
     tensors: L,
@@ -68,9 +68,10 @@ pub fn lend_tensors<L: LendViews, R>(
     })?
 }
 
+/// # Lending to cudarc
 impl<T: Element> TensorRef<T> {
-    /// Lends the elements to cudarc, for reads that `f` queues on `stream`. It is
-    /// [`lend_tensors`] for one tensor.
+    /// Lends the elements to cudarc, for work that `f` queues on `stream` and that only reads them.
+    /// To lend several tensors, use [`lend_tensors`], which also lists the errors.
     pub fn with_cudarc<R>(
         &self,
         stream: &Arc<CudaStream>,
@@ -79,7 +80,8 @@ impl<T: Element> TensorRef<T> {
         lend_tensors(stream, self, f)
     }
 
-    /// As [`with_cudarc`](Self::with_cudarc), for work that also writes.
+    /// Lends the elements to cudarc, for work that `f` queues on `stream` and that may write them.
+    /// [`lend_tensors`] lists the errors.
     pub fn with_cudarc_mut<R>(
         &mut self,
         stream: &Arc<CudaStream>,

@@ -12,10 +12,12 @@ use crate::{
     invalid,
 };
 
-/// Another library's tensor, ordered on that library's stream. It may be read-only or broadcast.
+/// Another library's tensor, borrowed for a short time and ordered on that library's stream. It may
+/// be read-only or broadcast.
 ///
-/// Unlike an [`Import`](super::Import), it holds nothing. Dropping it makes the producer's stream
-/// wait for our work, so the producer may at once reuse the memory in the order of that stream.
+/// Unlike an [`Import`](super::Import), it does not keep the memory alive. Dropping it makes the
+/// producer's stream wait for the work that you queued on it, so the producer may at once reuse the
+/// memory in the order of that stream.
 pub struct Borrowed {
     bytes: BorrowedBuffer<u8>,
     layout: Layout,
@@ -65,10 +67,11 @@ impl Borrowed {
         self.as_dyn().into_typed()
     }
 
-    /// As [`view`](Self::view), for writing.
+    /// A typed mutable view of its elements.
     ///
     /// # Errors
-    /// Also those of [`as_dyn_mut`](Self::as_dyn_mut).
+    /// [`Error::TypeMismatch`](crate::Error::TypeMismatch) unless they are `T`, and the errors of
+    /// [`as_dyn_mut`](Self::as_dyn_mut).
     pub fn view_mut<T: Element>(&mut self) -> Result<TensorViewMut<'_, T>> {
         self.as_dyn_mut()?.into_typed()
     }
@@ -82,7 +85,7 @@ impl Borrowed {
         }
     }
 
-    /// As [`as_dyn`](Self::as_dyn), for writing.
+    /// An untyped mutable view of its elements.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if it is read-only or may overlap

@@ -19,21 +19,24 @@ use crate::{DynTensor, Element, Result, TensorRef, TensorView, TensorViewMut};
 /// A Python tensor for reading, as an argument of a `#[pyfunction]`. It dereferences to
 /// [`TensorRef`], and may have any strides. Autograd does not see what is done with it.
 ///
-/// While it lives, the current stream of the tensor's library is also [ours](crate::current_stream).
-/// It holds no memory beyond the call. A library that does not tell its stream, as JAX does not,
-/// has its tensor [imported](Import) on our stream instead.
+/// While it lives, the current stream of the tensor's library is also [this crate's current
+/// stream](crate::current_stream). It does not keep the memory alive beyond the call. Some
+/// libraries, such as JAX, do not reveal their stream. Their tensors are [imported](Import) on this
+/// crate's current stream instead.
 ///
-/// Extracting one raises `TypeError` for another element type or an object that is no tensor, and
-/// `ValueError` for a tensor that is not on a CUDA device.
+/// Extracting one raises `TypeError` for another element type or an object that is not a tensor,
+/// and `ValueError` for a tensor that is not on a CUDA device.
 pub struct PyView<'py, T: Element> {
     view: TensorView<'py, T>,
     source: Source<'py>,
 }
 
-/// As [`PyView`], for writing too. Returning it gives Python its tensor.
+/// A Python tensor for reading and writing, as an argument or the result of a `#[pyfunction]`. It
+/// behaves like a [`PyView`], and returning it gives Python the tensor behind it.
 ///
-/// Extracting one also raises `ValueError` for a tensor that is read-only or may overlap itself,
-/// and `TypeError` if its library does not tell its stream.
+/// Besides the exceptions of `PyView`, extracting one raises `ValueError` for a tensor that is
+/// read-only or whose strides may overlap, and `TypeError` if its library does not reveal its
+/// stream.
 ///
 /// Python may pass memory that another argument has too. Copies, casts, gathers and scatters then
 /// read all of their source before they write. A kernel of your own must allow for it.
@@ -151,7 +154,8 @@ fn import(object: &Bound<'_, PyAny>, is_for_writing: bool) -> PyResult<Import> {
 }
 
 impl<'py, T: Element> PyView<'py, T> {
-    /// The same view if it is [contiguous](TensorRef::is_contiguous), and else one of a copy.
+    /// Returns this view if it is [contiguous](TensorRef::is_contiguous), and otherwise a view of a
+    /// row-major copy.
     pub fn into_contiguous(self) -> PyResult<Self> {
         if self.is_contiguous() {
             return Ok(self);
@@ -167,10 +171,11 @@ impl<'py, T: Element> PyView<'py, T> {
 macro_rules! view {
     ($name:ident, $is_for_writing:literal, $into_view:ident) => {
         impl<'py, T: Element> $name<'py, T> {
-            /// A row-major tensor of arbitrary bytes, of this one's library and on its device.
+            /// Creates a row-major tensor of the same Python library, on the same device. Its
+            /// memory is not cleared.
             ///
-            /// The library allocates it, if it tells its stream. Otherwise we do, and returning it
-            /// hands it to that library's `from_dlpack`.
+            /// If that library reveals its stream, it allocates the tensor itself. Otherwise this
+            /// crate allocates it, and passes it to the library's `from_dlpack` when you return it.
             pub fn new_empty<U: Element>(
                 &self,
                 shape: impl AsRef<[usize]>,

@@ -27,9 +27,10 @@ struct Listener {
     data: *mut c_void,
 }
 
+/// # Imitating Windows and WSL2
 impl Emulator {
-    /// Has the driver behave as under Windows and WSL2. Allocations succeed up to twice a device's
-    /// memory, and managed memory has no concurrent access.
+    /// Makes the driver behave as it does under Windows and WSL2. Allocations succeed up to twice a
+    /// device's memory, and managed memory has no concurrent access.
     pub fn spill_into_system_memory(self) {
         self.set_attribute(
             CUdevice_attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS,
