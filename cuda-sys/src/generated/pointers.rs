@@ -2,144 +2,144 @@
 
 use super::*;
 
-/// The type of `cuInit`.
+/// The type of [`cuInit`](crate::Driver::cu_init). Since CUDA 2.0.
 pub type PFN_cuInit = unsafe extern "C" fn(Flags: ::core::ffi::c_uint) -> CUresult;
-/// The type of `cuDriverGetVersion`.
+/// The type of [`cuDriverGetVersion`](crate::Driver::cu_driver_get_version). Since CUDA 2.2.
 pub type PFN_cuDriverGetVersion =
     unsafe extern "C" fn(driverVersion: *mut ::core::ffi::c_int) -> CUresult;
-/// The type of `cuGetErrorName`.
+/// The type of [`cuGetErrorName`](crate::Driver::cu_get_error_name). Since CUDA 6.0.
 pub type PFN_cuGetErrorName =
     unsafe extern "C" fn(error: CUresult, pStr: *mut *const ::core::ffi::c_char) -> CUresult;
-/// The type of `cuGetErrorString`.
+/// The type of [`cuGetErrorString`](crate::Driver::cu_get_error_string). Since CUDA 6.0.
 pub type PFN_cuGetErrorString =
     unsafe extern "C" fn(error: CUresult, pStr: *mut *const ::core::ffi::c_char) -> CUresult;
-/// The type of `cuDeviceGetCount`.
+/// The type of [`cuDeviceGetCount`](crate::Driver::cu_device_get_count). Since CUDA 2.0.
 pub type PFN_cuDeviceGetCount = unsafe extern "C" fn(count: *mut ::core::ffi::c_int) -> CUresult;
-/// The type of `cuDeviceGet`.
+/// The type of [`cuDeviceGet`](crate::Driver::cu_device_get). Since CUDA 2.0.
 pub type PFN_cuDeviceGet =
     unsafe extern "C" fn(device: *mut CUdevice, ordinal: ::core::ffi::c_int) -> CUresult;
-/// The type of `cuDeviceGetName`.
+/// The type of [`cuDeviceGetName`](crate::Driver::cu_device_get_name). Since CUDA 2.0.
 pub type PFN_cuDeviceGetName = unsafe extern "C" fn(
     name: *mut ::core::ffi::c_char,
     len: ::core::ffi::c_int,
     dev: CUdevice,
 ) -> CUresult;
-/// The type of `cuDeviceGetAttribute`.
+/// The type of [`cuDeviceGetAttribute`](crate::Driver::cu_device_get_attribute). Since CUDA 2.0.
 pub type PFN_cuDeviceGetAttribute = unsafe extern "C" fn(
     pi: *mut ::core::ffi::c_int,
     attrib: CUdevice_attribute,
     dev: CUdevice,
 ) -> CUresult;
-/// The type of `cuDeviceTotalMem_v2`.
+/// The type of [`cuDeviceTotalMem_v2`](crate::Driver::cu_device_total_mem). Since CUDA 3.2.
 pub type PFN_cuDeviceTotalMem = unsafe extern "C" fn(bytes: *mut usize, dev: CUdevice) -> CUresult;
-/// The type of `cuCtxCreate_v2`.
+/// The type of [`cuCtxCreate_v2`](crate::Driver::cu_ctx_create). Since CUDA 3.2.
 pub type PFN_cuCtxCreate = unsafe extern "C" fn(
     pctx: *mut CUcontext,
     flags: ::core::ffi::c_uint,
     dev: CUdevice,
 ) -> CUresult;
-/// The type of `cuCtxDestroy_v2`.
+/// The type of [`cuCtxDestroy_v2`](crate::Driver::cu_ctx_destroy). Since CUDA 4.0.
 pub type PFN_cuCtxDestroy = unsafe extern "C" fn(ctx: CUcontext) -> CUresult;
-/// The type of `cuCtxGetCurrent`.
+/// The type of [`cuCtxGetCurrent`](crate::Driver::cu_ctx_get_current). Since CUDA 4.0.
 pub type PFN_cuCtxGetCurrent = unsafe extern "C" fn(pctx: *mut CUcontext) -> CUresult;
-/// The type of `cuCtxSetCurrent`.
+/// The type of [`cuCtxSetCurrent`](crate::Driver::cu_ctx_set_current). Since CUDA 4.0.
 pub type PFN_cuCtxSetCurrent = unsafe extern "C" fn(ctx: CUcontext) -> CUresult;
-/// The type of `cuCtxPushCurrent_v2`.
+/// The type of [`cuCtxPushCurrent_v2`](crate::Driver::cu_ctx_push_current). Since CUDA 4.0.
 pub type PFN_cuCtxPushCurrent = unsafe extern "C" fn(ctx: CUcontext) -> CUresult;
-/// The type of `cuCtxPopCurrent_v2`.
+/// The type of [`cuCtxPopCurrent_v2`](crate::Driver::cu_ctx_pop_current). Since CUDA 4.0.
 pub type PFN_cuCtxPopCurrent = unsafe extern "C" fn(pctx: *mut CUcontext) -> CUresult;
-/// The type of `cuCtxSynchronize`.
+/// The type of [`cuCtxSynchronize`](crate::Driver::cu_ctx_synchronize). Since CUDA 2.0.
 pub type PFN_cuCtxSynchronize = unsafe extern "C" fn() -> CUresult;
-/// The type of `cuDevicePrimaryCtxRetain`.
+/// The type of [`cuDevicePrimaryCtxRetain`](crate::Driver::cu_device_primary_ctx_retain). Since CUDA 7.0.
 pub type PFN_cuDevicePrimaryCtxRetain =
     unsafe extern "C" fn(pctx: *mut CUcontext, dev: CUdevice) -> CUresult;
-/// The type of `cuDevicePrimaryCtxRelease_v2`.
+/// The type of [`cuDevicePrimaryCtxRelease_v2`](crate::Driver::cu_device_primary_ctx_release). Since CUDA 11.0.
 pub type PFN_cuDevicePrimaryCtxRelease = unsafe extern "C" fn(dev: CUdevice) -> CUresult;
-/// The type of `cuDevicePrimaryCtxReset_v2`.
+/// The type of [`cuDevicePrimaryCtxReset_v2`](crate::Driver::cu_device_primary_ctx_reset). Since CUDA 11.0.
 pub type PFN_cuDevicePrimaryCtxReset = unsafe extern "C" fn(dev: CUdevice) -> CUresult;
-/// The type of `cuMemAlloc_v2`.
+/// The type of [`cuMemAlloc_v2`](crate::Driver::cu_mem_alloc). Since CUDA 3.2.
 pub type PFN_cuMemAlloc = unsafe extern "C" fn(dptr: *mut CUdeviceptr, bytesize: usize) -> CUresult;
-/// The type of `cuMemFree_v2`.
+/// The type of [`cuMemFree_v2`](crate::Driver::cu_mem_free). Since CUDA 3.2.
 pub type PFN_cuMemFree = unsafe extern "C" fn(dptr: CUdeviceptr) -> CUresult;
-/// The type of `cuMemcpyHtoD_v2`.
+/// The type of [`cuMemcpyHtoD_v2`](crate::Driver::cu_memcpy_htod). Since CUDA 3.2.
 pub type PFN_cuMemcpyHtoD = unsafe extern "C" fn(
     dstDevice: CUdeviceptr,
     srcHost: *const ::core::ffi::c_void,
     ByteCount: usize,
 ) -> CUresult;
-/// The type of `cuMemcpyDtoH_v2`.
+/// The type of [`cuMemcpyDtoH_v2`](crate::Driver::cu_memcpy_dtoh). Since CUDA 3.2.
 pub type PFN_cuMemcpyDtoH = unsafe extern "C" fn(
     dstHost: *mut ::core::ffi::c_void,
     srcDevice: CUdeviceptr,
     ByteCount: usize,
 ) -> CUresult;
-/// The type of `cuMemcpyDtoD_v2`.
+/// The type of [`cuMemcpyDtoD_v2`](crate::Driver::cu_memcpy_dtod). Since CUDA 3.2.
 pub type PFN_cuMemcpyDtoD = unsafe extern "C" fn(
     dstDevice: CUdeviceptr,
     srcDevice: CUdeviceptr,
     ByteCount: usize,
 ) -> CUresult;
-/// The type of `cuMemcpyHtoDAsync_v2`.
+/// The type of [`cuMemcpyHtoDAsync_v2`](crate::Driver::cu_memcpy_htod_async). Since CUDA 3.2.
 pub type PFN_cuMemcpyHtoDAsync = unsafe extern "C" fn(
     dstDevice: CUdeviceptr,
     srcHost: *const ::core::ffi::c_void,
     ByteCount: usize,
     hStream: CUstream,
 ) -> CUresult;
-/// The type of `cuMemcpyDtoHAsync_v2`.
+/// The type of [`cuMemcpyDtoHAsync_v2`](crate::Driver::cu_memcpy_dtoh_async). Since CUDA 3.2.
 pub type PFN_cuMemcpyDtoHAsync = unsafe extern "C" fn(
     dstHost: *mut ::core::ffi::c_void,
     srcDevice: CUdeviceptr,
     ByteCount: usize,
     hStream: CUstream,
 ) -> CUresult;
-/// The type of `cuMemsetD8_v2`.
+/// The type of [`cuMemsetD8_v2`](crate::Driver::cu_memset_d8). Since CUDA 3.2.
 pub type PFN_cuMemsetD8 =
     unsafe extern "C" fn(dstDevice: CUdeviceptr, uc: ::core::ffi::c_uchar, N: usize) -> CUresult;
-/// The type of `cuMemsetD32_v2`.
+/// The type of [`cuMemsetD32_v2`](crate::Driver::cu_memset_d32). Since CUDA 3.2.
 pub type PFN_cuMemsetD32 =
     unsafe extern "C" fn(dstDevice: CUdeviceptr, ui: ::core::ffi::c_uint, N: usize) -> CUresult;
-/// The type of `cuStreamCreate`.
+/// The type of [`cuStreamCreate`](crate::Driver::cu_stream_create). Since CUDA 2.0.
 pub type PFN_cuStreamCreate =
     unsafe extern "C" fn(phStream: *mut CUstream, Flags: ::core::ffi::c_uint) -> CUresult;
-/// The type of `cuStreamDestroy_v2`.
+/// The type of [`cuStreamDestroy_v2`](crate::Driver::cu_stream_destroy). Since CUDA 4.0.
 pub type PFN_cuStreamDestroy = unsafe extern "C" fn(hStream: CUstream) -> CUresult;
-/// The type of `cuStreamSynchronize`.
+/// The type of [`cuStreamSynchronize`](crate::Driver::cu_stream_synchronize). Since CUDA 2.0.
 pub type PFN_cuStreamSynchronize = unsafe extern "C" fn(hStream: CUstream) -> CUresult;
-/// The type of `cuStreamQuery`.
+/// The type of [`cuStreamQuery`](crate::Driver::cu_stream_query). Since CUDA 2.0.
 pub type PFN_cuStreamQuery = unsafe extern "C" fn(hStream: CUstream) -> CUresult;
-/// The type of `cuStreamWaitEvent`.
+/// The type of [`cuStreamWaitEvent`](crate::Driver::cu_stream_wait_event). Since CUDA 3.2.
 pub type PFN_cuStreamWaitEvent = unsafe extern "C" fn(
     hStream: CUstream,
     hEvent: CUevent,
     Flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuEventCreate`.
+/// The type of [`cuEventCreate`](crate::Driver::cu_event_create). Since CUDA 2.0.
 pub type PFN_cuEventCreate =
     unsafe extern "C" fn(phEvent: *mut CUevent, Flags: ::core::ffi::c_uint) -> CUresult;
-/// The type of `cuEventDestroy_v2`.
+/// The type of [`cuEventDestroy_v2`](crate::Driver::cu_event_destroy). Since CUDA 4.0.
 pub type PFN_cuEventDestroy = unsafe extern "C" fn(hEvent: CUevent) -> CUresult;
-/// The type of `cuEventRecord`.
+/// The type of [`cuEventRecord`](crate::Driver::cu_event_record). Since CUDA 2.0.
 pub type PFN_cuEventRecord = unsafe extern "C" fn(hEvent: CUevent, hStream: CUstream) -> CUresult;
-/// The type of `cuEventSynchronize`.
+/// The type of [`cuEventSynchronize`](crate::Driver::cu_event_synchronize). Since CUDA 2.0.
 pub type PFN_cuEventSynchronize = unsafe extern "C" fn(hEvent: CUevent) -> CUresult;
-/// The type of `cuEventQuery`.
+/// The type of [`cuEventQuery`](crate::Driver::cu_event_query). Since CUDA 2.0.
 pub type PFN_cuEventQuery = unsafe extern "C" fn(hEvent: CUevent) -> CUresult;
-/// The type of `cuEventElapsedTime`.
+/// The type of [`cuEventElapsedTime`](crate::Driver::cu_event_elapsed_time). Since CUDA 2.0.
 pub type PFN_cuEventElapsedTime =
     unsafe extern "C" fn(pMilliseconds: *mut f32, hStart: CUevent, hEnd: CUevent) -> CUresult;
-/// The type of `cuModuleLoadData`.
+/// The type of [`cuModuleLoadData`](crate::Driver::cu_module_load_data). Since CUDA 2.0.
 pub type PFN_cuModuleLoadData =
     unsafe extern "C" fn(module: *mut CUmodule, image: *const ::core::ffi::c_void) -> CUresult;
-/// The type of `cuModuleUnload`.
+/// The type of [`cuModuleUnload`](crate::Driver::cu_module_unload). Since CUDA 2.0.
 pub type PFN_cuModuleUnload = unsafe extern "C" fn(hmod: CUmodule) -> CUresult;
-/// The type of `cuModuleGetFunction`.
+/// The type of [`cuModuleGetFunction`](crate::Driver::cu_module_get_function). Since CUDA 2.0.
 pub type PFN_cuModuleGetFunction = unsafe extern "C" fn(
     hfunc: *mut CUfunction,
     hmod: CUmodule,
     name: *const ::core::ffi::c_char,
 ) -> CUresult;
-/// The type of `cuLaunchKernel`.
+/// The type of [`cuLaunchKernel`](crate::Driver::cu_launch_kernel). Since CUDA 4.0.
 pub type PFN_cuLaunchKernel = unsafe extern "C" fn(
     f: CUfunction,
     gridDimX: ::core::ffi::c_uint,
@@ -153,51 +153,51 @@ pub type PFN_cuLaunchKernel = unsafe extern "C" fn(
     kernelParams: *mut *mut ::core::ffi::c_void,
     extra: *mut *mut ::core::ffi::c_void,
 ) -> CUresult;
-/// The type of `cuStreamBeginCapture_v2`.
+/// The type of [`cuStreamBeginCapture_v2`](crate::Driver::cu_stream_begin_capture). Since CUDA 10.1.
 pub type PFN_cuStreamBeginCapture =
     unsafe extern "C" fn(hStream: CUstream, mode: CUstreamCaptureMode) -> CUresult;
-/// The type of `cuStreamEndCapture`.
+/// The type of [`cuStreamEndCapture`](crate::Driver::cu_stream_end_capture). Since CUDA 10.0.
 pub type PFN_cuStreamEndCapture =
     unsafe extern "C" fn(hStream: CUstream, phGraph: *mut CUgraph) -> CUresult;
-/// The type of `cuStreamIsCapturing`.
+/// The type of [`cuStreamIsCapturing`](crate::Driver::cu_stream_is_capturing). Since CUDA 10.0.
 pub type PFN_cuStreamIsCapturing =
     unsafe extern "C" fn(hStream: CUstream, captureStatus: *mut CUstreamCaptureStatus) -> CUresult;
-/// The type of `cuGraphCreate`.
+/// The type of [`cuGraphCreate`](crate::Driver::cu_graph_create). Since CUDA 10.0.
 pub type PFN_cuGraphCreate =
     unsafe extern "C" fn(phGraph: *mut CUgraph, flags: ::core::ffi::c_uint) -> CUresult;
-/// The type of `cuGraphDestroy`.
+/// The type of [`cuGraphDestroy`](crate::Driver::cu_graph_destroy). Since CUDA 10.0.
 pub type PFN_cuGraphDestroy = unsafe extern "C" fn(hGraph: CUgraph) -> CUresult;
-/// The type of `cuGraphInstantiateWithFlags`.
+/// The type of [`cuGraphInstantiateWithFlags`](crate::Driver::cu_graph_instantiate_with_flags). Since CUDA 11.4.
 pub type PFN_cuGraphInstantiateWithFlags = unsafe extern "C" fn(
     phGraphExec: *mut CUgraphExec,
     hGraph: CUgraph,
     flags: ::core::ffi::c_ulonglong,
 ) -> CUresult;
-/// The type of `cuGraphLaunch`.
+/// The type of [`cuGraphLaunch`](crate::Driver::cu_graph_launch). Since CUDA 10.0.
 pub type PFN_cuGraphLaunch =
     unsafe extern "C" fn(hGraphExec: CUgraphExec, hStream: CUstream) -> CUresult;
-/// The type of `cuGraphExecDestroy`.
+/// The type of [`cuGraphExecDestroy`](crate::Driver::cu_graph_exec_destroy). Since CUDA 10.0.
 pub type PFN_cuGraphExecDestroy = unsafe extern "C" fn(hGraphExec: CUgraphExec) -> CUresult;
-/// The type of `cuGraphGetNodes`.
+/// The type of [`cuGraphGetNodes`](crate::Driver::cu_graph_get_nodes). Since CUDA 10.0.
 pub type PFN_cuGraphGetNodes = unsafe extern "C" fn(
     hGraph: CUgraph,
     nodes: *mut CUgraphNode,
     numNodes: *mut usize,
 ) -> CUresult;
-/// The type of `cuMemAllocAsync`.
+/// The type of [`cuMemAllocAsync`](crate::Driver::cu_mem_alloc_async). Since CUDA 11.2.
 pub type PFN_cuMemAllocAsync =
     unsafe extern "C" fn(dptr: *mut CUdeviceptr, bytesize: usize, hStream: CUstream) -> CUresult;
-/// The type of `cuMemFreeAsync`.
+/// The type of [`cuMemFreeAsync`](crate::Driver::cu_mem_free_async). Since CUDA 11.2.
 pub type PFN_cuMemFreeAsync =
     unsafe extern "C" fn(dptr: CUdeviceptr, hStream: CUstream) -> CUresult;
-/// The type of `cuOccupancyMaxActiveBlocksPerMultiprocessor`.
+/// The type of [`cuOccupancyMaxActiveBlocksPerMultiprocessor`](crate::Driver::cu_occupancy_max_active_blocks_per_multiprocessor). Since CUDA 6.5.
 pub type PFN_cuOccupancyMaxActiveBlocksPerMultiprocessor = unsafe extern "C" fn(
     numBlocks: *mut ::core::ffi::c_int,
     func: CUfunction,
     blockSize: ::core::ffi::c_int,
     dynamicSMemSize: usize,
 ) -> CUresult;
-/// The type of `cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags`.
+/// The type of [`cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags`](crate::Driver::cu_occupancy_max_active_blocks_per_multiprocessor_with_flags). Since CUDA 7.0.
 pub type PFN_cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags =
     unsafe extern "C" fn(
         numBlocks: *mut ::core::ffi::c_int,
@@ -206,7 +206,7 @@ pub type PFN_cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags =
         dynamicSMemSize: usize,
         flags: ::core::ffi::c_uint,
     ) -> CUresult;
-/// The type of `cuOccupancyMaxPotentialBlockSize`.
+/// The type of [`cuOccupancyMaxPotentialBlockSize`](crate::Driver::cu_occupancy_max_potential_block_size). Since CUDA 6.5.
 pub type PFN_cuOccupancyMaxPotentialBlockSize = unsafe extern "C" fn(
     minGridSize: *mut ::core::ffi::c_int,
     blockSize: *mut ::core::ffi::c_int,
@@ -215,128 +215,128 @@ pub type PFN_cuOccupancyMaxPotentialBlockSize = unsafe extern "C" fn(
     dynamicSMemSize: usize,
     blockSizeLimit: ::core::ffi::c_int,
 ) -> CUresult;
-/// The type of `cuOccupancyAvailableDynamicSMemPerBlock`.
+/// The type of [`cuOccupancyAvailableDynamicSMemPerBlock`](crate::Driver::cu_occupancy_available_dynamic_smem_per_block). Since CUDA 10.2.
 pub type PFN_cuOccupancyAvailableDynamicSMemPerBlock = unsafe extern "C" fn(
     dynamicSmemSize: *mut usize,
     func: CUfunction,
     numBlocks: ::core::ffi::c_int,
     blockSize: ::core::ffi::c_int,
 ) -> CUresult;
-/// The type of `cuMemAllocManaged`.
+/// The type of [`cuMemAllocManaged`](crate::Driver::cu_mem_alloc_managed). Since CUDA 6.0.
 pub type PFN_cuMemAllocManaged = unsafe extern "C" fn(
     dptr: *mut CUdeviceptr,
     bytesize: usize,
     flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuMemAdvise`.
+/// The type of [`cuMemAdvise`](crate::Driver::cu_mem_advise). Since CUDA 8.0.
 pub type PFN_cuMemAdvise = unsafe extern "C" fn(
     devPtr: CUdeviceptr,
     count: usize,
     advice: CUmem_advise,
     device: CUdevice,
 ) -> CUresult;
-/// The type of `cuMemPrefetchAsync`.
+/// The type of [`cuMemPrefetchAsync`](crate::Driver::cu_mem_prefetch_async). Since CUDA 8.0.
 pub type PFN_cuMemPrefetchAsync = unsafe extern "C" fn(
     devPtr: CUdeviceptr,
     count: usize,
     dstDevice: CUdevice,
     hStream: CUstream,
 ) -> CUresult;
-/// The type of `cuMemGetInfo_v2`.
+/// The type of [`cuMemGetInfo_v2`](crate::Driver::cu_mem_get_info). Since CUDA 3.2.
 pub type PFN_cuMemGetInfo = unsafe extern "C" fn(free: *mut usize, total: *mut usize) -> CUresult;
-/// The type of `cuCtxGetDevice`.
+/// The type of [`cuCtxGetDevice`](crate::Driver::cu_ctx_get_device). Since CUDA 2.0.
 pub type PFN_cuCtxGetDevice = unsafe extern "C" fn(device: *mut CUdevice) -> CUresult;
-/// The type of `cuCtxGetApiVersion`.
+/// The type of [`cuCtxGetApiVersion`](crate::Driver::cu_ctx_get_api_version). Since CUDA 3.2.
 pub type PFN_cuCtxGetApiVersion =
     unsafe extern "C" fn(ctx: CUcontext, version: *mut ::core::ffi::c_uint) -> CUresult;
-/// The type of `cuCtxGetFlags`.
+/// The type of [`cuCtxGetFlags`](crate::Driver::cu_ctx_get_flags). Since CUDA 7.0.
 pub type PFN_cuCtxGetFlags = unsafe extern "C" fn(flags: *mut ::core::ffi::c_uint) -> CUresult;
-/// The type of `cuCtxGetLimit`.
+/// The type of [`cuCtxGetLimit`](crate::Driver::cu_ctx_get_limit). Since CUDA 3.1.
 pub type PFN_cuCtxGetLimit = unsafe extern "C" fn(pvalue: *mut usize, limit: CUlimit) -> CUresult;
-/// The type of `cuCtxSetLimit`.
+/// The type of [`cuCtxSetLimit`](crate::Driver::cu_ctx_set_limit). Since CUDA 3.1.
 pub type PFN_cuCtxSetLimit = unsafe extern "C" fn(limit: CUlimit, value: usize) -> CUresult;
-/// The type of `cuCtxGetCacheConfig`.
+/// The type of [`cuCtxGetCacheConfig`](crate::Driver::cu_ctx_get_cache_config). Since CUDA 3.2.
 pub type PFN_cuCtxGetCacheConfig = unsafe extern "C" fn(pconfig: *mut CUfunc_cache) -> CUresult;
-/// The type of `cuCtxSetCacheConfig`.
+/// The type of [`cuCtxSetCacheConfig`](crate::Driver::cu_ctx_set_cache_config). Since CUDA 3.2.
 pub type PFN_cuCtxSetCacheConfig = unsafe extern "C" fn(config: CUfunc_cache) -> CUresult;
-/// The type of `cuCtxGetStreamPriorityRange`.
+/// The type of [`cuCtxGetStreamPriorityRange`](crate::Driver::cu_ctx_get_stream_priority_range). Since CUDA 5.5.
 pub type PFN_cuCtxGetStreamPriorityRange = unsafe extern "C" fn(
     leastPriority: *mut ::core::ffi::c_int,
     greatestPriority: *mut ::core::ffi::c_int,
 ) -> CUresult;
-/// The type of `cuDeviceCanAccessPeer`.
+/// The type of [`cuDeviceCanAccessPeer`](crate::Driver::cu_device_can_access_peer). Since CUDA 4.0.
 pub type PFN_cuDeviceCanAccessPeer = unsafe extern "C" fn(
     canAccessPeer: *mut ::core::ffi::c_int,
     dev: CUdevice,
     peerDev: CUdevice,
 ) -> CUresult;
-/// The type of `cuCtxEnablePeerAccess`.
+/// The type of [`cuCtxEnablePeerAccess`](crate::Driver::cu_ctx_enable_peer_access). Since CUDA 4.0.
 pub type PFN_cuCtxEnablePeerAccess =
     unsafe extern "C" fn(peerContext: CUcontext, Flags: ::core::ffi::c_uint) -> CUresult;
-/// The type of `cuCtxDisablePeerAccess`.
+/// The type of [`cuCtxDisablePeerAccess`](crate::Driver::cu_ctx_disable_peer_access). Since CUDA 4.0.
 pub type PFN_cuCtxDisablePeerAccess = unsafe extern "C" fn(peerContext: CUcontext) -> CUresult;
-/// The type of `cuPointerGetAttribute`.
+/// The type of [`cuPointerGetAttribute`](crate::Driver::cu_pointer_get_attribute). Since CUDA 4.0.
 pub type PFN_cuPointerGetAttribute = unsafe extern "C" fn(
     data: *mut ::core::ffi::c_void,
     attribute: CUpointer_attribute,
     ptr: CUdeviceptr,
 ) -> CUresult;
-/// The type of `cuStreamCreateWithPriority`.
+/// The type of [`cuStreamCreateWithPriority`](crate::Driver::cu_stream_create_with_priority). Since CUDA 5.5.
 pub type PFN_cuStreamCreateWithPriority = unsafe extern "C" fn(
     phStream: *mut CUstream,
     flags: ::core::ffi::c_uint,
     priority: ::core::ffi::c_int,
 ) -> CUresult;
-/// The type of `cuStreamGetPriority`.
+/// The type of [`cuStreamGetPriority`](crate::Driver::cu_stream_get_priority). Since CUDA 5.5.
 pub type PFN_cuStreamGetPriority =
     unsafe extern "C" fn(hStream: CUstream, priority: *mut ::core::ffi::c_int) -> CUresult;
-/// The type of `cuStreamGetFlags`.
+/// The type of [`cuStreamGetFlags`](crate::Driver::cu_stream_get_flags). Since CUDA 5.5.
 pub type PFN_cuStreamGetFlags =
     unsafe extern "C" fn(hStream: CUstream, flags: *mut ::core::ffi::c_uint) -> CUresult;
-/// The type of `cuStreamGetCtx`.
+/// The type of [`cuStreamGetCtx`](crate::Driver::cu_stream_get_ctx). Since CUDA 9.2.
 pub type PFN_cuStreamGetCtx =
     unsafe extern "C" fn(hStream: CUstream, pctx: *mut CUcontext) -> CUresult;
-/// The type of `cuLaunchHostFunc`.
+/// The type of [`cuLaunchHostFunc`](crate::Driver::cu_launch_host_func). Since CUDA 10.0.
 pub type PFN_cuLaunchHostFunc = unsafe extern "C" fn(
     hStream: CUstream,
     fn_: CUhostFn,
     userData: *mut ::core::ffi::c_void,
 ) -> CUresult;
-/// The type of `cuEventRecordWithFlags`.
+/// The type of [`cuEventRecordWithFlags`](crate::Driver::cu_event_record_with_flags). Since CUDA 11.1.
 pub type PFN_cuEventRecordWithFlags = unsafe extern "C" fn(
     hEvent: CUevent,
     hStream: CUstream,
     flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuDevicePrimaryCtxGetState`.
+/// The type of [`cuDevicePrimaryCtxGetState`](crate::Driver::cu_device_primary_ctx_get_state). Since CUDA 7.0.
 pub type PFN_cuDevicePrimaryCtxGetState = unsafe extern "C" fn(
     dev: CUdevice,
     flags: *mut ::core::ffi::c_uint,
     active: *mut ::core::ffi::c_int,
 ) -> CUresult;
-/// The type of `cuDevicePrimaryCtxSetFlags_v2`.
+/// The type of [`cuDevicePrimaryCtxSetFlags_v2`](crate::Driver::cu_device_primary_ctx_set_flags). Since CUDA 11.0.
 pub type PFN_cuDevicePrimaryCtxSetFlags =
     unsafe extern "C" fn(dev: CUdevice, flags: ::core::ffi::c_uint) -> CUresult;
-/// The type of `cuFuncGetAttribute`.
+/// The type of [`cuFuncGetAttribute`](crate::Driver::cu_func_get_attribute). Since CUDA 2.2.
 pub type PFN_cuFuncGetAttribute = unsafe extern "C" fn(
     pi: *mut ::core::ffi::c_int,
     attrib: CUfunction_attribute,
     hfunc: CUfunction,
 ) -> CUresult;
-/// The type of `cuFuncSetAttribute`.
+/// The type of [`cuFuncSetAttribute`](crate::Driver::cu_func_set_attribute). Since CUDA 9.0.
 pub type PFN_cuFuncSetAttribute = unsafe extern "C" fn(
     hfunc: CUfunction,
     attrib: CUfunction_attribute,
     value: ::core::ffi::c_int,
 ) -> CUresult;
-/// The type of `cuModuleGetGlobal_v2`.
+/// The type of [`cuModuleGetGlobal_v2`](crate::Driver::cu_module_get_global). Since CUDA 3.2.
 pub type PFN_cuModuleGetGlobal = unsafe extern "C" fn(
     dptr: *mut CUdeviceptr,
     bytes: *mut usize,
     hmod: CUmodule,
     name: *const ::core::ffi::c_char,
 ) -> CUresult;
-/// The type of `cuModuleLoadDataEx`.
+/// The type of [`cuModuleLoadDataEx`](crate::Driver::cu_module_load_data_ex). Since CUDA 2.1.
 pub type PFN_cuModuleLoadDataEx = unsafe extern "C" fn(
     module: *mut CUmodule,
     image: *const ::core::ffi::c_void,
@@ -344,14 +344,14 @@ pub type PFN_cuModuleLoadDataEx = unsafe extern "C" fn(
     options: *mut CUjit_option,
     optionValues: *mut *mut ::core::ffi::c_void,
 ) -> CUresult;
-/// The type of `cuLaunchKernelEx`.
+/// The type of [`cuLaunchKernelEx`](crate::Driver::cu_launch_kernel_ex). Since CUDA 11.6.
 pub type PFN_cuLaunchKernelEx = unsafe extern "C" fn(
     config: *const CUlaunchConfig,
     f: CUfunction,
     kernelParams: *mut *mut ::core::ffi::c_void,
     extra: *mut *mut ::core::ffi::c_void,
 ) -> CUresult;
-/// The type of `cuLibraryLoadData`.
+/// The type of [`cuLibraryLoadData`](crate::Driver::cu_library_load_data). Since CUDA 12.0.
 pub type PFN_cuLibraryLoadData = unsafe extern "C" fn(
     library: *mut CUlibrary,
     code: *const ::core::ffi::c_void,
@@ -362,25 +362,25 @@ pub type PFN_cuLibraryLoadData = unsafe extern "C" fn(
     libraryOptionValues: *mut *mut ::core::ffi::c_void,
     numLibraryOptions: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuLibraryUnload`.
+/// The type of [`cuLibraryUnload`](crate::Driver::cu_library_unload). Since CUDA 12.0.
 pub type PFN_cuLibraryUnload = unsafe extern "C" fn(library: CUlibrary) -> CUresult;
-/// The type of `cuLibraryGetKernel`.
+/// The type of [`cuLibraryGetKernel`](crate::Driver::cu_library_get_kernel). Since CUDA 12.0.
 pub type PFN_cuLibraryGetKernel = unsafe extern "C" fn(
     pKernel: *mut CUkernel,
     library: CUlibrary,
     name: *const ::core::ffi::c_char,
 ) -> CUresult;
-/// The type of `cuLibraryGetGlobal`.
+/// The type of [`cuLibraryGetGlobal`](crate::Driver::cu_library_get_global). Since CUDA 12.0.
 pub type PFN_cuLibraryGetGlobal = unsafe extern "C" fn(
     dptr: *mut CUdeviceptr,
     bytes: *mut usize,
     library: CUlibrary,
     name: *const ::core::ffi::c_char,
 ) -> CUresult;
-/// The type of `cuKernelGetFunction`.
+/// The type of [`cuKernelGetFunction`](crate::Driver::cu_kernel_get_function). Since CUDA 12.0.
 pub type PFN_cuKernelGetFunction =
     unsafe extern "C" fn(pFunc: *mut CUfunction, kernel: CUkernel) -> CUresult;
-/// The type of `cuMemAllocPitch_v2`.
+/// The type of [`cuMemAllocPitch_v2`](crate::Driver::cu_mem_alloc_pitch). Since CUDA 3.2.
 pub type PFN_cuMemAllocPitch = unsafe extern "C" fn(
     dptr: *mut CUdeviceptr,
     pPitch: *mut usize,
@@ -388,12 +388,12 @@ pub type PFN_cuMemAllocPitch = unsafe extern "C" fn(
     Height: usize,
     ElementSizeBytes: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuMemcpy2D_v2`.
+/// The type of [`cuMemcpy2D_v2`](crate::Driver::cu_memcpy_2d). Since CUDA 3.2.
 pub type PFN_cuMemcpy2D = unsafe extern "C" fn(pCopy: *const CUDA_MEMCPY2D) -> CUresult;
-/// The type of `cuMemcpy2DAsync_v2`.
+/// The type of [`cuMemcpy2DAsync_v2`](crate::Driver::cu_memcpy_2d_async). Since CUDA 3.2.
 pub type PFN_cuMemcpy2DAsync =
     unsafe extern "C" fn(pCopy: *const CUDA_MEMCPY2D, hStream: CUstream) -> CUresult;
-/// The type of `cuGraphAddKernelNode_v2`.
+/// The type of [`cuGraphAddKernelNode_v2`](crate::Driver::cu_graph_add_kernel_node). Since CUDA 12.0.
 pub type PFN_cuGraphAddKernelNode = unsafe extern "C" fn(
     phGraphNode: *mut CUgraphNode,
     hGraph: CUgraph,
@@ -401,14 +401,14 @@ pub type PFN_cuGraphAddKernelNode = unsafe extern "C" fn(
     numDependencies: usize,
     nodeParams: *const CUDA_KERNEL_NODE_PARAMS,
 ) -> CUresult;
-/// The type of `cuGraphAddEmptyNode`.
+/// The type of [`cuGraphAddEmptyNode`](crate::Driver::cu_graph_add_empty_node). Since CUDA 10.0.
 pub type PFN_cuGraphAddEmptyNode = unsafe extern "C" fn(
     phGraphNode: *mut CUgraphNode,
     hGraph: CUgraph,
     dependencies: *const CUgraphNode,
     numDependencies: usize,
 ) -> CUresult;
-/// The type of `cuGraphAddMemsetNode`.
+/// The type of [`cuGraphAddMemsetNode`](crate::Driver::cu_graph_add_memset_node). Since CUDA 10.0.
 pub type PFN_cuGraphAddMemsetNode = unsafe extern "C" fn(
     phGraphNode: *mut CUgraphNode,
     hGraph: CUgraph,
@@ -417,35 +417,35 @@ pub type PFN_cuGraphAddMemsetNode = unsafe extern "C" fn(
     memsetParams: *const CUDA_MEMSET_NODE_PARAMS,
     ctx: CUcontext,
 ) -> CUresult;
-/// The type of `cuGraphDestroyNode`.
+/// The type of [`cuGraphDestroyNode`](crate::Driver::cu_graph_destroy_node). Since CUDA 10.0.
 pub type PFN_cuGraphDestroyNode = unsafe extern "C" fn(hNode: CUgraphNode) -> CUresult;
-/// The type of `cuGraphClone`.
+/// The type of [`cuGraphClone`](crate::Driver::cu_graph_clone). Since CUDA 10.0.
 pub type PFN_cuGraphClone =
     unsafe extern "C" fn(phGraphClone: *mut CUgraph, originalGraph: CUgraph) -> CUresult;
-/// The type of `cuArrayCreate_v2`.
+/// The type of [`cuArrayCreate_v2`](crate::Driver::cu_array_create). Since CUDA 3.2.
 pub type PFN_cuArrayCreate = unsafe extern "C" fn(
     pHandle: *mut CUarray,
     pAllocateArray: *const CUDA_ARRAY_DESCRIPTOR,
 ) -> CUresult;
-/// The type of `cuArrayDestroy`.
+/// The type of [`cuArrayDestroy`](crate::Driver::cu_array_destroy). Since CUDA 2.0.
 pub type PFN_cuArrayDestroy = unsafe extern "C" fn(hArray: CUarray) -> CUresult;
-/// The type of `cuTexObjectCreate`.
+/// The type of [`cuTexObjectCreate`](crate::Driver::cu_tex_object_create). Since CUDA 5.0.
 pub type PFN_cuTexObjectCreate = unsafe extern "C" fn(
     pTexObject: *mut CUtexObject,
     pResDesc: *const CUDA_RESOURCE_DESC,
     pTexDesc: *const CUDA_TEXTURE_DESC,
     pResViewDesc: *const CUDA_RESOURCE_VIEW_DESC,
 ) -> CUresult;
-/// The type of `cuTexObjectDestroy`.
+/// The type of [`cuTexObjectDestroy`](crate::Driver::cu_tex_object_destroy). Since CUDA 5.0.
 pub type PFN_cuTexObjectDestroy = unsafe extern "C" fn(texObject: CUtexObject) -> CUresult;
-/// The type of `cuSurfObjectCreate`.
+/// The type of [`cuSurfObjectCreate`](crate::Driver::cu_surf_object_create). Since CUDA 5.0.
 pub type PFN_cuSurfObjectCreate = unsafe extern "C" fn(
     pSurfObject: *mut CUsurfObject,
     pResDesc: *const CUDA_RESOURCE_DESC,
 ) -> CUresult;
-/// The type of `cuSurfObjectDestroy`.
+/// The type of [`cuSurfObjectDestroy`](crate::Driver::cu_surf_object_destroy). Since CUDA 5.0.
 pub type PFN_cuSurfObjectDestroy = unsafe extern "C" fn(surfObject: CUsurfObject) -> CUresult;
-/// The type of `cuMemAddressReserve`.
+/// The type of [`cuMemAddressReserve`](crate::Driver::cu_mem_address_reserve). Since CUDA 10.2.
 pub type PFN_cuMemAddressReserve = unsafe extern "C" fn(
     ptr: *mut CUdeviceptr,
     size: usize,
@@ -453,18 +453,18 @@ pub type PFN_cuMemAddressReserve = unsafe extern "C" fn(
     addr: CUdeviceptr,
     flags: ::core::ffi::c_ulonglong,
 ) -> CUresult;
-/// The type of `cuMemAddressFree`.
+/// The type of [`cuMemAddressFree`](crate::Driver::cu_mem_address_free). Since CUDA 10.2.
 pub type PFN_cuMemAddressFree = unsafe extern "C" fn(ptr: CUdeviceptr, size: usize) -> CUresult;
-/// The type of `cuMemCreate`.
+/// The type of [`cuMemCreate`](crate::Driver::cu_mem_create). Since CUDA 10.2.
 pub type PFN_cuMemCreate = unsafe extern "C" fn(
     handle: *mut CUmemGenericAllocationHandle,
     size: usize,
     prop: *const CUmemAllocationProp,
     flags: ::core::ffi::c_ulonglong,
 ) -> CUresult;
-/// The type of `cuMemRelease`.
+/// The type of [`cuMemRelease`](crate::Driver::cu_mem_release). Since CUDA 10.2.
 pub type PFN_cuMemRelease = unsafe extern "C" fn(handle: CUmemGenericAllocationHandle) -> CUresult;
-/// The type of `cuMemMap`.
+/// The type of [`cuMemMap`](crate::Driver::cu_mem_map). Since CUDA 10.2.
 pub type PFN_cuMemMap = unsafe extern "C" fn(
     ptr: CUdeviceptr,
     size: usize,
@@ -472,189 +472,189 @@ pub type PFN_cuMemMap = unsafe extern "C" fn(
     handle: CUmemGenericAllocationHandle,
     flags: ::core::ffi::c_ulonglong,
 ) -> CUresult;
-/// The type of `cuMemUnmap`.
+/// The type of [`cuMemUnmap`](crate::Driver::cu_mem_unmap). Since CUDA 10.2.
 pub type PFN_cuMemUnmap = unsafe extern "C" fn(ptr: CUdeviceptr, size: usize) -> CUresult;
-/// The type of `cuMemSetAccess`.
+/// The type of [`cuMemSetAccess`](crate::Driver::cu_mem_set_access). Since CUDA 10.2.
 pub type PFN_cuMemSetAccess = unsafe extern "C" fn(
     ptr: CUdeviceptr,
     size: usize,
     desc: *const CUmemAccessDesc,
     count: usize,
 ) -> CUresult;
-/// The type of `cuMemGetAllocationGranularity`.
+/// The type of [`cuMemGetAllocationGranularity`](crate::Driver::cu_mem_get_allocation_granularity). Since CUDA 10.2.
 pub type PFN_cuMemGetAllocationGranularity = unsafe extern "C" fn(
     granularity: *mut usize,
     prop: *const CUmemAllocationProp,
     option: CUmemAllocationGranularity_flags,
 ) -> CUresult;
-/// The type of `cuMemPoolCreate`.
+/// The type of [`cuMemPoolCreate`](crate::Driver::cu_mem_pool_create). Since CUDA 11.2.
 pub type PFN_cuMemPoolCreate =
     unsafe extern "C" fn(pool: *mut CUmemoryPool, poolProps: *const CUmemPoolProps) -> CUresult;
-/// The type of `cuMemPoolDestroy`.
+/// The type of [`cuMemPoolDestroy`](crate::Driver::cu_mem_pool_destroy). Since CUDA 11.2.
 pub type PFN_cuMemPoolDestroy = unsafe extern "C" fn(pool: CUmemoryPool) -> CUresult;
-/// The type of `cuMemPoolSetAttribute`.
+/// The type of [`cuMemPoolSetAttribute`](crate::Driver::cu_mem_pool_set_attribute). Since CUDA 11.2.
 pub type PFN_cuMemPoolSetAttribute = unsafe extern "C" fn(
     pool: CUmemoryPool,
     attr: CUmemPool_attribute,
     value: *mut ::core::ffi::c_void,
 ) -> CUresult;
-/// The type of `cuMemPoolGetAttribute`.
+/// The type of [`cuMemPoolGetAttribute`](crate::Driver::cu_mem_pool_get_attribute). Since CUDA 11.2.
 pub type PFN_cuMemPoolGetAttribute = unsafe extern "C" fn(
     pool: CUmemoryPool,
     attr: CUmemPool_attribute,
     value: *mut ::core::ffi::c_void,
 ) -> CUresult;
-/// The type of `cuMemPoolTrimTo`.
+/// The type of [`cuMemPoolTrimTo`](crate::Driver::cu_mem_pool_trim_to). Since CUDA 11.2.
 pub type PFN_cuMemPoolTrimTo =
     unsafe extern "C" fn(pool: CUmemoryPool, minBytesToKeep: usize) -> CUresult;
-/// The type of `cuMemPoolSetAccess`.
+/// The type of [`cuMemPoolSetAccess`](crate::Driver::cu_mem_pool_set_access). Since CUDA 11.2.
 pub type PFN_cuMemPoolSetAccess =
     unsafe extern "C" fn(pool: CUmemoryPool, map: *const CUmemAccessDesc, count: usize) -> CUresult;
-/// The type of `cuMemPoolGetAccess`.
+/// The type of [`cuMemPoolGetAccess`](crate::Driver::cu_mem_pool_get_access). Since CUDA 11.2.
 pub type PFN_cuMemPoolGetAccess = unsafe extern "C" fn(
     flags: *mut CUmemAccess_flags,
     memPool: CUmemoryPool,
     location: *mut CUmemLocation,
 ) -> CUresult;
-/// The type of `cuMemAllocFromPoolAsync`.
+/// The type of [`cuMemAllocFromPoolAsync`](crate::Driver::cu_mem_alloc_from_pool_async). Since CUDA 11.2.
 pub type PFN_cuMemAllocFromPoolAsync = unsafe extern "C" fn(
     dptr: *mut CUdeviceptr,
     bytesize: usize,
     pool: CUmemoryPool,
     hStream: CUstream,
 ) -> CUresult;
-/// The type of `cuDeviceGetDefaultMemPool`.
+/// The type of [`cuDeviceGetDefaultMemPool`](crate::Driver::cu_device_get_default_mem_pool). Since CUDA 11.2.
 pub type PFN_cuDeviceGetDefaultMemPool =
     unsafe extern "C" fn(pool_out: *mut CUmemoryPool, dev: CUdevice) -> CUresult;
-/// The type of `cuDeviceGetMemPool`.
+/// The type of [`cuDeviceGetMemPool`](crate::Driver::cu_device_get_mem_pool). Since CUDA 11.2.
 pub type PFN_cuDeviceGetMemPool =
     unsafe extern "C" fn(pool: *mut CUmemoryPool, dev: CUdevice) -> CUresult;
-/// The type of `cuDeviceSetMemPool`.
+/// The type of [`cuDeviceSetMemPool`](crate::Driver::cu_device_set_mem_pool). Since CUDA 11.2.
 pub type PFN_cuDeviceSetMemPool =
     unsafe extern "C" fn(dev: CUdevice, pool: CUmemoryPool) -> CUresult;
-/// The type of `cuMemPoolExportToShareableHandle`.
+/// The type of [`cuMemPoolExportToShareableHandle`](crate::Driver::cu_mem_pool_export_to_shareable_handle). Since CUDA 11.2.
 pub type PFN_cuMemPoolExportToShareableHandle = unsafe extern "C" fn(
     handle_out: *mut ::core::ffi::c_void,
     pool: CUmemoryPool,
     handleType: CUmemAllocationHandleType,
     flags: ::core::ffi::c_ulonglong,
 ) -> CUresult;
-/// The type of `cuMemPoolImportFromShareableHandle`.
+/// The type of [`cuMemPoolImportFromShareableHandle`](crate::Driver::cu_mem_pool_import_from_shareable_handle). Since CUDA 11.2.
 pub type PFN_cuMemPoolImportFromShareableHandle = unsafe extern "C" fn(
     pool_out: *mut CUmemoryPool,
     handle: *mut ::core::ffi::c_void,
     handleType: CUmemAllocationHandleType,
     flags: ::core::ffi::c_ulonglong,
 ) -> CUresult;
-/// The type of `cuMemPoolExportPointer`.
+/// The type of [`cuMemPoolExportPointer`](crate::Driver::cu_mem_pool_export_pointer). Since CUDA 11.2.
 pub type PFN_cuMemPoolExportPointer =
     unsafe extern "C" fn(shareData_out: *mut CUmemPoolPtrExportData, ptr: CUdeviceptr) -> CUresult;
-/// The type of `cuMemPoolImportPointer`.
+/// The type of [`cuMemPoolImportPointer`](crate::Driver::cu_mem_pool_import_pointer). Since CUDA 11.2.
 pub type PFN_cuMemPoolImportPointer = unsafe extern "C" fn(
     ptr_out: *mut CUdeviceptr,
     pool: CUmemoryPool,
     shareData: *mut CUmemPoolPtrExportData,
 ) -> CUresult;
-/// The type of `cuImportExternalMemory`.
+/// The type of [`cuImportExternalMemory`](crate::Driver::cu_import_external_memory). Since CUDA 10.0.
 pub type PFN_cuImportExternalMemory = unsafe extern "C" fn(
     extMem_out: *mut CUexternalMemory,
     memHandleDesc: *const CUDA_EXTERNAL_MEMORY_HANDLE_DESC,
 ) -> CUresult;
-/// The type of `cuDestroyExternalMemory`.
+/// The type of [`cuDestroyExternalMemory`](crate::Driver::cu_destroy_external_memory). Since CUDA 10.0.
 pub type PFN_cuDestroyExternalMemory = unsafe extern "C" fn(extMem: CUexternalMemory) -> CUresult;
-/// The type of `cuExternalMemoryGetMappedBuffer`.
+/// The type of [`cuExternalMemoryGetMappedBuffer`](crate::Driver::cu_external_memory_get_mapped_buffer). Since CUDA 10.0.
 pub type PFN_cuExternalMemoryGetMappedBuffer = unsafe extern "C" fn(
     devPtr: *mut CUdeviceptr,
     extMem: CUexternalMemory,
     bufferDesc: *const CUDA_EXTERNAL_MEMORY_BUFFER_DESC,
 ) -> CUresult;
-/// The type of `cuExternalMemoryGetMappedMipmappedArray`.
+/// The type of [`cuExternalMemoryGetMappedMipmappedArray`](crate::Driver::cu_external_memory_get_mapped_mipmapped_array). Since CUDA 10.0.
 pub type PFN_cuExternalMemoryGetMappedMipmappedArray = unsafe extern "C" fn(
     mipmap: *mut CUmipmappedArray,
     extMem: CUexternalMemory,
     mipmapDesc: *const CUDA_EXTERNAL_MEMORY_MIPMAPPED_ARRAY_DESC,
 ) -> CUresult;
-/// The type of `cuImportExternalSemaphore`.
+/// The type of [`cuImportExternalSemaphore`](crate::Driver::cu_import_external_semaphore). Since CUDA 10.0.
 pub type PFN_cuImportExternalSemaphore = unsafe extern "C" fn(
     extSem_out: *mut CUexternalSemaphore,
     semHandleDesc: *const CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC,
 ) -> CUresult;
-/// The type of `cuDestroyExternalSemaphore`.
+/// The type of [`cuDestroyExternalSemaphore`](crate::Driver::cu_destroy_external_semaphore). Since CUDA 10.0.
 pub type PFN_cuDestroyExternalSemaphore =
     unsafe extern "C" fn(extSem: CUexternalSemaphore) -> CUresult;
-/// The type of `cuSignalExternalSemaphoresAsync`.
+/// The type of [`cuSignalExternalSemaphoresAsync`](crate::Driver::cu_signal_external_semaphores_async). Since CUDA 10.0.
 pub type PFN_cuSignalExternalSemaphoresAsync = unsafe extern "C" fn(
     extSemArray: *const CUexternalSemaphore,
     paramsArray: *const CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS,
     numExtSems: ::core::ffi::c_uint,
     stream: CUstream,
 ) -> CUresult;
-/// The type of `cuWaitExternalSemaphoresAsync`.
+/// The type of [`cuWaitExternalSemaphoresAsync`](crate::Driver::cu_wait_external_semaphores_async). Since CUDA 10.0.
 pub type PFN_cuWaitExternalSemaphoresAsync = unsafe extern "C" fn(
     extSemArray: *const CUexternalSemaphore,
     paramsArray: *const CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS,
     numExtSems: ::core::ffi::c_uint,
     stream: CUstream,
 ) -> CUresult;
-/// The type of `cuArray3DCreate_v2`.
+/// The type of [`cuArray3DCreate_v2`](crate::Driver::cu_array_3d_create). Since CUDA 3.2.
 pub type PFN_cuArray3DCreate = unsafe extern "C" fn(
     pHandle: *mut CUarray,
     pAllocateArray: *const CUDA_ARRAY3D_DESCRIPTOR,
 ) -> CUresult;
-/// The type of `cuArray3DGetDescriptor_v2`.
+/// The type of [`cuArray3DGetDescriptor_v2`](crate::Driver::cu_array_3d_get_descriptor). Since CUDA 3.2.
 pub type PFN_cuArray3DGetDescriptor = unsafe extern "C" fn(
     pArrayDescriptor: *mut CUDA_ARRAY3D_DESCRIPTOR,
     hArray: CUarray,
 ) -> CUresult;
-/// The type of `cuMemcpy3D_v2`.
+/// The type of [`cuMemcpy3D_v2`](crate::Driver::cu_memcpy_3d). Since CUDA 3.2.
 pub type PFN_cuMemcpy3D = unsafe extern "C" fn(pCopy: *const CUDA_MEMCPY3D) -> CUresult;
-/// The type of `cuMemcpy3DAsync_v2`.
+/// The type of [`cuMemcpy3DAsync_v2`](crate::Driver::cu_memcpy_3d_async). Since CUDA 3.2.
 pub type PFN_cuMemcpy3DAsync =
     unsafe extern "C" fn(pCopy: *const CUDA_MEMCPY3D, hStream: CUstream) -> CUresult;
-/// The type of `cuMipmappedArrayCreate`.
+/// The type of [`cuMipmappedArrayCreate`](crate::Driver::cu_mipmapped_array_create). Since CUDA 5.0.
 pub type PFN_cuMipmappedArrayCreate = unsafe extern "C" fn(
     pHandle: *mut CUmipmappedArray,
     pMipmappedArrayDesc: *const CUDA_ARRAY3D_DESCRIPTOR,
     numMipmapLevels: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuMipmappedArrayDestroy`.
+/// The type of [`cuMipmappedArrayDestroy`](crate::Driver::cu_mipmapped_array_destroy). Since CUDA 5.0.
 pub type PFN_cuMipmappedArrayDestroy =
     unsafe extern "C" fn(hMipmappedArray: CUmipmappedArray) -> CUresult;
-/// The type of `cuMipmappedArrayGetLevel`.
+/// The type of [`cuMipmappedArrayGetLevel`](crate::Driver::cu_mipmapped_array_get_level). Since CUDA 5.0.
 pub type PFN_cuMipmappedArrayGetLevel = unsafe extern "C" fn(
     pLevelArray: *mut CUarray,
     hMipmappedArray: CUmipmappedArray,
     level: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuMemAllocHost_v2`.
+/// The type of [`cuMemAllocHost_v2`](crate::Driver::cu_mem_alloc_host). Since CUDA 3.2.
 pub type PFN_cuMemAllocHost =
     unsafe extern "C" fn(pp: *mut *mut ::core::ffi::c_void, bytesize: usize) -> CUresult;
-/// The type of `cuMemFreeHost`.
+/// The type of [`cuMemFreeHost`](crate::Driver::cu_mem_free_host). Since CUDA 2.0.
 pub type PFN_cuMemFreeHost = unsafe extern "C" fn(p: *mut ::core::ffi::c_void) -> CUresult;
-/// The type of `cuMemHostAlloc`.
+/// The type of [`cuMemHostAlloc`](crate::Driver::cu_mem_host_alloc). Since CUDA 2.2.
 pub type PFN_cuMemHostAlloc = unsafe extern "C" fn(
     pp: *mut *mut ::core::ffi::c_void,
     bytesize: usize,
     Flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuMemHostRegister_v2`.
+/// The type of [`cuMemHostRegister_v2`](crate::Driver::cu_mem_host_register). Since CUDA 6.5.
 pub type PFN_cuMemHostRegister = unsafe extern "C" fn(
     p: *mut ::core::ffi::c_void,
     bytesize: usize,
     Flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuMemHostUnregister`.
+/// The type of [`cuMemHostUnregister`](crate::Driver::cu_mem_host_unregister). Since CUDA 4.0.
 pub type PFN_cuMemHostUnregister = unsafe extern "C" fn(p: *mut ::core::ffi::c_void) -> CUresult;
-/// The type of `cuMemHostGetDevicePointer_v2`.
+/// The type of [`cuMemHostGetDevicePointer_v2`](crate::Driver::cu_mem_host_get_device_pointer). Since CUDA 3.2.
 pub type PFN_cuMemHostGetDevicePointer = unsafe extern "C" fn(
     pdptr: *mut CUdeviceptr,
     p: *mut ::core::ffi::c_void,
     Flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuMemHostGetFlags`.
+/// The type of [`cuMemHostGetFlags`](crate::Driver::cu_mem_host_get_flags). Since CUDA 2.3.
 pub type PFN_cuMemHostGetFlags =
     unsafe extern "C" fn(pFlags: *mut ::core::ffi::c_uint, p: *mut ::core::ffi::c_void) -> CUresult;
-/// The type of `cuGraphAddMemcpyNode`.
+/// The type of [`cuGraphAddMemcpyNode`](crate::Driver::cu_graph_add_memcpy_node). Since CUDA 10.0.
 pub type PFN_cuGraphAddMemcpyNode = unsafe extern "C" fn(
     phGraphNode: *mut CUgraphNode,
     hGraph: CUgraph,
@@ -663,7 +663,7 @@ pub type PFN_cuGraphAddMemcpyNode = unsafe extern "C" fn(
     copyParams: *const CUDA_MEMCPY3D,
     ctx: CUcontext,
 ) -> CUresult;
-/// The type of `cuGraphAddHostNode`.
+/// The type of [`cuGraphAddHostNode`](crate::Driver::cu_graph_add_host_node). Since CUDA 10.0.
 pub type PFN_cuGraphAddHostNode = unsafe extern "C" fn(
     phGraphNode: *mut CUgraphNode,
     hGraph: CUgraph,
@@ -671,7 +671,7 @@ pub type PFN_cuGraphAddHostNode = unsafe extern "C" fn(
     numDependencies: usize,
     nodeParams: *const CUDA_HOST_NODE_PARAMS,
 ) -> CUresult;
-/// The type of `cuGraphAddChildGraphNode`.
+/// The type of [`cuGraphAddChildGraphNode`](crate::Driver::cu_graph_add_child_graph_node). Since CUDA 10.0.
 pub type PFN_cuGraphAddChildGraphNode = unsafe extern "C" fn(
     phGraphNode: *mut CUgraphNode,
     hGraph: CUgraph,
@@ -679,7 +679,7 @@ pub type PFN_cuGraphAddChildGraphNode = unsafe extern "C" fn(
     numDependencies: usize,
     childGraph: CUgraph,
 ) -> CUresult;
-/// The type of `cuGraphAddEventRecordNode`.
+/// The type of [`cuGraphAddEventRecordNode`](crate::Driver::cu_graph_add_event_record_node). Since CUDA 11.1.
 pub type PFN_cuGraphAddEventRecordNode = unsafe extern "C" fn(
     phGraphNode: *mut CUgraphNode,
     hGraph: CUgraph,
@@ -687,7 +687,7 @@ pub type PFN_cuGraphAddEventRecordNode = unsafe extern "C" fn(
     numDependencies: usize,
     event: CUevent,
 ) -> CUresult;
-/// The type of `cuGraphAddEventWaitNode`.
+/// The type of [`cuGraphAddEventWaitNode`](crate::Driver::cu_graph_add_event_wait_node). Since CUDA 11.1.
 pub type PFN_cuGraphAddEventWaitNode = unsafe extern "C" fn(
     phGraphNode: *mut CUgraphNode,
     hGraph: CUgraph,
@@ -695,7 +695,7 @@ pub type PFN_cuGraphAddEventWaitNode = unsafe extern "C" fn(
     numDependencies: usize,
     event: CUevent,
 ) -> CUresult;
-/// The type of `cuGraphAddExternalSemaphoresSignalNode`.
+/// The type of [`cuGraphAddExternalSemaphoresSignalNode`](crate::Driver::cu_graph_add_external_semaphores_signal_node). Since CUDA 11.2.
 pub type PFN_cuGraphAddExternalSemaphoresSignalNode = unsafe extern "C" fn(
     phGraphNode: *mut CUgraphNode,
     hGraph: CUgraph,
@@ -703,7 +703,7 @@ pub type PFN_cuGraphAddExternalSemaphoresSignalNode = unsafe extern "C" fn(
     numDependencies: usize,
     nodeParams: *const CUDA_EXT_SEM_SIGNAL_NODE_PARAMS,
 ) -> CUresult;
-/// The type of `cuGraphAddExternalSemaphoresWaitNode`.
+/// The type of [`cuGraphAddExternalSemaphoresWaitNode`](crate::Driver::cu_graph_add_external_semaphores_wait_node). Since CUDA 11.2.
 pub type PFN_cuGraphAddExternalSemaphoresWaitNode = unsafe extern "C" fn(
     phGraphNode: *mut CUgraphNode,
     hGraph: CUgraph,
@@ -711,116 +711,116 @@ pub type PFN_cuGraphAddExternalSemaphoresWaitNode = unsafe extern "C" fn(
     numDependencies: usize,
     nodeParams: *const CUDA_EXT_SEM_WAIT_NODE_PARAMS,
 ) -> CUresult;
-/// The type of `cuGraphKernelNodeGetParams_v2`.
+/// The type of [`cuGraphKernelNodeGetParams_v2`](crate::Driver::cu_graph_kernel_node_get_params). Since CUDA 12.0.
 pub type PFN_cuGraphKernelNodeGetParams =
     unsafe extern "C" fn(hNode: CUgraphNode, nodeParams: *mut CUDA_KERNEL_NODE_PARAMS) -> CUresult;
-/// The type of `cuGraphKernelNodeSetParams_v2`.
+/// The type of [`cuGraphKernelNodeSetParams_v2`](crate::Driver::cu_graph_kernel_node_set_params). Since CUDA 12.0.
 pub type PFN_cuGraphKernelNodeSetParams = unsafe extern "C" fn(
     hNode: CUgraphNode,
     nodeParams: *const CUDA_KERNEL_NODE_PARAMS,
 ) -> CUresult;
-/// The type of `cuGraphMemcpyNodeGetParams`.
+/// The type of [`cuGraphMemcpyNodeGetParams`](crate::Driver::cu_graph_memcpy_node_get_params). Since CUDA 10.0.
 pub type PFN_cuGraphMemcpyNodeGetParams =
     unsafe extern "C" fn(hNode: CUgraphNode, nodeParams: *mut CUDA_MEMCPY3D) -> CUresult;
-/// The type of `cuGraphMemcpyNodeSetParams`.
+/// The type of [`cuGraphMemcpyNodeSetParams`](crate::Driver::cu_graph_memcpy_node_set_params). Since CUDA 10.0.
 pub type PFN_cuGraphMemcpyNodeSetParams =
     unsafe extern "C" fn(hNode: CUgraphNode, nodeParams: *const CUDA_MEMCPY3D) -> CUresult;
-/// The type of `cuGraphMemsetNodeGetParams`.
+/// The type of [`cuGraphMemsetNodeGetParams`](crate::Driver::cu_graph_memset_node_get_params). Since CUDA 10.0.
 pub type PFN_cuGraphMemsetNodeGetParams =
     unsafe extern "C" fn(hNode: CUgraphNode, nodeParams: *mut CUDA_MEMSET_NODE_PARAMS) -> CUresult;
-/// The type of `cuGraphMemsetNodeSetParams`.
+/// The type of [`cuGraphMemsetNodeSetParams`](crate::Driver::cu_graph_memset_node_set_params). Since CUDA 10.0.
 pub type PFN_cuGraphMemsetNodeSetParams = unsafe extern "C" fn(
     hNode: CUgraphNode,
     nodeParams: *const CUDA_MEMSET_NODE_PARAMS,
 ) -> CUresult;
-/// The type of `cuGraphNodeGetType`.
+/// The type of [`cuGraphNodeGetType`](crate::Driver::cu_graph_node_get_type). Since CUDA 10.0.
 pub type PFN_cuGraphNodeGetType =
     unsafe extern "C" fn(hNode: CUgraphNode, type_: *mut CUgraphNodeType) -> CUresult;
-/// The type of `cuGraphNodeGetDependencies`.
+/// The type of [`cuGraphNodeGetDependencies`](crate::Driver::cu_graph_node_get_dependencies). Since CUDA 10.0.
 pub type PFN_cuGraphNodeGetDependencies = unsafe extern "C" fn(
     hNode: CUgraphNode,
     dependencies: *mut CUgraphNode,
     numDependencies: *mut usize,
 ) -> CUresult;
-/// The type of `cuGraphNodeGetDependentNodes`.
+/// The type of [`cuGraphNodeGetDependentNodes`](crate::Driver::cu_graph_node_get_dependent_nodes). Since CUDA 10.0.
 pub type PFN_cuGraphNodeGetDependentNodes = unsafe extern "C" fn(
     hNode: CUgraphNode,
     dependentNodes: *mut CUgraphNode,
     numDependentNodes: *mut usize,
 ) -> CUresult;
-/// The type of `cuGraphGetEdges`.
+/// The type of [`cuGraphGetEdges`](crate::Driver::cu_graph_get_edges). Since CUDA 10.0.
 pub type PFN_cuGraphGetEdges = unsafe extern "C" fn(
     hGraph: CUgraph,
     from: *mut CUgraphNode,
     to: *mut CUgraphNode,
     numEdges: *mut usize,
 ) -> CUresult;
-/// The type of `cuGraphAddDependencies`.
+/// The type of [`cuGraphAddDependencies`](crate::Driver::cu_graph_add_dependencies). Since CUDA 10.0.
 pub type PFN_cuGraphAddDependencies = unsafe extern "C" fn(
     hGraph: CUgraph,
     from: *const CUgraphNode,
     to: *const CUgraphNode,
     numDependencies: usize,
 ) -> CUresult;
-/// The type of `cuGraphRemoveDependencies`.
+/// The type of [`cuGraphRemoveDependencies`](crate::Driver::cu_graph_remove_dependencies). Since CUDA 10.0.
 pub type PFN_cuGraphRemoveDependencies = unsafe extern "C" fn(
     hGraph: CUgraph,
     from: *const CUgraphNode,
     to: *const CUgraphNode,
     numDependencies: usize,
 ) -> CUresult;
-/// The type of `cuGraphExecKernelNodeSetParams_v2`.
+/// The type of [`cuGraphExecKernelNodeSetParams_v2`](crate::Driver::cu_graph_exec_kernel_node_set_params). Since CUDA 12.0.
 pub type PFN_cuGraphExecKernelNodeSetParams = unsafe extern "C" fn(
     hGraphExec: CUgraphExec,
     hNode: CUgraphNode,
     nodeParams: *const CUDA_KERNEL_NODE_PARAMS,
 ) -> CUresult;
-/// The type of `cuGraphExecMemcpyNodeSetParams`.
+/// The type of [`cuGraphExecMemcpyNodeSetParams`](crate::Driver::cu_graph_exec_memcpy_node_set_params). Since CUDA 10.2.
 pub type PFN_cuGraphExecMemcpyNodeSetParams = unsafe extern "C" fn(
     hGraphExec: CUgraphExec,
     hNode: CUgraphNode,
     copyParams: *const CUDA_MEMCPY3D,
     ctx: CUcontext,
 ) -> CUresult;
-/// The type of `cuGraphExecMemsetNodeSetParams`.
+/// The type of [`cuGraphExecMemsetNodeSetParams`](crate::Driver::cu_graph_exec_memset_node_set_params). Since CUDA 10.2.
 pub type PFN_cuGraphExecMemsetNodeSetParams = unsafe extern "C" fn(
     hGraphExec: CUgraphExec,
     hNode: CUgraphNode,
     memsetParams: *const CUDA_MEMSET_NODE_PARAMS,
     ctx: CUcontext,
 ) -> CUresult;
-/// The type of `cuGraphExecHostNodeSetParams`.
+/// The type of [`cuGraphExecHostNodeSetParams`](crate::Driver::cu_graph_exec_host_node_set_params). Since CUDA 10.2.
 pub type PFN_cuGraphExecHostNodeSetParams = unsafe extern "C" fn(
     hGraphExec: CUgraphExec,
     hNode: CUgraphNode,
     nodeParams: *const CUDA_HOST_NODE_PARAMS,
 ) -> CUresult;
-/// The type of `cuStreamGetId`.
+/// The type of [`cuStreamGetId`](crate::Driver::cu_stream_get_id). Since CUDA 12.0.
 pub type PFN_cuStreamGetId =
     unsafe extern "C" fn(hStream: CUstream, streamId: *mut ::core::ffi::c_ulonglong) -> CUresult;
-/// The type of `cuStreamCopyAttributes`.
+/// The type of [`cuStreamCopyAttributes`](crate::Driver::cu_stream_copy_attributes). Since CUDA 11.0.
 pub type PFN_cuStreamCopyAttributes =
     unsafe extern "C" fn(dst: CUstream, src: CUstream) -> CUresult;
-/// The type of `cuStreamGetAttribute`.
+/// The type of [`cuStreamGetAttribute`](crate::Driver::cu_stream_get_attribute). Since CUDA 11.0.
 pub type PFN_cuStreamGetAttribute = unsafe extern "C" fn(
     hStream: CUstream,
     attr: CUstreamAttrID,
     value_out: *mut CUstreamAttrValue,
 ) -> CUresult;
-/// The type of `cuStreamSetAttribute`.
+/// The type of [`cuStreamSetAttribute`](crate::Driver::cu_stream_set_attribute). Since CUDA 11.0.
 pub type PFN_cuStreamSetAttribute = unsafe extern "C" fn(
     hStream: CUstream,
     attr: CUstreamAttrID,
     value: *const CUstreamAttrValue,
 ) -> CUresult;
-/// The type of `cuStreamAttachMemAsync`.
+/// The type of [`cuStreamAttachMemAsync`](crate::Driver::cu_stream_attach_mem_async). Since CUDA 6.0.
 pub type PFN_cuStreamAttachMemAsync = unsafe extern "C" fn(
     hStream: CUstream,
     dptr: CUdeviceptr,
     length: usize,
     flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuStreamGetCaptureInfo_v2`.
+/// The type of [`cuStreamGetCaptureInfo_v2`](crate::Driver::cu_stream_get_capture_info). Since CUDA 11.3.
 pub type PFN_cuStreamGetCaptureInfo = unsafe extern "C" fn(
     hStream: CUstream,
     captureStatus_out: *mut CUstreamCaptureStatus,
@@ -829,21 +829,21 @@ pub type PFN_cuStreamGetCaptureInfo = unsafe extern "C" fn(
     dependencies_out: *mut *const CUgraphNode,
     numDependencies_out: *mut usize,
 ) -> CUresult;
-/// The type of `cuStreamUpdateCaptureDependencies`.
+/// The type of [`cuStreamUpdateCaptureDependencies`](crate::Driver::cu_stream_update_capture_dependencies). Since CUDA 11.3.
 pub type PFN_cuStreamUpdateCaptureDependencies = unsafe extern "C" fn(
     hStream: CUstream,
     dependencies: *mut CUgraphNode,
     numDependencies: usize,
     flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuMemcpyDtoDAsync_v2`.
+/// The type of [`cuMemcpyDtoDAsync_v2`](crate::Driver::cu_memcpy_dtod_async). Since CUDA 3.2.
 pub type PFN_cuMemcpyDtoDAsync = unsafe extern "C" fn(
     dstDevice: CUdeviceptr,
     srcDevice: CUdeviceptr,
     ByteCount: usize,
     hStream: CUstream,
 ) -> CUresult;
-/// The type of `cuMemcpyPeer`.
+/// The type of [`cuMemcpyPeer`](crate::Driver::cu_memcpy_peer). Since CUDA 4.0.
 pub type PFN_cuMemcpyPeer = unsafe extern "C" fn(
     dstDevice: CUdeviceptr,
     dstContext: CUcontext,
@@ -851,7 +851,7 @@ pub type PFN_cuMemcpyPeer = unsafe extern "C" fn(
     srcContext: CUcontext,
     ByteCount: usize,
 ) -> CUresult;
-/// The type of `cuMemcpyPeerAsync`.
+/// The type of [`cuMemcpyPeerAsync`](crate::Driver::cu_memcpy_peer_async). Since CUDA 4.0.
 pub type PFN_cuMemcpyPeerAsync = unsafe extern "C" fn(
     dstDevice: CUdeviceptr,
     dstContext: CUcontext,
@@ -860,45 +860,45 @@ pub type PFN_cuMemcpyPeerAsync = unsafe extern "C" fn(
     ByteCount: usize,
     hStream: CUstream,
 ) -> CUresult;
-/// The type of `cuMemcpy`.
+/// The type of [`cuMemcpy`](crate::Driver::cu_memcpy). Since CUDA 4.0.
 pub type PFN_cuMemcpy =
     unsafe extern "C" fn(dst: CUdeviceptr, src: CUdeviceptr, ByteCount: usize) -> CUresult;
-/// The type of `cuMemcpyAsync`.
+/// The type of [`cuMemcpyAsync`](crate::Driver::cu_memcpy_async). Since CUDA 4.0.
 pub type PFN_cuMemcpyAsync = unsafe extern "C" fn(
     dst: CUdeviceptr,
     src: CUdeviceptr,
     ByteCount: usize,
     hStream: CUstream,
 ) -> CUresult;
-/// The type of `cuMemcpyAtoH_v2`.
+/// The type of [`cuMemcpyAtoH_v2`](crate::Driver::cu_memcpy_atoh). Since CUDA 3.2.
 pub type PFN_cuMemcpyAtoH = unsafe extern "C" fn(
     dstHost: *mut ::core::ffi::c_void,
     srcArray: CUarray,
     srcOffset: usize,
     ByteCount: usize,
 ) -> CUresult;
-/// The type of `cuMemcpyHtoA_v2`.
+/// The type of [`cuMemcpyHtoA_v2`](crate::Driver::cu_memcpy_htoa). Since CUDA 3.2.
 pub type PFN_cuMemcpyHtoA = unsafe extern "C" fn(
     dstArray: CUarray,
     dstOffset: usize,
     srcHost: *const ::core::ffi::c_void,
     ByteCount: usize,
 ) -> CUresult;
-/// The type of `cuMemcpyAtoD_v2`.
+/// The type of [`cuMemcpyAtoD_v2`](crate::Driver::cu_memcpy_atod). Since CUDA 3.2.
 pub type PFN_cuMemcpyAtoD = unsafe extern "C" fn(
     dstDevice: CUdeviceptr,
     srcArray: CUarray,
     srcOffset: usize,
     ByteCount: usize,
 ) -> CUresult;
-/// The type of `cuMemcpyDtoA_v2`.
+/// The type of [`cuMemcpyDtoA_v2`](crate::Driver::cu_memcpy_dtoa). Since CUDA 3.2.
 pub type PFN_cuMemcpyDtoA = unsafe extern "C" fn(
     dstArray: CUarray,
     dstOffset: usize,
     srcDevice: CUdeviceptr,
     ByteCount: usize,
 ) -> CUresult;
-/// The type of `cuMemcpyAtoA_v2`.
+/// The type of [`cuMemcpyAtoA_v2`](crate::Driver::cu_memcpy_atoa). Since CUDA 3.2.
 pub type PFN_cuMemcpyAtoA = unsafe extern "C" fn(
     dstArray: CUarray,
     dstOffset: usize,
@@ -906,31 +906,31 @@ pub type PFN_cuMemcpyAtoA = unsafe extern "C" fn(
     srcOffset: usize,
     ByteCount: usize,
 ) -> CUresult;
-/// The type of `cuMemsetD16_v2`.
+/// The type of [`cuMemsetD16_v2`](crate::Driver::cu_memset_d16). Since CUDA 3.2.
 pub type PFN_cuMemsetD16 =
     unsafe extern "C" fn(dstDevice: CUdeviceptr, us: ::core::ffi::c_ushort, N: usize) -> CUresult;
-/// The type of `cuMemsetD8Async`.
+/// The type of [`cuMemsetD8Async`](crate::Driver::cu_memset_d8_async). Since CUDA 3.2.
 pub type PFN_cuMemsetD8Async = unsafe extern "C" fn(
     dstDevice: CUdeviceptr,
     uc: ::core::ffi::c_uchar,
     N: usize,
     hStream: CUstream,
 ) -> CUresult;
-/// The type of `cuMemsetD16Async`.
+/// The type of [`cuMemsetD16Async`](crate::Driver::cu_memset_d16_async). Since CUDA 3.2.
 pub type PFN_cuMemsetD16Async = unsafe extern "C" fn(
     dstDevice: CUdeviceptr,
     us: ::core::ffi::c_ushort,
     N: usize,
     hStream: CUstream,
 ) -> CUresult;
-/// The type of `cuMemsetD32Async`.
+/// The type of [`cuMemsetD32Async`](crate::Driver::cu_memset_d32_async). Since CUDA 3.2.
 pub type PFN_cuMemsetD32Async = unsafe extern "C" fn(
     dstDevice: CUdeviceptr,
     ui: ::core::ffi::c_uint,
     N: usize,
     hStream: CUstream,
 ) -> CUresult;
-/// The type of `cuMemsetD2D8_v2`.
+/// The type of [`cuMemsetD2D8_v2`](crate::Driver::cu_memset_d2d8). Since CUDA 3.2.
 pub type PFN_cuMemsetD2D8 = unsafe extern "C" fn(
     dstDevice: CUdeviceptr,
     dstPitch: usize,
@@ -938,7 +938,7 @@ pub type PFN_cuMemsetD2D8 = unsafe extern "C" fn(
     Width: usize,
     Height: usize,
 ) -> CUresult;
-/// The type of `cuMemsetD2D16_v2`.
+/// The type of [`cuMemsetD2D16_v2`](crate::Driver::cu_memset_d2d16). Since CUDA 3.2.
 pub type PFN_cuMemsetD2D16 = unsafe extern "C" fn(
     dstDevice: CUdeviceptr,
     dstPitch: usize,
@@ -946,7 +946,7 @@ pub type PFN_cuMemsetD2D16 = unsafe extern "C" fn(
     Width: usize,
     Height: usize,
 ) -> CUresult;
-/// The type of `cuMemsetD2D32_v2`.
+/// The type of [`cuMemsetD2D32_v2`](crate::Driver::cu_memset_d2d32). Since CUDA 3.2.
 pub type PFN_cuMemsetD2D32 = unsafe extern "C" fn(
     dstDevice: CUdeviceptr,
     dstPitch: usize,
@@ -954,7 +954,7 @@ pub type PFN_cuMemsetD2D32 = unsafe extern "C" fn(
     Width: usize,
     Height: usize,
 ) -> CUresult;
-/// The type of `cuMemRangeGetAttribute`.
+/// The type of [`cuMemRangeGetAttribute`](crate::Driver::cu_mem_range_get_attribute). Since CUDA 8.0.
 pub type PFN_cuMemRangeGetAttribute = unsafe extern "C" fn(
     data: *mut ::core::ffi::c_void,
     dataSize: usize,
@@ -962,7 +962,7 @@ pub type PFN_cuMemRangeGetAttribute = unsafe extern "C" fn(
     devPtr: CUdeviceptr,
     count: usize,
 ) -> CUresult;
-/// The type of `cuMemRangeGetAttributes`.
+/// The type of [`cuMemRangeGetAttributes`](crate::Driver::cu_mem_range_get_attributes). Since CUDA 8.0.
 pub type PFN_cuMemRangeGetAttributes = unsafe extern "C" fn(
     data: *mut *mut ::core::ffi::c_void,
     dataSizes: *mut usize,
@@ -971,20 +971,20 @@ pub type PFN_cuMemRangeGetAttributes = unsafe extern "C" fn(
     devPtr: CUdeviceptr,
     count: usize,
 ) -> CUresult;
-/// The type of `cuPointerGetAttributes`.
+/// The type of [`cuPointerGetAttributes`](crate::Driver::cu_pointer_get_attributes). Since CUDA 7.0.
 pub type PFN_cuPointerGetAttributes = unsafe extern "C" fn(
     numAttributes: ::core::ffi::c_uint,
     attributes: *mut CUpointer_attribute,
     data: *mut *mut ::core::ffi::c_void,
     ptr: CUdeviceptr,
 ) -> CUresult;
-/// The type of `cuPointerSetAttribute`.
+/// The type of [`cuPointerSetAttribute`](crate::Driver::cu_pointer_set_attribute). Since CUDA 6.0.
 pub type PFN_cuPointerSetAttribute = unsafe extern "C" fn(
     value: *const ::core::ffi::c_void,
     attribute: CUpointer_attribute,
     ptr: CUdeviceptr,
 ) -> CUresult;
-/// The type of `cuTensorMapEncodeTiled`.
+/// The type of [`cuTensorMapEncodeTiled`](crate::Driver::cu_tensor_map_encode_tiled). Since CUDA 12.0.
 pub type PFN_cuTensorMapEncodeTiled = unsafe extern "C" fn(
     tensorMap: *mut CUtensorMap,
     tensorDataType: CUtensorMapDataType,
@@ -999,7 +999,7 @@ pub type PFN_cuTensorMapEncodeTiled = unsafe extern "C" fn(
     l2Promotion: CUtensorMapL2promotion,
     oobFill: CUtensorMapFloatOOBfill,
 ) -> CUresult;
-/// The type of `cuTensorMapEncodeIm2col`.
+/// The type of [`cuTensorMapEncodeIm2col`](crate::Driver::cu_tensor_map_encode_im2col). Since CUDA 12.0.
 pub type PFN_cuTensorMapEncodeIm2col = unsafe extern "C" fn(
     tensorMap: *mut CUtensorMap,
     tensorDataType: CUtensorMapDataType,
@@ -1017,18 +1017,18 @@ pub type PFN_cuTensorMapEncodeIm2col = unsafe extern "C" fn(
     l2Promotion: CUtensorMapL2promotion,
     oobFill: CUtensorMapFloatOOBfill,
 ) -> CUresult;
-/// The type of `cuTensorMapReplaceAddress`.
+/// The type of [`cuTensorMapReplaceAddress`](crate::Driver::cu_tensor_map_replace_address). Since CUDA 12.0.
 pub type PFN_cuTensorMapReplaceAddress = unsafe extern "C" fn(
     tensorMap: *mut CUtensorMap,
     globalAddress: *mut ::core::ffi::c_void,
 ) -> CUresult;
-/// The type of `cuDeviceGetDevResource`.
+/// The type of [`cuDeviceGetDevResource`](crate::Driver::cu_device_get_dev_resource). Since CUDA 12.4.
 pub type PFN_cuDeviceGetDevResource = unsafe extern "C" fn(
     device: CUdevice,
     resource: *mut CUdevResource,
     type_: CUdevResourceType,
 ) -> CUresult;
-/// The type of `cuDevSmResourceSplitByCount`.
+/// The type of [`cuDevSmResourceSplitByCount`](crate::Driver::cu_dev_sm_resource_split_by_count). Since CUDA 12.4.
 pub type PFN_cuDevSmResourceSplitByCount = unsafe extern "C" fn(
     result: *mut CUdevResource,
     nbGroups: *mut ::core::ffi::c_uint,
@@ -1037,46 +1037,46 @@ pub type PFN_cuDevSmResourceSplitByCount = unsafe extern "C" fn(
     flags: ::core::ffi::c_uint,
     minCount: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuDevResourceGenerateDesc`.
+/// The type of [`cuDevResourceGenerateDesc`](crate::Driver::cu_dev_resource_generate_desc). Since CUDA 12.4.
 pub type PFN_cuDevResourceGenerateDesc = unsafe extern "C" fn(
     phDesc: *mut CUdevResourceDesc,
     resources: *mut CUdevResource,
     nbResources: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuGreenCtxCreate`.
+/// The type of [`cuGreenCtxCreate`](crate::Driver::cu_green_ctx_create). Since CUDA 12.4.
 pub type PFN_cuGreenCtxCreate = unsafe extern "C" fn(
     phCtx: *mut CUgreenCtx,
     desc: CUdevResourceDesc,
     dev: CUdevice,
     flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuGreenCtxDestroy`.
+/// The type of [`cuGreenCtxDestroy`](crate::Driver::cu_green_ctx_destroy). Since CUDA 12.4.
 pub type PFN_cuGreenCtxDestroy = unsafe extern "C" fn(hCtx: CUgreenCtx) -> CUresult;
-/// The type of `cuCtxFromGreenCtx`.
+/// The type of [`cuCtxFromGreenCtx`](crate::Driver::cu_ctx_from_green_ctx). Since CUDA 12.4.
 pub type PFN_cuCtxFromGreenCtx =
     unsafe extern "C" fn(pContext: *mut CUcontext, hCtx: CUgreenCtx) -> CUresult;
-/// The type of `cuGreenCtxGetDevResource`.
+/// The type of [`cuGreenCtxGetDevResource`](crate::Driver::cu_green_ctx_get_dev_resource). Since CUDA 12.4.
 pub type PFN_cuGreenCtxGetDevResource = unsafe extern "C" fn(
     hCtx: CUgreenCtx,
     resource: *mut CUdevResource,
     type_: CUdevResourceType,
 ) -> CUresult;
-/// The type of `cuGreenCtxStreamCreate`.
+/// The type of [`cuGreenCtxStreamCreate`](crate::Driver::cu_green_ctx_stream_create). Since CUDA 12.5.
 pub type PFN_cuGreenCtxStreamCreate = unsafe extern "C" fn(
     phStream: *mut CUstream,
     greenCtx: CUgreenCtx,
     flags: ::core::ffi::c_uint,
     priority: ::core::ffi::c_int,
 ) -> CUresult;
-/// The type of `cuMulticastCreate`.
+/// The type of [`cuMulticastCreate`](crate::Driver::cu_multicast_create). Since CUDA 12.1.
 pub type PFN_cuMulticastCreate = unsafe extern "C" fn(
     mcHandle: *mut CUmemGenericAllocationHandle,
     prop: *const CUmulticastObjectProp,
 ) -> CUresult;
-/// The type of `cuMulticastAddDevice`.
+/// The type of [`cuMulticastAddDevice`](crate::Driver::cu_multicast_add_device). Since CUDA 12.1.
 pub type PFN_cuMulticastAddDevice =
     unsafe extern "C" fn(mcHandle: CUmemGenericAllocationHandle, dev: CUdevice) -> CUresult;
-/// The type of `cuMulticastBindMem`.
+/// The type of [`cuMulticastBindMem`](crate::Driver::cu_multicast_bind_mem). Since CUDA 12.1.
 pub type PFN_cuMulticastBindMem = unsafe extern "C" fn(
     mcHandle: CUmemGenericAllocationHandle,
     mcOffset: usize,
@@ -1085,7 +1085,7 @@ pub type PFN_cuMulticastBindMem = unsafe extern "C" fn(
     size: usize,
     flags: ::core::ffi::c_ulonglong,
 ) -> CUresult;
-/// The type of `cuMulticastBindAddr`.
+/// The type of [`cuMulticastBindAddr`](crate::Driver::cu_multicast_bind_addr). Since CUDA 12.1.
 pub type PFN_cuMulticastBindAddr = unsafe extern "C" fn(
     mcHandle: CUmemGenericAllocationHandle,
     mcOffset: usize,
@@ -1093,20 +1093,20 @@ pub type PFN_cuMulticastBindAddr = unsafe extern "C" fn(
     size: usize,
     flags: ::core::ffi::c_ulonglong,
 ) -> CUresult;
-/// The type of `cuMulticastUnbind`.
+/// The type of [`cuMulticastUnbind`](crate::Driver::cu_multicast_unbind). Since CUDA 12.1.
 pub type PFN_cuMulticastUnbind = unsafe extern "C" fn(
     mcHandle: CUmemGenericAllocationHandle,
     dev: CUdevice,
     mcOffset: usize,
     size: usize,
 ) -> CUresult;
-/// The type of `cuMulticastGetGranularity`.
+/// The type of [`cuMulticastGetGranularity`](crate::Driver::cu_multicast_get_granularity). Since CUDA 12.1.
 pub type PFN_cuMulticastGetGranularity = unsafe extern "C" fn(
     granularity: *mut usize,
     prop: *const CUmulticastObjectProp,
     option: CUmulticastGranularity_flags,
 ) -> CUresult;
-/// The type of `cuGraphAddNode_v2`.
+/// The type of [`cuGraphAddNode_v2`](crate::Driver::cu_graph_add_node). Since CUDA 12.3.
 pub type PFN_cuGraphAddNode = unsafe extern "C" fn(
     phGraphNode: *mut CUgraphNode,
     hGraph: CUgraph,
@@ -1115,10 +1115,10 @@ pub type PFN_cuGraphAddNode = unsafe extern "C" fn(
     numDependencies: usize,
     nodeParams: *mut CUgraphNodeParams,
 ) -> CUresult;
-/// The type of `cuGraphNodeSetParams`.
+/// The type of [`cuGraphNodeSetParams`](crate::Driver::cu_graph_node_set_params). Since CUDA 12.2.
 pub type PFN_cuGraphNodeSetParams =
     unsafe extern "C" fn(hNode: CUgraphNode, nodeParams: *mut CUgraphNodeParams) -> CUresult;
-/// The type of `cuGraphConditionalHandleCreate`.
+/// The type of [`cuGraphConditionalHandleCreate`](crate::Driver::cu_graph_conditional_handle_create). Since CUDA 12.3.
 pub type PFN_cuGraphConditionalHandleCreate = unsafe extern "C" fn(
     pHandle_out: *mut CUgraphConditionalHandle,
     hGraph: CUgraph,
@@ -1126,54 +1126,54 @@ pub type PFN_cuGraphConditionalHandleCreate = unsafe extern "C" fn(
     defaultLaunchValue: ::core::ffi::c_uint,
     flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuIpcGetEventHandle`.
+/// The type of [`cuIpcGetEventHandle`](crate::Driver::cu_ipc_get_event_handle). Since CUDA 4.1.
 pub type PFN_cuIpcGetEventHandle =
     unsafe extern "C" fn(pHandle: *mut CUipcEventHandle, event: CUevent) -> CUresult;
-/// The type of `cuIpcOpenEventHandle`.
+/// The type of [`cuIpcOpenEventHandle`](crate::Driver::cu_ipc_open_event_handle). Since CUDA 4.1.
 pub type PFN_cuIpcOpenEventHandle =
     unsafe extern "C" fn(phEvent: *mut CUevent, handle: CUipcEventHandle) -> CUresult;
-/// The type of `cuIpcGetMemHandle`.
+/// The type of [`cuIpcGetMemHandle`](crate::Driver::cu_ipc_get_mem_handle). Since CUDA 4.1.
 pub type PFN_cuIpcGetMemHandle =
     unsafe extern "C" fn(pHandle: *mut CUipcMemHandle, dptr: CUdeviceptr) -> CUresult;
-/// The type of `cuIpcOpenMemHandle_v2`.
+/// The type of [`cuIpcOpenMemHandle_v2`](crate::Driver::cu_ipc_open_mem_handle). Since CUDA 11.0.
 pub type PFN_cuIpcOpenMemHandle = unsafe extern "C" fn(
     pdptr: *mut CUdeviceptr,
     handle: CUipcMemHandle,
     Flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuIpcCloseMemHandle`.
+/// The type of [`cuIpcCloseMemHandle`](crate::Driver::cu_ipc_close_mem_handle). Since CUDA 4.1.
 pub type PFN_cuIpcCloseMemHandle = unsafe extern "C" fn(dptr: CUdeviceptr) -> CUresult;
-/// The type of `cuKernelGetAttribute`.
+/// The type of [`cuKernelGetAttribute`](crate::Driver::cu_kernel_get_attribute). Since CUDA 12.0.
 pub type PFN_cuKernelGetAttribute = unsafe extern "C" fn(
     pi: *mut ::core::ffi::c_int,
     attrib: CUfunction_attribute,
     kernel: CUkernel,
     dev: CUdevice,
 ) -> CUresult;
-/// The type of `cuKernelSetAttribute`.
+/// The type of [`cuKernelSetAttribute`](crate::Driver::cu_kernel_set_attribute). Since CUDA 12.0.
 pub type PFN_cuKernelSetAttribute = unsafe extern "C" fn(
     attrib: CUfunction_attribute,
     val: ::core::ffi::c_int,
     kernel: CUkernel,
     dev: CUdevice,
 ) -> CUresult;
-/// The type of `cuKernelGetName`.
+/// The type of [`cuKernelGetName`](crate::Driver::cu_kernel_get_name). Since CUDA 12.3.
 pub type PFN_cuKernelGetName =
     unsafe extern "C" fn(name: *mut *const ::core::ffi::c_char, hfunc: CUkernel) -> CUresult;
-/// The type of `cuKernelSetCacheConfig`.
+/// The type of [`cuKernelSetCacheConfig`](crate::Driver::cu_kernel_set_cache_config). Since CUDA 12.0.
 pub type PFN_cuKernelSetCacheConfig =
     unsafe extern "C" fn(kernel: CUkernel, config: CUfunc_cache, dev: CUdevice) -> CUresult;
-/// The type of `cuKernelGetLibrary`.
+/// The type of [`cuKernelGetLibrary`](crate::Driver::cu_kernel_get_library). Since CUDA 12.5.
 pub type PFN_cuKernelGetLibrary =
     unsafe extern "C" fn(pLib: *mut CUlibrary, kernel: CUkernel) -> CUresult;
-/// The type of `cuKernelGetParamInfo`.
+/// The type of [`cuKernelGetParamInfo`](crate::Driver::cu_kernel_get_param_info). Since CUDA 12.4.
 pub type PFN_cuKernelGetParamInfo = unsafe extern "C" fn(
     kernel: CUkernel,
     paramIndex: usize,
     paramOffset: *mut usize,
     paramSize: *mut usize,
 ) -> CUresult;
-/// The type of `cuUserObjectCreate`.
+/// The type of [`cuUserObjectCreate`](crate::Driver::cu_user_object_create). Since CUDA 11.3.
 pub type PFN_cuUserObjectCreate = unsafe extern "C" fn(
     object_out: *mut CUuserObject,
     ptr: *mut ::core::ffi::c_void,
@@ -1181,88 +1181,88 @@ pub type PFN_cuUserObjectCreate = unsafe extern "C" fn(
     initialRefcount: ::core::ffi::c_uint,
     flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuUserObjectRetain`.
+/// The type of [`cuUserObjectRetain`](crate::Driver::cu_user_object_retain). Since CUDA 11.3.
 pub type PFN_cuUserObjectRetain =
     unsafe extern "C" fn(object: CUuserObject, count: ::core::ffi::c_uint) -> CUresult;
-/// The type of `cuUserObjectRelease`.
+/// The type of [`cuUserObjectRelease`](crate::Driver::cu_user_object_release). Since CUDA 11.3.
 pub type PFN_cuUserObjectRelease =
     unsafe extern "C" fn(object: CUuserObject, count: ::core::ffi::c_uint) -> CUresult;
-/// The type of `cuGraphRetainUserObject`.
+/// The type of [`cuGraphRetainUserObject`](crate::Driver::cu_graph_retain_user_object). Since CUDA 11.3.
 pub type PFN_cuGraphRetainUserObject = unsafe extern "C" fn(
     graph: CUgraph,
     object: CUuserObject,
     count: ::core::ffi::c_uint,
     flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuGraphReleaseUserObject`.
+/// The type of [`cuGraphReleaseUserObject`](crate::Driver::cu_graph_release_user_object). Since CUDA 11.3.
 pub type PFN_cuGraphReleaseUserObject = unsafe extern "C" fn(
     graph: CUgraph,
     object: CUuserObject,
     count: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuProfilerStart`.
+/// The type of [`cuProfilerStart`](crate::Driver::cu_profiler_start). Since CUDA 4.0.
 pub type PFN_cuProfilerStart = unsafe extern "C" fn() -> CUresult;
-/// The type of `cuProfilerStop`.
+/// The type of [`cuProfilerStop`](crate::Driver::cu_profiler_stop). Since CUDA 4.0.
 pub type PFN_cuProfilerStop = unsafe extern "C" fn() -> CUresult;
-/// The type of `cuFuncGetModule`.
+/// The type of [`cuFuncGetModule`](crate::Driver::cu_func_get_module). Since CUDA 11.0.
 pub type PFN_cuFuncGetModule =
     unsafe extern "C" fn(hmod: *mut CUmodule, hfunc: CUfunction) -> CUresult;
-/// The type of `cuFuncGetName`.
+/// The type of [`cuFuncGetName`](crate::Driver::cu_func_get_name). Since CUDA 12.3.
 pub type PFN_cuFuncGetName =
     unsafe extern "C" fn(name: *mut *const ::core::ffi::c_char, hfunc: CUfunction) -> CUresult;
-/// The type of `cuFuncGetParamInfo`.
+/// The type of [`cuFuncGetParamInfo`](crate::Driver::cu_func_get_param_info). Since CUDA 12.4.
 pub type PFN_cuFuncGetParamInfo = unsafe extern "C" fn(
     func: CUfunction,
     paramIndex: usize,
     paramOffset: *mut usize,
     paramSize: *mut usize,
 ) -> CUresult;
-/// The type of `cuGraphDebugDotPrint`.
+/// The type of [`cuGraphDebugDotPrint`](crate::Driver::cu_graph_debug_dot_print). Since CUDA 11.3.
 pub type PFN_cuGraphDebugDotPrint = unsafe extern "C" fn(
     hGraph: CUgraph,
     path: *const ::core::ffi::c_char,
     flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuCtxGetId`.
+/// The type of [`cuCtxGetId`](crate::Driver::cu_ctx_get_id). Since CUDA 12.0.
 pub type PFN_cuCtxGetId =
     unsafe extern "C" fn(ctx: CUcontext, ctxId: *mut ::core::ffi::c_ulonglong) -> CUresult;
-/// The type of `cuModuleGetLoadingMode`.
+/// The type of [`cuModuleGetLoadingMode`](crate::Driver::cu_module_get_loading_mode). Since CUDA 11.7.
 pub type PFN_cuModuleGetLoadingMode =
     unsafe extern "C" fn(mode: *mut CUmoduleLoadingMode) -> CUresult;
-/// The type of `cuDeviceGetUuid_v2`.
+/// The type of [`cuDeviceGetUuid_v2`](crate::Driver::cu_device_get_uuid). Since CUDA 11.4.
 pub type PFN_cuDeviceGetUuid = unsafe extern "C" fn(uuid: *mut CUuuid, dev: CUdevice) -> CUresult;
-/// The type of `cuDeviceGetLuid`.
+/// The type of [`cuDeviceGetLuid`](crate::Driver::cu_device_get_luid). Since CUDA 10.0.
 pub type PFN_cuDeviceGetLuid = unsafe extern "C" fn(
     luid: *mut ::core::ffi::c_char,
     deviceNodeMask: *mut ::core::ffi::c_uint,
     dev: CUdevice,
 ) -> CUresult;
-/// The type of `cuLogsRegisterCallback`.
+/// The type of [`cuLogsRegisterCallback`](crate::Driver::cu_logs_register_callback). Since CUDA 12.9.
 pub type PFN_cuLogsRegisterCallback = unsafe extern "C" fn(
     callbackFunc: CUlogsCallback,
     userData: *mut ::core::ffi::c_void,
     callback_out: *mut CUlogsCallbackHandle,
 ) -> CUresult;
-/// The type of `cuLogsUnregisterCallback`.
+/// The type of [`cuLogsUnregisterCallback`](crate::Driver::cu_logs_unregister_callback). Since CUDA 12.9.
 pub type PFN_cuLogsUnregisterCallback =
     unsafe extern "C" fn(callback: CUlogsCallbackHandle) -> CUresult;
-/// The type of `cuLogsCurrent`.
+/// The type of [`cuLogsCurrent`](crate::Driver::cu_logs_current). Since CUDA 12.9.
 pub type PFN_cuLogsCurrent =
     unsafe extern "C" fn(iterator_out: *mut CUlogIterator, flags: ::core::ffi::c_uint) -> CUresult;
-/// The type of `cuLogsDumpToFile`.
+/// The type of [`cuLogsDumpToFile`](crate::Driver::cu_logs_dump_to_file). Since CUDA 12.9.
 pub type PFN_cuLogsDumpToFile = unsafe extern "C" fn(
     iterator: *mut CUlogIterator,
     pathToFile: *const ::core::ffi::c_char,
     flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuLogsDumpToMemory`.
+/// The type of [`cuLogsDumpToMemory`](crate::Driver::cu_logs_dump_to_memory). Since CUDA 12.9.
 pub type PFN_cuLogsDumpToMemory = unsafe extern "C" fn(
     iterator: *mut CUlogIterator,
     buffer: *mut ::core::ffi::c_char,
     size: *mut usize,
     flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuGraphAddMemAllocNode`.
+/// The type of [`cuGraphAddMemAllocNode`](crate::Driver::cu_graph_add_mem_alloc_node). Since CUDA 11.4.
 pub type PFN_cuGraphAddMemAllocNode = unsafe extern "C" fn(
     phGraphNode: *mut CUgraphNode,
     hGraph: CUgraph,
@@ -1270,12 +1270,12 @@ pub type PFN_cuGraphAddMemAllocNode = unsafe extern "C" fn(
     numDependencies: usize,
     nodeParams: *mut CUDA_MEM_ALLOC_NODE_PARAMS,
 ) -> CUresult;
-/// The type of `cuGraphMemAllocNodeGetParams`.
+/// The type of [`cuGraphMemAllocNodeGetParams`](crate::Driver::cu_graph_mem_alloc_node_get_params). Since CUDA 11.4.
 pub type PFN_cuGraphMemAllocNodeGetParams = unsafe extern "C" fn(
     hNode: CUgraphNode,
     params_out: *mut CUDA_MEM_ALLOC_NODE_PARAMS,
 ) -> CUresult;
-/// The type of `cuGraphAddMemFreeNode`.
+/// The type of [`cuGraphAddMemFreeNode`](crate::Driver::cu_graph_add_mem_free_node). Since CUDA 11.4.
 pub type PFN_cuGraphAddMemFreeNode = unsafe extern "C" fn(
     phGraphNode: *mut CUgraphNode,
     hGraph: CUgraph,
@@ -1283,24 +1283,24 @@ pub type PFN_cuGraphAddMemFreeNode = unsafe extern "C" fn(
     numDependencies: usize,
     dptr: CUdeviceptr,
 ) -> CUresult;
-/// The type of `cuGraphMemFreeNodeGetParams`.
+/// The type of [`cuGraphMemFreeNodeGetParams`](crate::Driver::cu_graph_mem_free_node_get_params). Since CUDA 11.4.
 pub type PFN_cuGraphMemFreeNodeGetParams =
     unsafe extern "C" fn(hNode: CUgraphNode, dptr_out: *mut CUdeviceptr) -> CUresult;
-/// The type of `cuDeviceGraphMemTrim`.
+/// The type of [`cuDeviceGraphMemTrim`](crate::Driver::cu_device_graph_mem_trim). Since CUDA 11.4.
 pub type PFN_cuDeviceGraphMemTrim = unsafe extern "C" fn(device: CUdevice) -> CUresult;
-/// The type of `cuDeviceGetGraphMemAttribute`.
+/// The type of [`cuDeviceGetGraphMemAttribute`](crate::Driver::cu_device_get_graph_mem_attribute). Since CUDA 11.4.
 pub type PFN_cuDeviceGetGraphMemAttribute = unsafe extern "C" fn(
     device: CUdevice,
     attr: CUgraphMem_attribute,
     value: *mut ::core::ffi::c_void,
 ) -> CUresult;
-/// The type of `cuDeviceSetGraphMemAttribute`.
+/// The type of [`cuDeviceSetGraphMemAttribute`](crate::Driver::cu_device_set_graph_mem_attribute). Since CUDA 11.4.
 pub type PFN_cuDeviceSetGraphMemAttribute = unsafe extern "C" fn(
     device: CUdevice,
     attr: CUgraphMem_attribute,
     value: *mut ::core::ffi::c_void,
 ) -> CUresult;
-/// The type of `cuGraphAddBatchMemOpNode`.
+/// The type of [`cuGraphAddBatchMemOpNode`](crate::Driver::cu_graph_add_batch_mem_op_node). Since CUDA 11.7.
 pub type PFN_cuGraphAddBatchMemOpNode = unsafe extern "C" fn(
     phGraphNode: *mut CUgraphNode,
     hGraph: CUgraph,
@@ -1308,64 +1308,64 @@ pub type PFN_cuGraphAddBatchMemOpNode = unsafe extern "C" fn(
     numDependencies: usize,
     nodeParams: *const CUDA_BATCH_MEM_OP_NODE_PARAMS,
 ) -> CUresult;
-/// The type of `cuGraphBatchMemOpNodeGetParams`.
+/// The type of [`cuGraphBatchMemOpNodeGetParams`](crate::Driver::cu_graph_batch_mem_op_node_get_params). Since CUDA 11.7.
 pub type PFN_cuGraphBatchMemOpNodeGetParams = unsafe extern "C" fn(
     hNode: CUgraphNode,
     nodeParams_out: *mut CUDA_BATCH_MEM_OP_NODE_PARAMS,
 ) -> CUresult;
-/// The type of `cuGraphBatchMemOpNodeSetParams`.
+/// The type of [`cuGraphBatchMemOpNodeSetParams`](crate::Driver::cu_graph_batch_mem_op_node_set_params). Since CUDA 11.7.
 pub type PFN_cuGraphBatchMemOpNodeSetParams = unsafe extern "C" fn(
     hNode: CUgraphNode,
     nodeParams: *const CUDA_BATCH_MEM_OP_NODE_PARAMS,
 ) -> CUresult;
-/// The type of `cuGraphExecBatchMemOpNodeSetParams`.
+/// The type of [`cuGraphExecBatchMemOpNodeSetParams`](crate::Driver::cu_graph_exec_batch_mem_op_node_set_params). Since CUDA 11.7.
 pub type PFN_cuGraphExecBatchMemOpNodeSetParams = unsafe extern "C" fn(
     hGraphExec: CUgraphExec,
     hNode: CUgraphNode,
     nodeParams: *const CUDA_BATCH_MEM_OP_NODE_PARAMS,
 ) -> CUresult;
-/// The type of `cuGraphExecUpdate_v2`.
+/// The type of [`cuGraphExecUpdate_v2`](crate::Driver::cu_graph_exec_update). Since CUDA 12.0.
 pub type PFN_cuGraphExecUpdate = unsafe extern "C" fn(
     hGraphExec: CUgraphExec,
     hGraph: CUgraph,
     resultInfo: *mut CUgraphExecUpdateResultInfo,
 ) -> CUresult;
-/// The type of `cuStreamWriteValue32_v2`.
+/// The type of [`cuStreamWriteValue32_v2`](crate::Driver::cu_stream_write_value_32). Since CUDA 11.7.
 pub type PFN_cuStreamWriteValue32 = unsafe extern "C" fn(
     stream: CUstream,
     addr: CUdeviceptr,
     value: cuuint32_t,
     flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuStreamWriteValue64_v2`.
+/// The type of [`cuStreamWriteValue64_v2`](crate::Driver::cu_stream_write_value_64). Since CUDA 11.7.
 pub type PFN_cuStreamWriteValue64 = unsafe extern "C" fn(
     stream: CUstream,
     addr: CUdeviceptr,
     value: cuuint64_t,
     flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuStreamWaitValue32_v2`.
+/// The type of [`cuStreamWaitValue32_v2`](crate::Driver::cu_stream_wait_value_32). Since CUDA 11.7.
 pub type PFN_cuStreamWaitValue32 = unsafe extern "C" fn(
     stream: CUstream,
     addr: CUdeviceptr,
     value: cuuint32_t,
     flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuStreamWaitValue64_v2`.
+/// The type of [`cuStreamWaitValue64_v2`](crate::Driver::cu_stream_wait_value_64). Since CUDA 11.7.
 pub type PFN_cuStreamWaitValue64 = unsafe extern "C" fn(
     stream: CUstream,
     addr: CUdeviceptr,
     value: cuuint64_t,
     flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuStreamBatchMemOp_v2`.
+/// The type of [`cuStreamBatchMemOp_v2`](crate::Driver::cu_stream_batch_mem_op). Since CUDA 11.7.
 pub type PFN_cuStreamBatchMemOp = unsafe extern "C" fn(
     stream: CUstream,
     count: ::core::ffi::c_uint,
     paramArray: *mut CUstreamBatchMemOpParams,
     flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuMemPrefetchAsync_v2`.
+/// The type of [`cuMemPrefetchAsync_v2`](crate::Driver::cu_mem_prefetch_async_v2). Since CUDA 12.2.
 pub type PFN_cuMemPrefetchAsyncV2 = unsafe extern "C" fn(
     devPtr: CUdeviceptr,
     count: usize,
@@ -1373,20 +1373,20 @@ pub type PFN_cuMemPrefetchAsyncV2 = unsafe extern "C" fn(
     flags: ::core::ffi::c_uint,
     hStream: CUstream,
 ) -> CUresult;
-/// The type of `cuMemAdvise_v2`.
+/// The type of [`cuMemAdvise_v2`](crate::Driver::cu_mem_advise_v2). Since CUDA 12.2.
 pub type PFN_cuMemAdviseV2 = unsafe extern "C" fn(
     devPtr: CUdeviceptr,
     count: usize,
     advice: CUmem_advise,
     location: CUmemLocation,
 ) -> CUresult;
-/// The type of `cuMemMapArrayAsync`.
+/// The type of [`cuMemMapArrayAsync`](crate::Driver::cu_mem_map_array_async). Since CUDA 11.1.
 pub type PFN_cuMemMapArrayAsync = unsafe extern "C" fn(
     mapInfoList: *mut CUarrayMapInfo,
     count: ::core::ffi::c_uint,
     hStream: CUstream,
 ) -> CUresult;
-/// The type of `cuMemGetHandleForAddressRange`.
+/// The type of [`cuMemGetHandleForAddressRange`](crate::Driver::cu_mem_get_handle_for_address_range). Since CUDA 11.7.
 pub type PFN_cuMemGetHandleForAddressRange = unsafe extern "C" fn(
     handle: *mut ::core::ffi::c_void,
     dptr: CUdeviceptr,
@@ -1394,207 +1394,207 @@ pub type PFN_cuMemGetHandleForAddressRange = unsafe extern "C" fn(
     handleType: CUmemRangeHandleType,
     flags: ::core::ffi::c_ulonglong,
 ) -> CUresult;
-/// The type of `cuMemRetainAllocationHandle`.
+/// The type of [`cuMemRetainAllocationHandle`](crate::Driver::cu_mem_retain_allocation_handle). Since CUDA 11.0.
 pub type PFN_cuMemRetainAllocationHandle = unsafe extern "C" fn(
     handle: *mut CUmemGenericAllocationHandle,
     addr: *mut ::core::ffi::c_void,
 ) -> CUresult;
-/// The type of `cuMemGetAllocationPropertiesFromHandle`.
+/// The type of [`cuMemGetAllocationPropertiesFromHandle`](crate::Driver::cu_mem_get_allocation_properties_from_handle). Since CUDA 10.2.
 pub type PFN_cuMemGetAllocationPropertiesFromHandle = unsafe extern "C" fn(
     prop: *mut CUmemAllocationProp,
     handle: CUmemGenericAllocationHandle,
 ) -> CUresult;
-/// The type of `cuMemExportToShareableHandle`.
+/// The type of [`cuMemExportToShareableHandle`](crate::Driver::cu_mem_export_to_shareable_handle). Since CUDA 10.2.
 pub type PFN_cuMemExportToShareableHandle = unsafe extern "C" fn(
     shareableHandle: *mut ::core::ffi::c_void,
     handle: CUmemGenericAllocationHandle,
     handleType: CUmemAllocationHandleType,
     flags: ::core::ffi::c_ulonglong,
 ) -> CUresult;
-/// The type of `cuMemImportFromShareableHandle`.
+/// The type of [`cuMemImportFromShareableHandle`](crate::Driver::cu_mem_import_from_shareable_handle). Since CUDA 10.2.
 pub type PFN_cuMemImportFromShareableHandle = unsafe extern "C" fn(
     handle: *mut CUmemGenericAllocationHandle,
     osHandle: *mut ::core::ffi::c_void,
     shHandleType: CUmemAllocationHandleType,
 ) -> CUresult;
-/// The type of `cuMemGetAccess`.
+/// The type of [`cuMemGetAccess`](crate::Driver::cu_mem_get_access). Since CUDA 10.2.
 pub type PFN_cuMemGetAccess = unsafe extern "C" fn(
     flags: *mut ::core::ffi::c_ulonglong,
     location: *const CUmemLocation,
     ptr: CUdeviceptr,
 ) -> CUresult;
-/// The type of `cuArrayGetDescriptor_v2`.
+/// The type of [`cuArrayGetDescriptor_v2`](crate::Driver::cu_array_get_descriptor). Since CUDA 3.2.
 pub type PFN_cuArrayGetDescriptor =
     unsafe extern "C" fn(pArrayDescriptor: *mut CUDA_ARRAY_DESCRIPTOR, hArray: CUarray) -> CUresult;
-/// The type of `cuArrayGetSparseProperties`.
+/// The type of [`cuArrayGetSparseProperties`](crate::Driver::cu_array_get_sparse_properties). Since CUDA 11.1.
 pub type PFN_cuArrayGetSparseProperties = unsafe extern "C" fn(
     sparseProperties: *mut CUDA_ARRAY_SPARSE_PROPERTIES,
     array: CUarray,
 ) -> CUresult;
-/// The type of `cuMipmappedArrayGetSparseProperties`.
+/// The type of [`cuMipmappedArrayGetSparseProperties`](crate::Driver::cu_mipmapped_array_get_sparse_properties). Since CUDA 11.1.
 pub type PFN_cuMipmappedArrayGetSparseProperties = unsafe extern "C" fn(
     sparseProperties: *mut CUDA_ARRAY_SPARSE_PROPERTIES,
     mipmap: CUmipmappedArray,
 ) -> CUresult;
-/// The type of `cuArrayGetMemoryRequirements`.
+/// The type of [`cuArrayGetMemoryRequirements`](crate::Driver::cu_array_get_memory_requirements). Since CUDA 11.6.
 pub type PFN_cuArrayGetMemoryRequirements = unsafe extern "C" fn(
     memoryRequirements: *mut CUDA_ARRAY_MEMORY_REQUIREMENTS,
     array: CUarray,
     device: CUdevice,
 ) -> CUresult;
-/// The type of `cuMipmappedArrayGetMemoryRequirements`.
+/// The type of [`cuMipmappedArrayGetMemoryRequirements`](crate::Driver::cu_mipmapped_array_get_memory_requirements). Since CUDA 11.6.
 pub type PFN_cuMipmappedArrayGetMemoryRequirements = unsafe extern "C" fn(
     memoryRequirements: *mut CUDA_ARRAY_MEMORY_REQUIREMENTS,
     mipmap: CUmipmappedArray,
     device: CUdevice,
 ) -> CUresult;
-/// The type of `cuArrayGetPlane`.
+/// The type of [`cuArrayGetPlane`](crate::Driver::cu_array_get_plane). Since CUDA 11.2.
 pub type PFN_cuArrayGetPlane = unsafe extern "C" fn(
     pPlaneArray: *mut CUarray,
     hArray: CUarray,
     planeIdx: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuCtxRecordEvent`.
+/// The type of [`cuCtxRecordEvent`](crate::Driver::cu_ctx_record_event). Since CUDA 12.5.
 pub type PFN_cuCtxRecordEvent = unsafe extern "C" fn(hCtx: CUcontext, hEvent: CUevent) -> CUresult;
-/// The type of `cuCtxWaitEvent`.
+/// The type of [`cuCtxWaitEvent`](crate::Driver::cu_ctx_wait_event). Since CUDA 12.5.
 pub type PFN_cuCtxWaitEvent = unsafe extern "C" fn(hCtx: CUcontext, hEvent: CUevent) -> CUresult;
-/// The type of `cuDeviceGetP2PAttribute`.
+/// The type of [`cuDeviceGetP2PAttribute`](crate::Driver::cu_device_get_p2p_attribute). Since CUDA 8.0.
 pub type PFN_cuDeviceGetP2PAttribute = unsafe extern "C" fn(
     value: *mut ::core::ffi::c_int,
     attrib: CUdevice_P2PAttribute,
     srcDevice: CUdevice,
     dstDevice: CUdevice,
 ) -> CUresult;
-/// The type of `cuDeviceGetExecAffinitySupport`.
+/// The type of [`cuDeviceGetExecAffinitySupport`](crate::Driver::cu_device_get_exec_affinity_support). Since CUDA 11.4.
 pub type PFN_cuDeviceGetExecAffinitySupport = unsafe extern "C" fn(
     pi: *mut ::core::ffi::c_int,
     type_: CUexecAffinityType,
     dev: CUdevice,
 ) -> CUresult;
-/// The type of `cuFlushGPUDirectRDMAWrites`.
+/// The type of [`cuFlushGPUDirectRDMAWrites`](crate::Driver::cu_flush_gpudirect_rdma_writes). Since CUDA 11.3.
 pub type PFN_cuFlushGPUDirectRDMAWrites = unsafe extern "C" fn(
     target: CUflushGPUDirectRDMAWritesTarget,
     scope: CUflushGPUDirectRDMAWritesScope,
 ) -> CUresult;
-/// The type of `cuCoredumpGetAttribute`.
+/// The type of [`cuCoredumpGetAttribute`](crate::Driver::cu_coredump_get_attribute). Since CUDA 12.1.
 pub type PFN_cuCoredumpGetAttribute = unsafe extern "C" fn(
     attrib: CUcoredumpSettings,
     value: *mut ::core::ffi::c_void,
     size: *mut usize,
 ) -> CUresult;
-/// The type of `cuCoredumpGetAttributeGlobal`.
+/// The type of [`cuCoredumpGetAttributeGlobal`](crate::Driver::cu_coredump_get_attribute_global). Since CUDA 12.1.
 pub type PFN_cuCoredumpGetAttributeGlobal = unsafe extern "C" fn(
     attrib: CUcoredumpSettings,
     value: *mut ::core::ffi::c_void,
     size: *mut usize,
 ) -> CUresult;
-/// The type of `cuCoredumpSetAttribute`.
+/// The type of [`cuCoredumpSetAttribute`](crate::Driver::cu_coredump_set_attribute). Since CUDA 12.1.
 pub type PFN_cuCoredumpSetAttribute = unsafe extern "C" fn(
     attrib: CUcoredumpSettings,
     value: *mut ::core::ffi::c_void,
     size: *mut usize,
 ) -> CUresult;
-/// The type of `cuCoredumpSetAttributeGlobal`.
+/// The type of [`cuCoredumpSetAttributeGlobal`](crate::Driver::cu_coredump_set_attribute_global). Since CUDA 12.1.
 pub type PFN_cuCoredumpSetAttributeGlobal = unsafe extern "C" fn(
     attrib: CUcoredumpSettings,
     value: *mut ::core::ffi::c_void,
     size: *mut usize,
 ) -> CUresult;
-/// The type of `cuLibraryGetUnifiedFunction`.
+/// The type of [`cuLibraryGetUnifiedFunction`](crate::Driver::cu_library_get_unified_function). Since CUDA 12.0.
 pub type PFN_cuLibraryGetUnifiedFunction = unsafe extern "C" fn(
     fptr: *mut *mut ::core::ffi::c_void,
     library: CUlibrary,
     symbol: *const ::core::ffi::c_char,
 ) -> CUresult;
-/// The type of `cuLibraryGetModule`.
+/// The type of [`cuLibraryGetModule`](crate::Driver::cu_library_get_module). Since CUDA 12.0.
 pub type PFN_cuLibraryGetModule =
     unsafe extern "C" fn(pMod: *mut CUmodule, library: CUlibrary) -> CUresult;
-/// The type of `cuLibraryGetKernelCount`.
+/// The type of [`cuLibraryGetKernelCount`](crate::Driver::cu_library_get_kernel_count). Since CUDA 12.4.
 pub type PFN_cuLibraryGetKernelCount =
     unsafe extern "C" fn(count: *mut ::core::ffi::c_uint, lib: CUlibrary) -> CUresult;
-/// The type of `cuLibraryEnumerateKernels`.
+/// The type of [`cuLibraryEnumerateKernels`](crate::Driver::cu_library_enumerate_kernels). Since CUDA 12.4.
 pub type PFN_cuLibraryEnumerateKernels = unsafe extern "C" fn(
     kernels: *mut CUkernel,
     numKernels: ::core::ffi::c_uint,
     lib: CUlibrary,
 ) -> CUresult;
-/// The type of `cuLibraryGetManaged`.
+/// The type of [`cuLibraryGetManaged`](crate::Driver::cu_library_get_managed). Since CUDA 12.0.
 pub type PFN_cuLibraryGetManaged = unsafe extern "C" fn(
     dptr: *mut CUdeviceptr,
     bytes: *mut usize,
     library: CUlibrary,
     name: *const ::core::ffi::c_char,
 ) -> CUresult;
-/// The type of `cuGraphicsUnregisterResource`.
+/// The type of [`cuGraphicsUnregisterResource`](crate::Driver::cu_graphics_unregister_resource). Since CUDA 3.0.
 pub type PFN_cuGraphicsUnregisterResource =
     unsafe extern "C" fn(resource: CUgraphicsResource) -> CUresult;
-/// The type of `cuGraphicsMapResources`.
+/// The type of [`cuGraphicsMapResources`](crate::Driver::cu_graphics_map_resources). Since CUDA 3.0.
 pub type PFN_cuGraphicsMapResources = unsafe extern "C" fn(
     count: ::core::ffi::c_uint,
     resources: *mut CUgraphicsResource,
     hStream: CUstream,
 ) -> CUresult;
-/// The type of `cuGraphicsUnmapResources`.
+/// The type of [`cuGraphicsUnmapResources`](crate::Driver::cu_graphics_unmap_resources). Since CUDA 3.0.
 pub type PFN_cuGraphicsUnmapResources = unsafe extern "C" fn(
     count: ::core::ffi::c_uint,
     resources: *mut CUgraphicsResource,
     hStream: CUstream,
 ) -> CUresult;
-/// The type of `cuGraphicsResourceGetMappedPointer_v2`.
+/// The type of [`cuGraphicsResourceGetMappedPointer_v2`](crate::Driver::cu_graphics_resource_get_mapped_pointer). Since CUDA 3.2.
 pub type PFN_cuGraphicsResourceGetMappedPointer = unsafe extern "C" fn(
     pDevPtr: *mut CUdeviceptr,
     pSize: *mut usize,
     resource: CUgraphicsResource,
 ) -> CUresult;
-/// The type of `cuGraphicsResourceGetMappedMipmappedArray`.
+/// The type of [`cuGraphicsResourceGetMappedMipmappedArray`](crate::Driver::cu_graphics_resource_get_mapped_mipmapped_array). Since CUDA 5.0.
 pub type PFN_cuGraphicsResourceGetMappedMipmappedArray = unsafe extern "C" fn(
     pMipmappedArray: *mut CUmipmappedArray,
     resource: CUgraphicsResource,
 ) -> CUresult;
-/// The type of `cuGraphicsSubResourceGetMappedArray`.
+/// The type of [`cuGraphicsSubResourceGetMappedArray`](crate::Driver::cu_graphics_sub_resource_get_mapped_array). Since CUDA 3.0.
 pub type PFN_cuGraphicsSubResourceGetMappedArray = unsafe extern "C" fn(
     pArray: *mut CUarray,
     resource: CUgraphicsResource,
     arrayIndex: ::core::ffi::c_uint,
     mipLevel: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuGraphicsResourceSetMapFlags_v2`.
+/// The type of [`cuGraphicsResourceSetMapFlags_v2`](crate::Driver::cu_graphics_resource_set_map_flags). Since CUDA 6.5.
 pub type PFN_cuGraphicsResourceSetMapFlags =
     unsafe extern "C" fn(resource: CUgraphicsResource, flags: ::core::ffi::c_uint) -> CUresult;
-/// The type of `cuGLGetDevices_v2`.
+/// The type of [`cuGLGetDevices_v2`](crate::Driver::cu_gl_get_devices). Since CUDA 6.5.
 pub type PFN_cuGLGetDevices = unsafe extern "C" fn(
     pCudaDeviceCount: *mut ::core::ffi::c_uint,
     pCudaDevices: *mut CUdevice,
     cudaDeviceCount: ::core::ffi::c_uint,
     deviceList: CUGLDeviceList,
 ) -> CUresult;
-/// The type of `cuGraphicsGLRegisterBuffer`.
+/// The type of [`cuGraphicsGLRegisterBuffer`](crate::Driver::cu_graphics_gl_register_buffer). Since CUDA 3.0.
 pub type PFN_cuGraphicsGLRegisterBuffer = unsafe extern "C" fn(
     pCudaResource: *mut CUgraphicsResource,
     buffer: GLuint,
     Flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuGraphicsGLRegisterImage`.
+/// The type of [`cuGraphicsGLRegisterImage`](crate::Driver::cu_graphics_gl_register_image). Since CUDA 3.0.
 pub type PFN_cuGraphicsGLRegisterImage = unsafe extern "C" fn(
     pCudaResource: *mut CUgraphicsResource,
     image: GLuint,
     target: GLenum,
     Flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuGLCtxCreate_v2`.
+/// The type of [`cuGLCtxCreate_v2`](crate::Driver::cu_gl_ctx_create). Since CUDA 3.2.
 pub type PFN_cuGLCtxCreate = unsafe extern "C" fn(
     pCtx: *mut CUcontext,
     Flags: ::core::ffi::c_uint,
     device: CUdevice,
 ) -> CUresult;
-/// The type of `cuGLInit`.
+/// The type of [`cuGLInit`](crate::Driver::cu_gl_init). Since CUDA 2.0.
 pub type PFN_cuGLInit = unsafe extern "C" fn() -> CUresult;
-/// The type of `cuD3D9GetDevice`.
+/// The type of [`cuD3D9GetDevice`](crate::Driver::cu_d3d9_get_device). Since CUDA 2.0.
 pub type PFN_cuD3D9GetDevice = unsafe extern "C" fn(
     pCudaDevice: *mut CUdevice,
     pszAdapterName: *const ::core::ffi::c_char,
 ) -> CUresult;
-/// The type of `cuD3D9GetDevices`.
+/// The type of [`cuD3D9GetDevices`](crate::Driver::cu_d3d9_get_devices). Since CUDA 3.2.
 pub type PFN_cuD3D9GetDevices = unsafe extern "C" fn(
     pCudaDeviceCount: *mut ::core::ffi::c_uint,
     pCudaDevices: *mut CUdevice,
@@ -1602,16 +1602,16 @@ pub type PFN_cuD3D9GetDevices = unsafe extern "C" fn(
     pD3D9Device: *mut IDirect3DDevice9,
     deviceList: CUd3d9DeviceList,
 ) -> CUresult;
-/// The type of `cuGraphicsD3D9RegisterResource`.
+/// The type of [`cuGraphicsD3D9RegisterResource`](crate::Driver::cu_graphics_d3d9_register_resource). Since CUDA 3.0.
 pub type PFN_cuGraphicsD3D9RegisterResource = unsafe extern "C" fn(
     pCudaResource: *mut CUgraphicsResource,
     pD3DResource: *mut IDirect3DResource9,
     Flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuD3D10GetDevice`.
+/// The type of [`cuD3D10GetDevice`](crate::Driver::cu_d3d10_get_device). Since CUDA 2.1.
 pub type PFN_cuD3D10GetDevice =
     unsafe extern "C" fn(pCudaDevice: *mut CUdevice, pAdapter: *mut IDXGIAdapter) -> CUresult;
-/// The type of `cuD3D10GetDevices`.
+/// The type of [`cuD3D10GetDevices`](crate::Driver::cu_d3d10_get_devices). Since CUDA 3.2.
 pub type PFN_cuD3D10GetDevices = unsafe extern "C" fn(
     pCudaDeviceCount: *mut ::core::ffi::c_uint,
     pCudaDevices: *mut CUdevice,
@@ -1619,16 +1619,16 @@ pub type PFN_cuD3D10GetDevices = unsafe extern "C" fn(
     pD3D10Device: *mut ID3D10Device,
     deviceList: CUd3d10DeviceList,
 ) -> CUresult;
-/// The type of `cuGraphicsD3D10RegisterResource`.
+/// The type of [`cuGraphicsD3D10RegisterResource`](crate::Driver::cu_graphics_d3d10_register_resource). Since CUDA 3.0.
 pub type PFN_cuGraphicsD3D10RegisterResource = unsafe extern "C" fn(
     pCudaResource: *mut CUgraphicsResource,
     pD3DResource: *mut ID3D10Resource,
     Flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuD3D11GetDevice`.
+/// The type of [`cuD3D11GetDevice`](crate::Driver::cu_d3d11_get_device). Since CUDA 3.0.
 pub type PFN_cuD3D11GetDevice =
     unsafe extern "C" fn(pCudaDevice: *mut CUdevice, pAdapter: *mut IDXGIAdapter) -> CUresult;
-/// The type of `cuD3D11GetDevices`.
+/// The type of [`cuD3D11GetDevices`](crate::Driver::cu_d3d11_get_devices). Since CUDA 3.2.
 pub type PFN_cuD3D11GetDevices = unsafe extern "C" fn(
     pCudaDeviceCount: *mut ::core::ffi::c_uint,
     pCudaDevices: *mut CUdevice,
@@ -1636,19 +1636,19 @@ pub type PFN_cuD3D11GetDevices = unsafe extern "C" fn(
     pD3D11Device: *mut ID3D11Device,
     deviceList: CUd3d11DeviceList,
 ) -> CUresult;
-/// The type of `cuGraphicsD3D11RegisterResource`.
+/// The type of [`cuGraphicsD3D11RegisterResource`](crate::Driver::cu_graphics_d3d11_register_resource). Since CUDA 3.0.
 pub type PFN_cuGraphicsD3D11RegisterResource = unsafe extern "C" fn(
     pCudaResource: *mut CUgraphicsResource,
     pD3DResource: *mut ID3D11Resource,
     Flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuVDPAUGetDevice`.
+/// The type of [`cuVDPAUGetDevice`](crate::Driver::cu_vdpau_get_device). Since CUDA 3.1.
 pub type PFN_cuVDPAUGetDevice = unsafe extern "C" fn(
     pDevice: *mut CUdevice,
     vdpDevice: VdpDevice,
     vdpGetProcAddress: VdpGetProcAddress,
 ) -> CUresult;
-/// The type of `cuVDPAUCtxCreate_v2`.
+/// The type of [`cuVDPAUCtxCreate_v2`](crate::Driver::cu_vdpau_ctx_create). Since CUDA 3.2.
 pub type PFN_cuVDPAUCtxCreate = unsafe extern "C" fn(
     pCtx: *mut CUcontext,
     flags: ::core::ffi::c_uint,
@@ -1656,85 +1656,85 @@ pub type PFN_cuVDPAUCtxCreate = unsafe extern "C" fn(
     vdpDevice: VdpDevice,
     vdpGetProcAddress: VdpGetProcAddress,
 ) -> CUresult;
-/// The type of `cuGraphicsVDPAURegisterVideoSurface`.
+/// The type of [`cuGraphicsVDPAURegisterVideoSurface`](crate::Driver::cu_graphics_vdpau_register_video_surface). Since CUDA 3.1.
 pub type PFN_cuGraphicsVDPAURegisterVideoSurface = unsafe extern "C" fn(
     pCudaResource: *mut CUgraphicsResource,
     vdpSurface: VdpVideoSurface,
     flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuGraphicsVDPAURegisterOutputSurface`.
+/// The type of [`cuGraphicsVDPAURegisterOutputSurface`](crate::Driver::cu_graphics_vdpau_register_output_surface). Since CUDA 3.1.
 pub type PFN_cuGraphicsVDPAURegisterOutputSurface = unsafe extern "C" fn(
     pCudaResource: *mut CUgraphicsResource,
     vdpSurface: VdpOutputSurface,
     flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuGraphicsEGLRegisterImage`.
+/// The type of [`cuGraphicsEGLRegisterImage`](crate::Driver::cu_graphics_egl_register_image). Since CUDA 7.0.
 pub type PFN_cuGraphicsEGLRegisterImage = unsafe extern "C" fn(
     pCudaResource: *mut CUgraphicsResource,
     image: EGLImageKHR,
     flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuGraphicsResourceGetMappedEglFrame`.
+/// The type of [`cuGraphicsResourceGetMappedEglFrame`](crate::Driver::cu_graphics_resource_get_mapped_egl_frame). Since CUDA 7.0.
 pub type PFN_cuGraphicsResourceGetMappedEglFrame = unsafe extern "C" fn(
     eglFrame: *mut CUeglFrame,
     resource: CUgraphicsResource,
     index: ::core::ffi::c_uint,
     mipLevel: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuEventCreateFromEGLSync`.
+/// The type of [`cuEventCreateFromEGLSync`](crate::Driver::cu_event_create_from_egl_sync). Since CUDA 9.0.
 pub type PFN_cuEventCreateFromEGLSync = unsafe extern "C" fn(
     phEvent: *mut CUevent,
     eglSync: EGLSyncKHR,
     flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuEGLStreamConsumerConnect`.
+/// The type of [`cuEGLStreamConsumerConnect`](crate::Driver::cu_egl_stream_consumer_connect). Since CUDA 7.0.
 pub type PFN_cuEGLStreamConsumerConnect =
     unsafe extern "C" fn(conn: *mut CUeglStreamConnection, stream: EGLStreamKHR) -> CUresult;
-/// The type of `cuEGLStreamConsumerDisconnect`.
+/// The type of [`cuEGLStreamConsumerDisconnect`](crate::Driver::cu_egl_stream_consumer_disconnect). Since CUDA 7.0.
 pub type PFN_cuEGLStreamConsumerDisconnect =
     unsafe extern "C" fn(conn: *mut CUeglStreamConnection) -> CUresult;
-/// The type of `cuEGLStreamConsumerAcquireFrame`.
+/// The type of [`cuEGLStreamConsumerAcquireFrame`](crate::Driver::cu_egl_stream_consumer_acquire_frame). Since CUDA 7.0.
 pub type PFN_cuEGLStreamConsumerAcquireFrame = unsafe extern "C" fn(
     conn: *mut CUeglStreamConnection,
     pCudaResource: *mut CUgraphicsResource,
     pStream: *mut CUstream,
     timeout: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuEGLStreamConsumerReleaseFrame`.
+/// The type of [`cuEGLStreamConsumerReleaseFrame`](crate::Driver::cu_egl_stream_consumer_release_frame). Since CUDA 7.0.
 pub type PFN_cuEGLStreamConsumerReleaseFrame = unsafe extern "C" fn(
     conn: *mut CUeglStreamConnection,
     pCudaResource: CUgraphicsResource,
     pStream: *mut CUstream,
 ) -> CUresult;
-/// The type of `cuEGLStreamProducerConnect`.
+/// The type of [`cuEGLStreamProducerConnect`](crate::Driver::cu_egl_stream_producer_connect). Since CUDA 7.0.
 pub type PFN_cuEGLStreamProducerConnect = unsafe extern "C" fn(
     conn: *mut CUeglStreamConnection,
     stream: EGLStreamKHR,
     width: EGLint,
     height: EGLint,
 ) -> CUresult;
-/// The type of `cuEGLStreamProducerDisconnect`.
+/// The type of [`cuEGLStreamProducerDisconnect`](crate::Driver::cu_egl_stream_producer_disconnect). Since CUDA 7.0.
 pub type PFN_cuEGLStreamProducerDisconnect =
     unsafe extern "C" fn(conn: *mut CUeglStreamConnection) -> CUresult;
-/// The type of `cuEGLStreamProducerPresentFrame`.
+/// The type of [`cuEGLStreamProducerPresentFrame`](crate::Driver::cu_egl_stream_producer_present_frame). Since CUDA 7.0.
 pub type PFN_cuEGLStreamProducerPresentFrame = unsafe extern "C" fn(
     conn: *mut CUeglStreamConnection,
     eglframe: CUeglFrame,
     pStream: *mut CUstream,
 ) -> CUresult;
-/// The type of `cuEGLStreamProducerReturnFrame`.
+/// The type of [`cuEGLStreamProducerReturnFrame`](crate::Driver::cu_egl_stream_producer_return_frame). Since CUDA 7.0.
 pub type PFN_cuEGLStreamProducerReturnFrame = unsafe extern "C" fn(
     conn: *mut CUeglStreamConnection,
     eglframe: *mut CUeglFrame,
     pStream: *mut CUstream,
 ) -> CUresult;
-/// The type of `cuDeviceGetNvSciSyncAttributes`.
+/// The type of [`cuDeviceGetNvSciSyncAttributes`](crate::Driver::cu_device_get_nv_sci_sync_attributes). Since CUDA 10.2.
 pub type PFN_cuDeviceGetNvSciSyncAttributes = unsafe extern "C" fn(
     nvSciSyncAttrList: *mut ::core::ffi::c_void,
     dev: CUdevice,
     flags: ::core::ffi::c_int,
 ) -> CUresult;
-/// The type of `cuGraphAddKernelNode`.
+/// The type of [`cuGraphAddKernelNode`](crate::Driver::cu_graph_add_kernel_node_v1). Since CUDA 10.0.
 pub type PFN_cuGraphAddKernelNodeV1 = unsafe extern "C" fn(
     phGraphNode: *mut CUgraphNode,
     hGraph: CUgraph,
@@ -1742,30 +1742,30 @@ pub type PFN_cuGraphAddKernelNodeV1 = unsafe extern "C" fn(
     numDependencies: usize,
     nodeParams: *const CUDA_KERNEL_NODE_PARAMS_v1,
 ) -> CUresult;
-/// The type of `cuGraphKernelNodeGetParams`.
+/// The type of [`cuGraphKernelNodeGetParams`](crate::Driver::cu_graph_kernel_node_get_params_v1). Since CUDA 10.0.
 pub type PFN_cuGraphKernelNodeGetParamsV1 = unsafe extern "C" fn(
     hNode: CUgraphNode,
     nodeParams: *mut CUDA_KERNEL_NODE_PARAMS_v1,
 ) -> CUresult;
-/// The type of `cuGraphKernelNodeSetParams`.
+/// The type of [`cuGraphKernelNodeSetParams`](crate::Driver::cu_graph_kernel_node_set_params_v1). Since CUDA 10.0.
 pub type PFN_cuGraphKernelNodeSetParamsV1 = unsafe extern "C" fn(
     hNode: CUgraphNode,
     nodeParams: *const CUDA_KERNEL_NODE_PARAMS_v1,
 ) -> CUresult;
-/// The type of `cuGraphExecKernelNodeSetParams`.
+/// The type of [`cuGraphExecKernelNodeSetParams`](crate::Driver::cu_graph_exec_kernel_node_set_params_v1). Since CUDA 10.1.
 pub type PFN_cuGraphExecKernelNodeSetParamsV1 = unsafe extern "C" fn(
     hGraphExec: CUgraphExec,
     hNode: CUgraphNode,
     nodeParams: *const CUDA_KERNEL_NODE_PARAMS_v1,
 ) -> CUresult;
-/// The type of `cuGraphExecUpdate`.
+/// The type of [`cuGraphExecUpdate`](crate::Driver::cu_graph_exec_update_v1). Since CUDA 10.2.
 pub type PFN_cuGraphExecUpdateV1 = unsafe extern "C" fn(
     hGraphExec: CUgraphExec,
     hGraph: CUgraph,
     hErrorNode_out: *mut CUgraphNode,
     updateResult_out: *mut CUgraphExecUpdateResult,
 ) -> CUresult;
-/// The type of `cuGraphAddNode`.
+/// The type of [`cuGraphAddNode`](crate::Driver::cu_graph_add_node_v1). Since CUDA 12.2.
 pub type PFN_cuGraphAddNodeV1 = unsafe extern "C" fn(
     phGraphNode: *mut CUgraphNode,
     hGraph: CUgraph,
@@ -1773,51 +1773,51 @@ pub type PFN_cuGraphAddNodeV1 = unsafe extern "C" fn(
     numDependencies: usize,
     nodeParams: *mut CUgraphNodeParams,
 ) -> CUresult;
-/// The type of `cuDeviceGetUuid`.
+/// The type of [`cuDeviceGetUuid`](crate::Driver::cu_device_get_uuid_v1). Since CUDA 9.2.
 pub type PFN_cuDeviceGetUuidV1 = unsafe extern "C" fn(uuid: *mut CUuuid, dev: CUdevice) -> CUresult;
-/// The type of `cuStreamWriteValue32`.
+/// The type of [`cuStreamWriteValue32`](crate::Driver::cu_stream_write_value_32_v1). Since CUDA 8.0.
 pub type PFN_cuStreamWriteValue32V1 = unsafe extern "C" fn(
     stream: CUstream,
     addr: CUdeviceptr,
     value: cuuint32_t,
     flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuStreamWriteValue64`.
+/// The type of [`cuStreamWriteValue64`](crate::Driver::cu_stream_write_value_64_v1). Since CUDA 9.0.
 pub type PFN_cuStreamWriteValue64V1 = unsafe extern "C" fn(
     stream: CUstream,
     addr: CUdeviceptr,
     value: cuuint64_t,
     flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuStreamWaitValue32`.
+/// The type of [`cuStreamWaitValue32`](crate::Driver::cu_stream_wait_value_32_v1). Since CUDA 8.0.
 pub type PFN_cuStreamWaitValue32V1 = unsafe extern "C" fn(
     stream: CUstream,
     addr: CUdeviceptr,
     value: cuuint32_t,
     flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuStreamWaitValue64`.
+/// The type of [`cuStreamWaitValue64`](crate::Driver::cu_stream_wait_value_64_v1). Since CUDA 9.0.
 pub type PFN_cuStreamWaitValue64V1 = unsafe extern "C" fn(
     stream: CUstream,
     addr: CUdeviceptr,
     value: cuuint64_t,
     flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuStreamBatchMemOp`.
+/// The type of [`cuStreamBatchMemOp`](crate::Driver::cu_stream_batch_mem_op_v1). Since CUDA 8.0.
 pub type PFN_cuStreamBatchMemOpV1 = unsafe extern "C" fn(
     stream: CUstream,
     count: ::core::ffi::c_uint,
     paramArray: *mut CUstreamBatchMemOpParams,
     flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuGetProcAddress`.
+/// The type of [`cuGetProcAddress`](crate::Driver::cu_get_proc_address_v1). Since CUDA 11.3.
 pub type PFN_cuGetProcAddressV1 = unsafe extern "C" fn(
     symbol: *const ::core::ffi::c_char,
     pfn: *mut *mut ::core::ffi::c_void,
     cudaVersion: ::core::ffi::c_int,
     flags: cuuint64_t,
 ) -> CUresult;
-/// The type of `cuMemcpyBatchAsync`.
+/// The type of [`cuMemcpyBatchAsync`](crate::Driver::cu_memcpy_batch_async_v1). Since CUDA 12.8.
 pub type PFN_cuMemcpyBatchAsyncV1 = unsafe extern "C" fn(
     dsts: *mut CUdeviceptr,
     srcs: *mut CUdeviceptr,
@@ -1829,7 +1829,7 @@ pub type PFN_cuMemcpyBatchAsyncV1 = unsafe extern "C" fn(
     failIdx: *mut usize,
     hStream: CUstream,
 ) -> CUresult;
-/// The type of `cuMemcpy3DBatchAsync`.
+/// The type of [`cuMemcpy3DBatchAsync`](crate::Driver::cu_memcpy_3d_batch_async_v1). Since CUDA 12.8.
 pub type PFN_cuMemcpy3DBatchAsyncV1 = unsafe extern "C" fn(
     numOps: usize,
     opList: *mut CUDA_MEMCPY3D_BATCH_OP,
@@ -1837,7 +1837,7 @@ pub type PFN_cuMemcpy3DBatchAsyncV1 = unsafe extern "C" fn(
     flags: ::core::ffi::c_ulonglong,
     hStream: CUstream,
 ) -> CUresult;
-/// The type of `cuCtxCreate_v3`.
+/// The type of [`cuCtxCreate_v3`](crate::Driver::cu_ctx_create_v3). Since CUDA 11.4.
 pub type PFN_cuCtxCreateV3 = unsafe extern "C" fn(
     pctx: *mut CUcontext,
     paramsArray: *mut CUexecAffinityParam,
@@ -1845,135 +1845,135 @@ pub type PFN_cuCtxCreateV3 = unsafe extern "C" fn(
     flags: ::core::ffi::c_uint,
     dev: CUdevice,
 ) -> CUresult;
-/// The type of `cuCheckpointOperationComplete`.
+/// The type of [`cuCheckpointOperationComplete`](crate::Driver::cu_checkpoint_operation_complete). Since CUDA 13.4.
 pub type PFN_cuCheckpointOperationComplete =
     unsafe extern "C" fn(handle: CUcheckpointOperationHandle) -> CUresult;
-/// The type of `cuCheckpointProcessCheckpoint`.
+/// The type of [`cuCheckpointProcessCheckpoint`](crate::Driver::cu_checkpoint_process_checkpoint). Since CUDA 12.8.
 pub type PFN_cuCheckpointProcessCheckpoint = unsafe extern "C" fn(
     pid: ::core::ffi::c_int,
     args: *mut CUcheckpointCheckpointArgs,
 ) -> CUresult;
-/// The type of `cuCheckpointProcessGetRestoreThreadId`.
+/// The type of [`cuCheckpointProcessGetRestoreThreadId`](crate::Driver::cu_checkpoint_process_get_restore_thread_id). Since CUDA 12.8.
 pub type PFN_cuCheckpointProcessGetRestoreThreadId =
     unsafe extern "C" fn(pid: ::core::ffi::c_int, tid: *mut ::core::ffi::c_int) -> CUresult;
-/// The type of `cuCheckpointProcessGetState`.
+/// The type of [`cuCheckpointProcessGetState`](crate::Driver::cu_checkpoint_process_get_state). Since CUDA 12.8.
 pub type PFN_cuCheckpointProcessGetState =
     unsafe extern "C" fn(pid: ::core::ffi::c_int, state: *mut CUprocessState) -> CUresult;
-/// The type of `cuCheckpointProcessLock`.
+/// The type of [`cuCheckpointProcessLock`](crate::Driver::cu_checkpoint_process_lock). Since CUDA 12.8.
 pub type PFN_cuCheckpointProcessLock =
     unsafe extern "C" fn(pid: ::core::ffi::c_int, args: *mut CUcheckpointLockArgs) -> CUresult;
-/// The type of `cuCheckpointProcessRestore`.
+/// The type of [`cuCheckpointProcessRestore`](crate::Driver::cu_checkpoint_process_restore). Since CUDA 12.8.
 pub type PFN_cuCheckpointProcessRestore =
     unsafe extern "C" fn(pid: ::core::ffi::c_int, args: *mut CUcheckpointRestoreArgs) -> CUresult;
-/// The type of `cuCheckpointProcessUnlock`.
+/// The type of [`cuCheckpointProcessUnlock`](crate::Driver::cu_checkpoint_process_unlock). Since CUDA 12.8.
 pub type PFN_cuCheckpointProcessUnlock =
     unsafe extern "C" fn(pid: ::core::ffi::c_int, args: *mut CUcheckpointUnlockArgs) -> CUresult;
-/// The type of `cuCoredumpDeregisterCompleteCallback`.
+/// The type of [`cuCoredumpDeregisterCompleteCallback`](crate::Driver::cu_coredump_deregister_complete_callback). Since CUDA 13.2.
 pub type PFN_cuCoredumpDeregisterCompleteCallback =
     unsafe extern "C" fn(callback: CUcoredumpCallbackHandle) -> CUresult;
-/// The type of `cuCoredumpDeregisterStartCallback`.
+/// The type of [`cuCoredumpDeregisterStartCallback`](crate::Driver::cu_coredump_deregister_start_callback). Since CUDA 13.2.
 pub type PFN_cuCoredumpDeregisterStartCallback =
     unsafe extern "C" fn(callback: CUcoredumpCallbackHandle) -> CUresult;
-/// The type of `cuCoredumpRegisterCompleteCallback`.
+/// The type of [`cuCoredumpRegisterCompleteCallback`](crate::Driver::cu_coredump_register_complete_callback). Since CUDA 13.2.
 pub type PFN_cuCoredumpRegisterCompleteCallback = unsafe extern "C" fn(
     callback: CUcoredumpStatusCallback,
     userData: *mut ::core::ffi::c_void,
     callbackOut: *mut CUcoredumpCallbackHandle,
 ) -> CUresult;
-/// The type of `cuCoredumpRegisterStartCallback`.
+/// The type of [`cuCoredumpRegisterStartCallback`](crate::Driver::cu_coredump_register_start_callback). Since CUDA 13.2.
 pub type PFN_cuCoredumpRegisterStartCallback = unsafe extern "C" fn(
     callback: CUcoredumpStatusCallback,
     userData: *mut ::core::ffi::c_void,
     callbackOut: *mut CUcoredumpCallbackHandle,
 ) -> CUresult;
-/// The type of `cuCtxAttach`.
+/// The type of [`cuCtxAttach`](crate::Driver::cu_ctx_attach). Since CUDA 2.0.
 pub type PFN_cuCtxAttach =
     unsafe extern "C" fn(pctx: *mut CUcontext, flags: ::core::ffi::c_uint) -> CUresult;
-/// The type of `cuCtxCreate_v4`.
+/// The type of [`cuCtxCreate_v4`](crate::Driver::cu_ctx_create_v4). Since CUDA 12.5.
 pub type PFN_cuCtxCreateV4 = unsafe extern "C" fn(
     pctx: *mut CUcontext,
     ctxCreateParams: *mut CUctxCreateParams,
     flags: ::core::ffi::c_uint,
     dev: CUdevice,
 ) -> CUresult;
-/// The type of `cuCtxDetach`.
+/// The type of [`cuCtxDetach`](crate::Driver::cu_ctx_detach). Since CUDA 2.0.
 pub type PFN_cuCtxDetach = unsafe extern "C" fn(ctx: CUcontext) -> CUresult;
-/// The type of `cuCtxGetDevResource`.
+/// The type of [`cuCtxGetDevResource`](crate::Driver::cu_ctx_get_dev_resource). Since CUDA 12.4.
 pub type PFN_cuCtxGetDevResource = unsafe extern "C" fn(
     hCtx: CUcontext,
     resource: *mut CUdevResource,
     type_: CUdevResourceType,
 ) -> CUresult;
-/// The type of `cuCtxGetDevice_v2`.
+/// The type of [`cuCtxGetDevice_v2`](crate::Driver::cu_ctx_get_device_v2). Since CUDA 13.0.
 pub type PFN_cuCtxGetDeviceV2 =
     unsafe extern "C" fn(device: *mut CUdevice, ctx: CUcontext) -> CUresult;
-/// The type of `cuCtxGetExecAffinity`.
+/// The type of [`cuCtxGetExecAffinity`](crate::Driver::cu_ctx_get_exec_affinity). Since CUDA 11.4.
 pub type PFN_cuCtxGetExecAffinity = unsafe extern "C" fn(
     pExecAffinity: *mut CUexecAffinityParam,
     type_: CUexecAffinityType,
 ) -> CUresult;
-/// The type of `cuCtxGetSharedMemConfig`.
+/// The type of [`cuCtxGetSharedMemConfig`](crate::Driver::cu_ctx_get_shared_mem_config). Since CUDA 4.2.
 pub type PFN_cuCtxGetSharedMemConfig =
     unsafe extern "C" fn(pConfig: *mut CUsharedconfig) -> CUresult;
-/// The type of `cuCtxResetPersistingL2Cache`.
+/// The type of [`cuCtxResetPersistingL2Cache`](crate::Driver::cu_ctx_reset_persisting_l2_cache). Since CUDA 11.0.
 pub type PFN_cuCtxResetPersistingL2Cache = unsafe extern "C" fn() -> CUresult;
-/// The type of `cuCtxSetFlags`.
+/// The type of [`cuCtxSetFlags`](crate::Driver::cu_ctx_set_flags). Since CUDA 12.1.
 pub type PFN_cuCtxSetFlags = unsafe extern "C" fn(flags: ::core::ffi::c_uint) -> CUresult;
-/// The type of `cuCtxSetSharedMemConfig`.
+/// The type of [`cuCtxSetSharedMemConfig`](crate::Driver::cu_ctx_set_shared_mem_config). Since CUDA 4.2.
 pub type PFN_cuCtxSetSharedMemConfig = unsafe extern "C" fn(config: CUsharedconfig) -> CUresult;
-/// The type of `cuCtxSynchronize_v2`.
+/// The type of [`cuCtxSynchronize_v2`](crate::Driver::cu_ctx_synchronize_v2). Since CUDA 13.0.
 pub type PFN_cuCtxSynchronizeV2 = unsafe extern "C" fn(ctx: CUcontext) -> CUresult;
-/// The type of `cuD3D10CtxCreateOnDevice`.
+/// The type of [`cuD3D10CtxCreateOnDevice`](crate::Driver::cu_d3d10_ctx_create_on_device). Since CUDA 3.2.
 pub type PFN_cuD3D10CtxCreateOnDevice = unsafe extern "C" fn(
     pCtx: *mut CUcontext,
     flags: ::core::ffi::c_uint,
     pD3DDevice: *mut ID3D10Device,
     cudaDevice: CUdevice,
 ) -> CUresult;
-/// The type of `cuD3D10CtxCreate_v2`.
+/// The type of [`cuD3D10CtxCreate_v2`](crate::Driver::cu_d3d10_ctx_create). Since CUDA 3.2.
 pub type PFN_cuD3D10CtxCreate = unsafe extern "C" fn(
     pCtx: *mut CUcontext,
     pCudaDevice: *mut CUdevice,
     Flags: ::core::ffi::c_uint,
     pD3DDevice: *mut ID3D10Device,
 ) -> CUresult;
-/// The type of `cuD3D10GetDirect3DDevice`.
+/// The type of [`cuD3D10GetDirect3DDevice`](crate::Driver::cu_d3d10_get_direct3d_device). Since CUDA 3.2.
 pub type PFN_cuD3D10GetDirect3DDevice =
     unsafe extern "C" fn(ppD3DDevice: *mut *mut ID3D10Device) -> CUresult;
-/// The type of `cuD3D10MapResources`.
+/// The type of [`cuD3D10MapResources`](crate::Driver::cu_d3d10_map_resources). Since CUDA 2.1.
 pub type PFN_cuD3D10MapResources = unsafe extern "C" fn(
     count: ::core::ffi::c_uint,
     ppResources: *mut *mut ID3D10Resource,
 ) -> CUresult;
-/// The type of `cuD3D10RegisterResource`.
+/// The type of [`cuD3D10RegisterResource`](crate::Driver::cu_d3d10_register_resource). Since CUDA 2.1.
 pub type PFN_cuD3D10RegisterResource =
     unsafe extern "C" fn(pResource: *mut ID3D10Resource, Flags: ::core::ffi::c_uint) -> CUresult;
-/// The type of `cuD3D10ResourceGetMappedArray`.
+/// The type of [`cuD3D10ResourceGetMappedArray`](crate::Driver::cu_d3d10_resource_get_mapped_array). Since CUDA 2.1.
 pub type PFN_cuD3D10ResourceGetMappedArray = unsafe extern "C" fn(
     pArray: *mut CUarray,
     pResource: *mut ID3D10Resource,
     SubResource: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuD3D10ResourceGetMappedPitch_v2`.
+/// The type of [`cuD3D10ResourceGetMappedPitch_v2`](crate::Driver::cu_d3d10_resource_get_mapped_pitch). Since CUDA 3.2.
 pub type PFN_cuD3D10ResourceGetMappedPitch = unsafe extern "C" fn(
     pPitch: *mut usize,
     pPitchSlice: *mut usize,
     pResource: *mut ID3D10Resource,
     SubResource: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuD3D10ResourceGetMappedPointer_v2`.
+/// The type of [`cuD3D10ResourceGetMappedPointer_v2`](crate::Driver::cu_d3d10_resource_get_mapped_pointer). Since CUDA 3.2.
 pub type PFN_cuD3D10ResourceGetMappedPointer = unsafe extern "C" fn(
     pDevPtr: *mut CUdeviceptr,
     pResource: *mut ID3D10Resource,
     SubResource: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuD3D10ResourceGetMappedSize_v2`.
+/// The type of [`cuD3D10ResourceGetMappedSize_v2`](crate::Driver::cu_d3d10_resource_get_mapped_size). Since CUDA 3.2.
 pub type PFN_cuD3D10ResourceGetMappedSize = unsafe extern "C" fn(
     pSize: *mut usize,
     pResource: *mut ID3D10Resource,
     SubResource: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuD3D10ResourceGetSurfaceDimensions_v2`.
+/// The type of [`cuD3D10ResourceGetSurfaceDimensions_v2`](crate::Driver::cu_d3d10_resource_get_surface_dimensions). Since CUDA 3.2.
 pub type PFN_cuD3D10ResourceGetSurfaceDimensions = unsafe extern "C" fn(
     pWidth: *mut usize,
     pHeight: *mut usize,
@@ -1981,82 +1981,82 @@ pub type PFN_cuD3D10ResourceGetSurfaceDimensions = unsafe extern "C" fn(
     pResource: *mut ID3D10Resource,
     SubResource: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuD3D10ResourceSetMapFlags`.
+/// The type of [`cuD3D10ResourceSetMapFlags`](crate::Driver::cu_d3d10_resource_set_map_flags). Since CUDA 2.1.
 pub type PFN_cuD3D10ResourceSetMapFlags =
     unsafe extern "C" fn(pResource: *mut ID3D10Resource, Flags: ::core::ffi::c_uint) -> CUresult;
-/// The type of `cuD3D10UnmapResources`.
+/// The type of [`cuD3D10UnmapResources`](crate::Driver::cu_d3d10_unmap_resources). Since CUDA 2.1.
 pub type PFN_cuD3D10UnmapResources = unsafe extern "C" fn(
     count: ::core::ffi::c_uint,
     ppResources: *mut *mut ID3D10Resource,
 ) -> CUresult;
-/// The type of `cuD3D10UnregisterResource`.
+/// The type of [`cuD3D10UnregisterResource`](crate::Driver::cu_d3d10_unregister_resource). Since CUDA 2.1.
 pub type PFN_cuD3D10UnregisterResource =
     unsafe extern "C" fn(pResource: *mut ID3D10Resource) -> CUresult;
-/// The type of `cuD3D11CtxCreateOnDevice`.
+/// The type of [`cuD3D11CtxCreateOnDevice`](crate::Driver::cu_d3d11_ctx_create_on_device). Since CUDA 3.2.
 pub type PFN_cuD3D11CtxCreateOnDevice = unsafe extern "C" fn(
     pCtx: *mut CUcontext,
     flags: ::core::ffi::c_uint,
     pD3DDevice: *mut ID3D11Device,
     cudaDevice: CUdevice,
 ) -> CUresult;
-/// The type of `cuD3D11CtxCreate_v2`.
+/// The type of [`cuD3D11CtxCreate_v2`](crate::Driver::cu_d3d11_ctx_create). Since CUDA 3.2.
 pub type PFN_cuD3D11CtxCreate = unsafe extern "C" fn(
     pCtx: *mut CUcontext,
     pCudaDevice: *mut CUdevice,
     Flags: ::core::ffi::c_uint,
     pD3DDevice: *mut ID3D11Device,
 ) -> CUresult;
-/// The type of `cuD3D11GetDirect3DDevice`.
+/// The type of [`cuD3D11GetDirect3DDevice`](crate::Driver::cu_d3d11_get_direct3d_device). Since CUDA 3.2.
 pub type PFN_cuD3D11GetDirect3DDevice =
     unsafe extern "C" fn(ppD3DDevice: *mut *mut ID3D11Device) -> CUresult;
-/// The type of `cuD3D9Begin`.
+/// The type of [`cuD3D9Begin`](crate::Driver::cu_d3d9_begin). Since CUDA 2.0.
 pub type PFN_cuD3D9Begin = unsafe extern "C" fn(pDevice: *mut IDirect3DDevice9) -> CUresult;
-/// The type of `cuD3D9CtxCreateOnDevice`.
+/// The type of [`cuD3D9CtxCreateOnDevice`](crate::Driver::cu_d3d9_ctx_create_on_device). Since CUDA 3.2.
 pub type PFN_cuD3D9CtxCreateOnDevice = unsafe extern "C" fn(
     pCtx: *mut CUcontext,
     flags: ::core::ffi::c_uint,
     pD3DDevice: *mut IDirect3DDevice9,
     cudaDevice: CUdevice,
 ) -> CUresult;
-/// The type of `cuD3D9CtxCreate_v2`.
+/// The type of [`cuD3D9CtxCreate_v2`](crate::Driver::cu_d3d9_ctx_create). Since CUDA 3.2.
 pub type PFN_cuD3D9CtxCreate = unsafe extern "C" fn(
     pCtx: *mut CUcontext,
     pCudaDevice: *mut CUdevice,
     Flags: ::core::ffi::c_uint,
     pD3DDevice: *mut IDirect3DDevice9,
 ) -> CUresult;
-/// The type of `cuD3D9End`.
+/// The type of [`cuD3D9End`](crate::Driver::cu_d3d9_end). Since CUDA 2.0.
 pub type PFN_cuD3D9End = unsafe extern "C" fn() -> CUresult;
-/// The type of `cuD3D9GetDirect3DDevice`.
+/// The type of [`cuD3D9GetDirect3DDevice`](crate::Driver::cu_d3d9_get_direct3d_device). Since CUDA 2.0.
 pub type PFN_cuD3D9GetDirect3DDevice =
     unsafe extern "C" fn(ppD3DDevice: *mut *mut IDirect3DDevice9) -> CUresult;
-/// The type of `cuD3D9MapResources`.
+/// The type of [`cuD3D9MapResources`](crate::Driver::cu_d3d9_map_resources). Since CUDA 2.0.
 pub type PFN_cuD3D9MapResources = unsafe extern "C" fn(
     count: ::core::ffi::c_uint,
     ppResource: *mut *mut IDirect3DResource9,
 ) -> CUresult;
-/// The type of `cuD3D9MapVertexBuffer_v2`.
+/// The type of [`cuD3D9MapVertexBuffer_v2`](crate::Driver::cu_d3d9_map_vertex_buffer). Since CUDA 3.2.
 pub type PFN_cuD3D9MapVertexBuffer = unsafe extern "C" fn(
     pDevPtr: *mut CUdeviceptr,
     pSize: *mut usize,
     pVB: *mut IDirect3DVertexBuffer9,
 ) -> CUresult;
-/// The type of `cuD3D9RegisterResource`.
+/// The type of [`cuD3D9RegisterResource`](crate::Driver::cu_d3d9_register_resource). Since CUDA 2.0.
 pub type PFN_cuD3D9RegisterResource = unsafe extern "C" fn(
     pResource: *mut IDirect3DResource9,
     Flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuD3D9RegisterVertexBuffer`.
+/// The type of [`cuD3D9RegisterVertexBuffer`](crate::Driver::cu_d3d9_register_vertex_buffer). Since CUDA 2.0.
 pub type PFN_cuD3D9RegisterVertexBuffer =
     unsafe extern "C" fn(pVB: *mut IDirect3DVertexBuffer9) -> CUresult;
-/// The type of `cuD3D9ResourceGetMappedArray`.
+/// The type of [`cuD3D9ResourceGetMappedArray`](crate::Driver::cu_d3d9_resource_get_mapped_array). Since CUDA 2.1.
 pub type PFN_cuD3D9ResourceGetMappedArray = unsafe extern "C" fn(
     pArray: *mut CUarray,
     pResource: *mut IDirect3DResource9,
     Face: ::core::ffi::c_uint,
     Level: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuD3D9ResourceGetMappedPitch_v2`.
+/// The type of [`cuD3D9ResourceGetMappedPitch_v2`](crate::Driver::cu_d3d9_resource_get_mapped_pitch). Since CUDA 3.2.
 pub type PFN_cuD3D9ResourceGetMappedPitch = unsafe extern "C" fn(
     pPitch: *mut usize,
     pPitchSlice: *mut usize,
@@ -2064,21 +2064,21 @@ pub type PFN_cuD3D9ResourceGetMappedPitch = unsafe extern "C" fn(
     Face: ::core::ffi::c_uint,
     Level: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuD3D9ResourceGetMappedPointer_v2`.
+/// The type of [`cuD3D9ResourceGetMappedPointer_v2`](crate::Driver::cu_d3d9_resource_get_mapped_pointer). Since CUDA 3.2.
 pub type PFN_cuD3D9ResourceGetMappedPointer = unsafe extern "C" fn(
     pDevPtr: *mut CUdeviceptr,
     pResource: *mut IDirect3DResource9,
     Face: ::core::ffi::c_uint,
     Level: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuD3D9ResourceGetMappedSize_v2`.
+/// The type of [`cuD3D9ResourceGetMappedSize_v2`](crate::Driver::cu_d3d9_resource_get_mapped_size). Since CUDA 3.2.
 pub type PFN_cuD3D9ResourceGetMappedSize = unsafe extern "C" fn(
     pSize: *mut usize,
     pResource: *mut IDirect3DResource9,
     Face: ::core::ffi::c_uint,
     Level: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuD3D9ResourceGetSurfaceDimensions_v2`.
+/// The type of [`cuD3D9ResourceGetSurfaceDimensions_v2`](crate::Driver::cu_d3d9_resource_get_surface_dimensions). Since CUDA 3.2.
 pub type PFN_cuD3D9ResourceGetSurfaceDimensions = unsafe extern "C" fn(
     pWidth: *mut usize,
     pHeight: *mut usize,
@@ -2087,26 +2087,26 @@ pub type PFN_cuD3D9ResourceGetSurfaceDimensions = unsafe extern "C" fn(
     Face: ::core::ffi::c_uint,
     Level: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuD3D9ResourceSetMapFlags`.
+/// The type of [`cuD3D9ResourceSetMapFlags`](crate::Driver::cu_d3d9_resource_set_map_flags). Since CUDA 2.0.
 pub type PFN_cuD3D9ResourceSetMapFlags = unsafe extern "C" fn(
     pResource: *mut IDirect3DResource9,
     Flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuD3D9UnmapResources`.
+/// The type of [`cuD3D9UnmapResources`](crate::Driver::cu_d3d9_unmap_resources). Since CUDA 2.0.
 pub type PFN_cuD3D9UnmapResources = unsafe extern "C" fn(
     count: ::core::ffi::c_uint,
     ppResource: *mut *mut IDirect3DResource9,
 ) -> CUresult;
-/// The type of `cuD3D9UnmapVertexBuffer`.
+/// The type of [`cuD3D9UnmapVertexBuffer`](crate::Driver::cu_d3d9_unmap_vertex_buffer). Since CUDA 2.0.
 pub type PFN_cuD3D9UnmapVertexBuffer =
     unsafe extern "C" fn(pVB: *mut IDirect3DVertexBuffer9) -> CUresult;
-/// The type of `cuD3D9UnregisterResource`.
+/// The type of [`cuD3D9UnregisterResource`](crate::Driver::cu_d3d9_unregister_resource). Since CUDA 2.0.
 pub type PFN_cuD3D9UnregisterResource =
     unsafe extern "C" fn(pResource: *mut IDirect3DResource9) -> CUresult;
-/// The type of `cuD3D9UnregisterVertexBuffer`.
+/// The type of [`cuD3D9UnregisterVertexBuffer`](crate::Driver::cu_d3d9_unregister_vertex_buffer). Since CUDA 2.0.
 pub type PFN_cuD3D9UnregisterVertexBuffer =
     unsafe extern "C" fn(pVB: *mut IDirect3DVertexBuffer9) -> CUresult;
-/// The type of `cuDevSmResourceSplit`.
+/// The type of [`cuDevSmResourceSplit`](crate::Driver::cu_dev_sm_resource_split). Since CUDA 13.1.
 pub type PFN_cuDevSmResourceSplit = unsafe extern "C" fn(
     result: *mut CUdevResource,
     nbGroups: ::core::ffi::c_uint,
@@ -2115,35 +2115,35 @@ pub type PFN_cuDevSmResourceSplit = unsafe extern "C" fn(
     flags: ::core::ffi::c_uint,
     groupParams: *mut CU_DEV_SM_RESOURCE_GROUP_PARAMS,
 ) -> CUresult;
-/// The type of `cuDeviceComputeCapability`.
+/// The type of [`cuDeviceComputeCapability`](crate::Driver::cu_device_compute_capability). Since CUDA 2.0.
 pub type PFN_cuDeviceComputeCapability = unsafe extern "C" fn(
     major: *mut ::core::ffi::c_int,
     minor: *mut ::core::ffi::c_int,
     dev: CUdevice,
 ) -> CUresult;
-/// The type of `cuDeviceGetByPCIBusId`.
+/// The type of [`cuDeviceGetByPCIBusId`](crate::Driver::cu_device_get_by_pci_bus_id). Since CUDA 4.1.
 pub type PFN_cuDeviceGetByPCIBusId =
     unsafe extern "C" fn(dev: *mut CUdevice, pciBusId: *const ::core::ffi::c_char) -> CUresult;
-/// The type of `cuDeviceGetCliqueCount`.
+/// The type of [`cuDeviceGetCliqueCount`](crate::Driver::cu_device_get_clique_count). Since CUDA 13.4.
 pub type PFN_cuDeviceGetCliqueCount =
     unsafe extern "C" fn(count: *mut usize, dev: CUdevice) -> CUresult;
-/// The type of `cuDeviceGetCliqueInfo`.
+/// The type of [`cuDeviceGetCliqueInfo`](crate::Driver::cu_device_get_clique_info). Since CUDA 13.4.
 pub type PFN_cuDeviceGetCliqueInfo = unsafe extern "C" fn(
     cliqueInfo: *mut CUcliqueInfo,
     count: *mut usize,
     dev: CUdevice,
 ) -> CUresult;
-/// The type of `cuDeviceGetFabricClusterUuid`.
+/// The type of [`cuDeviceGetFabricClusterUuid`](crate::Driver::cu_device_get_fabric_cluster_uuid). Since CUDA 13.4.
 pub type PFN_cuDeviceGetFabricClusterUuid =
     unsafe extern "C" fn(uuid: *mut CUuuid, dev: CUdevice) -> CUresult;
-/// The type of `cuDeviceGetHostAtomicCapabilities`.
+/// The type of [`cuDeviceGetHostAtomicCapabilities`](crate::Driver::cu_device_get_host_atomic_capabilities). Since CUDA 13.0.
 pub type PFN_cuDeviceGetHostAtomicCapabilities = unsafe extern "C" fn(
     capabilities: *mut ::core::ffi::c_uint,
     operations: *const CUatomicOperation,
     count: ::core::ffi::c_uint,
     dev: CUdevice,
 ) -> CUresult;
-/// The type of `cuDeviceGetP2PAtomicCapabilities`.
+/// The type of [`cuDeviceGetP2PAtomicCapabilities`](crate::Driver::cu_device_get_p2p_atomic_capabilities). Since CUDA 13.0.
 pub type PFN_cuDeviceGetP2PAtomicCapabilities = unsafe extern "C" fn(
     capabilities: *mut ::core::ffi::c_uint,
     operations: *const CUatomicOperation,
@@ -2151,100 +2151,100 @@ pub type PFN_cuDeviceGetP2PAtomicCapabilities = unsafe extern "C" fn(
     srcDevice: CUdevice,
     dstDevice: CUdevice,
 ) -> CUresult;
-/// The type of `cuDeviceGetPCIBusId`.
+/// The type of [`cuDeviceGetPCIBusId`](crate::Driver::cu_device_get_pci_bus_id). Since CUDA 4.1.
 pub type PFN_cuDeviceGetPCIBusId = unsafe extern "C" fn(
     pciBusId: *mut ::core::ffi::c_char,
     len: ::core::ffi::c_int,
     dev: CUdevice,
 ) -> CUresult;
-/// The type of `cuDeviceGetProperties`.
+/// The type of [`cuDeviceGetProperties`](crate::Driver::cu_device_get_properties). Since CUDA 2.0.
 pub type PFN_cuDeviceGetProperties =
     unsafe extern "C" fn(prop: *mut CUdevprop, dev: CUdevice) -> CUresult;
-/// The type of `cuDeviceGetTexture1DLinearMaxWidth`.
+/// The type of [`cuDeviceGetTexture1DLinearMaxWidth`](crate::Driver::cu_device_get_texture_1d_linear_max_width). Since CUDA 11.1.
 pub type PFN_cuDeviceGetTexture1DLinearMaxWidth = unsafe extern "C" fn(
     maxWidthInElements: *mut usize,
     format: CUarray_format,
     numChannels: ::core::ffi::c_uint,
     dev: CUdevice,
 ) -> CUresult;
-/// The type of `cuDeviceRegisterAsyncNotification`.
+/// The type of [`cuDeviceRegisterAsyncNotification`](crate::Driver::cu_device_register_async_notification). Since CUDA 12.4.
 pub type PFN_cuDeviceRegisterAsyncNotification = unsafe extern "C" fn(
     device: CUdevice,
     callbackFunc: CUasyncCallback,
     userData: *mut ::core::ffi::c_void,
     callback: *mut CUasyncCallbackHandle,
 ) -> CUresult;
-/// The type of `cuDeviceUnregisterAsyncNotification`.
+/// The type of [`cuDeviceUnregisterAsyncNotification`](crate::Driver::cu_device_unregister_async_notification). Since CUDA 12.4.
 pub type PFN_cuDeviceUnregisterAsyncNotification =
     unsafe extern "C" fn(device: CUdevice, callback: CUasyncCallbackHandle) -> CUresult;
-/// The type of `cuEGLStreamConsumerConnectWithFlags`.
+/// The type of [`cuEGLStreamConsumerConnectWithFlags`](crate::Driver::cu_egl_stream_consumer_connect_with_flags). Since CUDA 8.0.
 pub type PFN_cuEGLStreamConsumerConnectWithFlags = unsafe extern "C" fn(
     conn: *mut CUeglStreamConnection,
     stream: EGLStreamKHR,
     flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuEventElapsedTime_v2`.
+/// The type of [`cuEventElapsedTime_v2`](crate::Driver::cu_event_elapsed_time_v2). Since CUDA 12.8.
 pub type PFN_cuEventElapsedTimeV2 =
     unsafe extern "C" fn(pMilliseconds: *mut f32, hStart: CUevent, hEnd: CUevent) -> CUresult;
-/// The type of `cuFabricCpyBatchAsync`.
+/// The type of [`cuFabricCpyBatchAsync`](crate::Driver::cu_fabric_cpy_batch_async). Since CUDA 13.5.
 pub type PFN_cuFabricCpyBatchAsync = unsafe extern "C" fn(
     numOps: usize,
     opList: *mut CUDA_FABRIC_COPY_BATCH_OP,
     flags: ::core::ffi::c_ulonglong,
     hStream: CUstream,
 ) -> CUresult;
-/// The type of `cuFuncGetParamCount`.
+/// The type of [`cuFuncGetParamCount`](crate::Driver::cu_func_get_param_count). Since CUDA 13.2.
 pub type PFN_cuFuncGetParamCount =
     unsafe extern "C" fn(func: CUfunction, paramCount: *mut usize) -> CUresult;
-/// The type of `cuFuncIsLoaded`.
+/// The type of [`cuFuncIsLoaded`](crate::Driver::cu_func_is_loaded). Since CUDA 12.4.
 pub type PFN_cuFuncIsLoaded =
     unsafe extern "C" fn(state: *mut CUfunctionLoadingState, function: CUfunction) -> CUresult;
-/// The type of `cuFuncLoad`.
+/// The type of [`cuFuncLoad`](crate::Driver::cu_func_load). Since CUDA 12.4.
 pub type PFN_cuFuncLoad = unsafe extern "C" fn(function: CUfunction) -> CUresult;
-/// The type of `cuFuncSetBlockShape`.
+/// The type of [`cuFuncSetBlockShape`](crate::Driver::cu_func_set_block_shape). Since CUDA 2.0.
 pub type PFN_cuFuncSetBlockShape = unsafe extern "C" fn(
     hfunc: CUfunction,
     x: ::core::ffi::c_int,
     y: ::core::ffi::c_int,
     z: ::core::ffi::c_int,
 ) -> CUresult;
-/// The type of `cuFuncSetCacheConfig`.
+/// The type of [`cuFuncSetCacheConfig`](crate::Driver::cu_func_set_cache_config). Since CUDA 3.0.
 pub type PFN_cuFuncSetCacheConfig =
     unsafe extern "C" fn(hfunc: CUfunction, config: CUfunc_cache) -> CUresult;
-/// The type of `cuFuncSetSharedMemConfig`.
+/// The type of [`cuFuncSetSharedMemConfig`](crate::Driver::cu_func_set_shared_mem_config). Since CUDA 4.2.
 pub type PFN_cuFuncSetSharedMemConfig =
     unsafe extern "C" fn(hfunc: CUfunction, config: CUsharedconfig) -> CUresult;
-/// The type of `cuFuncSetSharedSize`.
+/// The type of [`cuFuncSetSharedSize`](crate::Driver::cu_func_set_shared_size). Since CUDA 2.0.
 pub type PFN_cuFuncSetSharedSize =
     unsafe extern "C" fn(hfunc: CUfunction, bytes: ::core::ffi::c_uint) -> CUresult;
-/// The type of `cuGLMapBufferObjectAsync_v2`.
+/// The type of [`cuGLMapBufferObjectAsync_v2`](crate::Driver::cu_gl_map_buffer_object_async). Since CUDA 3.2.
 pub type PFN_cuGLMapBufferObjectAsync = unsafe extern "C" fn(
     dptr: *mut CUdeviceptr,
     size: *mut usize,
     buffer: GLuint,
     hStream: CUstream,
 ) -> CUresult;
-/// The type of `cuGLMapBufferObject_v2`.
+/// The type of [`cuGLMapBufferObject_v2`](crate::Driver::cu_gl_map_buffer_object). Since CUDA 3.2.
 pub type PFN_cuGLMapBufferObject =
     unsafe extern "C" fn(dptr: *mut CUdeviceptr, size: *mut usize, buffer: GLuint) -> CUresult;
-/// The type of `cuGLRegisterBufferObject`.
+/// The type of [`cuGLRegisterBufferObject`](crate::Driver::cu_gl_register_buffer_object). Since CUDA 2.0.
 pub type PFN_cuGLRegisterBufferObject = unsafe extern "C" fn(buffer: GLuint) -> CUresult;
-/// The type of `cuGLSetBufferObjectMapFlags`.
+/// The type of [`cuGLSetBufferObjectMapFlags`](crate::Driver::cu_gl_set_buffer_object_map_flags). Since CUDA 2.3.
 pub type PFN_cuGLSetBufferObjectMapFlags =
     unsafe extern "C" fn(buffer: GLuint, Flags: ::core::ffi::c_uint) -> CUresult;
-/// The type of `cuGLUnmapBufferObject`.
+/// The type of [`cuGLUnmapBufferObject`](crate::Driver::cu_gl_unmap_buffer_object). Since CUDA 2.0.
 pub type PFN_cuGLUnmapBufferObject = unsafe extern "C" fn(buffer: GLuint) -> CUresult;
-/// The type of `cuGLUnmapBufferObjectAsync`.
+/// The type of [`cuGLUnmapBufferObjectAsync`](crate::Driver::cu_gl_unmap_buffer_object_async). Since CUDA 2.3.
 pub type PFN_cuGLUnmapBufferObjectAsync =
     unsafe extern "C" fn(buffer: GLuint, hStream: CUstream) -> CUresult;
-/// The type of `cuGLUnregisterBufferObject`.
+/// The type of [`cuGLUnregisterBufferObject`](crate::Driver::cu_gl_unregister_buffer_object). Since CUDA 2.0.
 pub type PFN_cuGLUnregisterBufferObject = unsafe extern "C" fn(buffer: GLuint) -> CUresult;
-/// The type of `cuGetExportTable`.
+/// The type of [`cuGetExportTable`](crate::Driver::cu_get_export_table). Since CUDA 3.0.
 pub type PFN_cuGetExportTable = unsafe extern "C" fn(
     ppExportTable: *mut *const ::core::ffi::c_void,
     pExportTableId: *const CUuuid,
 ) -> CUresult;
-/// The type of `cuGetProcAddress_v2`.
+/// The type of [`cuGetProcAddress_v2`](crate::Driver::cu_get_proc_address). Since CUDA 12.0.
 pub type PFN_cuGetProcAddress = unsafe extern "C" fn(
     symbol: *const ::core::ffi::c_char,
     pfn: *mut *mut ::core::ffi::c_void,
@@ -2252,7 +2252,7 @@ pub type PFN_cuGetProcAddress = unsafe extern "C" fn(
     flags: cuuint64_t,
     symbolStatus: *mut CUdriverProcAddressQueryResult,
 ) -> CUresult;
-/// The type of `cuGraphAddDependencies_v2`.
+/// The type of [`cuGraphAddDependencies_v2`](crate::Driver::cu_graph_add_dependencies_v2). Since CUDA 12.3.
 pub type PFN_cuGraphAddDependenciesV2 = unsafe extern "C" fn(
     hGraph: CUgraph,
     from: *const CUgraphNode,
@@ -2260,7 +2260,7 @@ pub type PFN_cuGraphAddDependenciesV2 = unsafe extern "C" fn(
     edgeData: *const CUgraphEdgeData,
     numDependencies: usize,
 ) -> CUresult;
-/// The type of `cuGraphAddNode_v3`.
+/// The type of [`cuGraphAddNode_v3`](crate::Driver::cu_graph_add_node_v3). Since CUDA 13.4.
 pub type PFN_cuGraphAddNodeV3 = unsafe extern "C" fn(
     phGraphNode: *mut CUgraphNode,
     hGraph: CUgraph,
@@ -2269,78 +2269,78 @@ pub type PFN_cuGraphAddNodeV3 = unsafe extern "C" fn(
     numDependencies: usize,
     nodeParams: *mut CUgraphNodeParams,
 ) -> CUresult;
-/// The type of `cuGraphChildGraphNodeGetGraph`.
+/// The type of [`cuGraphChildGraphNodeGetGraph`](crate::Driver::cu_graph_child_graph_node_get_graph). Since CUDA 10.0.
 pub type PFN_cuGraphChildGraphNodeGetGraph =
     unsafe extern "C" fn(hNode: CUgraphNode, phGraph: *mut CUgraph) -> CUresult;
-/// The type of `cuGraphEventRecordNodeGetEvent`.
+/// The type of [`cuGraphEventRecordNodeGetEvent`](crate::Driver::cu_graph_event_record_node_get_event). Since CUDA 11.1.
 pub type PFN_cuGraphEventRecordNodeGetEvent =
     unsafe extern "C" fn(hNode: CUgraphNode, event_out: *mut CUevent) -> CUresult;
-/// The type of `cuGraphEventRecordNodeSetEvent`.
+/// The type of [`cuGraphEventRecordNodeSetEvent`](crate::Driver::cu_graph_event_record_node_set_event). Since CUDA 11.1.
 pub type PFN_cuGraphEventRecordNodeSetEvent =
     unsafe extern "C" fn(hNode: CUgraphNode, event: CUevent) -> CUresult;
-/// The type of `cuGraphEventWaitNodeGetEvent`.
+/// The type of [`cuGraphEventWaitNodeGetEvent`](crate::Driver::cu_graph_event_wait_node_get_event). Since CUDA 11.1.
 pub type PFN_cuGraphEventWaitNodeGetEvent =
     unsafe extern "C" fn(hNode: CUgraphNode, event_out: *mut CUevent) -> CUresult;
-/// The type of `cuGraphEventWaitNodeSetEvent`.
+/// The type of [`cuGraphEventWaitNodeSetEvent`](crate::Driver::cu_graph_event_wait_node_set_event). Since CUDA 11.1.
 pub type PFN_cuGraphEventWaitNodeSetEvent =
     unsafe extern "C" fn(hNode: CUgraphNode, event: CUevent) -> CUresult;
-/// The type of `cuGraphExecChildGraphNodeSetParams`.
+/// The type of [`cuGraphExecChildGraphNodeSetParams`](crate::Driver::cu_graph_exec_child_graph_node_set_params). Since CUDA 11.1.
 pub type PFN_cuGraphExecChildGraphNodeSetParams = unsafe extern "C" fn(
     hGraphExec: CUgraphExec,
     hNode: CUgraphNode,
     childGraph: CUgraph,
 ) -> CUresult;
-/// The type of `cuGraphExecEventRecordNodeSetEvent`.
+/// The type of [`cuGraphExecEventRecordNodeSetEvent`](crate::Driver::cu_graph_exec_event_record_node_set_event). Since CUDA 11.1.
 pub type PFN_cuGraphExecEventRecordNodeSetEvent =
     unsafe extern "C" fn(hGraphExec: CUgraphExec, hNode: CUgraphNode, event: CUevent) -> CUresult;
-/// The type of `cuGraphExecEventWaitNodeSetEvent`.
+/// The type of [`cuGraphExecEventWaitNodeSetEvent`](crate::Driver::cu_graph_exec_event_wait_node_set_event). Since CUDA 11.1.
 pub type PFN_cuGraphExecEventWaitNodeSetEvent =
     unsafe extern "C" fn(hGraphExec: CUgraphExec, hNode: CUgraphNode, event: CUevent) -> CUresult;
-/// The type of `cuGraphExecExternalSemaphoresSignalNodeSetParams`.
+/// The type of [`cuGraphExecExternalSemaphoresSignalNodeSetParams`](crate::Driver::cu_graph_exec_external_semaphores_signal_node_set_params). Since CUDA 11.2.
 pub type PFN_cuGraphExecExternalSemaphoresSignalNodeSetParams = unsafe extern "C" fn(
     hGraphExec: CUgraphExec,
     hNode: CUgraphNode,
     nodeParams: *const CUDA_EXT_SEM_SIGNAL_NODE_PARAMS,
 ) -> CUresult;
-/// The type of `cuGraphExecExternalSemaphoresWaitNodeSetParams`.
+/// The type of [`cuGraphExecExternalSemaphoresWaitNodeSetParams`](crate::Driver::cu_graph_exec_external_semaphores_wait_node_set_params). Since CUDA 11.2.
 pub type PFN_cuGraphExecExternalSemaphoresWaitNodeSetParams = unsafe extern "C" fn(
     hGraphExec: CUgraphExec,
     hNode: CUgraphNode,
     nodeParams: *const CUDA_EXT_SEM_WAIT_NODE_PARAMS,
 ) -> CUresult;
-/// The type of `cuGraphExecGetFlags`.
+/// The type of [`cuGraphExecGetFlags`](crate::Driver::cu_graph_exec_get_flags). Since CUDA 12.0.
 pub type PFN_cuGraphExecGetFlags =
     unsafe extern "C" fn(hGraphExec: CUgraphExec, flags: *mut cuuint64_t) -> CUresult;
-/// The type of `cuGraphExecGetId`.
+/// The type of [`cuGraphExecGetId`](crate::Driver::cu_graph_exec_get_id). Since CUDA 13.1.
 pub type PFN_cuGraphExecGetId =
     unsafe extern "C" fn(hGraphExec: CUgraphExec, graphId: *mut ::core::ffi::c_uint) -> CUresult;
-/// The type of `cuGraphExecNodeSetParams`.
+/// The type of [`cuGraphExecNodeSetParams`](crate::Driver::cu_graph_exec_node_set_params). Since CUDA 12.2.
 pub type PFN_cuGraphExecNodeSetParams = unsafe extern "C" fn(
     hGraphExec: CUgraphExec,
     hNode: CUgraphNode,
     nodeParams: *mut CUgraphNodeParams,
 ) -> CUresult;
-/// The type of `cuGraphExternalSemaphoresSignalNodeGetParams`.
+/// The type of [`cuGraphExternalSemaphoresSignalNodeGetParams`](crate::Driver::cu_graph_external_semaphores_signal_node_get_params). Since CUDA 11.2.
 pub type PFN_cuGraphExternalSemaphoresSignalNodeGetParams = unsafe extern "C" fn(
     hNode: CUgraphNode,
     params_out: *mut CUDA_EXT_SEM_SIGNAL_NODE_PARAMS,
 ) -> CUresult;
-/// The type of `cuGraphExternalSemaphoresSignalNodeSetParams`.
+/// The type of [`cuGraphExternalSemaphoresSignalNodeSetParams`](crate::Driver::cu_graph_external_semaphores_signal_node_set_params). Since CUDA 11.2.
 pub type PFN_cuGraphExternalSemaphoresSignalNodeSetParams = unsafe extern "C" fn(
     hNode: CUgraphNode,
     nodeParams: *const CUDA_EXT_SEM_SIGNAL_NODE_PARAMS,
 ) -> CUresult;
-/// The type of `cuGraphExternalSemaphoresWaitNodeGetParams`.
+/// The type of [`cuGraphExternalSemaphoresWaitNodeGetParams`](crate::Driver::cu_graph_external_semaphores_wait_node_get_params). Since CUDA 11.2.
 pub type PFN_cuGraphExternalSemaphoresWaitNodeGetParams = unsafe extern "C" fn(
     hNode: CUgraphNode,
     params_out: *mut CUDA_EXT_SEM_WAIT_NODE_PARAMS,
 ) -> CUresult;
-/// The type of `cuGraphExternalSemaphoresWaitNodeSetParams`.
+/// The type of [`cuGraphExternalSemaphoresWaitNodeSetParams`](crate::Driver::cu_graph_external_semaphores_wait_node_set_params). Since CUDA 11.2.
 pub type PFN_cuGraphExternalSemaphoresWaitNodeSetParams = unsafe extern "C" fn(
     hNode: CUgraphNode,
     nodeParams: *const CUDA_EXT_SEM_WAIT_NODE_PARAMS,
 ) -> CUresult;
-/// The type of `cuGraphGetEdges_v2`.
+/// The type of [`cuGraphGetEdges_v2`](crate::Driver::cu_graph_get_edges_v2). Since CUDA 12.3.
 pub type PFN_cuGraphGetEdgesV2 = unsafe extern "C" fn(
     hGraph: CUgraph,
     from: *mut CUgraphNode,
@@ -2348,92 +2348,92 @@ pub type PFN_cuGraphGetEdgesV2 = unsafe extern "C" fn(
     edgeData: *mut CUgraphEdgeData,
     numEdges: *mut usize,
 ) -> CUresult;
-/// The type of `cuGraphGetId`.
+/// The type of [`cuGraphGetId`](crate::Driver::cu_graph_get_id). Since CUDA 13.1.
 pub type PFN_cuGraphGetId =
     unsafe extern "C" fn(hGraph: CUgraph, graphId: *mut ::core::ffi::c_uint) -> CUresult;
-/// The type of `cuGraphGetRootNodes`.
+/// The type of [`cuGraphGetRootNodes`](crate::Driver::cu_graph_get_root_nodes). Since CUDA 10.0.
 pub type PFN_cuGraphGetRootNodes = unsafe extern "C" fn(
     hGraph: CUgraph,
     rootNodes: *mut CUgraphNode,
     numRootNodes: *mut usize,
 ) -> CUresult;
-/// The type of `cuGraphHostNodeGetParams`.
+/// The type of [`cuGraphHostNodeGetParams`](crate::Driver::cu_graph_host_node_get_params). Since CUDA 10.0.
 pub type PFN_cuGraphHostNodeGetParams =
     unsafe extern "C" fn(hNode: CUgraphNode, nodeParams: *mut CUDA_HOST_NODE_PARAMS) -> CUresult;
-/// The type of `cuGraphHostNodeSetParams`.
+/// The type of [`cuGraphHostNodeSetParams`](crate::Driver::cu_graph_host_node_set_params). Since CUDA 10.0.
 pub type PFN_cuGraphHostNodeSetParams =
     unsafe extern "C" fn(hNode: CUgraphNode, nodeParams: *const CUDA_HOST_NODE_PARAMS) -> CUresult;
-/// The type of `cuGraphInstantiateWithParams`.
+/// The type of [`cuGraphInstantiateWithParams`](crate::Driver::cu_graph_instantiate_with_params). Since CUDA 12.0.
 pub type PFN_cuGraphInstantiateWithParams = unsafe extern "C" fn(
     phGraphExec: *mut CUgraphExec,
     hGraph: CUgraph,
     instantiateParams: *mut CUDA_GRAPH_INSTANTIATE_PARAMS,
 ) -> CUresult;
-/// The type of `cuGraphKernelNodeCopyAttributes`.
+/// The type of [`cuGraphKernelNodeCopyAttributes`](crate::Driver::cu_graph_kernel_node_copy_attributes). Since CUDA 11.0.
 pub type PFN_cuGraphKernelNodeCopyAttributes =
     unsafe extern "C" fn(dst: CUgraphNode, src: CUgraphNode) -> CUresult;
-/// The type of `cuGraphKernelNodeGetAttribute`.
+/// The type of [`cuGraphKernelNodeGetAttribute`](crate::Driver::cu_graph_kernel_node_get_attribute). Since CUDA 11.0.
 pub type PFN_cuGraphKernelNodeGetAttribute = unsafe extern "C" fn(
     hNode: CUgraphNode,
     attr: CUkernelNodeAttrID,
     value_out: *mut CUkernelNodeAttrValue,
 ) -> CUresult;
-/// The type of `cuGraphKernelNodeSetAttribute`.
+/// The type of [`cuGraphKernelNodeSetAttribute`](crate::Driver::cu_graph_kernel_node_set_attribute). Since CUDA 11.0.
 pub type PFN_cuGraphKernelNodeSetAttribute = unsafe extern "C" fn(
     hNode: CUgraphNode,
     attr: CUkernelNodeAttrID,
     value: *const CUkernelNodeAttrValue,
 ) -> CUresult;
-/// The type of `cuGraphNodeFindInClone`.
+/// The type of [`cuGraphNodeFindInClone`](crate::Driver::cu_graph_node_find_in_clone). Since CUDA 10.0.
 pub type PFN_cuGraphNodeFindInClone = unsafe extern "C" fn(
     phNode: *mut CUgraphNode,
     hOriginalNode: CUgraphNode,
     hClonedGraph: CUgraph,
 ) -> CUresult;
-/// The type of `cuGraphNodeGetContainingGraph`.
+/// The type of [`cuGraphNodeGetContainingGraph`](crate::Driver::cu_graph_node_get_containing_graph). Since CUDA 13.1.
 pub type PFN_cuGraphNodeGetContainingGraph =
     unsafe extern "C" fn(hNode: CUgraphNode, phGraph: *mut CUgraph) -> CUresult;
-/// The type of `cuGraphNodeGetDependencies_v2`.
+/// The type of [`cuGraphNodeGetDependencies_v2`](crate::Driver::cu_graph_node_get_dependencies_v2). Since CUDA 12.3.
 pub type PFN_cuGraphNodeGetDependenciesV2 = unsafe extern "C" fn(
     hNode: CUgraphNode,
     dependencies: *mut CUgraphNode,
     edgeData: *mut CUgraphEdgeData,
     numDependencies: *mut usize,
 ) -> CUresult;
-/// The type of `cuGraphNodeGetDependentNodes_v2`.
+/// The type of [`cuGraphNodeGetDependentNodes_v2`](crate::Driver::cu_graph_node_get_dependent_nodes_v2). Since CUDA 12.3.
 pub type PFN_cuGraphNodeGetDependentNodesV2 = unsafe extern "C" fn(
     hNode: CUgraphNode,
     dependentNodes: *mut CUgraphNode,
     edgeData: *mut CUgraphEdgeData,
     numDependentNodes: *mut usize,
 ) -> CUresult;
-/// The type of `cuGraphNodeGetEnabled`.
+/// The type of [`cuGraphNodeGetEnabled`](crate::Driver::cu_graph_node_get_enabled). Since CUDA 11.6.
 pub type PFN_cuGraphNodeGetEnabled = unsafe extern "C" fn(
     hGraphExec: CUgraphExec,
     hNode: CUgraphNode,
     isEnabled: *mut ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuGraphNodeGetLocalId`.
+/// The type of [`cuGraphNodeGetLocalId`](crate::Driver::cu_graph_node_get_local_id). Since CUDA 13.1.
 pub type PFN_cuGraphNodeGetLocalId =
     unsafe extern "C" fn(hNode: CUgraphNode, nodeId: *mut ::core::ffi::c_uint) -> CUresult;
-/// The type of `cuGraphNodeGetParams`.
+/// The type of [`cuGraphNodeGetParams`](crate::Driver::cu_graph_node_get_params). Since CUDA 13.2.
 pub type PFN_cuGraphNodeGetParams =
     unsafe extern "C" fn(hNode: CUgraphNode, nodeParams: *mut CUgraphNodeParams) -> CUresult;
-/// The type of `cuGraphNodeGetToolsId`.
+/// The type of [`cuGraphNodeGetToolsId`](crate::Driver::cu_graph_node_get_tools_id). Since CUDA 13.1.
 pub type PFN_cuGraphNodeGetToolsId = unsafe extern "C" fn(
     hNode: CUgraphNode,
     toolsNodeId: *mut ::core::ffi::c_ulonglong,
 ) -> CUresult;
-/// The type of `cuGraphNodeSetEnabled`.
+/// The type of [`cuGraphNodeSetEnabled`](crate::Driver::cu_graph_node_set_enabled). Since CUDA 11.6.
 pub type PFN_cuGraphNodeSetEnabled = unsafe extern "C" fn(
     hGraphExec: CUgraphExec,
     hNode: CUgraphNode,
     isEnabled: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuGraphNodeSetParams_v2`.
+/// The type of [`cuGraphNodeSetParams_v2`](crate::Driver::cu_graph_node_set_params_v2). Since CUDA 13.4.
 pub type PFN_cuGraphNodeSetParamsV2 =
     unsafe extern "C" fn(hNode: CUgraphNode, nodeParams: *mut CUgraphNodeParams) -> CUresult;
-/// The type of `cuGraphRemoveDependencies_v2`.
+/// The type of [`cuGraphRemoveDependencies_v2`](crate::Driver::cu_graph_remove_dependencies_v2). Since CUDA 12.3.
 pub type PFN_cuGraphRemoveDependenciesV2 = unsafe extern "C" fn(
     hGraph: CUgraph,
     from: *const CUgraphNode,
@@ -2441,26 +2441,26 @@ pub type PFN_cuGraphRemoveDependenciesV2 = unsafe extern "C" fn(
     edgeData: *const CUgraphEdgeData,
     numDependencies: usize,
 ) -> CUresult;
-/// The type of `cuGraphUpload`.
+/// The type of [`cuGraphUpload`](crate::Driver::cu_graph_upload). Since CUDA 11.1.
 pub type PFN_cuGraphUpload =
     unsafe extern "C" fn(hGraphExec: CUgraphExec, hStream: CUstream) -> CUresult;
-/// The type of `cuGreenCtxGetId`.
+/// The type of [`cuGreenCtxGetId`](crate::Driver::cu_green_ctx_get_id). Since CUDA 12.9.
 pub type PFN_cuGreenCtxGetId = unsafe extern "C" fn(
     greenCtx: CUgreenCtx,
     greenCtxId: *mut ::core::ffi::c_ulonglong,
 ) -> CUresult;
-/// The type of `cuGreenCtxRecordEvent`.
+/// The type of [`cuGreenCtxRecordEvent`](crate::Driver::cu_green_ctx_record_event). Since CUDA 12.4.
 pub type PFN_cuGreenCtxRecordEvent =
     unsafe extern "C" fn(hCtx: CUgreenCtx, hEvent: CUevent) -> CUresult;
-/// The type of `cuGreenCtxWaitEvent`.
+/// The type of [`cuGreenCtxWaitEvent`](crate::Driver::cu_green_ctx_wait_event). Since CUDA 12.4.
 pub type PFN_cuGreenCtxWaitEvent =
     unsafe extern "C" fn(hCtx: CUgreenCtx, hEvent: CUevent) -> CUresult;
-/// The type of `cuKernelGetParamCount`.
+/// The type of [`cuKernelGetParamCount`](crate::Driver::cu_kernel_get_param_count). Since CUDA 13.2.
 pub type PFN_cuKernelGetParamCount =
     unsafe extern "C" fn(kernel: CUkernel, paramCount: *mut usize) -> CUresult;
-/// The type of `cuLaunch`.
+/// The type of [`cuLaunch`](crate::Driver::cu_launch). Since CUDA 2.0.
 pub type PFN_cuLaunch = unsafe extern "C" fn(f: CUfunction) -> CUresult;
-/// The type of `cuLaunchCooperativeKernel`.
+/// The type of [`cuLaunchCooperativeKernel`](crate::Driver::cu_launch_cooperative_kernel). Since CUDA 9.0.
 pub type PFN_cuLaunchCooperativeKernel = unsafe extern "C" fn(
     f: CUfunction,
     gridDimX: ::core::ffi::c_uint,
@@ -2473,33 +2473,33 @@ pub type PFN_cuLaunchCooperativeKernel = unsafe extern "C" fn(
     hStream: CUstream,
     kernelParams: *mut *mut ::core::ffi::c_void,
 ) -> CUresult;
-/// The type of `cuLaunchCooperativeKernelMultiDevice`.
+/// The type of [`cuLaunchCooperativeKernelMultiDevice`](crate::Driver::cu_launch_cooperative_kernel_multi_device). Since CUDA 9.0.
 pub type PFN_cuLaunchCooperativeKernelMultiDevice = unsafe extern "C" fn(
     launchParamsList: *mut CUDA_LAUNCH_PARAMS,
     numDevices: ::core::ffi::c_uint,
     flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuLaunchGrid`.
+/// The type of [`cuLaunchGrid`](crate::Driver::cu_launch_grid). Since CUDA 2.0.
 pub type PFN_cuLaunchGrid = unsafe extern "C" fn(
     f: CUfunction,
     grid_width: ::core::ffi::c_int,
     grid_height: ::core::ffi::c_int,
 ) -> CUresult;
-/// The type of `cuLaunchGridAsync`.
+/// The type of [`cuLaunchGridAsync`](crate::Driver::cu_launch_grid_async). Since CUDA 2.0.
 pub type PFN_cuLaunchGridAsync = unsafe extern "C" fn(
     f: CUfunction,
     grid_width: ::core::ffi::c_int,
     grid_height: ::core::ffi::c_int,
     hStream: CUstream,
 ) -> CUresult;
-/// The type of `cuLaunchHostFunc_v2`.
+/// The type of [`cuLaunchHostFunc_v2`](crate::Driver::cu_launch_host_func_v2). Since CUDA 13.1.
 pub type PFN_cuLaunchHostFuncV2 = unsafe extern "C" fn(
     hStream: CUstream,
     fn_: CUhostFn,
     userData: *mut ::core::ffi::c_void,
     syncMode: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuLibraryLoadFromFile`.
+/// The type of [`cuLibraryLoadFromFile`](crate::Driver::cu_library_load_from_file). Since CUDA 12.0.
 pub type PFN_cuLibraryLoadFromFile = unsafe extern "C" fn(
     library: *mut CUlibrary,
     fileName: *const ::core::ffi::c_char,
@@ -2510,7 +2510,7 @@ pub type PFN_cuLibraryLoadFromFile = unsafe extern "C" fn(
     libraryOptionValues: *mut *mut ::core::ffi::c_void,
     numLibraryOptions: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuLinkAddData_v2`.
+/// The type of [`cuLinkAddData_v2`](crate::Driver::cu_link_add_data). Since CUDA 6.5.
 pub type PFN_cuLinkAddData = unsafe extern "C" fn(
     state: CUlinkState,
     type_: CUjitInputType,
@@ -2521,7 +2521,7 @@ pub type PFN_cuLinkAddData = unsafe extern "C" fn(
     options: *mut CUjit_option,
     optionValues: *mut *mut ::core::ffi::c_void,
 ) -> CUresult;
-/// The type of `cuLinkAddFile_v2`.
+/// The type of [`cuLinkAddFile_v2`](crate::Driver::cu_link_add_file). Since CUDA 6.5.
 pub type PFN_cuLinkAddFile = unsafe extern "C" fn(
     state: CUlinkState,
     type_: CUjitInputType,
@@ -2530,25 +2530,25 @@ pub type PFN_cuLinkAddFile = unsafe extern "C" fn(
     options: *mut CUjit_option,
     optionValues: *mut *mut ::core::ffi::c_void,
 ) -> CUresult;
-/// The type of `cuLinkComplete`.
+/// The type of [`cuLinkComplete`](crate::Driver::cu_link_complete). Since CUDA 5.5.
 pub type PFN_cuLinkComplete = unsafe extern "C" fn(
     state: CUlinkState,
     cubinOut: *mut *mut ::core::ffi::c_void,
     sizeOut: *mut usize,
 ) -> CUresult;
-/// The type of `cuLinkCreate_v2`.
+/// The type of [`cuLinkCreate_v2`](crate::Driver::cu_link_create). Since CUDA 6.5.
 pub type PFN_cuLinkCreate = unsafe extern "C" fn(
     numOptions: ::core::ffi::c_uint,
     options: *mut CUjit_option,
     optionValues: *mut *mut ::core::ffi::c_void,
     stateOut: *mut CUlinkState,
 ) -> CUresult;
-/// The type of `cuLinkDestroy`.
+/// The type of [`cuLinkDestroy`](crate::Driver::cu_link_destroy). Since CUDA 5.5.
 pub type PFN_cuLinkDestroy = unsafe extern "C" fn(state: CUlinkState) -> CUresult;
-/// The type of `cuLogicalEndpointAddDevice`.
+/// The type of [`cuLogicalEndpointAddDevice`](crate::Driver::cu_logical_endpoint_add_device). Since CUDA 13.3.
 pub type PFN_cuLogicalEndpointAddDevice =
     unsafe extern "C" fn(leId: CUlogicalEndpointId, dev: CUdevice) -> CUresult;
-/// The type of `cuLogicalEndpointBindAddr`.
+/// The type of [`cuLogicalEndpointBindAddr`](crate::Driver::cu_logical_endpoint_bind_addr). Since CUDA 13.3.
 pub type PFN_cuLogicalEndpointBindAddr = unsafe extern "C" fn(
     leId: CUlogicalEndpointId,
     dev: CUdevice,
@@ -2557,7 +2557,7 @@ pub type PFN_cuLogicalEndpointBindAddr = unsafe extern "C" fn(
     size: cuuint64_t,
     flags: ::core::ffi::c_ulonglong,
 ) -> CUresult;
-/// The type of `cuLogicalEndpointBindMem`.
+/// The type of [`cuLogicalEndpointBindMem`](crate::Driver::cu_logical_endpoint_bind_mem). Since CUDA 13.3.
 pub type PFN_cuLogicalEndpointBindMem = unsafe extern "C" fn(
     leId: CUlogicalEndpointId,
     dev: CUdevice,
@@ -2567,49 +2567,49 @@ pub type PFN_cuLogicalEndpointBindMem = unsafe extern "C" fn(
     size: cuuint64_t,
     flags: ::core::ffi::c_ulonglong,
 ) -> CUresult;
-/// The type of `cuLogicalEndpointCreate`.
+/// The type of [`cuLogicalEndpointCreate`](crate::Driver::cu_logical_endpoint_create). Since CUDA 13.3.
 pub type PFN_cuLogicalEndpointCreate =
     unsafe extern "C" fn(leId: CUlogicalEndpointId, prop: *const CUlogicalEndpointProp) -> CUresult;
-/// The type of `cuLogicalEndpointDestroy`.
+/// The type of [`cuLogicalEndpointDestroy`](crate::Driver::cu_logical_endpoint_destroy). Since CUDA 13.3.
 pub type PFN_cuLogicalEndpointDestroy = unsafe extern "C" fn(leId: CUlogicalEndpointId) -> CUresult;
-/// The type of `cuLogicalEndpointExport`.
+/// The type of [`cuLogicalEndpointExport`](crate::Driver::cu_logical_endpoint_export). Since CUDA 13.3.
 pub type PFN_cuLogicalEndpointExport = unsafe extern "C" fn(
     handle: *mut ::core::ffi::c_void,
     leId: CUlogicalEndpointId,
     handleType: CUlogicalEndpointIpcHandleType,
 ) -> CUresult;
-/// The type of `cuLogicalEndpointGetLimits`.
+/// The type of [`cuLogicalEndpointGetLimits`](crate::Driver::cu_logical_endpoint_get_limits). Since CUDA 13.3.
 pub type PFN_cuLogicalEndpointGetLimits = unsafe extern "C" fn(
     bindAlignment: *mut cuuint64_t,
     maxSize: *mut cuuint64_t,
     prop: *const CUlogicalEndpointProp,
 ) -> CUresult;
-/// The type of `cuLogicalEndpointIdRelease`.
+/// The type of [`cuLogicalEndpointIdRelease`](crate::Driver::cu_logical_endpoint_id_release). Since CUDA 13.3.
 pub type PFN_cuLogicalEndpointIdRelease =
     unsafe extern "C" fn(baseLeId: CUlogicalEndpointId, count: cuuint32_t) -> CUresult;
-/// The type of `cuLogicalEndpointIdReserve`.
+/// The type of [`cuLogicalEndpointIdReserve`](crate::Driver::cu_logical_endpoint_id_reserve). Since CUDA 13.3.
 pub type PFN_cuLogicalEndpointIdReserve =
     unsafe extern "C" fn(baseLeId: *mut CUlogicalEndpointId, count: cuuint32_t) -> CUresult;
-/// The type of `cuLogicalEndpointImport`.
+/// The type of [`cuLogicalEndpointImport`](crate::Driver::cu_logical_endpoint_import). Since CUDA 13.3.
 pub type PFN_cuLogicalEndpointImport = unsafe extern "C" fn(
     leId: CUlogicalEndpointId,
     handle: *const ::core::ffi::c_void,
     handleType: CUlogicalEndpointIpcHandleType,
 ) -> CUresult;
-/// The type of `cuLogicalEndpointQuery`.
+/// The type of [`cuLogicalEndpointQuery`](crate::Driver::cu_logical_endpoint_query). Since CUDA 13.3.
 pub type PFN_cuLogicalEndpointQuery = unsafe extern "C" fn(
     leId: CUlogicalEndpointId,
     count: cuuint32_t,
     queryStatus: *mut ::core::ffi::c_int,
 ) -> CUresult;
-/// The type of `cuLogicalEndpointUnbind`.
+/// The type of [`cuLogicalEndpointUnbind`](crate::Driver::cu_logical_endpoint_unbind). Since CUDA 13.3.
 pub type PFN_cuLogicalEndpointUnbind = unsafe extern "C" fn(
     leId: CUlogicalEndpointId,
     dev: CUdevice,
     offset: cuuint64_t,
     size: cuuint64_t,
 ) -> CUresult;
-/// The type of `cuMemBatchDecompressAsync`.
+/// The type of [`cuMemBatchDecompressAsync`](crate::Driver::cu_mem_batch_decompress_async). Since CUDA 12.6.
 pub type PFN_cuMemBatchDecompressAsync = unsafe extern "C" fn(
     paramsArray: *mut CUmemDecompressParams,
     count: usize,
@@ -2617,7 +2617,7 @@ pub type PFN_cuMemBatchDecompressAsync = unsafe extern "C" fn(
     errorIndex: *mut usize,
     stream: CUstream,
 ) -> CUresult;
-/// The type of `cuMemDiscardAndPrefetchBatchAsync`.
+/// The type of [`cuMemDiscardAndPrefetchBatchAsync`](crate::Driver::cu_mem_discard_and_prefetch_batch_async). Since CUDA 13.0.
 pub type PFN_cuMemDiscardAndPrefetchBatchAsync = unsafe extern "C" fn(
     dptrs: *mut CUdeviceptr,
     sizes: *mut usize,
@@ -2628,7 +2628,7 @@ pub type PFN_cuMemDiscardAndPrefetchBatchAsync = unsafe extern "C" fn(
     flags: ::core::ffi::c_ulonglong,
     hStream: CUstream,
 ) -> CUresult;
-/// The type of `cuMemDiscardBatchAsync`.
+/// The type of [`cuMemDiscardBatchAsync`](crate::Driver::cu_mem_discard_batch_async). Since CUDA 13.0.
 pub type PFN_cuMemDiscardBatchAsync = unsafe extern "C" fn(
     dptrs: *mut CUdeviceptr,
     sizes: *mut usize,
@@ -2636,16 +2636,16 @@ pub type PFN_cuMemDiscardBatchAsync = unsafe extern "C" fn(
     flags: ::core::ffi::c_ulonglong,
     hStream: CUstream,
 ) -> CUresult;
-/// The type of `cuMemGetAddressRange_v2`.
+/// The type of [`cuMemGetAddressRange_v2`](crate::Driver::cu_mem_get_address_range). Since CUDA 3.2.
 pub type PFN_cuMemGetAddressRange =
     unsafe extern "C" fn(pbase: *mut CUdeviceptr, psize: *mut usize, dptr: CUdeviceptr) -> CUresult;
-/// The type of `cuMemGetDefaultMemPool`.
+/// The type of [`cuMemGetDefaultMemPool`](crate::Driver::cu_mem_get_default_mem_pool). Since CUDA 13.0.
 pub type PFN_cuMemGetDefaultMemPool = unsafe extern "C" fn(
     pool_out: *mut CUmemoryPool,
     location: *mut CUmemLocation,
     type_: CUmemAllocationType,
 ) -> CUresult;
-/// The type of `cuMemGetLocationInfo`.
+/// The type of [`cuMemGetLocationInfo`](crate::Driver::cu_mem_get_location_info). Since CUDA 13.4.
 pub type PFN_cuMemGetLocationInfo = unsafe extern "C" fn(
     ptr: CUdeviceptr,
     size: usize,
@@ -2653,13 +2653,13 @@ pub type PFN_cuMemGetLocationInfo = unsafe extern "C" fn(
     samplingGranularity: usize,
     location_out: *mut CUmemLocation,
 ) -> CUresult;
-/// The type of `cuMemGetMemPool`.
+/// The type of [`cuMemGetMemPool`](crate::Driver::cu_mem_get_mem_pool). Since CUDA 13.0.
 pub type PFN_cuMemGetMemPool = unsafe extern "C" fn(
     pool: *mut CUmemoryPool,
     location: *mut CUmemLocation,
     type_: CUmemAllocationType,
 ) -> CUresult;
-/// The type of `cuMemPrefetchBatchAsync`.
+/// The type of [`cuMemPrefetchBatchAsync`](crate::Driver::cu_mem_prefetch_batch_async). Since CUDA 13.0.
 pub type PFN_cuMemPrefetchBatchAsync = unsafe extern "C" fn(
     dptrs: *mut CUdeviceptr,
     sizes: *mut usize,
@@ -2670,33 +2670,33 @@ pub type PFN_cuMemPrefetchBatchAsync = unsafe extern "C" fn(
     flags: ::core::ffi::c_ulonglong,
     hStream: CUstream,
 ) -> CUresult;
-/// The type of `cuMemSetMemPool`.
+/// The type of [`cuMemSetMemPool`](crate::Driver::cu_mem_set_mem_pool). Since CUDA 13.0.
 pub type PFN_cuMemSetMemPool = unsafe extern "C" fn(
     location: *mut CUmemLocation,
     type_: CUmemAllocationType,
     pool: CUmemoryPool,
 ) -> CUresult;
-/// The type of `cuMemcpy2DUnaligned_v2`.
+/// The type of [`cuMemcpy2DUnaligned_v2`](crate::Driver::cu_memcpy_2d_unaligned). Since CUDA 3.2.
 pub type PFN_cuMemcpy2DUnaligned = unsafe extern "C" fn(pCopy: *const CUDA_MEMCPY2D) -> CUresult;
-/// The type of `cuMemcpy3DBatchAsync_v2`.
+/// The type of [`cuMemcpy3DBatchAsync_v2`](crate::Driver::cu_memcpy_3d_batch_async). Since CUDA 13.0.
 pub type PFN_cuMemcpy3DBatchAsync = unsafe extern "C" fn(
     numOps: usize,
     opList: *mut CUDA_MEMCPY3D_BATCH_OP,
     flags: ::core::ffi::c_ulonglong,
     hStream: CUstream,
 ) -> CUresult;
-/// The type of `cuMemcpy3DPeer`.
+/// The type of [`cuMemcpy3DPeer`](crate::Driver::cu_memcpy_3d_peer). Since CUDA 4.0.
 pub type PFN_cuMemcpy3DPeer = unsafe extern "C" fn(pCopy: *const CUDA_MEMCPY3D_PEER) -> CUresult;
-/// The type of `cuMemcpy3DPeerAsync`.
+/// The type of [`cuMemcpy3DPeerAsync`](crate::Driver::cu_memcpy_3d_peer_async). Since CUDA 4.0.
 pub type PFN_cuMemcpy3DPeerAsync =
     unsafe extern "C" fn(pCopy: *const CUDA_MEMCPY3D_PEER, hStream: CUstream) -> CUresult;
-/// The type of `cuMemcpy3DWithAttributesAsync`.
+/// The type of [`cuMemcpy3DWithAttributesAsync`](crate::Driver::cu_memcpy_3d_with_attributes_async). Since CUDA 13.2.
 pub type PFN_cuMemcpy3DWithAttributesAsync = unsafe extern "C" fn(
     op: *mut CUDA_MEMCPY3D_BATCH_OP,
     flags: ::core::ffi::c_ulonglong,
     hStream: CUstream,
 ) -> CUresult;
-/// The type of `cuMemcpyAtoHAsync_v2`.
+/// The type of [`cuMemcpyAtoHAsync_v2`](crate::Driver::cu_memcpy_atoh_async). Since CUDA 3.2.
 pub type PFN_cuMemcpyAtoHAsync = unsafe extern "C" fn(
     dstHost: *mut ::core::ffi::c_void,
     srcArray: CUarray,
@@ -2704,7 +2704,7 @@ pub type PFN_cuMemcpyAtoHAsync = unsafe extern "C" fn(
     ByteCount: usize,
     hStream: CUstream,
 ) -> CUresult;
-/// The type of `cuMemcpyBatchAsync_v2`.
+/// The type of [`cuMemcpyBatchAsync_v2`](crate::Driver::cu_memcpy_batch_async). Since CUDA 13.0.
 pub type PFN_cuMemcpyBatchAsync = unsafe extern "C" fn(
     dsts: *mut CUdeviceptr,
     srcs: *mut CUdeviceptr,
@@ -2715,7 +2715,7 @@ pub type PFN_cuMemcpyBatchAsync = unsafe extern "C" fn(
     numAttrs: usize,
     hStream: CUstream,
 ) -> CUresult;
-/// The type of `cuMemcpyHtoAAsync_v2`.
+/// The type of [`cuMemcpyHtoAAsync_v2`](crate::Driver::cu_memcpy_htoa_async). Since CUDA 3.2.
 pub type PFN_cuMemcpyHtoAAsync = unsafe extern "C" fn(
     dstArray: CUarray,
     dstOffset: usize,
@@ -2723,7 +2723,7 @@ pub type PFN_cuMemcpyHtoAAsync = unsafe extern "C" fn(
     ByteCount: usize,
     hStream: CUstream,
 ) -> CUresult;
-/// The type of `cuMemcpyWithAttributesAsync`.
+/// The type of [`cuMemcpyWithAttributesAsync`](crate::Driver::cu_memcpy_with_attributes_async). Since CUDA 13.2.
 pub type PFN_cuMemcpyWithAttributesAsync = unsafe extern "C" fn(
     dst: CUdeviceptr,
     src: CUdeviceptr,
@@ -2731,7 +2731,7 @@ pub type PFN_cuMemcpyWithAttributesAsync = unsafe extern "C" fn(
     attr: *mut CUmemcpyAttributes,
     hStream: CUstream,
 ) -> CUresult;
-/// The type of `cuMemsetD2D16Async`.
+/// The type of [`cuMemsetD2D16Async`](crate::Driver::cu_memset_d2d16_async). Since CUDA 3.2.
 pub type PFN_cuMemsetD2D16Async = unsafe extern "C" fn(
     dstDevice: CUdeviceptr,
     dstPitch: usize,
@@ -2740,7 +2740,7 @@ pub type PFN_cuMemsetD2D16Async = unsafe extern "C" fn(
     Height: usize,
     hStream: CUstream,
 ) -> CUresult;
-/// The type of `cuMemsetD2D32Async`.
+/// The type of [`cuMemsetD2D32Async`](crate::Driver::cu_memset_d2d32_async). Since CUDA 3.2.
 pub type PFN_cuMemsetD2D32Async = unsafe extern "C" fn(
     dstDevice: CUdeviceptr,
     dstPitch: usize,
@@ -2749,7 +2749,7 @@ pub type PFN_cuMemsetD2D32Async = unsafe extern "C" fn(
     Height: usize,
     hStream: CUstream,
 ) -> CUresult;
-/// The type of `cuMemsetD2D8Async`.
+/// The type of [`cuMemsetD2D8Async`](crate::Driver::cu_memset_d2d8_async). Since CUDA 3.2.
 pub type PFN_cuMemsetD2D8Async = unsafe extern "C" fn(
     dstDevice: CUdeviceptr,
     dstPitch: usize,
@@ -2758,34 +2758,34 @@ pub type PFN_cuMemsetD2D8Async = unsafe extern "C" fn(
     Height: usize,
     hStream: CUstream,
 ) -> CUresult;
-/// The type of `cuModuleEnumerateFunctions`.
+/// The type of [`cuModuleEnumerateFunctions`](crate::Driver::cu_module_enumerate_functions). Since CUDA 12.4.
 pub type PFN_cuModuleEnumerateFunctions = unsafe extern "C" fn(
     functions: *mut CUfunction,
     numFunctions: ::core::ffi::c_uint,
     mod_: CUmodule,
 ) -> CUresult;
-/// The type of `cuModuleGetFunctionCount`.
+/// The type of [`cuModuleGetFunctionCount`](crate::Driver::cu_module_get_function_count). Since CUDA 12.4.
 pub type PFN_cuModuleGetFunctionCount =
     unsafe extern "C" fn(count: *mut ::core::ffi::c_uint, mod_: CUmodule) -> CUresult;
-/// The type of `cuModuleGetSurfRef`.
+/// The type of [`cuModuleGetSurfRef`](crate::Driver::cu_module_get_surf_ref). Since CUDA 3.0.
 pub type PFN_cuModuleGetSurfRef = unsafe extern "C" fn(
     pSurfRef: *mut CUsurfref,
     hmod: CUmodule,
     name: *const ::core::ffi::c_char,
 ) -> CUresult;
-/// The type of `cuModuleGetTexRef`.
+/// The type of [`cuModuleGetTexRef`](crate::Driver::cu_module_get_tex_ref). Since CUDA 2.0.
 pub type PFN_cuModuleGetTexRef = unsafe extern "C" fn(
     pTexRef: *mut CUtexref,
     hmod: CUmodule,
     name: *const ::core::ffi::c_char,
 ) -> CUresult;
-/// The type of `cuModuleLoad`.
+/// The type of [`cuModuleLoad`](crate::Driver::cu_module_load). Since CUDA 2.0.
 pub type PFN_cuModuleLoad =
     unsafe extern "C" fn(module: *mut CUmodule, fname: *const ::core::ffi::c_char) -> CUresult;
-/// The type of `cuModuleLoadFatBinary`.
+/// The type of [`cuModuleLoadFatBinary`](crate::Driver::cu_module_load_fat_binary). Since CUDA 2.0.
 pub type PFN_cuModuleLoadFatBinary =
     unsafe extern "C" fn(module: *mut CUmodule, fatCubin: *const ::core::ffi::c_void) -> CUresult;
-/// The type of `cuMulticastBindAddr_v2`.
+/// The type of [`cuMulticastBindAddr_v2`](crate::Driver::cu_multicast_bind_addr_v2). Since CUDA 13.1.
 pub type PFN_cuMulticastBindAddrV2 = unsafe extern "C" fn(
     mcHandle: CUmemGenericAllocationHandle,
     dev: CUdevice,
@@ -2794,7 +2794,7 @@ pub type PFN_cuMulticastBindAddrV2 = unsafe extern "C" fn(
     size: usize,
     flags: ::core::ffi::c_ulonglong,
 ) -> CUresult;
-/// The type of `cuMulticastBindMem_v2`.
+/// The type of [`cuMulticastBindMem_v2`](crate::Driver::cu_multicast_bind_mem_v2). Since CUDA 13.1.
 pub type PFN_cuMulticastBindMemV2 = unsafe extern "C" fn(
     mcHandle: CUmemGenericAllocationHandle,
     dev: CUdevice,
@@ -2804,13 +2804,13 @@ pub type PFN_cuMulticastBindMemV2 = unsafe extern "C" fn(
     size: usize,
     flags: ::core::ffi::c_ulonglong,
 ) -> CUresult;
-/// The type of `cuOccupancyMaxActiveClusters`.
+/// The type of [`cuOccupancyMaxActiveClusters`](crate::Driver::cu_occupancy_max_active_clusters). Since CUDA 11.7.
 pub type PFN_cuOccupancyMaxActiveClusters = unsafe extern "C" fn(
     numClusters: *mut ::core::ffi::c_int,
     func: CUfunction,
     config: *const CUlaunchConfig,
 ) -> CUresult;
-/// The type of `cuOccupancyMaxPotentialBlockSizeWithFlags`.
+/// The type of [`cuOccupancyMaxPotentialBlockSizeWithFlags`](crate::Driver::cu_occupancy_max_potential_block_size_with_flags). Since CUDA 7.0.
 pub type PFN_cuOccupancyMaxPotentialBlockSizeWithFlags = unsafe extern "C" fn(
     minGridSize: *mut ::core::ffi::c_int,
     blockSize: *mut ::core::ffi::c_int,
@@ -2820,56 +2820,56 @@ pub type PFN_cuOccupancyMaxPotentialBlockSizeWithFlags = unsafe extern "C" fn(
     blockSizeLimit: ::core::ffi::c_int,
     flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuOccupancyMaxPotentialClusterSize`.
+/// The type of [`cuOccupancyMaxPotentialClusterSize`](crate::Driver::cu_occupancy_max_potential_cluster_size). Since CUDA 11.7.
 pub type PFN_cuOccupancyMaxPotentialClusterSize = unsafe extern "C" fn(
     clusterSize: *mut ::core::ffi::c_int,
     func: CUfunction,
     config: *const CUlaunchConfig,
 ) -> CUresult;
-/// The type of `cuParamSetSize`.
+/// The type of [`cuParamSetSize`](crate::Driver::cu_param_set_size). Since CUDA 2.0.
 pub type PFN_cuParamSetSize =
     unsafe extern "C" fn(hfunc: CUfunction, numbytes: ::core::ffi::c_uint) -> CUresult;
-/// The type of `cuParamSetTexRef`.
+/// The type of [`cuParamSetTexRef`](crate::Driver::cu_param_set_tex_ref). Since CUDA 2.0.
 pub type PFN_cuParamSetTexRef = unsafe extern "C" fn(
     hfunc: CUfunction,
     texunit: ::core::ffi::c_int,
     hTexRef: CUtexref,
 ) -> CUresult;
-/// The type of `cuParamSetf`.
+/// The type of [`cuParamSetf`](crate::Driver::cu_param_setf). Since CUDA 2.0.
 pub type PFN_cuParamSetf =
     unsafe extern "C" fn(hfunc: CUfunction, offset: ::core::ffi::c_int, value: f32) -> CUresult;
-/// The type of `cuParamSeti`.
+/// The type of [`cuParamSeti`](crate::Driver::cu_param_seti). Since CUDA 2.0.
 pub type PFN_cuParamSeti = unsafe extern "C" fn(
     hfunc: CUfunction,
     offset: ::core::ffi::c_int,
     value: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuParamSetv`.
+/// The type of [`cuParamSetv`](crate::Driver::cu_param_setv). Since CUDA 2.0.
 pub type PFN_cuParamSetv = unsafe extern "C" fn(
     hfunc: CUfunction,
     offset: ::core::ffi::c_int,
     ptr: *mut ::core::ffi::c_void,
     numbytes: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuProfilerInitialize`.
+/// The type of [`cuProfilerInitialize`](crate::Driver::cu_profiler_initialize). Since CUDA 4.0.
 pub type PFN_cuProfilerInitialize = unsafe extern "C" fn(
     configFile: *const ::core::ffi::c_char,
     outputFile: *const ::core::ffi::c_char,
     outputMode: CUoutput_mode,
 ) -> CUresult;
-/// The type of `cuStreamAddCallback`.
+/// The type of [`cuStreamAddCallback`](crate::Driver::cu_stream_add_callback). Since CUDA 5.0.
 pub type PFN_cuStreamAddCallback = unsafe extern "C" fn(
     hStream: CUstream,
     callback: CUstreamCallback,
     userData: *mut ::core::ffi::c_void,
     flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuStreamBeginCaptureToCig`.
+/// The type of [`cuStreamBeginCaptureToCig`](crate::Driver::cu_stream_begin_capture_to_cig). Since CUDA 13.1.
 pub type PFN_cuStreamBeginCaptureToCig = unsafe extern "C" fn(
     hStream: CUstream,
     streamCigCaptureParams: *mut CUstreamCigCaptureParams,
 ) -> CUresult;
-/// The type of `cuStreamBeginCaptureToGraph`.
+/// The type of [`cuStreamBeginCaptureToGraph`](crate::Driver::cu_stream_begin_capture_to_graph). Since CUDA 12.3.
 pub type PFN_cuStreamBeginCaptureToGraph = unsafe extern "C" fn(
     hStream: CUstream,
     hGraph: CUgraph,
@@ -2878,7 +2878,7 @@ pub type PFN_cuStreamBeginCaptureToGraph = unsafe extern "C" fn(
     numDependencies: usize,
     mode: CUstreamCaptureMode,
 ) -> CUresult;
-/// The type of `cuStreamBeginRecaptureToGraph`.
+/// The type of [`cuStreamBeginRecaptureToGraph`](crate::Driver::cu_stream_begin_recapture_to_graph). Since CUDA 13.3.
 pub type PFN_cuStreamBeginRecaptureToGraph = unsafe extern "C" fn(
     hStream: CUstream,
     mode: CUstreamCaptureMode,
@@ -2886,9 +2886,9 @@ pub type PFN_cuStreamBeginRecaptureToGraph = unsafe extern "C" fn(
     callbackFunc: CUgraphRecaptureCallback,
     userData: *mut ::core::ffi::c_void,
 ) -> CUresult;
-/// The type of `cuStreamEndCaptureToCig`.
+/// The type of [`cuStreamEndCaptureToCig`](crate::Driver::cu_stream_end_capture_to_cig). Since CUDA 13.1.
 pub type PFN_cuStreamEndCaptureToCig = unsafe extern "C" fn(hStream: CUstream) -> CUresult;
-/// The type of `cuStreamGetCaptureInfo_v3`.
+/// The type of [`cuStreamGetCaptureInfo_v3`](crate::Driver::cu_stream_get_capture_info_v3). Since CUDA 12.3.
 pub type PFN_cuStreamGetCaptureInfoV3 = unsafe extern "C" fn(
     hStream: CUstream,
     captureStatus_out: *mut CUstreamCaptureStatus,
@@ -2898,25 +2898,25 @@ pub type PFN_cuStreamGetCaptureInfoV3 = unsafe extern "C" fn(
     edgeData_out: *mut *const CUgraphEdgeData,
     numDependencies_out: *mut usize,
 ) -> CUresult;
-/// The type of `cuStreamGetCtx_v2`.
+/// The type of [`cuStreamGetCtx_v2`](crate::Driver::cu_stream_get_ctx_v2). Since CUDA 12.5.
 pub type PFN_cuStreamGetCtxV2 = unsafe extern "C" fn(
     hStream: CUstream,
     pCtx: *mut CUcontext,
     pGreenCtx: *mut CUgreenCtx,
 ) -> CUresult;
-/// The type of `cuStreamGetDevResource`.
+/// The type of [`cuStreamGetDevResource`](crate::Driver::cu_stream_get_dev_resource). Since CUDA 13.1.
 pub type PFN_cuStreamGetDevResource = unsafe extern "C" fn(
     hStream: CUstream,
     resource: *mut CUdevResource,
     type_: CUdevResourceType,
 ) -> CUresult;
-/// The type of `cuStreamGetDevice`.
+/// The type of [`cuStreamGetDevice`](crate::Driver::cu_stream_get_device). Since CUDA 12.8.
 pub type PFN_cuStreamGetDevice =
     unsafe extern "C" fn(hStream: CUstream, device: *mut CUdevice) -> CUresult;
-/// The type of `cuStreamGetGreenCtx`.
+/// The type of [`cuStreamGetGreenCtx`](crate::Driver::cu_stream_get_green_ctx). Since CUDA 12.4.
 pub type PFN_cuStreamGetGreenCtx =
     unsafe extern "C" fn(hStream: CUstream, phCtx: *mut CUgreenCtx) -> CUresult;
-/// The type of `cuStreamUpdateCaptureDependencies_v2`.
+/// The type of [`cuStreamUpdateCaptureDependencies_v2`](crate::Driver::cu_stream_update_capture_dependencies_v2). Since CUDA 12.3.
 pub type PFN_cuStreamUpdateCaptureDependenciesV2 = unsafe extern "C" fn(
     hStream: CUstream,
     dependencies: *mut CUgraphNode,
@@ -2924,19 +2924,19 @@ pub type PFN_cuStreamUpdateCaptureDependenciesV2 = unsafe extern "C" fn(
     numDependencies: usize,
     flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuSurfObjectGetResourceDesc`.
+/// The type of [`cuSurfObjectGetResourceDesc`](crate::Driver::cu_surf_object_get_resource_desc). Since CUDA 5.0.
 pub type PFN_cuSurfObjectGetResourceDesc =
     unsafe extern "C" fn(pResDesc: *mut CUDA_RESOURCE_DESC, surfObject: CUsurfObject) -> CUresult;
-/// The type of `cuSurfRefGetArray`.
+/// The type of [`cuSurfRefGetArray`](crate::Driver::cu_surf_ref_get_array). Since CUDA 3.0.
 pub type PFN_cuSurfRefGetArray =
     unsafe extern "C" fn(phArray: *mut CUarray, hSurfRef: CUsurfref) -> CUresult;
-/// The type of `cuSurfRefSetArray`.
+/// The type of [`cuSurfRefSetArray`](crate::Driver::cu_surf_ref_set_array). Since CUDA 3.0.
 pub type PFN_cuSurfRefSetArray = unsafe extern "C" fn(
     hSurfRef: CUsurfref,
     hArray: CUarray,
     Flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuTensorMapEncodeIm2colWide`.
+/// The type of [`cuTensorMapEncodeIm2colWide`](crate::Driver::cu_tensor_map_encode_im2col_wide). Since CUDA 12.8.
 pub type PFN_cuTensorMapEncodeIm2colWide = unsafe extern "C" fn(
     tensorMap: *mut CUtensorMap,
     tensorDataType: CUtensorMapDataType,
@@ -2955,137 +2955,137 @@ pub type PFN_cuTensorMapEncodeIm2colWide = unsafe extern "C" fn(
     l2Promotion: CUtensorMapL2promotion,
     oobFill: CUtensorMapFloatOOBfill,
 ) -> CUresult;
-/// The type of `cuTensorMapSetAllocationClass`.
+/// The type of [`cuTensorMapSetAllocationClass`](crate::Driver::cu_tensor_map_set_allocation_class). Since CUDA 13.5.
 pub type PFN_cuTensorMapSetAllocationClass = unsafe extern "C" fn(
     tensorMap: *mut CUtensorMap,
     allocClass: CUtensorMapAllocClass,
     outAllocClass: *mut CUtensorMapAllocClass,
 ) -> CUresult;
-/// The type of `cuTexObjectGetResourceDesc`.
+/// The type of [`cuTexObjectGetResourceDesc`](crate::Driver::cu_tex_object_get_resource_desc). Since CUDA 5.0.
 pub type PFN_cuTexObjectGetResourceDesc =
     unsafe extern "C" fn(pResDesc: *mut CUDA_RESOURCE_DESC, texObject: CUtexObject) -> CUresult;
-/// The type of `cuTexObjectGetResourceViewDesc`.
+/// The type of [`cuTexObjectGetResourceViewDesc`](crate::Driver::cu_tex_object_get_resource_view_desc). Since CUDA 5.0.
 pub type PFN_cuTexObjectGetResourceViewDesc = unsafe extern "C" fn(
     pResViewDesc: *mut CUDA_RESOURCE_VIEW_DESC,
     texObject: CUtexObject,
 ) -> CUresult;
-/// The type of `cuTexObjectGetTextureDesc`.
+/// The type of [`cuTexObjectGetTextureDesc`](crate::Driver::cu_tex_object_get_texture_desc). Since CUDA 5.0.
 pub type PFN_cuTexObjectGetTextureDesc =
     unsafe extern "C" fn(pTexDesc: *mut CUDA_TEXTURE_DESC, texObject: CUtexObject) -> CUresult;
-/// The type of `cuTexRefCreate`.
+/// The type of [`cuTexRefCreate`](crate::Driver::cu_tex_ref_create). Since CUDA 2.0.
 pub type PFN_cuTexRefCreate = unsafe extern "C" fn(pTexRef: *mut CUtexref) -> CUresult;
-/// The type of `cuTexRefDestroy`.
+/// The type of [`cuTexRefDestroy`](crate::Driver::cu_tex_ref_destroy). Since CUDA 2.0.
 pub type PFN_cuTexRefDestroy = unsafe extern "C" fn(hTexRef: CUtexref) -> CUresult;
-/// The type of `cuTexRefGetAddressMode`.
+/// The type of [`cuTexRefGetAddressMode`](crate::Driver::cu_tex_ref_get_address_mode). Since CUDA 2.0.
 pub type PFN_cuTexRefGetAddressMode = unsafe extern "C" fn(
     pam: *mut CUaddress_mode,
     hTexRef: CUtexref,
     dim: ::core::ffi::c_int,
 ) -> CUresult;
-/// The type of `cuTexRefGetAddress_v2`.
+/// The type of [`cuTexRefGetAddress_v2`](crate::Driver::cu_tex_ref_get_address). Since CUDA 3.2.
 pub type PFN_cuTexRefGetAddress =
     unsafe extern "C" fn(pdptr: *mut CUdeviceptr, hTexRef: CUtexref) -> CUresult;
-/// The type of `cuTexRefGetArray`.
+/// The type of [`cuTexRefGetArray`](crate::Driver::cu_tex_ref_get_array). Since CUDA 2.0.
 pub type PFN_cuTexRefGetArray =
     unsafe extern "C" fn(phArray: *mut CUarray, hTexRef: CUtexref) -> CUresult;
-/// The type of `cuTexRefGetBorderColor`.
+/// The type of [`cuTexRefGetBorderColor`](crate::Driver::cu_tex_ref_get_border_color). Since CUDA 8.0.
 pub type PFN_cuTexRefGetBorderColor =
     unsafe extern "C" fn(pBorderColor: *mut f32, hTexRef: CUtexref) -> CUresult;
-/// The type of `cuTexRefGetFilterMode`.
+/// The type of [`cuTexRefGetFilterMode`](crate::Driver::cu_tex_ref_get_filter_mode). Since CUDA 2.0.
 pub type PFN_cuTexRefGetFilterMode =
     unsafe extern "C" fn(pfm: *mut CUfilter_mode, hTexRef: CUtexref) -> CUresult;
-/// The type of `cuTexRefGetFlags`.
+/// The type of [`cuTexRefGetFlags`](crate::Driver::cu_tex_ref_get_flags). Since CUDA 2.0.
 pub type PFN_cuTexRefGetFlags =
     unsafe extern "C" fn(pFlags: *mut ::core::ffi::c_uint, hTexRef: CUtexref) -> CUresult;
-/// The type of `cuTexRefGetFormat`.
+/// The type of [`cuTexRefGetFormat`](crate::Driver::cu_tex_ref_get_format). Since CUDA 2.0.
 pub type PFN_cuTexRefGetFormat = unsafe extern "C" fn(
     pFormat: *mut CUarray_format,
     pNumChannels: *mut ::core::ffi::c_int,
     hTexRef: CUtexref,
 ) -> CUresult;
-/// The type of `cuTexRefGetMaxAnisotropy`.
+/// The type of [`cuTexRefGetMaxAnisotropy`](crate::Driver::cu_tex_ref_get_max_anisotropy). Since CUDA 5.0.
 pub type PFN_cuTexRefGetMaxAnisotropy =
     unsafe extern "C" fn(pmaxAniso: *mut ::core::ffi::c_int, hTexRef: CUtexref) -> CUresult;
-/// The type of `cuTexRefGetMipmapFilterMode`.
+/// The type of [`cuTexRefGetMipmapFilterMode`](crate::Driver::cu_tex_ref_get_mipmap_filter_mode). Since CUDA 5.0.
 pub type PFN_cuTexRefGetMipmapFilterMode =
     unsafe extern "C" fn(pfm: *mut CUfilter_mode, hTexRef: CUtexref) -> CUresult;
-/// The type of `cuTexRefGetMipmapLevelBias`.
+/// The type of [`cuTexRefGetMipmapLevelBias`](crate::Driver::cu_tex_ref_get_mipmap_level_bias). Since CUDA 5.0.
 pub type PFN_cuTexRefGetMipmapLevelBias =
     unsafe extern "C" fn(pbias: *mut f32, hTexRef: CUtexref) -> CUresult;
-/// The type of `cuTexRefGetMipmapLevelClamp`.
+/// The type of [`cuTexRefGetMipmapLevelClamp`](crate::Driver::cu_tex_ref_get_mipmap_level_clamp). Since CUDA 5.0.
 pub type PFN_cuTexRefGetMipmapLevelClamp = unsafe extern "C" fn(
     pminMipmapLevelClamp: *mut f32,
     pmaxMipmapLevelClamp: *mut f32,
     hTexRef: CUtexref,
 ) -> CUresult;
-/// The type of `cuTexRefGetMipmappedArray`.
+/// The type of [`cuTexRefGetMipmappedArray`](crate::Driver::cu_tex_ref_get_mipmapped_array). Since CUDA 5.0.
 pub type PFN_cuTexRefGetMipmappedArray =
     unsafe extern "C" fn(phMipmappedArray: *mut CUmipmappedArray, hTexRef: CUtexref) -> CUresult;
-/// The type of `cuTexRefSetAddress2D_v3`.
+/// The type of [`cuTexRefSetAddress2D_v3`](crate::Driver::cu_tex_ref_set_address_2d). Since CUDA 4.1.
 pub type PFN_cuTexRefSetAddress2D = unsafe extern "C" fn(
     hTexRef: CUtexref,
     desc: *const CUDA_ARRAY_DESCRIPTOR,
     dptr: CUdeviceptr,
     Pitch: usize,
 ) -> CUresult;
-/// The type of `cuTexRefSetAddressMode`.
+/// The type of [`cuTexRefSetAddressMode`](crate::Driver::cu_tex_ref_set_address_mode). Since CUDA 2.0.
 pub type PFN_cuTexRefSetAddressMode = unsafe extern "C" fn(
     hTexRef: CUtexref,
     dim: ::core::ffi::c_int,
     am: CUaddress_mode,
 ) -> CUresult;
-/// The type of `cuTexRefSetAddress_v2`.
+/// The type of [`cuTexRefSetAddress_v2`](crate::Driver::cu_tex_ref_set_address). Since CUDA 3.2.
 pub type PFN_cuTexRefSetAddress = unsafe extern "C" fn(
     ByteOffset: *mut usize,
     hTexRef: CUtexref,
     dptr: CUdeviceptr,
     bytes: usize,
 ) -> CUresult;
-/// The type of `cuTexRefSetArray`.
+/// The type of [`cuTexRefSetArray`](crate::Driver::cu_tex_ref_set_array). Since CUDA 2.0.
 pub type PFN_cuTexRefSetArray = unsafe extern "C" fn(
     hTexRef: CUtexref,
     hArray: CUarray,
     Flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuTexRefSetBorderColor`.
+/// The type of [`cuTexRefSetBorderColor`](crate::Driver::cu_tex_ref_set_border_color). Since CUDA 8.0.
 pub type PFN_cuTexRefSetBorderColor =
     unsafe extern "C" fn(hTexRef: CUtexref, pBorderColor: *mut f32) -> CUresult;
-/// The type of `cuTexRefSetFilterMode`.
+/// The type of [`cuTexRefSetFilterMode`](crate::Driver::cu_tex_ref_set_filter_mode). Since CUDA 2.0.
 pub type PFN_cuTexRefSetFilterMode =
     unsafe extern "C" fn(hTexRef: CUtexref, fm: CUfilter_mode) -> CUresult;
-/// The type of `cuTexRefSetFlags`.
+/// The type of [`cuTexRefSetFlags`](crate::Driver::cu_tex_ref_set_flags). Since CUDA 2.0.
 pub type PFN_cuTexRefSetFlags =
     unsafe extern "C" fn(hTexRef: CUtexref, Flags: ::core::ffi::c_uint) -> CUresult;
-/// The type of `cuTexRefSetFormat`.
+/// The type of [`cuTexRefSetFormat`](crate::Driver::cu_tex_ref_set_format). Since CUDA 2.0.
 pub type PFN_cuTexRefSetFormat = unsafe extern "C" fn(
     hTexRef: CUtexref,
     fmt: CUarray_format,
     NumPackedComponents: ::core::ffi::c_int,
 ) -> CUresult;
-/// The type of `cuTexRefSetMaxAnisotropy`.
+/// The type of [`cuTexRefSetMaxAnisotropy`](crate::Driver::cu_tex_ref_set_max_anisotropy). Since CUDA 5.0.
 pub type PFN_cuTexRefSetMaxAnisotropy =
     unsafe extern "C" fn(hTexRef: CUtexref, maxAniso: ::core::ffi::c_uint) -> CUresult;
-/// The type of `cuTexRefSetMipmapFilterMode`.
+/// The type of [`cuTexRefSetMipmapFilterMode`](crate::Driver::cu_tex_ref_set_mipmap_filter_mode). Since CUDA 5.0.
 pub type PFN_cuTexRefSetMipmapFilterMode =
     unsafe extern "C" fn(hTexRef: CUtexref, fm: CUfilter_mode) -> CUresult;
-/// The type of `cuTexRefSetMipmapLevelBias`.
+/// The type of [`cuTexRefSetMipmapLevelBias`](crate::Driver::cu_tex_ref_set_mipmap_level_bias). Since CUDA 5.0.
 pub type PFN_cuTexRefSetMipmapLevelBias =
     unsafe extern "C" fn(hTexRef: CUtexref, bias: f32) -> CUresult;
-/// The type of `cuTexRefSetMipmapLevelClamp`.
+/// The type of [`cuTexRefSetMipmapLevelClamp`](crate::Driver::cu_tex_ref_set_mipmap_level_clamp). Since CUDA 5.0.
 pub type PFN_cuTexRefSetMipmapLevelClamp = unsafe extern "C" fn(
     hTexRef: CUtexref,
     minMipmapLevelClamp: f32,
     maxMipmapLevelClamp: f32,
 ) -> CUresult;
-/// The type of `cuTexRefSetMipmappedArray`.
+/// The type of [`cuTexRefSetMipmappedArray`](crate::Driver::cu_tex_ref_set_mipmapped_array). Since CUDA 5.0.
 pub type PFN_cuTexRefSetMipmappedArray = unsafe extern "C" fn(
     hTexRef: CUtexref,
     hMipmappedArray: CUmipmappedArray,
     Flags: ::core::ffi::c_uint,
 ) -> CUresult;
-/// The type of `cuThreadExchangeStreamCaptureMode`.
+/// The type of [`cuThreadExchangeStreamCaptureMode`](crate::Driver::cu_thread_exchange_stream_capture_mode). Since CUDA 10.1.
 pub type PFN_cuThreadExchangeStreamCaptureMode =
     unsafe extern "C" fn(mode: *mut CUstreamCaptureMode) -> CUresult;
-/// The type of `cuWGLGetDevice`.
+/// The type of [`cuWGLGetDevice`](crate::Driver::cu_wgl_get_device). Since CUDA 2.2.
 pub type PFN_cuWGLGetDevice =
     unsafe extern "C" fn(pDevice: *mut CUdevice, hGpu: HGPUNV) -> CUresult;

@@ -6,16 +6,16 @@
 ///
 /// | Function | Arguments | Since CUDA |
 /// |---|---|---|
-/// | [`cuInit`](crate::Driver::cu_init) | Flags | 2.0 |
 /// | [`cuDriverGetVersion`](crate::Driver::cu_driver_get_version) | driverVersion | 2.2 |
 /// | [`cuGetErrorName`](crate::Driver::cu_get_error_name) | error, pStr | 6.0 |
 /// | [`cuGetErrorString`](crate::Driver::cu_get_error_string) | error, pStr | 6.0 |
 /// | [`cuGetProcAddress`](crate::Driver::cu_get_proc_address_v1) | symbol, pfn, cudaVersion, flags | 11.3 |
 /// | [`cuGetProcAddress_v2`](crate::Driver::cu_get_proc_address) | symbol, pfn, cudaVersion, flags, symbolStatus | 12.0 |
+/// | [`cuInit`](crate::Driver::cu_init) | Flags | 2.0 |
 pub mod driver {
     /// The C enum `CUdriverProcAddressQueryResult`, used by [`cuGetProcAddress_v2`](crate::Driver::cu_get_proc_address). Since CUDA 12.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUdriverProcAddressQueryResult;
-    /// The C enum `CUresult`, used by [`cuGetErrorName`](crate::Driver::cu_get_error_name), [`cuGetErrorString`](crate::Driver::cu_get_error_string). Since CUDA 5.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
+    /// The C enum `CUresult`, which every function returns. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUresult;
 }
 
@@ -23,24 +23,24 @@ pub mod driver {
 ///
 /// | Function | Arguments | Since CUDA |
 /// |---|---|---|
-/// | [`cuDeviceGetCount`](crate::Driver::cu_device_get_count) | count | 2.0 |
-/// | [`cuDeviceGet`](crate::Driver::cu_device_get) | device, ordinal | 2.0 |
-/// | [`cuDeviceGetName`](crate::Driver::cu_device_get_name) | name, len, dev | 2.0 |
-/// | [`cuDeviceGetAttribute`](crate::Driver::cu_device_get_attribute) | pi, attrib, dev | 2.0 |
-/// | [`cuDeviceTotalMem_v2`](crate::Driver::cu_device_total_mem) | bytes, dev | 3.2 |
-/// | [`cuDeviceGetDefaultMemPool`](crate::Driver::cu_device_get_default_mem_pool) | pool_out, dev | 11.2 |
-/// | [`cuDeviceGetMemPool`](crate::Driver::cu_device_get_mem_pool) | pool, dev | 11.2 |
-/// | [`cuDeviceSetMemPool`](crate::Driver::cu_device_set_mem_pool) | dev, pool | 11.2 |
-/// | [`cuDeviceGetUuid_v2`](crate::Driver::cu_device_get_uuid) | uuid, dev | 11.4 |
-/// | [`cuDeviceGetLuid`](crate::Driver::cu_device_get_luid) | luid, deviceNodeMask, dev | 10.0 |
-/// | [`cuDeviceGetExecAffinitySupport`](crate::Driver::cu_device_get_exec_affinity_support) | pi, type_, dev | 11.4 |
-/// | [`cuFlushGPUDirectRDMAWrites`](crate::Driver::cu_flush_gpudirect_rdma_writes) | target, scope | 11.3 |
-/// | [`cuDeviceGetNvSciSyncAttributes`](crate::Driver::cu_device_get_nv_sci_sync_attributes) | nvSciSyncAttrList, dev, flags | 10.2 |
-/// | [`cuDeviceGetUuid`](crate::Driver::cu_device_get_uuid_v1) | uuid, dev | 9.2 |
 /// | [`cuDeviceComputeCapability`](crate::Driver::cu_device_compute_capability) | major, minor, dev | 2.0 |
+/// | [`cuDeviceGet`](crate::Driver::cu_device_get) | device, ordinal | 2.0 |
+/// | [`cuDeviceGetAttribute`](crate::Driver::cu_device_get_attribute) | pi, attrib, dev | 2.0 |
+/// | [`cuDeviceGetCount`](crate::Driver::cu_device_get_count) | count | 2.0 |
+/// | [`cuDeviceGetDefaultMemPool`](crate::Driver::cu_device_get_default_mem_pool) | pool_out, dev | 11.2 |
+/// | [`cuDeviceGetExecAffinitySupport`](crate::Driver::cu_device_get_exec_affinity_support) | pi, type_, dev | 11.4 |
 /// | [`cuDeviceGetHostAtomicCapabilities`](crate::Driver::cu_device_get_host_atomic_capabilities) | capabilities, operations, count, dev | 13.0 |
+/// | [`cuDeviceGetLuid`](crate::Driver::cu_device_get_luid) | luid, deviceNodeMask, dev | 10.0 |
+/// | [`cuDeviceGetMemPool`](crate::Driver::cu_device_get_mem_pool) | pool, dev | 11.2 |
+/// | [`cuDeviceGetName`](crate::Driver::cu_device_get_name) | name, len, dev | 2.0 |
+/// | [`cuDeviceGetNvSciSyncAttributes`](crate::Driver::cu_device_get_nv_sci_sync_attributes) | nvSciSyncAttrList, dev, flags | 10.2 |
 /// | [`cuDeviceGetProperties`](crate::Driver::cu_device_get_properties) | prop, dev | 2.0 |
 /// | [`cuDeviceGetTexture1DLinearMaxWidth`](crate::Driver::cu_device_get_texture_1d_linear_max_width) | maxWidthInElements, format, numChannels, dev | 11.1 |
+/// | [`cuDeviceGetUuid`](crate::Driver::cu_device_get_uuid_v1) | uuid, dev | 9.2 |
+/// | [`cuDeviceGetUuid_v2`](crate::Driver::cu_device_get_uuid) | uuid, dev | 11.4 |
+/// | [`cuDeviceSetMemPool`](crate::Driver::cu_device_set_mem_pool) | dev, pool | 11.2 |
+/// | [`cuDeviceTotalMem_v2`](crate::Driver::cu_device_total_mem) | bytes, dev | 3.2 |
+/// | [`cuFlushGPUDirectRDMAWrites`](crate::Driver::cu_flush_gpudirect_rdma_writes) | target, scope | 11.3 |
 pub mod device {
     /// The C enum `CUatomicOperation`, used by [`cuDeviceGetHostAtomicCapabilities`](crate::Driver::cu_device_get_host_atomic_capabilities), [`cuDeviceGetP2PAtomicCapabilities`](crate::Driver::cu_device_get_p2p_atomic_capabilities). Since CUDA 13.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUatomicOperation;
@@ -62,52 +62,52 @@ pub mod device {
 ///
 /// | Function | Arguments | Since CUDA |
 /// |---|---|---|
-/// | [`cuCtxCreate_v2`](crate::Driver::cu_ctx_create) | pctx, flags, dev | 3.2 |
-/// | [`cuCtxDestroy_v2`](crate::Driver::cu_ctx_destroy) | ctx | 4.0 |
-/// | [`cuCtxGetCurrent`](crate::Driver::cu_ctx_get_current) | pctx | 4.0 |
-/// | [`cuCtxSetCurrent`](crate::Driver::cu_ctx_set_current) | ctx | 4.0 |
-/// | [`cuCtxPushCurrent_v2`](crate::Driver::cu_ctx_push_current) | ctx | 4.0 |
-/// | [`cuCtxPopCurrent_v2`](crate::Driver::cu_ctx_pop_current) | pctx | 4.0 |
-/// | [`cuCtxSynchronize`](crate::Driver::cu_ctx_synchronize) |  | 2.0 |
-/// | [`cuDevicePrimaryCtxRetain`](crate::Driver::cu_device_primary_ctx_retain) | pctx, dev | 7.0 |
-/// | [`cuDevicePrimaryCtxRelease_v2`](crate::Driver::cu_device_primary_ctx_release) | dev | 11.0 |
-/// | [`cuDevicePrimaryCtxReset_v2`](crate::Driver::cu_device_primary_ctx_reset) | dev | 11.0 |
-/// | [`cuCtxGetDevice`](crate::Driver::cu_ctx_get_device) | device | 2.0 |
-/// | [`cuCtxGetApiVersion`](crate::Driver::cu_ctx_get_api_version) | ctx, version | 3.2 |
-/// | [`cuCtxGetFlags`](crate::Driver::cu_ctx_get_flags) | flags | 7.0 |
-/// | [`cuCtxGetLimit`](crate::Driver::cu_ctx_get_limit) | pvalue, limit | 3.1 |
-/// | [`cuCtxSetLimit`](crate::Driver::cu_ctx_set_limit) | limit, value | 3.1 |
-/// | [`cuCtxGetCacheConfig`](crate::Driver::cu_ctx_get_cache_config) | pconfig | 3.2 |
-/// | [`cuCtxSetCacheConfig`](crate::Driver::cu_ctx_set_cache_config) | config | 3.2 |
-/// | [`cuCtxGetStreamPriorityRange`](crate::Driver::cu_ctx_get_stream_priority_range) | leastPriority, greatestPriority | 5.5 |
-/// | [`cuDevicePrimaryCtxGetState`](crate::Driver::cu_device_primary_ctx_get_state) | dev, flags, active | 7.0 |
-/// | [`cuDevicePrimaryCtxSetFlags_v2`](crate::Driver::cu_device_primary_ctx_set_flags) | dev, flags | 11.0 |
-/// | [`cuDeviceGetDevResource`](crate::Driver::cu_device_get_dev_resource) | device, resource, type_ | 12.4 |
-/// | [`cuDevSmResourceSplitByCount`](crate::Driver::cu_dev_sm_resource_split_by_count) | result, nbGroups, input, remainder, flags, minCount | 12.4 |
-/// | [`cuDevResourceGenerateDesc`](crate::Driver::cu_dev_resource_generate_desc) | phDesc, resources, nbResources | 12.4 |
-/// | [`cuGreenCtxCreate`](crate::Driver::cu_green_ctx_create) | phCtx, desc, dev, flags | 12.4 |
-/// | [`cuGreenCtxDestroy`](crate::Driver::cu_green_ctx_destroy) | hCtx | 12.4 |
-/// | [`cuCtxFromGreenCtx`](crate::Driver::cu_ctx_from_green_ctx) | pContext, hCtx | 12.4 |
-/// | [`cuGreenCtxGetDevResource`](crate::Driver::cu_green_ctx_get_dev_resource) | hCtx, resource, type_ | 12.4 |
-/// | [`cuGreenCtxStreamCreate`](crate::Driver::cu_green_ctx_stream_create) | phStream, greenCtx, flags, priority | 12.5 |
-/// | [`cuCtxGetId`](crate::Driver::cu_ctx_get_id) | ctx, ctxId | 12.0 |
-/// | [`cuCtxRecordEvent`](crate::Driver::cu_ctx_record_event) | hCtx, hEvent | 12.5 |
-/// | [`cuCtxWaitEvent`](crate::Driver::cu_ctx_wait_event) | hCtx, hEvent | 12.5 |
-/// | [`cuCtxCreate_v3`](crate::Driver::cu_ctx_create_v3) | pctx, paramsArray, numParams, flags, dev | 11.4 |
 /// | [`cuCtxAttach`](crate::Driver::cu_ctx_attach) | pctx, flags | 2.0 |
+/// | [`cuCtxCreate_v2`](crate::Driver::cu_ctx_create) | pctx, flags, dev | 3.2 |
+/// | [`cuCtxCreate_v3`](crate::Driver::cu_ctx_create_v3) | pctx, paramsArray, numParams, flags, dev | 11.4 |
 /// | [`cuCtxCreate_v4`](crate::Driver::cu_ctx_create_v4) | pctx, ctxCreateParams, flags, dev | 12.5 |
+/// | [`cuCtxDestroy_v2`](crate::Driver::cu_ctx_destroy) | ctx | 4.0 |
 /// | [`cuCtxDetach`](crate::Driver::cu_ctx_detach) | ctx | 2.0 |
+/// | [`cuCtxFromGreenCtx`](crate::Driver::cu_ctx_from_green_ctx) | pContext, hCtx | 12.4 |
+/// | [`cuCtxGetApiVersion`](crate::Driver::cu_ctx_get_api_version) | ctx, version | 3.2 |
+/// | [`cuCtxGetCacheConfig`](crate::Driver::cu_ctx_get_cache_config) | pconfig | 3.2 |
+/// | [`cuCtxGetCurrent`](crate::Driver::cu_ctx_get_current) | pctx | 4.0 |
 /// | [`cuCtxGetDevResource`](crate::Driver::cu_ctx_get_dev_resource) | hCtx, resource, type_ | 12.4 |
+/// | [`cuCtxGetDevice`](crate::Driver::cu_ctx_get_device) | device | 2.0 |
 /// | [`cuCtxGetDevice_v2`](crate::Driver::cu_ctx_get_device_v2) | device, ctx | 13.0 |
 /// | [`cuCtxGetExecAffinity`](crate::Driver::cu_ctx_get_exec_affinity) | pExecAffinity, type_ | 11.4 |
+/// | [`cuCtxGetFlags`](crate::Driver::cu_ctx_get_flags) | flags | 7.0 |
+/// | [`cuCtxGetId`](crate::Driver::cu_ctx_get_id) | ctx, ctxId | 12.0 |
+/// | [`cuCtxGetLimit`](crate::Driver::cu_ctx_get_limit) | pvalue, limit | 3.1 |
 /// | [`cuCtxGetSharedMemConfig`](crate::Driver::cu_ctx_get_shared_mem_config) | pConfig | 4.2 |
+/// | [`cuCtxGetStreamPriorityRange`](crate::Driver::cu_ctx_get_stream_priority_range) | leastPriority, greatestPriority | 5.5 |
+/// | [`cuCtxPopCurrent_v2`](crate::Driver::cu_ctx_pop_current) | pctx | 4.0 |
+/// | [`cuCtxPushCurrent_v2`](crate::Driver::cu_ctx_push_current) | ctx | 4.0 |
+/// | [`cuCtxRecordEvent`](crate::Driver::cu_ctx_record_event) | hCtx, hEvent | 12.5 |
 /// | [`cuCtxResetPersistingL2Cache`](crate::Driver::cu_ctx_reset_persisting_l2_cache) |  | 11.0 |
+/// | [`cuCtxSetCacheConfig`](crate::Driver::cu_ctx_set_cache_config) | config | 3.2 |
+/// | [`cuCtxSetCurrent`](crate::Driver::cu_ctx_set_current) | ctx | 4.0 |
 /// | [`cuCtxSetFlags`](crate::Driver::cu_ctx_set_flags) | flags | 12.1 |
+/// | [`cuCtxSetLimit`](crate::Driver::cu_ctx_set_limit) | limit, value | 3.1 |
 /// | [`cuCtxSetSharedMemConfig`](crate::Driver::cu_ctx_set_shared_mem_config) | config | 4.2 |
+/// | [`cuCtxSynchronize`](crate::Driver::cu_ctx_synchronize) |  | 2.0 |
 /// | [`cuCtxSynchronize_v2`](crate::Driver::cu_ctx_synchronize_v2) | ctx | 13.0 |
+/// | [`cuCtxWaitEvent`](crate::Driver::cu_ctx_wait_event) | hCtx, hEvent | 12.5 |
+/// | [`cuDevResourceGenerateDesc`](crate::Driver::cu_dev_resource_generate_desc) | phDesc, resources, nbResources | 12.4 |
 /// | [`cuDevSmResourceSplit`](crate::Driver::cu_dev_sm_resource_split) | result, nbGroups, input, remainder, flags, groupParams | 13.1 |
+/// | [`cuDevSmResourceSplitByCount`](crate::Driver::cu_dev_sm_resource_split_by_count) | result, nbGroups, input, remainder, flags, minCount | 12.4 |
+/// | [`cuDeviceGetDevResource`](crate::Driver::cu_device_get_dev_resource) | device, resource, type_ | 12.4 |
+/// | [`cuDevicePrimaryCtxGetState`](crate::Driver::cu_device_primary_ctx_get_state) | dev, flags, active | 7.0 |
+/// | [`cuDevicePrimaryCtxRelease_v2`](crate::Driver::cu_device_primary_ctx_release) | dev | 11.0 |
+/// | [`cuDevicePrimaryCtxReset_v2`](crate::Driver::cu_device_primary_ctx_reset) | dev | 11.0 |
+/// | [`cuDevicePrimaryCtxRetain`](crate::Driver::cu_device_primary_ctx_retain) | pctx, dev | 7.0 |
+/// | [`cuDevicePrimaryCtxSetFlags_v2`](crate::Driver::cu_device_primary_ctx_set_flags) | dev, flags | 11.0 |
+/// | [`cuGreenCtxCreate`](crate::Driver::cu_green_ctx_create) | phCtx, desc, dev, flags | 12.4 |
+/// | [`cuGreenCtxDestroy`](crate::Driver::cu_green_ctx_destroy) | hCtx | 12.4 |
+/// | [`cuGreenCtxGetDevResource`](crate::Driver::cu_green_ctx_get_dev_resource) | hCtx, resource, type_ | 12.4 |
 /// | [`cuGreenCtxGetId`](crate::Driver::cu_green_ctx_get_id) | greenCtx, greenCtxId | 12.9 |
 /// | [`cuGreenCtxRecordEvent`](crate::Driver::cu_green_ctx_record_event) | hCtx, hEvent | 12.4 |
+/// | [`cuGreenCtxStreamCreate`](crate::Driver::cu_green_ctx_stream_create) | phStream, greenCtx, flags, priority | 12.5 |
 /// | [`cuGreenCtxWaitEvent`](crate::Driver::cu_green_ctx_wait_event) | hCtx, hEvent | 12.4 |
 /// | [`cuStreamGetDevResource`](crate::Driver::cu_stream_get_dev_resource) | hStream, resource, type_ | 13.1 |
 /// | [`cuStreamGetGreenCtx`](crate::Driver::cu_stream_get_green_ctx) | hStream, phCtx | 12.4 |
@@ -154,85 +154,85 @@ pub mod context {
 ///
 /// | Function | Arguments | Since CUDA |
 /// |---|---|---|
-/// | [`cuMemAlloc_v2`](crate::Driver::cu_mem_alloc) | dptr, bytesize | 3.2 |
-/// | [`cuMemFree_v2`](crate::Driver::cu_mem_free) | dptr | 3.2 |
-/// | [`cuMemcpyHtoD_v2`](crate::Driver::cu_memcpy_htod) | dstDevice, srcHost, ByteCount | 3.2 |
-/// | [`cuMemcpyDtoH_v2`](crate::Driver::cu_memcpy_dtoh) | dstHost, srcDevice, ByteCount | 3.2 |
-/// | [`cuMemcpyDtoD_v2`](crate::Driver::cu_memcpy_dtod) | dstDevice, srcDevice, ByteCount | 3.2 |
-/// | [`cuMemcpyHtoDAsync_v2`](crate::Driver::cu_memcpy_htod_async) | dstDevice, srcHost, ByteCount, hStream | 3.2 |
-/// | [`cuMemcpyDtoHAsync_v2`](crate::Driver::cu_memcpy_dtoh_async) | dstHost, srcDevice, ByteCount, hStream | 3.2 |
-/// | [`cuMemsetD8_v2`](crate::Driver::cu_memset_d8) | dstDevice, uc, N | 3.2 |
-/// | [`cuMemsetD32_v2`](crate::Driver::cu_memset_d32) | dstDevice, ui, N | 3.2 |
-/// | [`cuMemAllocManaged`](crate::Driver::cu_mem_alloc_managed) | dptr, bytesize, flags | 6.0 |
-/// | [`cuMemGetInfo_v2`](crate::Driver::cu_mem_get_info) | free, total | 3.2 |
-/// | [`cuMemAllocPitch_v2`](crate::Driver::cu_mem_alloc_pitch) | dptr, pPitch, WidthInBytes, Height, ElementSizeBytes | 3.2 |
-/// | [`cuMemcpy2D_v2`](crate::Driver::cu_memcpy_2d) | pCopy | 3.2 |
-/// | [`cuMemcpy2DAsync_v2`](crate::Driver::cu_memcpy_2d_async) | pCopy, hStream | 3.2 |
-/// | [`cuArrayCreate_v2`](crate::Driver::cu_array_create) | pHandle, pAllocateArray | 3.2 |
-/// | [`cuArrayDestroy`](crate::Driver::cu_array_destroy) | hArray | 2.0 |
 /// | [`cuArray3DCreate_v2`](crate::Driver::cu_array_3d_create) | pHandle, pAllocateArray | 3.2 |
 /// | [`cuArray3DGetDescriptor_v2`](crate::Driver::cu_array_3d_get_descriptor) | pArrayDescriptor, hArray | 3.2 |
-/// | [`cuMemcpy3D_v2`](crate::Driver::cu_memcpy_3d) | pCopy | 3.2 |
-/// | [`cuMemcpy3DAsync_v2`](crate::Driver::cu_memcpy_3d_async) | pCopy, hStream | 3.2 |
-/// | [`cuMipmappedArrayCreate`](crate::Driver::cu_mipmapped_array_create) | pHandle, pMipmappedArrayDesc, numMipmapLevels | 5.0 |
-/// | [`cuMipmappedArrayDestroy`](crate::Driver::cu_mipmapped_array_destroy) | hMipmappedArray | 5.0 |
-/// | [`cuMipmappedArrayGetLevel`](crate::Driver::cu_mipmapped_array_get_level) | pLevelArray, hMipmappedArray, level | 5.0 |
-/// | [`cuMemAllocHost_v2`](crate::Driver::cu_mem_alloc_host) | pp, bytesize | 3.2 |
-/// | [`cuMemFreeHost`](crate::Driver::cu_mem_free_host) | p | 2.0 |
-/// | [`cuMemHostAlloc`](crate::Driver::cu_mem_host_alloc) | pp, bytesize, Flags | 2.2 |
-/// | [`cuMemHostRegister_v2`](crate::Driver::cu_mem_host_register) | p, bytesize, Flags | 6.5 |
-/// | [`cuMemHostUnregister`](crate::Driver::cu_mem_host_unregister) | p | 4.0 |
-/// | [`cuMemHostGetDevicePointer_v2`](crate::Driver::cu_mem_host_get_device_pointer) | pdptr, p, Flags | 3.2 |
-/// | [`cuMemHostGetFlags`](crate::Driver::cu_mem_host_get_flags) | pFlags, p | 2.3 |
-/// | [`cuMemcpyDtoDAsync_v2`](crate::Driver::cu_memcpy_dtod_async) | dstDevice, srcDevice, ByteCount, hStream | 3.2 |
-/// | [`cuMemcpyPeer`](crate::Driver::cu_memcpy_peer) | dstDevice, dstContext, srcDevice, srcContext, ByteCount | 4.0 |
-/// | [`cuMemcpyPeerAsync`](crate::Driver::cu_memcpy_peer_async) | dstDevice, dstContext, srcDevice, srcContext, ByteCount, hStream | 4.0 |
-/// | [`cuMemcpy`](crate::Driver::cu_memcpy) | dst, src, ByteCount | 4.0 |
-/// | [`cuMemcpyAsync`](crate::Driver::cu_memcpy_async) | dst, src, ByteCount, hStream | 4.0 |
-/// | [`cuMemcpyAtoH_v2`](crate::Driver::cu_memcpy_atoh) | dstHost, srcArray, srcOffset, ByteCount | 3.2 |
-/// | [`cuMemcpyHtoA_v2`](crate::Driver::cu_memcpy_htoa) | dstArray, dstOffset, srcHost, ByteCount | 3.2 |
-/// | [`cuMemcpyAtoD_v2`](crate::Driver::cu_memcpy_atod) | dstDevice, srcArray, srcOffset, ByteCount | 3.2 |
-/// | [`cuMemcpyDtoA_v2`](crate::Driver::cu_memcpy_dtoa) | dstArray, dstOffset, srcDevice, ByteCount | 3.2 |
-/// | [`cuMemcpyAtoA_v2`](crate::Driver::cu_memcpy_atoa) | dstArray, dstOffset, srcArray, srcOffset, ByteCount | 3.2 |
-/// | [`cuMemsetD16_v2`](crate::Driver::cu_memset_d16) | dstDevice, us, N | 3.2 |
-/// | [`cuMemsetD8Async`](crate::Driver::cu_memset_d8_async) | dstDevice, uc, N, hStream | 3.2 |
-/// | [`cuMemsetD16Async`](crate::Driver::cu_memset_d16_async) | dstDevice, us, N, hStream | 3.2 |
-/// | [`cuMemsetD32Async`](crate::Driver::cu_memset_d32_async) | dstDevice, ui, N, hStream | 3.2 |
-/// | [`cuMemsetD2D8_v2`](crate::Driver::cu_memset_d2d8) | dstDevice, dstPitch, uc, Width, Height | 3.2 |
-/// | [`cuMemsetD2D16_v2`](crate::Driver::cu_memset_d2d16) | dstDevice, dstPitch, us, Width, Height | 3.2 |
-/// | [`cuMemsetD2D32_v2`](crate::Driver::cu_memset_d2d32) | dstDevice, dstPitch, ui, Width, Height | 3.2 |
-/// | [`cuIpcGetEventHandle`](crate::Driver::cu_ipc_get_event_handle) | pHandle, event | 4.1 |
-/// | [`cuIpcOpenEventHandle`](crate::Driver::cu_ipc_open_event_handle) | phEvent, handle | 4.1 |
-/// | [`cuIpcGetMemHandle`](crate::Driver::cu_ipc_get_mem_handle) | pHandle, dptr | 4.1 |
-/// | [`cuIpcOpenMemHandle_v2`](crate::Driver::cu_ipc_open_mem_handle) | pdptr, handle, Flags | 11.0 |
-/// | [`cuIpcCloseMemHandle`](crate::Driver::cu_ipc_close_mem_handle) | dptr | 4.1 |
-/// | [`cuMemGetHandleForAddressRange`](crate::Driver::cu_mem_get_handle_for_address_range) | handle, dptr, size, handleType, flags | 11.7 |
+/// | [`cuArrayCreate_v2`](crate::Driver::cu_array_create) | pHandle, pAllocateArray | 3.2 |
+/// | [`cuArrayDestroy`](crate::Driver::cu_array_destroy) | hArray | 2.0 |
 /// | [`cuArrayGetDescriptor_v2`](crate::Driver::cu_array_get_descriptor) | pArrayDescriptor, hArray | 3.2 |
-/// | [`cuArrayGetSparseProperties`](crate::Driver::cu_array_get_sparse_properties) | sparseProperties, array | 11.1 |
-/// | [`cuMipmappedArrayGetSparseProperties`](crate::Driver::cu_mipmapped_array_get_sparse_properties) | sparseProperties, mipmap | 11.1 |
 /// | [`cuArrayGetMemoryRequirements`](crate::Driver::cu_array_get_memory_requirements) | memoryRequirements, array, device | 11.6 |
-/// | [`cuMipmappedArrayGetMemoryRequirements`](crate::Driver::cu_mipmapped_array_get_memory_requirements) | memoryRequirements, mipmap, device | 11.6 |
 /// | [`cuArrayGetPlane`](crate::Driver::cu_array_get_plane) | pPlaneArray, hArray, planeIdx | 11.2 |
-/// | [`cuMemcpyBatchAsync`](crate::Driver::cu_memcpy_batch_async_v1) | dsts, srcs, sizes, count, attrs, attrsIdxs, numAttrs, failIdx, hStream | 12.8 |
-/// | [`cuMemcpy3DBatchAsync`](crate::Driver::cu_memcpy_3d_batch_async_v1) | numOps, opList, failIdx, flags, hStream | 12.8 |
+/// | [`cuArrayGetSparseProperties`](crate::Driver::cu_array_get_sparse_properties) | sparseProperties, array | 11.1 |
 /// | [`cuDeviceGetByPCIBusId`](crate::Driver::cu_device_get_by_pci_bus_id) | dev, pciBusId | 4.1 |
 /// | [`cuDeviceGetPCIBusId`](crate::Driver::cu_device_get_pci_bus_id) | pciBusId, len, dev | 4.1 |
 /// | [`cuDeviceRegisterAsyncNotification`](crate::Driver::cu_device_register_async_notification) | device, callbackFunc, userData, callback | 12.4 |
 /// | [`cuDeviceUnregisterAsyncNotification`](crate::Driver::cu_device_unregister_async_notification) | device, callback | 12.4 |
+/// | [`cuIpcCloseMemHandle`](crate::Driver::cu_ipc_close_mem_handle) | dptr | 4.1 |
+/// | [`cuIpcGetEventHandle`](crate::Driver::cu_ipc_get_event_handle) | pHandle, event | 4.1 |
+/// | [`cuIpcGetMemHandle`](crate::Driver::cu_ipc_get_mem_handle) | pHandle, dptr | 4.1 |
+/// | [`cuIpcOpenEventHandle`](crate::Driver::cu_ipc_open_event_handle) | phEvent, handle | 4.1 |
+/// | [`cuIpcOpenMemHandle_v2`](crate::Driver::cu_ipc_open_mem_handle) | pdptr, handle, Flags | 11.0 |
+/// | [`cuMemAllocHost_v2`](crate::Driver::cu_mem_alloc_host) | pp, bytesize | 3.2 |
+/// | [`cuMemAllocManaged`](crate::Driver::cu_mem_alloc_managed) | dptr, bytesize, flags | 6.0 |
+/// | [`cuMemAllocPitch_v2`](crate::Driver::cu_mem_alloc_pitch) | dptr, pPitch, WidthInBytes, Height, ElementSizeBytes | 3.2 |
+/// | [`cuMemAlloc_v2`](crate::Driver::cu_mem_alloc) | dptr, bytesize | 3.2 |
 /// | [`cuMemBatchDecompressAsync`](crate::Driver::cu_mem_batch_decompress_async) | paramsArray, count, flags, errorIndex, stream | 12.6 |
+/// | [`cuMemFreeHost`](crate::Driver::cu_mem_free_host) | p | 2.0 |
+/// | [`cuMemFree_v2`](crate::Driver::cu_mem_free) | dptr | 3.2 |
 /// | [`cuMemGetAddressRange_v2`](crate::Driver::cu_mem_get_address_range) | pbase, psize, dptr | 3.2 |
+/// | [`cuMemGetHandleForAddressRange`](crate::Driver::cu_mem_get_handle_for_address_range) | handle, dptr, size, handleType, flags | 11.7 |
+/// | [`cuMemGetInfo_v2`](crate::Driver::cu_mem_get_info) | free, total | 3.2 |
+/// | [`cuMemHostAlloc`](crate::Driver::cu_mem_host_alloc) | pp, bytesize, Flags | 2.2 |
+/// | [`cuMemHostGetDevicePointer_v2`](crate::Driver::cu_mem_host_get_device_pointer) | pdptr, p, Flags | 3.2 |
+/// | [`cuMemHostGetFlags`](crate::Driver::cu_mem_host_get_flags) | pFlags, p | 2.3 |
+/// | [`cuMemHostRegister_v2`](crate::Driver::cu_mem_host_register) | p, bytesize, Flags | 6.5 |
+/// | [`cuMemHostUnregister`](crate::Driver::cu_mem_host_unregister) | p | 4.0 |
+/// | [`cuMemcpy`](crate::Driver::cu_memcpy) | dst, src, ByteCount | 4.0 |
+/// | [`cuMemcpy2DAsync_v2`](crate::Driver::cu_memcpy_2d_async) | pCopy, hStream | 3.2 |
 /// | [`cuMemcpy2DUnaligned_v2`](crate::Driver::cu_memcpy_2d_unaligned) | pCopy | 3.2 |
+/// | [`cuMemcpy2D_v2`](crate::Driver::cu_memcpy_2d) | pCopy | 3.2 |
+/// | [`cuMemcpy3DAsync_v2`](crate::Driver::cu_memcpy_3d_async) | pCopy, hStream | 3.2 |
+/// | [`cuMemcpy3DBatchAsync`](crate::Driver::cu_memcpy_3d_batch_async_v1) | numOps, opList, failIdx, flags, hStream | 12.8 |
 /// | [`cuMemcpy3DBatchAsync_v2`](crate::Driver::cu_memcpy_3d_batch_async) | numOps, opList, flags, hStream | 13.0 |
 /// | [`cuMemcpy3DPeer`](crate::Driver::cu_memcpy_3d_peer) | pCopy | 4.0 |
 /// | [`cuMemcpy3DPeerAsync`](crate::Driver::cu_memcpy_3d_peer_async) | pCopy, hStream | 4.0 |
 /// | [`cuMemcpy3DWithAttributesAsync`](crate::Driver::cu_memcpy_3d_with_attributes_async) | op, flags, hStream | 13.2 |
+/// | [`cuMemcpy3D_v2`](crate::Driver::cu_memcpy_3d) | pCopy | 3.2 |
+/// | [`cuMemcpyAsync`](crate::Driver::cu_memcpy_async) | dst, src, ByteCount, hStream | 4.0 |
+/// | [`cuMemcpyAtoA_v2`](crate::Driver::cu_memcpy_atoa) | dstArray, dstOffset, srcArray, srcOffset, ByteCount | 3.2 |
+/// | [`cuMemcpyAtoD_v2`](crate::Driver::cu_memcpy_atod) | dstDevice, srcArray, srcOffset, ByteCount | 3.2 |
 /// | [`cuMemcpyAtoHAsync_v2`](crate::Driver::cu_memcpy_atoh_async) | dstHost, srcArray, srcOffset, ByteCount, hStream | 3.2 |
+/// | [`cuMemcpyAtoH_v2`](crate::Driver::cu_memcpy_atoh) | dstHost, srcArray, srcOffset, ByteCount | 3.2 |
+/// | [`cuMemcpyBatchAsync`](crate::Driver::cu_memcpy_batch_async_v1) | dsts, srcs, sizes, count, attrs, attrsIdxs, numAttrs, failIdx, hStream | 12.8 |
 /// | [`cuMemcpyBatchAsync_v2`](crate::Driver::cu_memcpy_batch_async) | dsts, srcs, sizes, count, attrs, attrsIdxs, numAttrs, hStream | 13.0 |
+/// | [`cuMemcpyDtoA_v2`](crate::Driver::cu_memcpy_dtoa) | dstArray, dstOffset, srcDevice, ByteCount | 3.2 |
+/// | [`cuMemcpyDtoDAsync_v2`](crate::Driver::cu_memcpy_dtod_async) | dstDevice, srcDevice, ByteCount, hStream | 3.2 |
+/// | [`cuMemcpyDtoD_v2`](crate::Driver::cu_memcpy_dtod) | dstDevice, srcDevice, ByteCount | 3.2 |
+/// | [`cuMemcpyDtoHAsync_v2`](crate::Driver::cu_memcpy_dtoh_async) | dstHost, srcDevice, ByteCount, hStream | 3.2 |
+/// | [`cuMemcpyDtoH_v2`](crate::Driver::cu_memcpy_dtoh) | dstHost, srcDevice, ByteCount | 3.2 |
 /// | [`cuMemcpyHtoAAsync_v2`](crate::Driver::cu_memcpy_htoa_async) | dstArray, dstOffset, srcHost, ByteCount, hStream | 3.2 |
+/// | [`cuMemcpyHtoA_v2`](crate::Driver::cu_memcpy_htoa) | dstArray, dstOffset, srcHost, ByteCount | 3.2 |
+/// | [`cuMemcpyHtoDAsync_v2`](crate::Driver::cu_memcpy_htod_async) | dstDevice, srcHost, ByteCount, hStream | 3.2 |
+/// | [`cuMemcpyHtoD_v2`](crate::Driver::cu_memcpy_htod) | dstDevice, srcHost, ByteCount | 3.2 |
+/// | [`cuMemcpyPeer`](crate::Driver::cu_memcpy_peer) | dstDevice, dstContext, srcDevice, srcContext, ByteCount | 4.0 |
+/// | [`cuMemcpyPeerAsync`](crate::Driver::cu_memcpy_peer_async) | dstDevice, dstContext, srcDevice, srcContext, ByteCount, hStream | 4.0 |
 /// | [`cuMemcpyWithAttributesAsync`](crate::Driver::cu_memcpy_with_attributes_async) | dst, src, size, attr, hStream | 13.2 |
+/// | [`cuMemsetD16Async`](crate::Driver::cu_memset_d16_async) | dstDevice, us, N, hStream | 3.2 |
+/// | [`cuMemsetD16_v2`](crate::Driver::cu_memset_d16) | dstDevice, us, N | 3.2 |
 /// | [`cuMemsetD2D16Async`](crate::Driver::cu_memset_d2d16_async) | dstDevice, dstPitch, us, Width, Height, hStream | 3.2 |
+/// | [`cuMemsetD2D16_v2`](crate::Driver::cu_memset_d2d16) | dstDevice, dstPitch, us, Width, Height | 3.2 |
 /// | [`cuMemsetD2D32Async`](crate::Driver::cu_memset_d2d32_async) | dstDevice, dstPitch, ui, Width, Height, hStream | 3.2 |
+/// | [`cuMemsetD2D32_v2`](crate::Driver::cu_memset_d2d32) | dstDevice, dstPitch, ui, Width, Height | 3.2 |
 /// | [`cuMemsetD2D8Async`](crate::Driver::cu_memset_d2d8_async) | dstDevice, dstPitch, uc, Width, Height, hStream | 3.2 |
+/// | [`cuMemsetD2D8_v2`](crate::Driver::cu_memset_d2d8) | dstDevice, dstPitch, uc, Width, Height | 3.2 |
+/// | [`cuMemsetD32Async`](crate::Driver::cu_memset_d32_async) | dstDevice, ui, N, hStream | 3.2 |
+/// | [`cuMemsetD32_v2`](crate::Driver::cu_memset_d32) | dstDevice, ui, N | 3.2 |
+/// | [`cuMemsetD8Async`](crate::Driver::cu_memset_d8_async) | dstDevice, uc, N, hStream | 3.2 |
+/// | [`cuMemsetD8_v2`](crate::Driver::cu_memset_d8) | dstDevice, uc, N | 3.2 |
+/// | [`cuMipmappedArrayCreate`](crate::Driver::cu_mipmapped_array_create) | pHandle, pMipmappedArrayDesc, numMipmapLevels | 5.0 |
+/// | [`cuMipmappedArrayDestroy`](crate::Driver::cu_mipmapped_array_destroy) | hMipmappedArray | 5.0 |
+/// | [`cuMipmappedArrayGetLevel`](crate::Driver::cu_mipmapped_array_get_level) | pLevelArray, hMipmappedArray, level | 5.0 |
+/// | [`cuMipmappedArrayGetMemoryRequirements`](crate::Driver::cu_mipmapped_array_get_memory_requirements) | memoryRequirements, mipmap, device | 11.6 |
+/// | [`cuMipmappedArrayGetSparseProperties`](crate::Driver::cu_mipmapped_array_get_sparse_properties) | sparseProperties, mipmap | 11.1 |
 pub mod memory {
     /// The C struct `CUDA_ARRAY_DESCRIPTOR`, used by [`cuArrayCreate_v2`](crate::Driver::cu_array_create), [`cuArrayGetDescriptor_v2`](crate::Driver::cu_array_get_descriptor), [`cuTexRefSetAddress2D_v3`](crate::Driver::cu_tex_ref_set_address_2d). Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUDA_ARRAY_DESCRIPTOR;
@@ -278,7 +278,7 @@ pub mod memory {
     pub use crate::generated::CUmemcpy3DOperandType;
     /// The C struct `CUmemcpyAttributes`, used by [`cuMemcpyBatchAsync`](crate::Driver::cu_memcpy_batch_async_v1), [`cuMemcpyBatchAsync_v2`](crate::Driver::cu_memcpy_batch_async), [`cuMemcpyWithAttributesAsync`](crate::Driver::cu_memcpy_with_attributes_async). Since CUDA 12.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUmemcpyAttributes;
-    /// The C handle `CUmipmappedArray`, used by [`cuExternalMemoryGetMappedMipmappedArray`](crate::Driver::cu_external_memory_get_mapped_mipmapped_array), [`cuMipmappedArrayCreate`](crate::Driver::cu_mipmapped_array_create), [`cuMipmappedArrayDestroy`](crate::Driver::cu_mipmapped_array_destroy) and 6 more. Since CUDA 5.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
+    /// The C handle `CUmipmappedArray`, used by [`cuMipmappedArrayCreate`](crate::Driver::cu_mipmapped_array_create), [`cuMipmappedArrayDestroy`](crate::Driver::cu_mipmapped_array_destroy), [`cuMipmappedArrayGetLevel`](crate::Driver::cu_mipmapped_array_get_level) and 6 more. Since CUDA 5.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUmipmappedArray;
     /// The C struct `CUoffset3D`, inside an argument of [`cuMemcpy3DBatchAsync`](crate::Driver::cu_memcpy_3d_batch_async_v1), [`cuMemcpy3DBatchAsync_v2`](crate::Driver::cu_memcpy_3d_batch_async), [`cuMemcpy3DWithAttributesAsync`](crate::Driver::cu_memcpy_3d_with_attributes_async). Since CUDA 12.8. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUoffset3D;
@@ -289,26 +289,26 @@ pub mod memory {
 /// | Function | Arguments | Since CUDA |
 /// |---|---|---|
 /// | [`cuMemAllocAsync`](crate::Driver::cu_mem_alloc_async) | dptr, bytesize, hStream | 11.2 |
-/// | [`cuMemFreeAsync`](crate::Driver::cu_mem_free_async) | dptr, hStream | 11.2 |
-/// | [`cuMemPoolCreate`](crate::Driver::cu_mem_pool_create) | pool, poolProps | 11.2 |
-/// | [`cuMemPoolDestroy`](crate::Driver::cu_mem_pool_destroy) | pool | 11.2 |
-/// | [`cuMemPoolSetAttribute`](crate::Driver::cu_mem_pool_set_attribute) | pool, attr, value | 11.2 |
-/// | [`cuMemPoolGetAttribute`](crate::Driver::cu_mem_pool_get_attribute) | pool, attr, value | 11.2 |
-/// | [`cuMemPoolTrimTo`](crate::Driver::cu_mem_pool_trim_to) | pool, minBytesToKeep | 11.2 |
-/// | [`cuMemPoolSetAccess`](crate::Driver::cu_mem_pool_set_access) | pool, map, count | 11.2 |
-/// | [`cuMemPoolGetAccess`](crate::Driver::cu_mem_pool_get_access) | flags, memPool, location | 11.2 |
 /// | [`cuMemAllocFromPoolAsync`](crate::Driver::cu_mem_alloc_from_pool_async) | dptr, bytesize, pool, hStream | 11.2 |
-/// | [`cuMemPoolExportToShareableHandle`](crate::Driver::cu_mem_pool_export_to_shareable_handle) | handle_out, pool, handleType, flags | 11.2 |
-/// | [`cuMemPoolImportFromShareableHandle`](crate::Driver::cu_mem_pool_import_from_shareable_handle) | pool_out, handle, handleType, flags | 11.2 |
-/// | [`cuMemPoolExportPointer`](crate::Driver::cu_mem_pool_export_pointer) | shareData_out, ptr | 11.2 |
-/// | [`cuMemPoolImportPointer`](crate::Driver::cu_mem_pool_import_pointer) | ptr_out, pool, shareData | 11.2 |
+/// | [`cuMemFreeAsync`](crate::Driver::cu_mem_free_async) | dptr, hStream | 11.2 |
 /// | [`cuMemGetDefaultMemPool`](crate::Driver::cu_mem_get_default_mem_pool) | pool_out, location, type_ | 13.0 |
 /// | [`cuMemGetMemPool`](crate::Driver::cu_mem_get_mem_pool) | pool, location, type_ | 13.0 |
+/// | [`cuMemPoolCreate`](crate::Driver::cu_mem_pool_create) | pool, poolProps | 11.2 |
+/// | [`cuMemPoolDestroy`](crate::Driver::cu_mem_pool_destroy) | pool | 11.2 |
+/// | [`cuMemPoolExportPointer`](crate::Driver::cu_mem_pool_export_pointer) | shareData_out, ptr | 11.2 |
+/// | [`cuMemPoolExportToShareableHandle`](crate::Driver::cu_mem_pool_export_to_shareable_handle) | handle_out, pool, handleType, flags | 11.2 |
+/// | [`cuMemPoolGetAccess`](crate::Driver::cu_mem_pool_get_access) | flags, memPool, location | 11.2 |
+/// | [`cuMemPoolGetAttribute`](crate::Driver::cu_mem_pool_get_attribute) | pool, attr, value | 11.2 |
+/// | [`cuMemPoolImportFromShareableHandle`](crate::Driver::cu_mem_pool_import_from_shareable_handle) | pool_out, handle, handleType, flags | 11.2 |
+/// | [`cuMemPoolImportPointer`](crate::Driver::cu_mem_pool_import_pointer) | ptr_out, pool, shareData | 11.2 |
+/// | [`cuMemPoolSetAccess`](crate::Driver::cu_mem_pool_set_access) | pool, map, count | 11.2 |
+/// | [`cuMemPoolSetAttribute`](crate::Driver::cu_mem_pool_set_attribute) | pool, attr, value | 11.2 |
+/// | [`cuMemPoolTrimTo`](crate::Driver::cu_mem_pool_trim_to) | pool, minBytesToKeep | 11.2 |
 /// | [`cuMemSetMemPool`](crate::Driver::cu_mem_set_mem_pool) | location, type_, pool | 13.0 |
 pub mod pool {
     /// The C enum `CUmemAccess_flags`, used by [`cuMemPoolGetAccess`](crate::Driver::cu_mem_pool_get_access). Since CUDA 10.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUmemAccess_flags;
-    /// The C struct `CUmemAccessDesc`, used by [`cuMemSetAccess`](crate::Driver::cu_mem_set_access), [`cuMemPoolSetAccess`](crate::Driver::cu_mem_pool_set_access). Since CUDA 10.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
+    /// The C struct `CUmemAccessDesc`, used by [`cuMemPoolSetAccess`](crate::Driver::cu_mem_pool_set_access), [`cuMemSetAccess`](crate::Driver::cu_mem_set_access). Since CUDA 10.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUmemAccessDesc;
     /// The C enum `CUmemAllocationHandleType`, used by [`cuMemPoolExportToShareableHandle`](crate::Driver::cu_mem_pool_export_to_shareable_handle), [`cuMemPoolImportFromShareableHandle`](crate::Driver::cu_mem_pool_import_from_shareable_handle), [`cuMemExportToShareableHandle`](crate::Driver::cu_mem_export_to_shareable_handle) and 1 more. Since CUDA 10.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUmemAllocationHandleType;
@@ -328,20 +328,20 @@ pub mod pool {
 ///
 /// | Function | Arguments | Since CUDA |
 /// |---|---|---|
-/// | [`cuMemAddressReserve`](crate::Driver::cu_mem_address_reserve) | ptr, size, alignment, addr, flags | 10.2 |
 /// | [`cuMemAddressFree`](crate::Driver::cu_mem_address_free) | ptr, size | 10.2 |
+/// | [`cuMemAddressReserve`](crate::Driver::cu_mem_address_reserve) | ptr, size, alignment, addr, flags | 10.2 |
 /// | [`cuMemCreate`](crate::Driver::cu_mem_create) | handle, size, prop, flags | 10.2 |
-/// | [`cuMemRelease`](crate::Driver::cu_mem_release) | handle | 10.2 |
-/// | [`cuMemMap`](crate::Driver::cu_mem_map) | ptr, size, offset, handle, flags | 10.2 |
-/// | [`cuMemUnmap`](crate::Driver::cu_mem_unmap) | ptr, size | 10.2 |
-/// | [`cuMemSetAccess`](crate::Driver::cu_mem_set_access) | ptr, size, desc, count | 10.2 |
-/// | [`cuMemGetAllocationGranularity`](crate::Driver::cu_mem_get_allocation_granularity) | granularity, prop, option | 10.2 |
-/// | [`cuMemMapArrayAsync`](crate::Driver::cu_mem_map_array_async) | mapInfoList, count, hStream | 11.1 |
-/// | [`cuMemRetainAllocationHandle`](crate::Driver::cu_mem_retain_allocation_handle) | handle, addr | 11.0 |
-/// | [`cuMemGetAllocationPropertiesFromHandle`](crate::Driver::cu_mem_get_allocation_properties_from_handle) | prop, handle | 10.2 |
 /// | [`cuMemExportToShareableHandle`](crate::Driver::cu_mem_export_to_shareable_handle) | shareableHandle, handle, handleType, flags | 10.2 |
-/// | [`cuMemImportFromShareableHandle`](crate::Driver::cu_mem_import_from_shareable_handle) | handle, osHandle, shHandleType | 10.2 |
 /// | [`cuMemGetAccess`](crate::Driver::cu_mem_get_access) | flags, location, ptr | 10.2 |
+/// | [`cuMemGetAllocationGranularity`](crate::Driver::cu_mem_get_allocation_granularity) | granularity, prop, option | 10.2 |
+/// | [`cuMemGetAllocationPropertiesFromHandle`](crate::Driver::cu_mem_get_allocation_properties_from_handle) | prop, handle | 10.2 |
+/// | [`cuMemImportFromShareableHandle`](crate::Driver::cu_mem_import_from_shareable_handle) | handle, osHandle, shHandleType | 10.2 |
+/// | [`cuMemMap`](crate::Driver::cu_mem_map) | ptr, size, offset, handle, flags | 10.2 |
+/// | [`cuMemMapArrayAsync`](crate::Driver::cu_mem_map_array_async) | mapInfoList, count, hStream | 11.1 |
+/// | [`cuMemRelease`](crate::Driver::cu_mem_release) | handle | 10.2 |
+/// | [`cuMemRetainAllocationHandle`](crate::Driver::cu_mem_retain_allocation_handle) | handle, addr | 11.0 |
+/// | [`cuMemSetAccess`](crate::Driver::cu_mem_set_access) | ptr, size, desc, count | 10.2 |
+/// | [`cuMemUnmap`](crate::Driver::cu_mem_unmap) | ptr, size | 10.2 |
 pub mod virtual_memory {
     /// The C struct `CUarrayMapInfo`, used by [`cuMemMapArrayAsync`](crate::Driver::cu_mem_map_array_async). Since CUDA 11.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUarrayMapInfo;
@@ -362,24 +362,24 @@ pub mod virtual_memory {
 /// | Function | Arguments | Since CUDA |
 /// |---|---|---|
 /// | [`cuMemAdvise`](crate::Driver::cu_mem_advise) | devPtr, count, advice, device | 8.0 |
-/// | [`cuMemPrefetchAsync`](crate::Driver::cu_mem_prefetch_async) | devPtr, count, dstDevice, hStream | 8.0 |
-/// | [`cuPointerGetAttribute`](crate::Driver::cu_pointer_get_attribute) | data, attribute, ptr | 4.0 |
-/// | [`cuMemRangeGetAttribute`](crate::Driver::cu_mem_range_get_attribute) | data, dataSize, attribute, devPtr, count | 8.0 |
-/// | [`cuMemRangeGetAttributes`](crate::Driver::cu_mem_range_get_attributes) | data, dataSizes, attributes, numAttributes, devPtr, count | 8.0 |
-/// | [`cuPointerGetAttributes`](crate::Driver::cu_pointer_get_attributes) | numAttributes, attributes, data, ptr | 7.0 |
-/// | [`cuPointerSetAttribute`](crate::Driver::cu_pointer_set_attribute) | value, attribute, ptr | 6.0 |
-/// | [`cuMemPrefetchAsync_v2`](crate::Driver::cu_mem_prefetch_async_v2) | devPtr, count, location, flags, hStream | 12.2 |
 /// | [`cuMemAdvise_v2`](crate::Driver::cu_mem_advise_v2) | devPtr, count, advice, location | 12.2 |
 /// | [`cuMemDiscardAndPrefetchBatchAsync`](crate::Driver::cu_mem_discard_and_prefetch_batch_async) | dptrs, sizes, count, prefetchLocs, prefetchLocIdxs, numPrefetchLocs, flags, hStream | 13.0 |
 /// | [`cuMemDiscardBatchAsync`](crate::Driver::cu_mem_discard_batch_async) | dptrs, sizes, count, flags, hStream | 13.0 |
 /// | [`cuMemGetLocationInfo`](crate::Driver::cu_mem_get_location_info) | ptr, size, summaryGranularity, samplingGranularity, location_out | 13.4 |
+/// | [`cuMemPrefetchAsync`](crate::Driver::cu_mem_prefetch_async) | devPtr, count, dstDevice, hStream | 8.0 |
+/// | [`cuMemPrefetchAsync_v2`](crate::Driver::cu_mem_prefetch_async_v2) | devPtr, count, location, flags, hStream | 12.2 |
 /// | [`cuMemPrefetchBatchAsync`](crate::Driver::cu_mem_prefetch_batch_async) | dptrs, sizes, count, prefetchLocs, prefetchLocIdxs, numPrefetchLocs, flags, hStream | 13.0 |
+/// | [`cuMemRangeGetAttribute`](crate::Driver::cu_mem_range_get_attribute) | data, dataSize, attribute, devPtr, count | 8.0 |
+/// | [`cuMemRangeGetAttributes`](crate::Driver::cu_mem_range_get_attributes) | data, dataSizes, attributes, numAttributes, devPtr, count | 8.0 |
+/// | [`cuPointerGetAttribute`](crate::Driver::cu_pointer_get_attribute) | data, attribute, ptr | 4.0 |
+/// | [`cuPointerGetAttributes`](crate::Driver::cu_pointer_get_attributes) | numAttributes, attributes, data, ptr | 7.0 |
+/// | [`cuPointerSetAttribute`](crate::Driver::cu_pointer_set_attribute) | value, attribute, ptr | 6.0 |
 pub mod managed {
     /// The C enum `CUmem_advise`, used by [`cuMemAdvise`](crate::Driver::cu_mem_advise), [`cuMemAdvise_v2`](crate::Driver::cu_mem_advise_v2). Since CUDA 8.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUmem_advise;
     /// The C enum `CUmem_range_attribute`, used by [`cuMemRangeGetAttribute`](crate::Driver::cu_mem_range_get_attribute), [`cuMemRangeGetAttributes`](crate::Driver::cu_mem_range_get_attributes). Since CUDA 8.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUmem_range_attribute;
-    /// The C struct `CUmemLocation`, used by [`cuMemPoolGetAccess`](crate::Driver::cu_mem_pool_get_access), [`cuMemPrefetchAsync_v2`](crate::Driver::cu_mem_prefetch_async_v2), [`cuMemAdvise_v2`](crate::Driver::cu_mem_advise_v2) and 7 more. Since CUDA 10.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
+    /// The C struct `CUmemLocation`, used by [`cuMemPrefetchAsync_v2`](crate::Driver::cu_mem_prefetch_async_v2), [`cuMemAdvise_v2`](crate::Driver::cu_mem_advise_v2), [`cuMemDiscardAndPrefetchBatchAsync`](crate::Driver::cu_mem_discard_and_prefetch_batch_async) and 7 more. Since CUDA 10.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUmemLocation;
     /// The C enum `CUpointer_attribute`, used by [`cuPointerGetAttribute`](crate::Driver::cu_pointer_get_attribute), [`cuPointerGetAttributes`](crate::Driver::cu_pointer_get_attributes), [`cuPointerSetAttribute`](crate::Driver::cu_pointer_set_attribute). Since CUDA 4.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUpointer_attribute;
@@ -389,20 +389,14 @@ pub mod managed {
 ///
 /// | Function | Arguments | Since CUDA |
 /// |---|---|---|
-/// | [`cuDeviceCanAccessPeer`](crate::Driver::cu_device_can_access_peer) | canAccessPeer, dev, peerDev | 4.0 |
-/// | [`cuCtxEnablePeerAccess`](crate::Driver::cu_ctx_enable_peer_access) | peerContext, Flags | 4.0 |
 /// | [`cuCtxDisablePeerAccess`](crate::Driver::cu_ctx_disable_peer_access) | peerContext | 4.0 |
-/// | [`cuMulticastCreate`](crate::Driver::cu_multicast_create) | mcHandle, prop | 12.1 |
-/// | [`cuMulticastAddDevice`](crate::Driver::cu_multicast_add_device) | mcHandle, dev | 12.1 |
-/// | [`cuMulticastBindMem`](crate::Driver::cu_multicast_bind_mem) | mcHandle, mcOffset, memHandle, memOffset, size, flags | 12.1 |
-/// | [`cuMulticastBindAddr`](crate::Driver::cu_multicast_bind_addr) | mcHandle, mcOffset, memptr, size, flags | 12.1 |
-/// | [`cuMulticastUnbind`](crate::Driver::cu_multicast_unbind) | mcHandle, dev, mcOffset, size | 12.1 |
-/// | [`cuMulticastGetGranularity`](crate::Driver::cu_multicast_get_granularity) | granularity, prop, option | 12.1 |
-/// | [`cuDeviceGetP2PAttribute`](crate::Driver::cu_device_get_p2p_attribute) | value, attrib, srcDevice, dstDevice | 8.0 |
+/// | [`cuCtxEnablePeerAccess`](crate::Driver::cu_ctx_enable_peer_access) | peerContext, Flags | 4.0 |
+/// | [`cuDeviceCanAccessPeer`](crate::Driver::cu_device_can_access_peer) | canAccessPeer, dev, peerDev | 4.0 |
 /// | [`cuDeviceGetCliqueCount`](crate::Driver::cu_device_get_clique_count) | count, dev | 13.4 |
 /// | [`cuDeviceGetCliqueInfo`](crate::Driver::cu_device_get_clique_info) | cliqueInfo, count, dev | 13.4 |
 /// | [`cuDeviceGetFabricClusterUuid`](crate::Driver::cu_device_get_fabric_cluster_uuid) | uuid, dev | 13.4 |
 /// | [`cuDeviceGetP2PAtomicCapabilities`](crate::Driver::cu_device_get_p2p_atomic_capabilities) | capabilities, operations, count, srcDevice, dstDevice | 13.0 |
+/// | [`cuDeviceGetP2PAttribute`](crate::Driver::cu_device_get_p2p_attribute) | value, attrib, srcDevice, dstDevice | 8.0 |
 /// | [`cuFabricCpyBatchAsync`](crate::Driver::cu_fabric_cpy_batch_async) | numOps, opList, flags, hStream | 13.5 |
 /// | [`cuLogicalEndpointAddDevice`](crate::Driver::cu_logical_endpoint_add_device) | leId, dev | 13.3 |
 /// | [`cuLogicalEndpointBindAddr`](crate::Driver::cu_logical_endpoint_bind_addr) | leId, dev, offset, ptr, size, flags | 13.3 |
@@ -416,8 +410,14 @@ pub mod managed {
 /// | [`cuLogicalEndpointImport`](crate::Driver::cu_logical_endpoint_import) | leId, handle, handleType | 13.3 |
 /// | [`cuLogicalEndpointQuery`](crate::Driver::cu_logical_endpoint_query) | leId, count, queryStatus | 13.3 |
 /// | [`cuLogicalEndpointUnbind`](crate::Driver::cu_logical_endpoint_unbind) | leId, dev, offset, size | 13.3 |
+/// | [`cuMulticastAddDevice`](crate::Driver::cu_multicast_add_device) | mcHandle, dev | 12.1 |
+/// | [`cuMulticastBindAddr`](crate::Driver::cu_multicast_bind_addr) | mcHandle, mcOffset, memptr, size, flags | 12.1 |
 /// | [`cuMulticastBindAddr_v2`](crate::Driver::cu_multicast_bind_addr_v2) | mcHandle, dev, mcOffset, memptr, size, flags | 13.1 |
+/// | [`cuMulticastBindMem`](crate::Driver::cu_multicast_bind_mem) | mcHandle, mcOffset, memHandle, memOffset, size, flags | 12.1 |
 /// | [`cuMulticastBindMem_v2`](crate::Driver::cu_multicast_bind_mem_v2) | mcHandle, dev, mcOffset, memHandle, memOffset, size, flags | 13.1 |
+/// | [`cuMulticastCreate`](crate::Driver::cu_multicast_create) | mcHandle, prop | 12.1 |
+/// | [`cuMulticastGetGranularity`](crate::Driver::cu_multicast_get_granularity) | granularity, prop, option | 12.1 |
+/// | [`cuMulticastUnbind`](crate::Driver::cu_multicast_unbind) | mcHandle, dev, mcOffset, size | 12.1 |
 pub mod peer {
     /// The C struct `CUDA_FABRIC_COPY_BATCH_OP`, used by [`cuFabricCpyBatchAsync`](crate::Driver::cu_fabric_cpy_batch_async). Since CUDA 12.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUDA_FABRIC_COPY_BATCH_OP;
@@ -437,7 +437,7 @@ pub mod peer {
     pub use crate::generated::CUlogicalEndpointProp_struct;
     /// The C enum `CUlogicalEndpointType`, inside an argument of [`cuLogicalEndpointCreate`](crate::Driver::cu_logical_endpoint_create), [`cuLogicalEndpointGetLimits`](crate::Driver::cu_logical_endpoint_get_limits). Since CUDA 13.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUlogicalEndpointType;
-    /// The C integer `CUmemGenericAllocationHandle`, used by [`cuMemCreate`](crate::Driver::cu_mem_create), [`cuMemRelease`](crate::Driver::cu_mem_release), [`cuMemMap`](crate::Driver::cu_mem_map) and 12 more. Since CUDA 10.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
+    /// The C integer `CUmemGenericAllocationHandle`, used by [`cuMulticastCreate`](crate::Driver::cu_multicast_create), [`cuMulticastAddDevice`](crate::Driver::cu_multicast_add_device), [`cuMulticastBindMem`](crate::Driver::cu_multicast_bind_mem) and 12 more. Since CUDA 10.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUmemGenericAllocationHandle;
     /// The C enum `CUmulticastGranularity_flags`, used by [`cuMulticastGetGranularity`](crate::Driver::cu_multicast_get_granularity). Since CUDA 12.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUmulticastGranularity_flags;
@@ -449,52 +449,52 @@ pub mod peer {
 ///
 /// | Function | Arguments | Since CUDA |
 /// |---|---|---|
-/// | [`cuStreamCreate`](crate::Driver::cu_stream_create) | phStream, Flags | 2.0 |
-/// | [`cuStreamDestroy_v2`](crate::Driver::cu_stream_destroy) | hStream | 4.0 |
-/// | [`cuStreamSynchronize`](crate::Driver::cu_stream_synchronize) | hStream | 2.0 |
-/// | [`cuStreamQuery`](crate::Driver::cu_stream_query) | hStream | 2.0 |
-/// | [`cuStreamWaitEvent`](crate::Driver::cu_stream_wait_event) | hStream, hEvent, Flags | 3.2 |
 /// | [`cuEventCreate`](crate::Driver::cu_event_create) | phEvent, Flags | 2.0 |
 /// | [`cuEventDestroy_v2`](crate::Driver::cu_event_destroy) | hEvent | 4.0 |
-/// | [`cuEventRecord`](crate::Driver::cu_event_record) | hEvent, hStream | 2.0 |
-/// | [`cuEventSynchronize`](crate::Driver::cu_event_synchronize) | hEvent | 2.0 |
-/// | [`cuEventQuery`](crate::Driver::cu_event_query) | hEvent | 2.0 |
 /// | [`cuEventElapsedTime`](crate::Driver::cu_event_elapsed_time) | pMilliseconds, hStart, hEnd | 2.0 |
-/// | [`cuStreamBeginCapture_v2`](crate::Driver::cu_stream_begin_capture) | hStream, mode | 10.1 |
-/// | [`cuStreamEndCapture`](crate::Driver::cu_stream_end_capture) | hStream, phGraph | 10.0 |
-/// | [`cuStreamIsCapturing`](crate::Driver::cu_stream_is_capturing) | hStream, captureStatus | 10.0 |
-/// | [`cuStreamCreateWithPriority`](crate::Driver::cu_stream_create_with_priority) | phStream, flags, priority | 5.5 |
-/// | [`cuStreamGetPriority`](crate::Driver::cu_stream_get_priority) | hStream, priority | 5.5 |
-/// | [`cuStreamGetFlags`](crate::Driver::cu_stream_get_flags) | hStream, flags | 5.5 |
-/// | [`cuStreamGetCtx`](crate::Driver::cu_stream_get_ctx) | hStream, pctx | 9.2 |
-/// | [`cuEventRecordWithFlags`](crate::Driver::cu_event_record_with_flags) | hEvent, hStream, flags | 11.1 |
-/// | [`cuStreamGetId`](crate::Driver::cu_stream_get_id) | hStream, streamId | 12.0 |
-/// | [`cuStreamCopyAttributes`](crate::Driver::cu_stream_copy_attributes) | dst, src | 11.0 |
-/// | [`cuStreamGetAttribute`](crate::Driver::cu_stream_get_attribute) | hStream, attr, value_out | 11.0 |
-/// | [`cuStreamSetAttribute`](crate::Driver::cu_stream_set_attribute) | hStream, attr, value | 11.0 |
-/// | [`cuStreamAttachMemAsync`](crate::Driver::cu_stream_attach_mem_async) | hStream, dptr, length, flags | 6.0 |
-/// | [`cuStreamGetCaptureInfo_v2`](crate::Driver::cu_stream_get_capture_info) | hStream, captureStatus_out, id_out, graph_out, dependencies_out, numDependencies_out | 11.3 |
-/// | [`cuStreamUpdateCaptureDependencies`](crate::Driver::cu_stream_update_capture_dependencies) | hStream, dependencies, numDependencies, flags | 11.3 |
-/// | [`cuStreamWriteValue32_v2`](crate::Driver::cu_stream_write_value_32) | stream, addr, value, flags | 11.7 |
-/// | [`cuStreamWriteValue64_v2`](crate::Driver::cu_stream_write_value_64) | stream, addr, value, flags | 11.7 |
-/// | [`cuStreamWaitValue32_v2`](crate::Driver::cu_stream_wait_value_32) | stream, addr, value, flags | 11.7 |
-/// | [`cuStreamWaitValue64_v2`](crate::Driver::cu_stream_wait_value_64) | stream, addr, value, flags | 11.7 |
-/// | [`cuStreamBatchMemOp_v2`](crate::Driver::cu_stream_batch_mem_op) | stream, count, paramArray, flags | 11.7 |
-/// | [`cuStreamWriteValue32`](crate::Driver::cu_stream_write_value_32_v1) | stream, addr, value, flags | 8.0 |
-/// | [`cuStreamWriteValue64`](crate::Driver::cu_stream_write_value_64_v1) | stream, addr, value, flags | 9.0 |
-/// | [`cuStreamWaitValue32`](crate::Driver::cu_stream_wait_value_32_v1) | stream, addr, value, flags | 8.0 |
-/// | [`cuStreamWaitValue64`](crate::Driver::cu_stream_wait_value_64_v1) | stream, addr, value, flags | 9.0 |
-/// | [`cuStreamBatchMemOp`](crate::Driver::cu_stream_batch_mem_op_v1) | stream, count, paramArray, flags | 8.0 |
 /// | [`cuEventElapsedTime_v2`](crate::Driver::cu_event_elapsed_time_v2) | pMilliseconds, hStart, hEnd | 12.8 |
+/// | [`cuEventQuery`](crate::Driver::cu_event_query) | hEvent | 2.0 |
+/// | [`cuEventRecord`](crate::Driver::cu_event_record) | hEvent, hStream | 2.0 |
+/// | [`cuEventRecordWithFlags`](crate::Driver::cu_event_record_with_flags) | hEvent, hStream, flags | 11.1 |
+/// | [`cuEventSynchronize`](crate::Driver::cu_event_synchronize) | hEvent | 2.0 |
 /// | [`cuStreamAddCallback`](crate::Driver::cu_stream_add_callback) | hStream, callback, userData, flags | 5.0 |
+/// | [`cuStreamAttachMemAsync`](crate::Driver::cu_stream_attach_mem_async) | hStream, dptr, length, flags | 6.0 |
+/// | [`cuStreamBatchMemOp`](crate::Driver::cu_stream_batch_mem_op_v1) | stream, count, paramArray, flags | 8.0 |
+/// | [`cuStreamBatchMemOp_v2`](crate::Driver::cu_stream_batch_mem_op) | stream, count, paramArray, flags | 11.7 |
 /// | [`cuStreamBeginCaptureToCig`](crate::Driver::cu_stream_begin_capture_to_cig) | hStream, streamCigCaptureParams | 13.1 |
 /// | [`cuStreamBeginCaptureToGraph`](crate::Driver::cu_stream_begin_capture_to_graph) | hStream, hGraph, dependencies, dependencyData, numDependencies, mode | 12.3 |
+/// | [`cuStreamBeginCapture_v2`](crate::Driver::cu_stream_begin_capture) | hStream, mode | 10.1 |
 /// | [`cuStreamBeginRecaptureToGraph`](crate::Driver::cu_stream_begin_recapture_to_graph) | hStream, mode, hGraph, callbackFunc, userData | 13.3 |
+/// | [`cuStreamCopyAttributes`](crate::Driver::cu_stream_copy_attributes) | dst, src | 11.0 |
+/// | [`cuStreamCreate`](crate::Driver::cu_stream_create) | phStream, Flags | 2.0 |
+/// | [`cuStreamCreateWithPriority`](crate::Driver::cu_stream_create_with_priority) | phStream, flags, priority | 5.5 |
+/// | [`cuStreamDestroy_v2`](crate::Driver::cu_stream_destroy) | hStream | 4.0 |
+/// | [`cuStreamEndCapture`](crate::Driver::cu_stream_end_capture) | hStream, phGraph | 10.0 |
 /// | [`cuStreamEndCaptureToCig`](crate::Driver::cu_stream_end_capture_to_cig) | hStream | 13.1 |
+/// | [`cuStreamGetAttribute`](crate::Driver::cu_stream_get_attribute) | hStream, attr, value_out | 11.0 |
+/// | [`cuStreamGetCaptureInfo_v2`](crate::Driver::cu_stream_get_capture_info) | hStream, captureStatus_out, id_out, graph_out, dependencies_out, numDependencies_out | 11.3 |
 /// | [`cuStreamGetCaptureInfo_v3`](crate::Driver::cu_stream_get_capture_info_v3) | hStream, captureStatus_out, id_out, graph_out, dependencies_out, edgeData_out, numDependencies_out | 12.3 |
+/// | [`cuStreamGetCtx`](crate::Driver::cu_stream_get_ctx) | hStream, pctx | 9.2 |
 /// | [`cuStreamGetCtx_v2`](crate::Driver::cu_stream_get_ctx_v2) | hStream, pCtx, pGreenCtx | 12.5 |
 /// | [`cuStreamGetDevice`](crate::Driver::cu_stream_get_device) | hStream, device | 12.8 |
+/// | [`cuStreamGetFlags`](crate::Driver::cu_stream_get_flags) | hStream, flags | 5.5 |
+/// | [`cuStreamGetId`](crate::Driver::cu_stream_get_id) | hStream, streamId | 12.0 |
+/// | [`cuStreamGetPriority`](crate::Driver::cu_stream_get_priority) | hStream, priority | 5.5 |
+/// | [`cuStreamIsCapturing`](crate::Driver::cu_stream_is_capturing) | hStream, captureStatus | 10.0 |
+/// | [`cuStreamQuery`](crate::Driver::cu_stream_query) | hStream | 2.0 |
+/// | [`cuStreamSetAttribute`](crate::Driver::cu_stream_set_attribute) | hStream, attr, value | 11.0 |
+/// | [`cuStreamSynchronize`](crate::Driver::cu_stream_synchronize) | hStream | 2.0 |
+/// | [`cuStreamUpdateCaptureDependencies`](crate::Driver::cu_stream_update_capture_dependencies) | hStream, dependencies, numDependencies, flags | 11.3 |
 /// | [`cuStreamUpdateCaptureDependencies_v2`](crate::Driver::cu_stream_update_capture_dependencies_v2) | hStream, dependencies, dependencyData, numDependencies, flags | 12.3 |
+/// | [`cuStreamWaitEvent`](crate::Driver::cu_stream_wait_event) | hStream, hEvent, Flags | 3.2 |
+/// | [`cuStreamWaitValue32`](crate::Driver::cu_stream_wait_value_32_v1) | stream, addr, value, flags | 8.0 |
+/// | [`cuStreamWaitValue32_v2`](crate::Driver::cu_stream_wait_value_32) | stream, addr, value, flags | 11.7 |
+/// | [`cuStreamWaitValue64`](crate::Driver::cu_stream_wait_value_64_v1) | stream, addr, value, flags | 9.0 |
+/// | [`cuStreamWaitValue64_v2`](crate::Driver::cu_stream_wait_value_64) | stream, addr, value, flags | 11.7 |
+/// | [`cuStreamWriteValue32`](crate::Driver::cu_stream_write_value_32_v1) | stream, addr, value, flags | 8.0 |
+/// | [`cuStreamWriteValue32_v2`](crate::Driver::cu_stream_write_value_32) | stream, addr, value, flags | 11.7 |
+/// | [`cuStreamWriteValue64`](crate::Driver::cu_stream_write_value_64_v1) | stream, addr, value, flags | 9.0 |
+/// | [`cuStreamWriteValue64_v2`](crate::Driver::cu_stream_write_value_64) | stream, addr, value, flags | 11.7 |
 /// | [`cuThreadExchangeStreamCaptureMode`](crate::Driver::cu_thread_exchange_stream_capture_mode) | mode | 10.1 |
 pub mod stream {
     /// The C handle `CUevent`, used by [`cuStreamWaitEvent`](crate::Driver::cu_stream_wait_event), [`cuEventCreate`](crate::Driver::cu_event_create), [`cuEventDestroy_v2`](crate::Driver::cu_event_destroy) and 21 more. Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
@@ -503,7 +503,7 @@ pub mod stream {
     pub use crate::generated::CUgraphRecaptureCallback;
     /// The C enum `CUgraphRecaptureStatus`, inside an argument of [`cuStreamBeginRecaptureToGraph`](crate::Driver::cu_stream_begin_recapture_to_graph). Since CUDA 13.3. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUgraphRecaptureStatus;
-    /// The C handle `CUstream`, used by [`cuMemcpyHtoDAsync_v2`](crate::Driver::cu_memcpy_htod_async), [`cuMemcpyDtoHAsync_v2`](crate::Driver::cu_memcpy_dtoh_async), [`cuStreamCreate`](crate::Driver::cu_stream_create) and 90 more. Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
+    /// The C handle `CUstream`, used by [`cuStreamCreate`](crate::Driver::cu_stream_create), [`cuStreamDestroy_v2`](crate::Driver::cu_stream_destroy), [`cuStreamSynchronize`](crate::Driver::cu_stream_synchronize) and 90 more. Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUstream;
     /// The C enum `CUstreamAttrID`, used by [`cuStreamGetAttribute`](crate::Driver::cu_stream_get_attribute), [`cuStreamSetAttribute`](crate::Driver::cu_stream_set_attribute). Since CUDA 11.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUstreamAttrID;
@@ -523,9 +523,9 @@ pub mod stream {
     pub use crate::generated::CUstreamCigDataType;
     /// The C struct `CUstreamCigParam`, inside an argument of [`cuStreamBeginCaptureToCig`](crate::Driver::cu_stream_begin_capture_to_cig). Since CUDA 13.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUstreamCigParam;
-    /// The C integer `cuuint32_t`, used by [`cuTensorMapEncodeTiled`](crate::Driver::cu_tensor_map_encode_tiled), [`cuTensorMapEncodeIm2col`](crate::Driver::cu_tensor_map_encode_im2col), [`cuStreamWriteValue32_v2`](crate::Driver::cu_stream_write_value_32) and 7 more. Since CUDA 8.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
+    /// The C integer `cuuint32_t`, used by [`cuStreamWriteValue32_v2`](crate::Driver::cu_stream_write_value_32), [`cuStreamWaitValue32_v2`](crate::Driver::cu_stream_wait_value_32), [`cuStreamWriteValue32`](crate::Driver::cu_stream_write_value_32_v1) and 7 more. Since CUDA 8.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::cuuint32_t;
-    /// The C integer `cuuint64_t`, used by [`cuStreamGetCaptureInfo_v2`](crate::Driver::cu_stream_get_capture_info), [`cuTensorMapEncodeTiled`](crate::Driver::cu_tensor_map_encode_tiled), [`cuTensorMapEncodeIm2col`](crate::Driver::cu_tensor_map_encode_im2col) and 13 more. Since CUDA 8.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
+    /// The C integer `cuuint64_t`, used by [`cuStreamGetCaptureInfo_v2`](crate::Driver::cu_stream_get_capture_info), [`cuStreamWriteValue64_v2`](crate::Driver::cu_stream_write_value_64), [`cuStreamWaitValue64_v2`](crate::Driver::cu_stream_wait_value_64) and 13 more. Since CUDA 8.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::cuuint64_t;
 }
 
@@ -533,43 +533,43 @@ pub mod stream {
 ///
 /// | Function | Arguments | Since CUDA |
 /// |---|---|---|
-/// | [`cuModuleLoadData`](crate::Driver::cu_module_load_data) | module, image | 2.0 |
-/// | [`cuModuleUnload`](crate::Driver::cu_module_unload) | hmod | 2.0 |
-/// | [`cuModuleGetFunction`](crate::Driver::cu_module_get_function) | hfunc, hmod, name | 2.0 |
-/// | [`cuModuleGetGlobal_v2`](crate::Driver::cu_module_get_global) | dptr, bytes, hmod, name | 3.2 |
-/// | [`cuModuleLoadDataEx`](crate::Driver::cu_module_load_data_ex) | module, image, numOptions, options, optionValues | 2.1 |
-/// | [`cuLibraryLoadData`](crate::Driver::cu_library_load_data) | library, code, jitOptions, jitOptionsValues, numJitOptions, libraryOptions, libraryOptionValues, numLibraryOptions | 12.0 |
-/// | [`cuLibraryUnload`](crate::Driver::cu_library_unload) | library | 12.0 |
-/// | [`cuLibraryGetKernel`](crate::Driver::cu_library_get_kernel) | pKernel, library, name | 12.0 |
-/// | [`cuLibraryGetGlobal`](crate::Driver::cu_library_get_global) | dptr, bytes, library, name | 12.0 |
-/// | [`cuKernelGetFunction`](crate::Driver::cu_kernel_get_function) | pFunc, kernel | 12.0 |
 /// | [`cuKernelGetAttribute`](crate::Driver::cu_kernel_get_attribute) | pi, attrib, kernel, dev | 12.0 |
-/// | [`cuKernelSetAttribute`](crate::Driver::cu_kernel_set_attribute) | attrib, val, kernel, dev | 12.0 |
-/// | [`cuKernelGetName`](crate::Driver::cu_kernel_get_name) | name, hfunc | 12.3 |
-/// | [`cuKernelSetCacheConfig`](crate::Driver::cu_kernel_set_cache_config) | kernel, config, dev | 12.0 |
+/// | [`cuKernelGetFunction`](crate::Driver::cu_kernel_get_function) | pFunc, kernel | 12.0 |
 /// | [`cuKernelGetLibrary`](crate::Driver::cu_kernel_get_library) | pLib, kernel | 12.5 |
-/// | [`cuKernelGetParamInfo`](crate::Driver::cu_kernel_get_param_info) | kernel, paramIndex, paramOffset, paramSize | 12.4 |
-/// | [`cuModuleGetLoadingMode`](crate::Driver::cu_module_get_loading_mode) | mode | 11.7 |
-/// | [`cuLibraryGetUnifiedFunction`](crate::Driver::cu_library_get_unified_function) | fptr, library, symbol | 12.0 |
-/// | [`cuLibraryGetModule`](crate::Driver::cu_library_get_module) | pMod, library | 12.0 |
-/// | [`cuLibraryGetKernelCount`](crate::Driver::cu_library_get_kernel_count) | count, lib | 12.4 |
-/// | [`cuLibraryEnumerateKernels`](crate::Driver::cu_library_enumerate_kernels) | kernels, numKernels, lib | 12.4 |
-/// | [`cuLibraryGetManaged`](crate::Driver::cu_library_get_managed) | dptr, bytes, library, name | 12.0 |
+/// | [`cuKernelGetName`](crate::Driver::cu_kernel_get_name) | name, hfunc | 12.3 |
 /// | [`cuKernelGetParamCount`](crate::Driver::cu_kernel_get_param_count) | kernel, paramCount | 13.2 |
+/// | [`cuKernelGetParamInfo`](crate::Driver::cu_kernel_get_param_info) | kernel, paramIndex, paramOffset, paramSize | 12.4 |
+/// | [`cuKernelSetAttribute`](crate::Driver::cu_kernel_set_attribute) | attrib, val, kernel, dev | 12.0 |
+/// | [`cuKernelSetCacheConfig`](crate::Driver::cu_kernel_set_cache_config) | kernel, config, dev | 12.0 |
+/// | [`cuLibraryEnumerateKernels`](crate::Driver::cu_library_enumerate_kernels) | kernels, numKernels, lib | 12.4 |
+/// | [`cuLibraryGetGlobal`](crate::Driver::cu_library_get_global) | dptr, bytes, library, name | 12.0 |
+/// | [`cuLibraryGetKernel`](crate::Driver::cu_library_get_kernel) | pKernel, library, name | 12.0 |
+/// | [`cuLibraryGetKernelCount`](crate::Driver::cu_library_get_kernel_count) | count, lib | 12.4 |
+/// | [`cuLibraryGetManaged`](crate::Driver::cu_library_get_managed) | dptr, bytes, library, name | 12.0 |
+/// | [`cuLibraryGetModule`](crate::Driver::cu_library_get_module) | pMod, library | 12.0 |
+/// | [`cuLibraryGetUnifiedFunction`](crate::Driver::cu_library_get_unified_function) | fptr, library, symbol | 12.0 |
+/// | [`cuLibraryLoadData`](crate::Driver::cu_library_load_data) | library, code, jitOptions, jitOptionsValues, numJitOptions, libraryOptions, libraryOptionValues, numLibraryOptions | 12.0 |
 /// | [`cuLibraryLoadFromFile`](crate::Driver::cu_library_load_from_file) | library, fileName, jitOptions, jitOptionsValues, numJitOptions, libraryOptions, libraryOptionValues, numLibraryOptions | 12.0 |
+/// | [`cuLibraryUnload`](crate::Driver::cu_library_unload) | library | 12.0 |
 /// | [`cuLinkAddData_v2`](crate::Driver::cu_link_add_data) | state, type_, data, size, name, numOptions, options, optionValues | 6.5 |
 /// | [`cuLinkAddFile_v2`](crate::Driver::cu_link_add_file) | state, type_, path, numOptions, options, optionValues | 6.5 |
 /// | [`cuLinkComplete`](crate::Driver::cu_link_complete) | state, cubinOut, sizeOut | 5.5 |
 /// | [`cuLinkCreate_v2`](crate::Driver::cu_link_create) | numOptions, options, optionValues, stateOut | 6.5 |
 /// | [`cuLinkDestroy`](crate::Driver::cu_link_destroy) | state | 5.5 |
 /// | [`cuModuleEnumerateFunctions`](crate::Driver::cu_module_enumerate_functions) | functions, numFunctions, mod_ | 12.4 |
+/// | [`cuModuleGetFunction`](crate::Driver::cu_module_get_function) | hfunc, hmod, name | 2.0 |
 /// | [`cuModuleGetFunctionCount`](crate::Driver::cu_module_get_function_count) | count, mod_ | 12.4 |
+/// | [`cuModuleGetGlobal_v2`](crate::Driver::cu_module_get_global) | dptr, bytes, hmod, name | 3.2 |
+/// | [`cuModuleGetLoadingMode`](crate::Driver::cu_module_get_loading_mode) | mode | 11.7 |
 /// | [`cuModuleGetSurfRef`](crate::Driver::cu_module_get_surf_ref) | pSurfRef, hmod, name | 3.0 |
 /// | [`cuModuleGetTexRef`](crate::Driver::cu_module_get_tex_ref) | pTexRef, hmod, name | 2.0 |
 /// | [`cuModuleLoad`](crate::Driver::cu_module_load) | module, fname | 2.0 |
+/// | [`cuModuleLoadData`](crate::Driver::cu_module_load_data) | module, image | 2.0 |
+/// | [`cuModuleLoadDataEx`](crate::Driver::cu_module_load_data_ex) | module, image, numOptions, options, optionValues | 2.1 |
 /// | [`cuModuleLoadFatBinary`](crate::Driver::cu_module_load_fat_binary) | module, fatCubin | 2.0 |
+/// | [`cuModuleUnload`](crate::Driver::cu_module_unload) | hmod | 2.0 |
 pub mod module {
-    /// The C enum `CUfunction_attribute`, used by [`cuFuncGetAttribute`](crate::Driver::cu_func_get_attribute), [`cuFuncSetAttribute`](crate::Driver::cu_func_set_attribute), [`cuKernelGetAttribute`](crate::Driver::cu_kernel_get_attribute) and 1 more. Since CUDA 2.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
+    /// The C enum `CUfunction_attribute`, used by [`cuKernelGetAttribute`](crate::Driver::cu_kernel_get_attribute), [`cuKernelSetAttribute`](crate::Driver::cu_kernel_set_attribute), [`cuFuncGetAttribute`](crate::Driver::cu_func_get_attribute) and 1 more. Since CUDA 2.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUfunction_attribute;
     /// The C enum `CUjit_option`, used by [`cuModuleLoadDataEx`](crate::Driver::cu_module_load_data_ex), [`cuLibraryLoadData`](crate::Driver::cu_library_load_data), [`cuLibraryLoadFromFile`](crate::Driver::cu_library_load_from_file) and 3 more. Since CUDA 2.1. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUjit_option;
@@ -593,21 +593,14 @@ pub mod module {
 ///
 /// | Function | Arguments | Since CUDA |
 /// |---|---|---|
-/// | [`cuLaunchKernel`](crate::Driver::cu_launch_kernel) | f, gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ, sharedMemBytes, hStream, kernelParams, extra | 4.0 |
-/// | [`cuOccupancyMaxActiveBlocksPerMultiprocessor`](crate::Driver::cu_occupancy_max_active_blocks_per_multiprocessor) | numBlocks, func, blockSize, dynamicSMemSize | 6.5 |
-/// | [`cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags`](crate::Driver::cu_occupancy_max_active_blocks_per_multiprocessor_with_flags) | numBlocks, func, blockSize, dynamicSMemSize, flags | 7.0 |
-/// | [`cuOccupancyMaxPotentialBlockSize`](crate::Driver::cu_occupancy_max_potential_block_size) | minGridSize, blockSize, func, blockSizeToDynamicSMemSize, dynamicSMemSize, blockSizeLimit | 6.5 |
-/// | [`cuOccupancyAvailableDynamicSMemPerBlock`](crate::Driver::cu_occupancy_available_dynamic_smem_per_block) | dynamicSmemSize, func, numBlocks, blockSize | 10.2 |
-/// | [`cuLaunchHostFunc`](crate::Driver::cu_launch_host_func) | hStream, fn_, userData | 10.0 |
 /// | [`cuFuncGetAttribute`](crate::Driver::cu_func_get_attribute) | pi, attrib, hfunc | 2.2 |
-/// | [`cuFuncSetAttribute`](crate::Driver::cu_func_set_attribute) | hfunc, attrib, value | 9.0 |
-/// | [`cuLaunchKernelEx`](crate::Driver::cu_launch_kernel_ex) | config, f, kernelParams, extra | 11.6 |
 /// | [`cuFuncGetModule`](crate::Driver::cu_func_get_module) | hmod, hfunc | 11.0 |
 /// | [`cuFuncGetName`](crate::Driver::cu_func_get_name) | name, hfunc | 12.3 |
-/// | [`cuFuncGetParamInfo`](crate::Driver::cu_func_get_param_info) | func, paramIndex, paramOffset, paramSize | 12.4 |
 /// | [`cuFuncGetParamCount`](crate::Driver::cu_func_get_param_count) | func, paramCount | 13.2 |
+/// | [`cuFuncGetParamInfo`](crate::Driver::cu_func_get_param_info) | func, paramIndex, paramOffset, paramSize | 12.4 |
 /// | [`cuFuncIsLoaded`](crate::Driver::cu_func_is_loaded) | state, function | 12.4 |
 /// | [`cuFuncLoad`](crate::Driver::cu_func_load) | function | 12.4 |
+/// | [`cuFuncSetAttribute`](crate::Driver::cu_func_set_attribute) | hfunc, attrib, value | 9.0 |
 /// | [`cuFuncSetBlockShape`](crate::Driver::cu_func_set_block_shape) | hfunc, x, y, z | 2.0 |
 /// | [`cuFuncSetCacheConfig`](crate::Driver::cu_func_set_cache_config) | hfunc, config | 3.0 |
 /// | [`cuFuncSetSharedMemConfig`](crate::Driver::cu_func_set_shared_mem_config) | hfunc, config | 4.2 |
@@ -617,8 +610,15 @@ pub mod module {
 /// | [`cuLaunchCooperativeKernelMultiDevice`](crate::Driver::cu_launch_cooperative_kernel_multi_device) | launchParamsList, numDevices, flags | 9.0 |
 /// | [`cuLaunchGrid`](crate::Driver::cu_launch_grid) | f, grid_width, grid_height | 2.0 |
 /// | [`cuLaunchGridAsync`](crate::Driver::cu_launch_grid_async) | f, grid_width, grid_height, hStream | 2.0 |
+/// | [`cuLaunchHostFunc`](crate::Driver::cu_launch_host_func) | hStream, fn_, userData | 10.0 |
 /// | [`cuLaunchHostFunc_v2`](crate::Driver::cu_launch_host_func_v2) | hStream, fn_, userData, syncMode | 13.1 |
+/// | [`cuLaunchKernel`](crate::Driver::cu_launch_kernel) | f, gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ, sharedMemBytes, hStream, kernelParams, extra | 4.0 |
+/// | [`cuLaunchKernelEx`](crate::Driver::cu_launch_kernel_ex) | config, f, kernelParams, extra | 11.6 |
+/// | [`cuOccupancyAvailableDynamicSMemPerBlock`](crate::Driver::cu_occupancy_available_dynamic_smem_per_block) | dynamicSmemSize, func, numBlocks, blockSize | 10.2 |
+/// | [`cuOccupancyMaxActiveBlocksPerMultiprocessor`](crate::Driver::cu_occupancy_max_active_blocks_per_multiprocessor) | numBlocks, func, blockSize, dynamicSMemSize | 6.5 |
+/// | [`cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags`](crate::Driver::cu_occupancy_max_active_blocks_per_multiprocessor_with_flags) | numBlocks, func, blockSize, dynamicSMemSize, flags | 7.0 |
 /// | [`cuOccupancyMaxActiveClusters`](crate::Driver::cu_occupancy_max_active_clusters) | numClusters, func, config | 11.7 |
+/// | [`cuOccupancyMaxPotentialBlockSize`](crate::Driver::cu_occupancy_max_potential_block_size) | minGridSize, blockSize, func, blockSizeToDynamicSMemSize, dynamicSMemSize, blockSizeLimit | 6.5 |
 /// | [`cuOccupancyMaxPotentialBlockSizeWithFlags`](crate::Driver::cu_occupancy_max_potential_block_size_with_flags) | minGridSize, blockSize, func, blockSizeToDynamicSMemSize, dynamicSMemSize, blockSizeLimit, flags | 7.0 |
 /// | [`cuOccupancyMaxPotentialClusterSize`](crate::Driver::cu_occupancy_max_potential_cluster_size) | clusterSize, func, config | 11.7 |
 /// | [`cuParamSetSize`](crate::Driver::cu_param_set_size) | hfunc, numbytes | 2.0 |
@@ -629,39 +629,39 @@ pub mod module {
 pub mod launch {
     /// The C struct `CUDA_LAUNCH_PARAMS`, used by [`cuLaunchCooperativeKernelMultiDevice`](crate::Driver::cu_launch_cooperative_kernel_multi_device). Since CUDA 9.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUDA_LAUNCH_PARAMS;
-    /// The C struct `CUaccessPolicyWindow`, inside an argument of [`cuLaunchKernelEx`](crate::Driver::cu_launch_kernel_ex), [`cuStreamGetAttribute`](crate::Driver::cu_stream_get_attribute), [`cuStreamSetAttribute`](crate::Driver::cu_stream_set_attribute) and 4 more. Since CUDA 11.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
+    /// The C struct `CUaccessPolicyWindow`, inside an argument of [`cuLaunchKernelEx`](crate::Driver::cu_launch_kernel_ex), [`cuOccupancyMaxActiveClusters`](crate::Driver::cu_occupancy_max_active_clusters), [`cuOccupancyMaxPotentialClusterSize`](crate::Driver::cu_occupancy_max_potential_cluster_size) and 4 more. Since CUDA 11.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUaccessPolicyWindow;
-    /// The C enum `CUaccessProperty`, inside an argument of [`cuLaunchKernelEx`](crate::Driver::cu_launch_kernel_ex), [`cuStreamGetAttribute`](crate::Driver::cu_stream_get_attribute), [`cuStreamSetAttribute`](crate::Driver::cu_stream_set_attribute) and 4 more. Since CUDA 11.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
+    /// The C enum `CUaccessProperty`, inside an argument of [`cuLaunchKernelEx`](crate::Driver::cu_launch_kernel_ex), [`cuOccupancyMaxActiveClusters`](crate::Driver::cu_occupancy_max_active_clusters), [`cuOccupancyMaxPotentialClusterSize`](crate::Driver::cu_occupancy_max_potential_cluster_size) and 4 more. Since CUDA 11.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUaccessProperty;
-    /// The C enum `CUclusterSchedulingPolicy`, inside an argument of [`cuLaunchKernelEx`](crate::Driver::cu_launch_kernel_ex), [`cuStreamGetAttribute`](crate::Driver::cu_stream_get_attribute), [`cuStreamSetAttribute`](crate::Driver::cu_stream_set_attribute) and 4 more. Since CUDA 11.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
+    /// The C enum `CUclusterSchedulingPolicy`, inside an argument of [`cuLaunchKernelEx`](crate::Driver::cu_launch_kernel_ex), [`cuOccupancyMaxActiveClusters`](crate::Driver::cu_occupancy_max_active_clusters), [`cuOccupancyMaxPotentialClusterSize`](crate::Driver::cu_occupancy_max_potential_cluster_size) and 4 more. Since CUDA 11.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUclusterSchedulingPolicy;
-    /// The C handle `CUfunction`, used by [`cuModuleGetFunction`](crate::Driver::cu_module_get_function), [`cuLaunchKernel`](crate::Driver::cu_launch_kernel), [`cuOccupancyMaxActiveBlocksPerMultiprocessor`](crate::Driver::cu_occupancy_max_active_blocks_per_multiprocessor) and 30 more. Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
+    /// The C handle `CUfunction`, used by [`cuLaunchKernel`](crate::Driver::cu_launch_kernel), [`cuOccupancyMaxActiveBlocksPerMultiprocessor`](crate::Driver::cu_occupancy_max_active_blocks_per_multiprocessor), [`cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags`](crate::Driver::cu_occupancy_max_active_blocks_per_multiprocessor_with_flags) and 30 more. Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUfunction;
     /// The C enum `CUfunctionLoadingState`, used by [`cuFuncIsLoaded`](crate::Driver::cu_func_is_loaded). Since CUDA 12.4. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUfunctionLoadingState;
-    /// The C handle `CUgraphDeviceNode`, inside an argument of [`cuLaunchKernelEx`](crate::Driver::cu_launch_kernel_ex), [`cuStreamGetAttribute`](crate::Driver::cu_stream_get_attribute), [`cuStreamSetAttribute`](crate::Driver::cu_stream_set_attribute) and 4 more. Since CUDA 11.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
+    /// The C handle `CUgraphDeviceNode`, inside an argument of [`cuLaunchKernelEx`](crate::Driver::cu_launch_kernel_ex), [`cuOccupancyMaxActiveClusters`](crate::Driver::cu_occupancy_max_active_clusters), [`cuOccupancyMaxPotentialClusterSize`](crate::Driver::cu_occupancy_max_potential_cluster_size) and 4 more. Since CUDA 11.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUgraphDeviceNode;
-    /// The C callback `CUhostFn`, used by [`cuLaunchHostFunc`](crate::Driver::cu_launch_host_func), [`cuUserObjectCreate`](crate::Driver::cu_user_object_create), [`cuLaunchHostFunc_v2`](crate::Driver::cu_launch_host_func_v2). Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
+    /// The C callback `CUhostFn`, used by [`cuLaunchHostFunc`](crate::Driver::cu_launch_host_func), [`cuLaunchHostFunc_v2`](crate::Driver::cu_launch_host_func_v2), [`cuUserObjectCreate`](crate::Driver::cu_user_object_create). Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUhostFn;
     /// The C struct `CUlaunchAttribute`, inside an argument of [`cuLaunchKernelEx`](crate::Driver::cu_launch_kernel_ex), [`cuOccupancyMaxActiveClusters`](crate::Driver::cu_occupancy_max_active_clusters), [`cuOccupancyMaxPotentialClusterSize`](crate::Driver::cu_occupancy_max_potential_cluster_size). Since CUDA 11.6. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUlaunchAttribute;
-    /// The C enum `CUlaunchAttributeID`, inside an argument of [`cuLaunchKernelEx`](crate::Driver::cu_launch_kernel_ex), [`cuStreamGetAttribute`](crate::Driver::cu_stream_get_attribute), [`cuStreamSetAttribute`](crate::Driver::cu_stream_set_attribute) and 4 more. Since CUDA 11.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
+    /// The C enum `CUlaunchAttributeID`, inside an argument of [`cuLaunchKernelEx`](crate::Driver::cu_launch_kernel_ex), [`cuOccupancyMaxActiveClusters`](crate::Driver::cu_occupancy_max_active_clusters), [`cuOccupancyMaxPotentialClusterSize`](crate::Driver::cu_occupancy_max_potential_cluster_size) and 4 more. Since CUDA 11.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUlaunchAttributeID;
-    /// The C enum `CUlaunchAttributePortableClusterMode`, inside an argument of [`cuLaunchKernelEx`](crate::Driver::cu_launch_kernel_ex), [`cuStreamGetAttribute`](crate::Driver::cu_stream_get_attribute), [`cuStreamSetAttribute`](crate::Driver::cu_stream_set_attribute) and 4 more. Since CUDA 11.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
+    /// The C enum `CUlaunchAttributePortableClusterMode`, inside an argument of [`cuLaunchKernelEx`](crate::Driver::cu_launch_kernel_ex), [`cuOccupancyMaxActiveClusters`](crate::Driver::cu_occupancy_max_active_clusters), [`cuOccupancyMaxPotentialClusterSize`](crate::Driver::cu_occupancy_max_potential_cluster_size) and 4 more. Since CUDA 11.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUlaunchAttributePortableClusterMode;
-    /// The C union `CUlaunchAttributeValue`, inside an argument of [`cuLaunchKernelEx`](crate::Driver::cu_launch_kernel_ex), [`cuStreamGetAttribute`](crate::Driver::cu_stream_get_attribute), [`cuStreamSetAttribute`](crate::Driver::cu_stream_set_attribute) and 4 more. Since CUDA 11.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
+    /// The C union `CUlaunchAttributeValue`, inside an argument of [`cuLaunchKernelEx`](crate::Driver::cu_launch_kernel_ex), [`cuOccupancyMaxActiveClusters`](crate::Driver::cu_occupancy_max_active_clusters), [`cuOccupancyMaxPotentialClusterSize`](crate::Driver::cu_occupancy_max_potential_cluster_size) and 4 more. Since CUDA 11.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUlaunchAttributeValue;
     /// The C struct `CUlaunchConfig`, used by [`cuLaunchKernelEx`](crate::Driver::cu_launch_kernel_ex), [`cuOccupancyMaxActiveClusters`](crate::Driver::cu_occupancy_max_active_clusters), [`cuOccupancyMaxPotentialClusterSize`](crate::Driver::cu_occupancy_max_potential_cluster_size). Since CUDA 11.6. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUlaunchConfig;
-    /// The C enum `CUlaunchMemSyncDomain`, inside an argument of [`cuLaunchKernelEx`](crate::Driver::cu_launch_kernel_ex), [`cuStreamGetAttribute`](crate::Driver::cu_stream_get_attribute), [`cuStreamSetAttribute`](crate::Driver::cu_stream_set_attribute) and 4 more. Since CUDA 11.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
+    /// The C enum `CUlaunchMemSyncDomain`, inside an argument of [`cuLaunchKernelEx`](crate::Driver::cu_launch_kernel_ex), [`cuOccupancyMaxActiveClusters`](crate::Driver::cu_occupancy_max_active_clusters), [`cuOccupancyMaxPotentialClusterSize`](crate::Driver::cu_occupancy_max_potential_cluster_size) and 4 more. Since CUDA 11.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUlaunchMemSyncDomain;
-    /// The C struct `CUlaunchMemSyncDomainMap`, inside an argument of [`cuLaunchKernelEx`](crate::Driver::cu_launch_kernel_ex), [`cuStreamGetAttribute`](crate::Driver::cu_stream_get_attribute), [`cuStreamSetAttribute`](crate::Driver::cu_stream_set_attribute) and 4 more. Since CUDA 11.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
+    /// The C struct `CUlaunchMemSyncDomainMap`, inside an argument of [`cuLaunchKernelEx`](crate::Driver::cu_launch_kernel_ex), [`cuOccupancyMaxActiveClusters`](crate::Driver::cu_occupancy_max_active_clusters), [`cuOccupancyMaxPotentialClusterSize`](crate::Driver::cu_occupancy_max_potential_cluster_size) and 4 more. Since CUDA 11.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUlaunchMemSyncDomainMap;
     /// The C callback `CUoccupancyB2DSize`, used by [`cuOccupancyMaxPotentialBlockSize`](crate::Driver::cu_occupancy_max_potential_block_size), [`cuOccupancyMaxPotentialBlockSizeWithFlags`](crate::Driver::cu_occupancy_max_potential_block_size_with_flags). Since CUDA 6.5. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUoccupancyB2DSize;
-    /// The C enum `CUsharedMemoryMode`, inside an argument of [`cuLaunchKernelEx`](crate::Driver::cu_launch_kernel_ex), [`cuStreamGetAttribute`](crate::Driver::cu_stream_get_attribute), [`cuStreamSetAttribute`](crate::Driver::cu_stream_set_attribute) and 4 more. Since CUDA 11.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
+    /// The C enum `CUsharedMemoryMode`, inside an argument of [`cuLaunchKernelEx`](crate::Driver::cu_launch_kernel_ex), [`cuOccupancyMaxActiveClusters`](crate::Driver::cu_occupancy_max_active_clusters), [`cuOccupancyMaxPotentialClusterSize`](crate::Driver::cu_occupancy_max_potential_cluster_size) and 4 more. Since CUDA 11.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUsharedMemoryMode;
-    /// The C enum `CUsynchronizationPolicy`, inside an argument of [`cuLaunchKernelEx`](crate::Driver::cu_launch_kernel_ex), [`cuStreamGetAttribute`](crate::Driver::cu_stream_get_attribute), [`cuStreamSetAttribute`](crate::Driver::cu_stream_set_attribute) and 4 more. Since CUDA 11.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
+    /// The C enum `CUsynchronizationPolicy`, inside an argument of [`cuLaunchKernelEx`](crate::Driver::cu_launch_kernel_ex), [`cuOccupancyMaxActiveClusters`](crate::Driver::cu_occupancy_max_active_clusters), [`cuOccupancyMaxPotentialClusterSize`](crate::Driver::cu_occupancy_max_potential_cluster_size) and 4 more. Since CUDA 11.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUsynchronizationPolicy;
 }
 
@@ -669,107 +669,107 @@ pub mod launch {
 ///
 /// | Function | Arguments | Since CUDA |
 /// |---|---|---|
-/// | [`cuGraphCreate`](crate::Driver::cu_graph_create) | phGraph, flags | 10.0 |
-/// | [`cuGraphDestroy`](crate::Driver::cu_graph_destroy) | hGraph | 10.0 |
-/// | [`cuGraphInstantiateWithFlags`](crate::Driver::cu_graph_instantiate_with_flags) | phGraphExec, hGraph, flags | 11.4 |
-/// | [`cuGraphLaunch`](crate::Driver::cu_graph_launch) | hGraphExec, hStream | 10.0 |
-/// | [`cuGraphExecDestroy`](crate::Driver::cu_graph_exec_destroy) | hGraphExec | 10.0 |
-/// | [`cuGraphGetNodes`](crate::Driver::cu_graph_get_nodes) | hGraph, nodes, numNodes | 10.0 |
-/// | [`cuGraphAddKernelNode_v2`](crate::Driver::cu_graph_add_kernel_node) | phGraphNode, hGraph, dependencies, numDependencies, nodeParams | 12.0 |
-/// | [`cuGraphAddEmptyNode`](crate::Driver::cu_graph_add_empty_node) | phGraphNode, hGraph, dependencies, numDependencies | 10.0 |
-/// | [`cuGraphAddMemsetNode`](crate::Driver::cu_graph_add_memset_node) | phGraphNode, hGraph, dependencies, numDependencies, memsetParams, ctx | 10.0 |
-/// | [`cuGraphDestroyNode`](crate::Driver::cu_graph_destroy_node) | hNode | 10.0 |
-/// | [`cuGraphClone`](crate::Driver::cu_graph_clone) | phGraphClone, originalGraph | 10.0 |
-/// | [`cuGraphAddMemcpyNode`](crate::Driver::cu_graph_add_memcpy_node) | phGraphNode, hGraph, dependencies, numDependencies, copyParams, ctx | 10.0 |
-/// | [`cuGraphAddHostNode`](crate::Driver::cu_graph_add_host_node) | phGraphNode, hGraph, dependencies, numDependencies, nodeParams | 10.0 |
+/// | [`cuDeviceGetGraphMemAttribute`](crate::Driver::cu_device_get_graph_mem_attribute) | device, attr, value | 11.4 |
+/// | [`cuDeviceGraphMemTrim`](crate::Driver::cu_device_graph_mem_trim) | device | 11.4 |
+/// | [`cuDeviceSetGraphMemAttribute`](crate::Driver::cu_device_set_graph_mem_attribute) | device, attr, value | 11.4 |
+/// | [`cuGraphAddBatchMemOpNode`](crate::Driver::cu_graph_add_batch_mem_op_node) | phGraphNode, hGraph, dependencies, numDependencies, nodeParams | 11.7 |
 /// | [`cuGraphAddChildGraphNode`](crate::Driver::cu_graph_add_child_graph_node) | phGraphNode, hGraph, dependencies, numDependencies, childGraph | 10.0 |
+/// | [`cuGraphAddDependencies`](crate::Driver::cu_graph_add_dependencies) | hGraph, from, to, numDependencies | 10.0 |
+/// | [`cuGraphAddDependencies_v2`](crate::Driver::cu_graph_add_dependencies_v2) | hGraph, from, to, edgeData, numDependencies | 12.3 |
+/// | [`cuGraphAddEmptyNode`](crate::Driver::cu_graph_add_empty_node) | phGraphNode, hGraph, dependencies, numDependencies | 10.0 |
 /// | [`cuGraphAddEventRecordNode`](crate::Driver::cu_graph_add_event_record_node) | phGraphNode, hGraph, dependencies, numDependencies, event | 11.1 |
 /// | [`cuGraphAddEventWaitNode`](crate::Driver::cu_graph_add_event_wait_node) | phGraphNode, hGraph, dependencies, numDependencies, event | 11.1 |
 /// | [`cuGraphAddExternalSemaphoresSignalNode`](crate::Driver::cu_graph_add_external_semaphores_signal_node) | phGraphNode, hGraph, dependencies, numDependencies, nodeParams | 11.2 |
 /// | [`cuGraphAddExternalSemaphoresWaitNode`](crate::Driver::cu_graph_add_external_semaphores_wait_node) | phGraphNode, hGraph, dependencies, numDependencies, nodeParams | 11.2 |
-/// | [`cuGraphKernelNodeGetParams_v2`](crate::Driver::cu_graph_kernel_node_get_params) | hNode, nodeParams | 12.0 |
-/// | [`cuGraphKernelNodeSetParams_v2`](crate::Driver::cu_graph_kernel_node_set_params) | hNode, nodeParams | 12.0 |
-/// | [`cuGraphMemcpyNodeGetParams`](crate::Driver::cu_graph_memcpy_node_get_params) | hNode, nodeParams | 10.0 |
-/// | [`cuGraphMemcpyNodeSetParams`](crate::Driver::cu_graph_memcpy_node_set_params) | hNode, nodeParams | 10.0 |
-/// | [`cuGraphMemsetNodeGetParams`](crate::Driver::cu_graph_memset_node_get_params) | hNode, nodeParams | 10.0 |
-/// | [`cuGraphMemsetNodeSetParams`](crate::Driver::cu_graph_memset_node_set_params) | hNode, nodeParams | 10.0 |
-/// | [`cuGraphNodeGetType`](crate::Driver::cu_graph_node_get_type) | hNode, type_ | 10.0 |
-/// | [`cuGraphNodeGetDependencies`](crate::Driver::cu_graph_node_get_dependencies) | hNode, dependencies, numDependencies | 10.0 |
-/// | [`cuGraphNodeGetDependentNodes`](crate::Driver::cu_graph_node_get_dependent_nodes) | hNode, dependentNodes, numDependentNodes | 10.0 |
-/// | [`cuGraphGetEdges`](crate::Driver::cu_graph_get_edges) | hGraph, from, to, numEdges | 10.0 |
-/// | [`cuGraphAddDependencies`](crate::Driver::cu_graph_add_dependencies) | hGraph, from, to, numDependencies | 10.0 |
-/// | [`cuGraphRemoveDependencies`](crate::Driver::cu_graph_remove_dependencies) | hGraph, from, to, numDependencies | 10.0 |
-/// | [`cuGraphExecKernelNodeSetParams_v2`](crate::Driver::cu_graph_exec_kernel_node_set_params) | hGraphExec, hNode, nodeParams | 12.0 |
-/// | [`cuGraphExecMemcpyNodeSetParams`](crate::Driver::cu_graph_exec_memcpy_node_set_params) | hGraphExec, hNode, copyParams, ctx | 10.2 |
-/// | [`cuGraphExecMemsetNodeSetParams`](crate::Driver::cu_graph_exec_memset_node_set_params) | hGraphExec, hNode, memsetParams, ctx | 10.2 |
-/// | [`cuGraphExecHostNodeSetParams`](crate::Driver::cu_graph_exec_host_node_set_params) | hGraphExec, hNode, nodeParams | 10.2 |
-/// | [`cuGraphAddNode_v2`](crate::Driver::cu_graph_add_node) | phGraphNode, hGraph, dependencies, dependencyData, numDependencies, nodeParams | 12.3 |
-/// | [`cuGraphNodeSetParams`](crate::Driver::cu_graph_node_set_params) | hNode, nodeParams | 12.2 |
-/// | [`cuGraphConditionalHandleCreate`](crate::Driver::cu_graph_conditional_handle_create) | pHandle_out, hGraph, ctx, defaultLaunchValue, flags | 12.3 |
-/// | [`cuUserObjectCreate`](crate::Driver::cu_user_object_create) | object_out, ptr, destroy, initialRefcount, flags | 11.3 |
-/// | [`cuUserObjectRetain`](crate::Driver::cu_user_object_retain) | object, count | 11.3 |
-/// | [`cuUserObjectRelease`](crate::Driver::cu_user_object_release) | object, count | 11.3 |
-/// | [`cuGraphRetainUserObject`](crate::Driver::cu_graph_retain_user_object) | graph, object, count, flags | 11.3 |
-/// | [`cuGraphReleaseUserObject`](crate::Driver::cu_graph_release_user_object) | graph, object, count | 11.3 |
-/// | [`cuGraphDebugDotPrint`](crate::Driver::cu_graph_debug_dot_print) | hGraph, path, flags | 11.3 |
+/// | [`cuGraphAddHostNode`](crate::Driver::cu_graph_add_host_node) | phGraphNode, hGraph, dependencies, numDependencies, nodeParams | 10.0 |
+/// | [`cuGraphAddKernelNode`](crate::Driver::cu_graph_add_kernel_node_v1) | phGraphNode, hGraph, dependencies, numDependencies, nodeParams | 10.0 |
+/// | [`cuGraphAddKernelNode_v2`](crate::Driver::cu_graph_add_kernel_node) | phGraphNode, hGraph, dependencies, numDependencies, nodeParams | 12.0 |
 /// | [`cuGraphAddMemAllocNode`](crate::Driver::cu_graph_add_mem_alloc_node) | phGraphNode, hGraph, dependencies, numDependencies, nodeParams | 11.4 |
-/// | [`cuGraphMemAllocNodeGetParams`](crate::Driver::cu_graph_mem_alloc_node_get_params) | hNode, params_out | 11.4 |
 /// | [`cuGraphAddMemFreeNode`](crate::Driver::cu_graph_add_mem_free_node) | phGraphNode, hGraph, dependencies, numDependencies, dptr | 11.4 |
-/// | [`cuGraphMemFreeNodeGetParams`](crate::Driver::cu_graph_mem_free_node_get_params) | hNode, dptr_out | 11.4 |
-/// | [`cuDeviceGraphMemTrim`](crate::Driver::cu_device_graph_mem_trim) | device | 11.4 |
-/// | [`cuDeviceGetGraphMemAttribute`](crate::Driver::cu_device_get_graph_mem_attribute) | device, attr, value | 11.4 |
-/// | [`cuDeviceSetGraphMemAttribute`](crate::Driver::cu_device_set_graph_mem_attribute) | device, attr, value | 11.4 |
-/// | [`cuGraphAddBatchMemOpNode`](crate::Driver::cu_graph_add_batch_mem_op_node) | phGraphNode, hGraph, dependencies, numDependencies, nodeParams | 11.7 |
+/// | [`cuGraphAddMemcpyNode`](crate::Driver::cu_graph_add_memcpy_node) | phGraphNode, hGraph, dependencies, numDependencies, copyParams, ctx | 10.0 |
+/// | [`cuGraphAddMemsetNode`](crate::Driver::cu_graph_add_memset_node) | phGraphNode, hGraph, dependencies, numDependencies, memsetParams, ctx | 10.0 |
+/// | [`cuGraphAddNode`](crate::Driver::cu_graph_add_node_v1) | phGraphNode, hGraph, dependencies, numDependencies, nodeParams | 12.2 |
+/// | [`cuGraphAddNode_v2`](crate::Driver::cu_graph_add_node) | phGraphNode, hGraph, dependencies, dependencyData, numDependencies, nodeParams | 12.3 |
+/// | [`cuGraphAddNode_v3`](crate::Driver::cu_graph_add_node_v3) | phGraphNode, hGraph, dependencies, dependencyData, numDependencies, nodeParams | 13.4 |
 /// | [`cuGraphBatchMemOpNodeGetParams`](crate::Driver::cu_graph_batch_mem_op_node_get_params) | hNode, nodeParams_out | 11.7 |
 /// | [`cuGraphBatchMemOpNodeSetParams`](crate::Driver::cu_graph_batch_mem_op_node_set_params) | hNode, nodeParams | 11.7 |
-/// | [`cuGraphExecBatchMemOpNodeSetParams`](crate::Driver::cu_graph_exec_batch_mem_op_node_set_params) | hGraphExec, hNode, nodeParams | 11.7 |
-/// | [`cuGraphExecUpdate_v2`](crate::Driver::cu_graph_exec_update) | hGraphExec, hGraph, resultInfo | 12.0 |
-/// | [`cuGraphAddKernelNode`](crate::Driver::cu_graph_add_kernel_node_v1) | phGraphNode, hGraph, dependencies, numDependencies, nodeParams | 10.0 |
-/// | [`cuGraphKernelNodeGetParams`](crate::Driver::cu_graph_kernel_node_get_params_v1) | hNode, nodeParams | 10.0 |
-/// | [`cuGraphKernelNodeSetParams`](crate::Driver::cu_graph_kernel_node_set_params_v1) | hNode, nodeParams | 10.0 |
-/// | [`cuGraphExecKernelNodeSetParams`](crate::Driver::cu_graph_exec_kernel_node_set_params_v1) | hGraphExec, hNode, nodeParams | 10.1 |
-/// | [`cuGraphExecUpdate`](crate::Driver::cu_graph_exec_update_v1) | hGraphExec, hGraph, hErrorNode_out, updateResult_out | 10.2 |
-/// | [`cuGraphAddNode`](crate::Driver::cu_graph_add_node_v1) | phGraphNode, hGraph, dependencies, numDependencies, nodeParams | 12.2 |
-/// | [`cuGraphAddDependencies_v2`](crate::Driver::cu_graph_add_dependencies_v2) | hGraph, from, to, edgeData, numDependencies | 12.3 |
-/// | [`cuGraphAddNode_v3`](crate::Driver::cu_graph_add_node_v3) | phGraphNode, hGraph, dependencies, dependencyData, numDependencies, nodeParams | 13.4 |
 /// | [`cuGraphChildGraphNodeGetGraph`](crate::Driver::cu_graph_child_graph_node_get_graph) | hNode, phGraph | 10.0 |
+/// | [`cuGraphClone`](crate::Driver::cu_graph_clone) | phGraphClone, originalGraph | 10.0 |
+/// | [`cuGraphConditionalHandleCreate`](crate::Driver::cu_graph_conditional_handle_create) | pHandle_out, hGraph, ctx, defaultLaunchValue, flags | 12.3 |
+/// | [`cuGraphCreate`](crate::Driver::cu_graph_create) | phGraph, flags | 10.0 |
+/// | [`cuGraphDebugDotPrint`](crate::Driver::cu_graph_debug_dot_print) | hGraph, path, flags | 11.3 |
+/// | [`cuGraphDestroy`](crate::Driver::cu_graph_destroy) | hGraph | 10.0 |
+/// | [`cuGraphDestroyNode`](crate::Driver::cu_graph_destroy_node) | hNode | 10.0 |
 /// | [`cuGraphEventRecordNodeGetEvent`](crate::Driver::cu_graph_event_record_node_get_event) | hNode, event_out | 11.1 |
 /// | [`cuGraphEventRecordNodeSetEvent`](crate::Driver::cu_graph_event_record_node_set_event) | hNode, event | 11.1 |
 /// | [`cuGraphEventWaitNodeGetEvent`](crate::Driver::cu_graph_event_wait_node_get_event) | hNode, event_out | 11.1 |
 /// | [`cuGraphEventWaitNodeSetEvent`](crate::Driver::cu_graph_event_wait_node_set_event) | hNode, event | 11.1 |
+/// | [`cuGraphExecBatchMemOpNodeSetParams`](crate::Driver::cu_graph_exec_batch_mem_op_node_set_params) | hGraphExec, hNode, nodeParams | 11.7 |
 /// | [`cuGraphExecChildGraphNodeSetParams`](crate::Driver::cu_graph_exec_child_graph_node_set_params) | hGraphExec, hNode, childGraph | 11.1 |
+/// | [`cuGraphExecDestroy`](crate::Driver::cu_graph_exec_destroy) | hGraphExec | 10.0 |
 /// | [`cuGraphExecEventRecordNodeSetEvent`](crate::Driver::cu_graph_exec_event_record_node_set_event) | hGraphExec, hNode, event | 11.1 |
 /// | [`cuGraphExecEventWaitNodeSetEvent`](crate::Driver::cu_graph_exec_event_wait_node_set_event) | hGraphExec, hNode, event | 11.1 |
 /// | [`cuGraphExecExternalSemaphoresSignalNodeSetParams`](crate::Driver::cu_graph_exec_external_semaphores_signal_node_set_params) | hGraphExec, hNode, nodeParams | 11.2 |
 /// | [`cuGraphExecExternalSemaphoresWaitNodeSetParams`](crate::Driver::cu_graph_exec_external_semaphores_wait_node_set_params) | hGraphExec, hNode, nodeParams | 11.2 |
 /// | [`cuGraphExecGetFlags`](crate::Driver::cu_graph_exec_get_flags) | hGraphExec, flags | 12.0 |
 /// | [`cuGraphExecGetId`](crate::Driver::cu_graph_exec_get_id) | hGraphExec, graphId | 13.1 |
+/// | [`cuGraphExecHostNodeSetParams`](crate::Driver::cu_graph_exec_host_node_set_params) | hGraphExec, hNode, nodeParams | 10.2 |
+/// | [`cuGraphExecKernelNodeSetParams`](crate::Driver::cu_graph_exec_kernel_node_set_params_v1) | hGraphExec, hNode, nodeParams | 10.1 |
+/// | [`cuGraphExecKernelNodeSetParams_v2`](crate::Driver::cu_graph_exec_kernel_node_set_params) | hGraphExec, hNode, nodeParams | 12.0 |
+/// | [`cuGraphExecMemcpyNodeSetParams`](crate::Driver::cu_graph_exec_memcpy_node_set_params) | hGraphExec, hNode, copyParams, ctx | 10.2 |
+/// | [`cuGraphExecMemsetNodeSetParams`](crate::Driver::cu_graph_exec_memset_node_set_params) | hGraphExec, hNode, memsetParams, ctx | 10.2 |
 /// | [`cuGraphExecNodeSetParams`](crate::Driver::cu_graph_exec_node_set_params) | hGraphExec, hNode, nodeParams | 12.2 |
+/// | [`cuGraphExecUpdate`](crate::Driver::cu_graph_exec_update_v1) | hGraphExec, hGraph, hErrorNode_out, updateResult_out | 10.2 |
+/// | [`cuGraphExecUpdate_v2`](crate::Driver::cu_graph_exec_update) | hGraphExec, hGraph, resultInfo | 12.0 |
 /// | [`cuGraphExternalSemaphoresSignalNodeGetParams`](crate::Driver::cu_graph_external_semaphores_signal_node_get_params) | hNode, params_out | 11.2 |
 /// | [`cuGraphExternalSemaphoresSignalNodeSetParams`](crate::Driver::cu_graph_external_semaphores_signal_node_set_params) | hNode, nodeParams | 11.2 |
 /// | [`cuGraphExternalSemaphoresWaitNodeGetParams`](crate::Driver::cu_graph_external_semaphores_wait_node_get_params) | hNode, params_out | 11.2 |
 /// | [`cuGraphExternalSemaphoresWaitNodeSetParams`](crate::Driver::cu_graph_external_semaphores_wait_node_set_params) | hNode, nodeParams | 11.2 |
+/// | [`cuGraphGetEdges`](crate::Driver::cu_graph_get_edges) | hGraph, from, to, numEdges | 10.0 |
 /// | [`cuGraphGetEdges_v2`](crate::Driver::cu_graph_get_edges_v2) | hGraph, from, to, edgeData, numEdges | 12.3 |
 /// | [`cuGraphGetId`](crate::Driver::cu_graph_get_id) | hGraph, graphId | 13.1 |
+/// | [`cuGraphGetNodes`](crate::Driver::cu_graph_get_nodes) | hGraph, nodes, numNodes | 10.0 |
 /// | [`cuGraphGetRootNodes`](crate::Driver::cu_graph_get_root_nodes) | hGraph, rootNodes, numRootNodes | 10.0 |
 /// | [`cuGraphHostNodeGetParams`](crate::Driver::cu_graph_host_node_get_params) | hNode, nodeParams | 10.0 |
 /// | [`cuGraphHostNodeSetParams`](crate::Driver::cu_graph_host_node_set_params) | hNode, nodeParams | 10.0 |
+/// | [`cuGraphInstantiateWithFlags`](crate::Driver::cu_graph_instantiate_with_flags) | phGraphExec, hGraph, flags | 11.4 |
 /// | [`cuGraphInstantiateWithParams`](crate::Driver::cu_graph_instantiate_with_params) | phGraphExec, hGraph, instantiateParams | 12.0 |
 /// | [`cuGraphKernelNodeCopyAttributes`](crate::Driver::cu_graph_kernel_node_copy_attributes) | dst, src | 11.0 |
 /// | [`cuGraphKernelNodeGetAttribute`](crate::Driver::cu_graph_kernel_node_get_attribute) | hNode, attr, value_out | 11.0 |
+/// | [`cuGraphKernelNodeGetParams`](crate::Driver::cu_graph_kernel_node_get_params_v1) | hNode, nodeParams | 10.0 |
+/// | [`cuGraphKernelNodeGetParams_v2`](crate::Driver::cu_graph_kernel_node_get_params) | hNode, nodeParams | 12.0 |
 /// | [`cuGraphKernelNodeSetAttribute`](crate::Driver::cu_graph_kernel_node_set_attribute) | hNode, attr, value | 11.0 |
+/// | [`cuGraphKernelNodeSetParams`](crate::Driver::cu_graph_kernel_node_set_params_v1) | hNode, nodeParams | 10.0 |
+/// | [`cuGraphKernelNodeSetParams_v2`](crate::Driver::cu_graph_kernel_node_set_params) | hNode, nodeParams | 12.0 |
+/// | [`cuGraphLaunch`](crate::Driver::cu_graph_launch) | hGraphExec, hStream | 10.0 |
+/// | [`cuGraphMemAllocNodeGetParams`](crate::Driver::cu_graph_mem_alloc_node_get_params) | hNode, params_out | 11.4 |
+/// | [`cuGraphMemFreeNodeGetParams`](crate::Driver::cu_graph_mem_free_node_get_params) | hNode, dptr_out | 11.4 |
+/// | [`cuGraphMemcpyNodeGetParams`](crate::Driver::cu_graph_memcpy_node_get_params) | hNode, nodeParams | 10.0 |
+/// | [`cuGraphMemcpyNodeSetParams`](crate::Driver::cu_graph_memcpy_node_set_params) | hNode, nodeParams | 10.0 |
+/// | [`cuGraphMemsetNodeGetParams`](crate::Driver::cu_graph_memset_node_get_params) | hNode, nodeParams | 10.0 |
+/// | [`cuGraphMemsetNodeSetParams`](crate::Driver::cu_graph_memset_node_set_params) | hNode, nodeParams | 10.0 |
 /// | [`cuGraphNodeFindInClone`](crate::Driver::cu_graph_node_find_in_clone) | phNode, hOriginalNode, hClonedGraph | 10.0 |
 /// | [`cuGraphNodeGetContainingGraph`](crate::Driver::cu_graph_node_get_containing_graph) | hNode, phGraph | 13.1 |
+/// | [`cuGraphNodeGetDependencies`](crate::Driver::cu_graph_node_get_dependencies) | hNode, dependencies, numDependencies | 10.0 |
 /// | [`cuGraphNodeGetDependencies_v2`](crate::Driver::cu_graph_node_get_dependencies_v2) | hNode, dependencies, edgeData, numDependencies | 12.3 |
+/// | [`cuGraphNodeGetDependentNodes`](crate::Driver::cu_graph_node_get_dependent_nodes) | hNode, dependentNodes, numDependentNodes | 10.0 |
 /// | [`cuGraphNodeGetDependentNodes_v2`](crate::Driver::cu_graph_node_get_dependent_nodes_v2) | hNode, dependentNodes, edgeData, numDependentNodes | 12.3 |
 /// | [`cuGraphNodeGetEnabled`](crate::Driver::cu_graph_node_get_enabled) | hGraphExec, hNode, isEnabled | 11.6 |
 /// | [`cuGraphNodeGetLocalId`](crate::Driver::cu_graph_node_get_local_id) | hNode, nodeId | 13.1 |
 /// | [`cuGraphNodeGetParams`](crate::Driver::cu_graph_node_get_params) | hNode, nodeParams | 13.2 |
 /// | [`cuGraphNodeGetToolsId`](crate::Driver::cu_graph_node_get_tools_id) | hNode, toolsNodeId | 13.1 |
+/// | [`cuGraphNodeGetType`](crate::Driver::cu_graph_node_get_type) | hNode, type_ | 10.0 |
 /// | [`cuGraphNodeSetEnabled`](crate::Driver::cu_graph_node_set_enabled) | hGraphExec, hNode, isEnabled | 11.6 |
+/// | [`cuGraphNodeSetParams`](crate::Driver::cu_graph_node_set_params) | hNode, nodeParams | 12.2 |
 /// | [`cuGraphNodeSetParams_v2`](crate::Driver::cu_graph_node_set_params_v2) | hNode, nodeParams | 13.4 |
+/// | [`cuGraphReleaseUserObject`](crate::Driver::cu_graph_release_user_object) | graph, object, count | 11.3 |
+/// | [`cuGraphRemoveDependencies`](crate::Driver::cu_graph_remove_dependencies) | hGraph, from, to, numDependencies | 10.0 |
 /// | [`cuGraphRemoveDependencies_v2`](crate::Driver::cu_graph_remove_dependencies_v2) | hGraph, from, to, edgeData, numDependencies | 12.3 |
+/// | [`cuGraphRetainUserObject`](crate::Driver::cu_graph_retain_user_object) | graph, object, count, flags | 11.3 |
 /// | [`cuGraphUpload`](crate::Driver::cu_graph_upload) | hGraphExec, hStream | 11.1 |
+/// | [`cuUserObjectCreate`](crate::Driver::cu_user_object_create) | object_out, ptr, destroy, initialRefcount, flags | 11.3 |
+/// | [`cuUserObjectRelease`](crate::Driver::cu_user_object_release) | object, count | 11.3 |
+/// | [`cuUserObjectRetain`](crate::Driver::cu_user_object_retain) | object, count | 11.3 |
 pub mod graph {
     /// The C struct `CUDA_BATCH_MEM_OP_NODE_PARAMS`, used by [`cuGraphAddBatchMemOpNode`](crate::Driver::cu_graph_add_batch_mem_op_node), [`cuGraphBatchMemOpNodeGetParams`](crate::Driver::cu_graph_batch_mem_op_node_get_params), [`cuGraphBatchMemOpNodeSetParams`](crate::Driver::cu_graph_batch_mem_op_node_set_params) and 1 more. Since CUDA 11.7. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUDA_BATCH_MEM_OP_NODE_PARAMS;
@@ -815,7 +815,7 @@ pub mod graph {
     pub use crate::generated::CUDA_MEMCPY_BATCH_NODE_PARAMS_V1;
     /// The C struct `CUDA_MEMCPY_NODE_PARAMS`, inside an argument of [`cuGraphAddNode_v2`](crate::Driver::cu_graph_add_node), [`cuGraphNodeSetParams`](crate::Driver::cu_graph_node_set_params), [`cuGraphAddNode`](crate::Driver::cu_graph_add_node_v1) and 5 more. Since CUDA 12.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUDA_MEMCPY_NODE_PARAMS;
-    /// The C struct `CUDA_MEMCPY3D`, used by [`cuMemcpy3D_v2`](crate::Driver::cu_memcpy_3d), [`cuMemcpy3DAsync_v2`](crate::Driver::cu_memcpy_3d_async), [`cuGraphAddMemcpyNode`](crate::Driver::cu_graph_add_memcpy_node) and 3 more. Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
+    /// The C struct `CUDA_MEMCPY3D`, used by [`cuGraphAddMemcpyNode`](crate::Driver::cu_graph_add_memcpy_node), [`cuGraphMemcpyNodeGetParams`](crate::Driver::cu_graph_memcpy_node_get_params), [`cuGraphMemcpyNodeSetParams`](crate::Driver::cu_graph_memcpy_node_set_params) and 3 more. Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUDA_MEMCPY3D;
     /// The C struct `CUDA_MEMSET_NODE_PARAMS`, used by [`cuGraphAddMemsetNode`](crate::Driver::cu_graph_add_memset_node), [`cuGraphMemsetNodeGetParams`](crate::Driver::cu_graph_memset_node_get_params), [`cuGraphMemsetNodeSetParams`](crate::Driver::cu_graph_memset_node_set_params) and 1 more. Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUDA_MEMSET_NODE_PARAMS;
@@ -825,7 +825,7 @@ pub mod graph {
     pub use crate::generated::CUfabricCpyOperand;
     /// The C enum `CUfabricCpyOperandType`, inside an argument of [`cuGraphAddNode_v2`](crate::Driver::cu_graph_add_node), [`cuGraphNodeSetParams`](crate::Driver::cu_graph_node_set_params), [`cuGraphAddNode`](crate::Driver::cu_graph_add_node_v1) and 6 more. Since CUDA 12.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUfabricCpyOperandType;
-    /// The C handle `CUgraph`, used by [`cuStreamEndCapture`](crate::Driver::cu_stream_end_capture), [`cuGraphCreate`](crate::Driver::cu_graph_create), [`cuGraphDestroy`](crate::Driver::cu_graph_destroy) and 43 more. Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
+    /// The C handle `CUgraph`, used by [`cuGraphCreate`](crate::Driver::cu_graph_create), [`cuGraphDestroy`](crate::Driver::cu_graph_destroy), [`cuGraphInstantiateWithFlags`](crate::Driver::cu_graph_instantiate_with_flags) and 43 more. Since CUDA 10.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUgraph;
     /// The C enum `CUgraphChildGraphNodeOwnership`, inside an argument of [`cuGraphAddNode_v2`](crate::Driver::cu_graph_add_node), [`cuGraphNodeSetParams`](crate::Driver::cu_graph_node_set_params), [`cuGraphAddNode`](crate::Driver::cu_graph_add_node_v1) and 5 more. Since CUDA 12.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUgraphChildGraphNodeOwnership;
@@ -855,11 +855,11 @@ pub mod graph {
     pub use crate::generated::CUkernelNodeAttrID;
     /// The C union `CUkernelNodeAttrValue`, used by [`cuGraphKernelNodeGetAttribute`](crate::Driver::cu_graph_kernel_node_get_attribute), [`cuGraphKernelNodeSetAttribute`](crate::Driver::cu_graph_kernel_node_set_attribute). Since CUDA 11.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUkernelNodeAttrValue;
-    /// The C enum `CUmemLocationType`, inside an argument of [`cuMemCreate`](crate::Driver::cu_mem_create), [`cuMemSetAccess`](crate::Driver::cu_mem_set_access), [`cuMemGetAllocationGranularity`](crate::Driver::cu_mem_get_allocation_granularity) and 30 more. Since CUDA 10.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
+    /// The C enum `CUmemLocationType`, inside an argument of [`cuGraphAddNode_v2`](crate::Driver::cu_graph_add_node), [`cuGraphNodeSetParams`](crate::Driver::cu_graph_node_set_params), [`cuGraphAddMemAllocNode`](crate::Driver::cu_graph_add_mem_alloc_node) and 30 more. Since CUDA 10.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUmemLocationType;
     /// The C enum `CUmemcpySrcAccessOrder`, inside an argument of [`cuGraphAddNode_v2`](crate::Driver::cu_graph_add_node), [`cuGraphNodeSetParams`](crate::Driver::cu_graph_node_set_params), [`cuGraphAddNode`](crate::Driver::cu_graph_add_node_v1) and 11 more. Since CUDA 12.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUmemcpySrcAccessOrder;
-    /// The C enum `CUmemorytype`, inside an argument of [`cuMemcpy2D_v2`](crate::Driver::cu_memcpy_2d), [`cuMemcpy2DAsync_v2`](crate::Driver::cu_memcpy_2d_async), [`cuMemcpy3D_v2`](crate::Driver::cu_memcpy_3d) and 16 more. Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
+    /// The C enum `CUmemorytype`, inside an argument of [`cuGraphAddMemcpyNode`](crate::Driver::cu_graph_add_memcpy_node), [`cuGraphMemcpyNodeGetParams`](crate::Driver::cu_graph_memcpy_node_get_params), [`cuGraphMemcpyNodeSetParams`](crate::Driver::cu_graph_memcpy_node_set_params) and 16 more. Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUmemorytype;
     /// The C enum `CUstreamAtomicReductionDataType`, inside an argument of [`cuGraphAddNode_v2`](crate::Driver::cu_graph_add_node), [`cuGraphNodeSetParams`](crate::Driver::cu_graph_node_set_params), [`cuGraphAddBatchMemOpNode`](crate::Driver::cu_graph_add_batch_mem_op_node) and 11 more. Since CUDA 8.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUstreamAtomicReductionDataType;
@@ -875,13 +875,13 @@ pub mod graph {
 ///
 /// | Function | Arguments | Since CUDA |
 /// |---|---|---|
-/// | [`cuTexObjectCreate`](crate::Driver::cu_tex_object_create) | pTexObject, pResDesc, pTexDesc, pResViewDesc | 5.0 |
-/// | [`cuTexObjectDestroy`](crate::Driver::cu_tex_object_destroy) | texObject | 5.0 |
 /// | [`cuSurfObjectCreate`](crate::Driver::cu_surf_object_create) | pSurfObject, pResDesc | 5.0 |
 /// | [`cuSurfObjectDestroy`](crate::Driver::cu_surf_object_destroy) | surfObject | 5.0 |
 /// | [`cuSurfObjectGetResourceDesc`](crate::Driver::cu_surf_object_get_resource_desc) | pResDesc, surfObject | 5.0 |
 /// | [`cuSurfRefGetArray`](crate::Driver::cu_surf_ref_get_array) | phArray, hSurfRef | 3.0 |
 /// | [`cuSurfRefSetArray`](crate::Driver::cu_surf_ref_set_array) | hSurfRef, hArray, Flags | 3.0 |
+/// | [`cuTexObjectCreate`](crate::Driver::cu_tex_object_create) | pTexObject, pResDesc, pTexDesc, pResViewDesc | 5.0 |
+/// | [`cuTexObjectDestroy`](crate::Driver::cu_tex_object_destroy) | texObject | 5.0 |
 /// | [`cuTexObjectGetResourceDesc`](crate::Driver::cu_tex_object_get_resource_desc) | pResDesc, texObject | 5.0 |
 /// | [`cuTexObjectGetResourceViewDesc`](crate::Driver::cu_tex_object_get_resource_view_desc) | pResViewDesc, texObject | 5.0 |
 /// | [`cuTexObjectGetTextureDesc`](crate::Driver::cu_tex_object_get_texture_desc) | pTexDesc, texObject | 5.0 |
@@ -921,21 +921,21 @@ pub mod texture {
     pub use crate::generated::CUDA_TEXTURE_DESC;
     /// The C enum `CUaddress_mode`, used by [`cuTexRefGetAddressMode`](crate::Driver::cu_tex_ref_get_address_mode), [`cuTexRefSetAddressMode`](crate::Driver::cu_tex_ref_set_address_mode). Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUaddress_mode;
-    /// The C enum `CUarray_format`, used by [`cuDeviceGetTexture1DLinearMaxWidth`](crate::Driver::cu_device_get_texture_1d_linear_max_width), [`cuTexRefGetFormat`](crate::Driver::cu_tex_ref_get_format), [`cuTexRefSetFormat`](crate::Driver::cu_tex_ref_set_format). Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
+    /// The C enum `CUarray_format`, used by [`cuTexRefGetFormat`](crate::Driver::cu_tex_ref_get_format), [`cuTexRefSetFormat`](crate::Driver::cu_tex_ref_set_format), [`cuDeviceGetTexture1DLinearMaxWidth`](crate::Driver::cu_device_get_texture_1d_linear_max_width). Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUarray_format;
     /// The C enum `CUfilter_mode`, used by [`cuTexRefGetFilterMode`](crate::Driver::cu_tex_ref_get_filter_mode), [`cuTexRefGetMipmapFilterMode`](crate::Driver::cu_tex_ref_get_mipmap_filter_mode), [`cuTexRefSetFilterMode`](crate::Driver::cu_tex_ref_set_filter_mode) and 1 more. Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUfilter_mode;
     /// The C enum `CUresourceViewFormat`, inside an argument of [`cuTexObjectCreate`](crate::Driver::cu_tex_object_create), [`cuTexObjectGetResourceViewDesc`](crate::Driver::cu_tex_object_get_resource_view_desc). Since CUDA 5.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUresourceViewFormat;
-    /// The C enum `CUresourcetype`, inside an argument of [`cuTexObjectCreate`](crate::Driver::cu_tex_object_create), [`cuSurfObjectCreate`](crate::Driver::cu_surf_object_create), [`cuMemMapArrayAsync`](crate::Driver::cu_mem_map_array_async) and 2 more. Since CUDA 5.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
+    /// The C enum `CUresourcetype`, inside an argument of [`cuTexObjectCreate`](crate::Driver::cu_tex_object_create), [`cuSurfObjectCreate`](crate::Driver::cu_surf_object_create), [`cuSurfObjectGetResourceDesc`](crate::Driver::cu_surf_object_get_resource_desc) and 2 more. Since CUDA 5.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUresourcetype;
     /// The C integer `CUsurfObject`, used by [`cuSurfObjectCreate`](crate::Driver::cu_surf_object_create), [`cuSurfObjectDestroy`](crate::Driver::cu_surf_object_destroy), [`cuSurfObjectGetResourceDesc`](crate::Driver::cu_surf_object_get_resource_desc). Since CUDA 5.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUsurfObject;
-    /// The C handle `CUsurfref`, used by [`cuModuleGetSurfRef`](crate::Driver::cu_module_get_surf_ref), [`cuSurfRefGetArray`](crate::Driver::cu_surf_ref_get_array), [`cuSurfRefSetArray`](crate::Driver::cu_surf_ref_set_array). Since CUDA 3.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
+    /// The C handle `CUsurfref`, used by [`cuSurfRefGetArray`](crate::Driver::cu_surf_ref_get_array), [`cuSurfRefSetArray`](crate::Driver::cu_surf_ref_set_array), [`cuModuleGetSurfRef`](crate::Driver::cu_module_get_surf_ref). Since CUDA 3.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUsurfref;
     /// The C integer `CUtexObject`, used by [`cuTexObjectCreate`](crate::Driver::cu_tex_object_create), [`cuTexObjectDestroy`](crate::Driver::cu_tex_object_destroy), [`cuTexObjectGetResourceDesc`](crate::Driver::cu_tex_object_get_resource_desc) and 2 more. Since CUDA 5.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUtexObject;
-    /// The C handle `CUtexref`, used by [`cuModuleGetTexRef`](crate::Driver::cu_module_get_tex_ref), [`cuParamSetTexRef`](crate::Driver::cu_param_set_tex_ref), [`cuTexRefCreate`](crate::Driver::cu_tex_ref_create) and 26 more. Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
+    /// The C handle `CUtexref`, used by [`cuTexRefCreate`](crate::Driver::cu_tex_ref_create), [`cuTexRefDestroy`](crate::Driver::cu_tex_ref_destroy), [`cuTexRefGetAddressMode`](crate::Driver::cu_tex_ref_get_address_mode) and 26 more. Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUtexref;
 }
 
@@ -943,10 +943,10 @@ pub mod texture {
 ///
 /// | Function | Arguments | Since CUDA |
 /// |---|---|---|
-/// | [`cuTensorMapEncodeTiled`](crate::Driver::cu_tensor_map_encode_tiled) | tensorMap, tensorDataType, tensorRank, globalAddress, globalDim, globalStrides, boxDim, elementStrides, interleave, swizzle, l2Promotion, oobFill | 12.0 |
 /// | [`cuTensorMapEncodeIm2col`](crate::Driver::cu_tensor_map_encode_im2col) | tensorMap, tensorDataType, tensorRank, globalAddress, globalDim, globalStrides, pixelBoxLowerCorner, pixelBoxUpperCorner, channelsPerPixel, pixelsPerColumn, elementStrides, interleave, swizzle, l2Promotion, oobFill | 12.0 |
-/// | [`cuTensorMapReplaceAddress`](crate::Driver::cu_tensor_map_replace_address) | tensorMap, globalAddress | 12.0 |
 /// | [`cuTensorMapEncodeIm2colWide`](crate::Driver::cu_tensor_map_encode_im2col_wide) | tensorMap, tensorDataType, tensorRank, globalAddress, globalDim, globalStrides, pixelBoxLowerCornerWidth, pixelBoxUpperCornerWidth, channelsPerPixel, pixelsPerColumn, elementStrides, interleave, mode, swizzle, l2Promotion, oobFill | 12.8 |
+/// | [`cuTensorMapEncodeTiled`](crate::Driver::cu_tensor_map_encode_tiled) | tensorMap, tensorDataType, tensorRank, globalAddress, globalDim, globalStrides, boxDim, elementStrides, interleave, swizzle, l2Promotion, oobFill | 12.0 |
+/// | [`cuTensorMapReplaceAddress`](crate::Driver::cu_tensor_map_replace_address) | tensorMap, globalAddress | 12.0 |
 /// | [`cuTensorMapSetAllocationClass`](crate::Driver::cu_tensor_map_set_allocation_class) | tensorMap, allocClass, outAllocClass | 13.5 |
 pub mod tensor_map {
     /// The C struct `CUtensorMap`, used by [`cuTensorMapEncodeTiled`](crate::Driver::cu_tensor_map_encode_tiled), [`cuTensorMapEncodeIm2col`](crate::Driver::cu_tensor_map_encode_im2col), [`cuTensorMapReplaceAddress`](crate::Driver::cu_tensor_map_replace_address) and 2 more. Since CUDA 12.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
@@ -971,12 +971,12 @@ pub mod tensor_map {
 ///
 /// | Function | Arguments | Since CUDA |
 /// |---|---|---|
-/// | [`cuImportExternalMemory`](crate::Driver::cu_import_external_memory) | extMem_out, memHandleDesc | 10.0 |
 /// | [`cuDestroyExternalMemory`](crate::Driver::cu_destroy_external_memory) | extMem | 10.0 |
+/// | [`cuDestroyExternalSemaphore`](crate::Driver::cu_destroy_external_semaphore) | extSem | 10.0 |
 /// | [`cuExternalMemoryGetMappedBuffer`](crate::Driver::cu_external_memory_get_mapped_buffer) | devPtr, extMem, bufferDesc | 10.0 |
 /// | [`cuExternalMemoryGetMappedMipmappedArray`](crate::Driver::cu_external_memory_get_mapped_mipmapped_array) | mipmap, extMem, mipmapDesc | 10.0 |
+/// | [`cuImportExternalMemory`](crate::Driver::cu_import_external_memory) | extMem_out, memHandleDesc | 10.0 |
 /// | [`cuImportExternalSemaphore`](crate::Driver::cu_import_external_semaphore) | extSem_out, semHandleDesc | 10.0 |
-/// | [`cuDestroyExternalSemaphore`](crate::Driver::cu_destroy_external_semaphore) | extSem | 10.0 |
 /// | [`cuSignalExternalSemaphoresAsync`](crate::Driver::cu_signal_external_semaphores_async) | extSemArray, paramsArray, numExtSems, stream | 10.0 |
 /// | [`cuWaitExternalSemaphoresAsync`](crate::Driver::cu_wait_external_semaphores_async) | extSemArray, paramsArray, numExtSems, stream | 10.0 |
 pub mod external {
@@ -1006,44 +1006,10 @@ pub mod external {
 ///
 /// | Function | Arguments | Since CUDA |
 /// |---|---|---|
-/// | [`cuGraphicsUnregisterResource`](crate::Driver::cu_graphics_unregister_resource) | resource | 3.0 |
-/// | [`cuGraphicsMapResources`](crate::Driver::cu_graphics_map_resources) | count, resources, hStream | 3.0 |
-/// | [`cuGraphicsUnmapResources`](crate::Driver::cu_graphics_unmap_resources) | count, resources, hStream | 3.0 |
-/// | [`cuGraphicsResourceGetMappedPointer_v2`](crate::Driver::cu_graphics_resource_get_mapped_pointer) | pDevPtr, pSize, resource | 3.2 |
-/// | [`cuGraphicsResourceGetMappedMipmappedArray`](crate::Driver::cu_graphics_resource_get_mapped_mipmapped_array) | pMipmappedArray, resource | 5.0 |
-/// | [`cuGraphicsSubResourceGetMappedArray`](crate::Driver::cu_graphics_sub_resource_get_mapped_array) | pArray, resource, arrayIndex, mipLevel | 3.0 |
-/// | [`cuGraphicsResourceSetMapFlags_v2`](crate::Driver::cu_graphics_resource_set_map_flags) | resource, flags | 6.5 |
-/// | [`cuGLGetDevices_v2`](crate::Driver::cu_gl_get_devices) | pCudaDeviceCount, pCudaDevices, cudaDeviceCount, deviceList | 6.5 |
-/// | [`cuGraphicsGLRegisterBuffer`](crate::Driver::cu_graphics_gl_register_buffer) | pCudaResource, buffer, Flags | 3.0 |
-/// | [`cuGraphicsGLRegisterImage`](crate::Driver::cu_graphics_gl_register_image) | pCudaResource, image, target, Flags | 3.0 |
-/// | [`cuGLCtxCreate_v2`](crate::Driver::cu_gl_ctx_create) | pCtx, Flags, device | 3.2 |
-/// | [`cuGLInit`](crate::Driver::cu_gl_init) |  | 2.0 |
-/// | [`cuD3D9GetDevice`](crate::Driver::cu_d3d9_get_device) | pCudaDevice, pszAdapterName | 2.0 |
-/// | [`cuD3D9GetDevices`](crate::Driver::cu_d3d9_get_devices) | pCudaDeviceCount, pCudaDevices, cudaDeviceCount, pD3D9Device, deviceList | 3.2 |
-/// | [`cuGraphicsD3D9RegisterResource`](crate::Driver::cu_graphics_d3d9_register_resource) | pCudaResource, pD3DResource, Flags | 3.0 |
-/// | [`cuD3D10GetDevice`](crate::Driver::cu_d3d10_get_device) | pCudaDevice, pAdapter | 2.1 |
-/// | [`cuD3D10GetDevices`](crate::Driver::cu_d3d10_get_devices) | pCudaDeviceCount, pCudaDevices, cudaDeviceCount, pD3D10Device, deviceList | 3.2 |
-/// | [`cuGraphicsD3D10RegisterResource`](crate::Driver::cu_graphics_d3d10_register_resource) | pCudaResource, pD3DResource, Flags | 3.0 |
-/// | [`cuD3D11GetDevice`](crate::Driver::cu_d3d11_get_device) | pCudaDevice, pAdapter | 3.0 |
-/// | [`cuD3D11GetDevices`](crate::Driver::cu_d3d11_get_devices) | pCudaDeviceCount, pCudaDevices, cudaDeviceCount, pD3D11Device, deviceList | 3.2 |
-/// | [`cuGraphicsD3D11RegisterResource`](crate::Driver::cu_graphics_d3d11_register_resource) | pCudaResource, pD3DResource, Flags | 3.0 |
-/// | [`cuVDPAUGetDevice`](crate::Driver::cu_vdpau_get_device) | pDevice, vdpDevice, vdpGetProcAddress | 3.1 |
-/// | [`cuVDPAUCtxCreate_v2`](crate::Driver::cu_vdpau_ctx_create) | pCtx, flags, device, vdpDevice, vdpGetProcAddress | 3.2 |
-/// | [`cuGraphicsVDPAURegisterVideoSurface`](crate::Driver::cu_graphics_vdpau_register_video_surface) | pCudaResource, vdpSurface, flags | 3.1 |
-/// | [`cuGraphicsVDPAURegisterOutputSurface`](crate::Driver::cu_graphics_vdpau_register_output_surface) | pCudaResource, vdpSurface, flags | 3.1 |
-/// | [`cuGraphicsEGLRegisterImage`](crate::Driver::cu_graphics_egl_register_image) | pCudaResource, image, flags | 7.0 |
-/// | [`cuGraphicsResourceGetMappedEglFrame`](crate::Driver::cu_graphics_resource_get_mapped_egl_frame) | eglFrame, resource, index, mipLevel | 7.0 |
-/// | [`cuEventCreateFromEGLSync`](crate::Driver::cu_event_create_from_egl_sync) | phEvent, eglSync, flags | 9.0 |
-/// | [`cuEGLStreamConsumerConnect`](crate::Driver::cu_egl_stream_consumer_connect) | conn, stream | 7.0 |
-/// | [`cuEGLStreamConsumerDisconnect`](crate::Driver::cu_egl_stream_consumer_disconnect) | conn | 7.0 |
-/// | [`cuEGLStreamConsumerAcquireFrame`](crate::Driver::cu_egl_stream_consumer_acquire_frame) | conn, pCudaResource, pStream, timeout | 7.0 |
-/// | [`cuEGLStreamConsumerReleaseFrame`](crate::Driver::cu_egl_stream_consumer_release_frame) | conn, pCudaResource, pStream | 7.0 |
-/// | [`cuEGLStreamProducerConnect`](crate::Driver::cu_egl_stream_producer_connect) | conn, stream, width, height | 7.0 |
-/// | [`cuEGLStreamProducerDisconnect`](crate::Driver::cu_egl_stream_producer_disconnect) | conn | 7.0 |
-/// | [`cuEGLStreamProducerPresentFrame`](crate::Driver::cu_egl_stream_producer_present_frame) | conn, eglframe, pStream | 7.0 |
-/// | [`cuEGLStreamProducerReturnFrame`](crate::Driver::cu_egl_stream_producer_return_frame) | conn, eglframe, pStream | 7.0 |
 /// | [`cuD3D10CtxCreateOnDevice`](crate::Driver::cu_d3d10_ctx_create_on_device) | pCtx, flags, pD3DDevice, cudaDevice | 3.2 |
 /// | [`cuD3D10CtxCreate_v2`](crate::Driver::cu_d3d10_ctx_create) | pCtx, pCudaDevice, Flags, pD3DDevice | 3.2 |
+/// | [`cuD3D10GetDevice`](crate::Driver::cu_d3d10_get_device) | pCudaDevice, pAdapter | 2.1 |
+/// | [`cuD3D10GetDevices`](crate::Driver::cu_d3d10_get_devices) | pCudaDeviceCount, pCudaDevices, cudaDeviceCount, pD3D10Device, deviceList | 3.2 |
 /// | [`cuD3D10GetDirect3DDevice`](crate::Driver::cu_d3d10_get_direct3d_device) | ppD3DDevice | 3.2 |
 /// | [`cuD3D10MapResources`](crate::Driver::cu_d3d10_map_resources) | count, ppResources | 2.1 |
 /// | [`cuD3D10RegisterResource`](crate::Driver::cu_d3d10_register_resource) | pResource, Flags | 2.1 |
@@ -1057,11 +1023,15 @@ pub mod external {
 /// | [`cuD3D10UnregisterResource`](crate::Driver::cu_d3d10_unregister_resource) | pResource | 2.1 |
 /// | [`cuD3D11CtxCreateOnDevice`](crate::Driver::cu_d3d11_ctx_create_on_device) | pCtx, flags, pD3DDevice, cudaDevice | 3.2 |
 /// | [`cuD3D11CtxCreate_v2`](crate::Driver::cu_d3d11_ctx_create) | pCtx, pCudaDevice, Flags, pD3DDevice | 3.2 |
+/// | [`cuD3D11GetDevice`](crate::Driver::cu_d3d11_get_device) | pCudaDevice, pAdapter | 3.0 |
+/// | [`cuD3D11GetDevices`](crate::Driver::cu_d3d11_get_devices) | pCudaDeviceCount, pCudaDevices, cudaDeviceCount, pD3D11Device, deviceList | 3.2 |
 /// | [`cuD3D11GetDirect3DDevice`](crate::Driver::cu_d3d11_get_direct3d_device) | ppD3DDevice | 3.2 |
 /// | [`cuD3D9Begin`](crate::Driver::cu_d3d9_begin) | pDevice | 2.0 |
 /// | [`cuD3D9CtxCreateOnDevice`](crate::Driver::cu_d3d9_ctx_create_on_device) | pCtx, flags, pD3DDevice, cudaDevice | 3.2 |
 /// | [`cuD3D9CtxCreate_v2`](crate::Driver::cu_d3d9_ctx_create) | pCtx, pCudaDevice, Flags, pD3DDevice | 3.2 |
 /// | [`cuD3D9End`](crate::Driver::cu_d3d9_end) |  | 2.0 |
+/// | [`cuD3D9GetDevice`](crate::Driver::cu_d3d9_get_device) | pCudaDevice, pszAdapterName | 2.0 |
+/// | [`cuD3D9GetDevices`](crate::Driver::cu_d3d9_get_devices) | pCudaDeviceCount, pCudaDevices, cudaDeviceCount, pD3D9Device, deviceList | 3.2 |
 /// | [`cuD3D9GetDirect3DDevice`](crate::Driver::cu_d3d9_get_direct3d_device) | ppD3DDevice | 2.0 |
 /// | [`cuD3D9MapResources`](crate::Driver::cu_d3d9_map_resources) | count, ppResource | 2.0 |
 /// | [`cuD3D9MapVertexBuffer_v2`](crate::Driver::cu_d3d9_map_vertex_buffer) | pDevPtr, pSize, pVB | 3.2 |
@@ -1077,7 +1047,19 @@ pub mod external {
 /// | [`cuD3D9UnmapVertexBuffer`](crate::Driver::cu_d3d9_unmap_vertex_buffer) | pVB | 2.0 |
 /// | [`cuD3D9UnregisterResource`](crate::Driver::cu_d3d9_unregister_resource) | pResource | 2.0 |
 /// | [`cuD3D9UnregisterVertexBuffer`](crate::Driver::cu_d3d9_unregister_vertex_buffer) | pVB | 2.0 |
+/// | [`cuEGLStreamConsumerAcquireFrame`](crate::Driver::cu_egl_stream_consumer_acquire_frame) | conn, pCudaResource, pStream, timeout | 7.0 |
+/// | [`cuEGLStreamConsumerConnect`](crate::Driver::cu_egl_stream_consumer_connect) | conn, stream | 7.0 |
 /// | [`cuEGLStreamConsumerConnectWithFlags`](crate::Driver::cu_egl_stream_consumer_connect_with_flags) | conn, stream, flags | 8.0 |
+/// | [`cuEGLStreamConsumerDisconnect`](crate::Driver::cu_egl_stream_consumer_disconnect) | conn | 7.0 |
+/// | [`cuEGLStreamConsumerReleaseFrame`](crate::Driver::cu_egl_stream_consumer_release_frame) | conn, pCudaResource, pStream | 7.0 |
+/// | [`cuEGLStreamProducerConnect`](crate::Driver::cu_egl_stream_producer_connect) | conn, stream, width, height | 7.0 |
+/// | [`cuEGLStreamProducerDisconnect`](crate::Driver::cu_egl_stream_producer_disconnect) | conn | 7.0 |
+/// | [`cuEGLStreamProducerPresentFrame`](crate::Driver::cu_egl_stream_producer_present_frame) | conn, eglframe, pStream | 7.0 |
+/// | [`cuEGLStreamProducerReturnFrame`](crate::Driver::cu_egl_stream_producer_return_frame) | conn, eglframe, pStream | 7.0 |
+/// | [`cuEventCreateFromEGLSync`](crate::Driver::cu_event_create_from_egl_sync) | phEvent, eglSync, flags | 9.0 |
+/// | [`cuGLCtxCreate_v2`](crate::Driver::cu_gl_ctx_create) | pCtx, Flags, device | 3.2 |
+/// | [`cuGLGetDevices_v2`](crate::Driver::cu_gl_get_devices) | pCudaDeviceCount, pCudaDevices, cudaDeviceCount, deviceList | 6.5 |
+/// | [`cuGLInit`](crate::Driver::cu_gl_init) |  | 2.0 |
 /// | [`cuGLMapBufferObjectAsync_v2`](crate::Driver::cu_gl_map_buffer_object_async) | dptr, size, buffer, hStream | 3.2 |
 /// | [`cuGLMapBufferObject_v2`](crate::Driver::cu_gl_map_buffer_object) | dptr, size, buffer | 3.2 |
 /// | [`cuGLRegisterBufferObject`](crate::Driver::cu_gl_register_buffer_object) | buffer | 2.0 |
@@ -1085,6 +1067,24 @@ pub mod external {
 /// | [`cuGLUnmapBufferObject`](crate::Driver::cu_gl_unmap_buffer_object) | buffer | 2.0 |
 /// | [`cuGLUnmapBufferObjectAsync`](crate::Driver::cu_gl_unmap_buffer_object_async) | buffer, hStream | 2.3 |
 /// | [`cuGLUnregisterBufferObject`](crate::Driver::cu_gl_unregister_buffer_object) | buffer | 2.0 |
+/// | [`cuGraphicsD3D10RegisterResource`](crate::Driver::cu_graphics_d3d10_register_resource) | pCudaResource, pD3DResource, Flags | 3.0 |
+/// | [`cuGraphicsD3D11RegisterResource`](crate::Driver::cu_graphics_d3d11_register_resource) | pCudaResource, pD3DResource, Flags | 3.0 |
+/// | [`cuGraphicsD3D9RegisterResource`](crate::Driver::cu_graphics_d3d9_register_resource) | pCudaResource, pD3DResource, Flags | 3.0 |
+/// | [`cuGraphicsEGLRegisterImage`](crate::Driver::cu_graphics_egl_register_image) | pCudaResource, image, flags | 7.0 |
+/// | [`cuGraphicsGLRegisterBuffer`](crate::Driver::cu_graphics_gl_register_buffer) | pCudaResource, buffer, Flags | 3.0 |
+/// | [`cuGraphicsGLRegisterImage`](crate::Driver::cu_graphics_gl_register_image) | pCudaResource, image, target, Flags | 3.0 |
+/// | [`cuGraphicsMapResources`](crate::Driver::cu_graphics_map_resources) | count, resources, hStream | 3.0 |
+/// | [`cuGraphicsResourceGetMappedEglFrame`](crate::Driver::cu_graphics_resource_get_mapped_egl_frame) | eglFrame, resource, index, mipLevel | 7.0 |
+/// | [`cuGraphicsResourceGetMappedMipmappedArray`](crate::Driver::cu_graphics_resource_get_mapped_mipmapped_array) | pMipmappedArray, resource | 5.0 |
+/// | [`cuGraphicsResourceGetMappedPointer_v2`](crate::Driver::cu_graphics_resource_get_mapped_pointer) | pDevPtr, pSize, resource | 3.2 |
+/// | [`cuGraphicsResourceSetMapFlags_v2`](crate::Driver::cu_graphics_resource_set_map_flags) | resource, flags | 6.5 |
+/// | [`cuGraphicsSubResourceGetMappedArray`](crate::Driver::cu_graphics_sub_resource_get_mapped_array) | pArray, resource, arrayIndex, mipLevel | 3.0 |
+/// | [`cuGraphicsUnmapResources`](crate::Driver::cu_graphics_unmap_resources) | count, resources, hStream | 3.0 |
+/// | [`cuGraphicsUnregisterResource`](crate::Driver::cu_graphics_unregister_resource) | resource | 3.0 |
+/// | [`cuGraphicsVDPAURegisterOutputSurface`](crate::Driver::cu_graphics_vdpau_register_output_surface) | pCudaResource, vdpSurface, flags | 3.1 |
+/// | [`cuGraphicsVDPAURegisterVideoSurface`](crate::Driver::cu_graphics_vdpau_register_video_surface) | pCudaResource, vdpSurface, flags | 3.1 |
+/// | [`cuVDPAUCtxCreate_v2`](crate::Driver::cu_vdpau_ctx_create) | pCtx, flags, device, vdpDevice, vdpGetProcAddress | 3.2 |
+/// | [`cuVDPAUGetDevice`](crate::Driver::cu_vdpau_get_device) | pDevice, vdpDevice, vdpGetProcAddress | 3.1 |
 /// | [`cuWGLGetDevice`](crate::Driver::cu_wgl_get_device) | pDevice, hGpu | 2.2 |
 pub mod graphics {
     /// The C enum `CUGLDeviceList`, used by [`cuGLGetDevices_v2`](crate::Driver::cu_gl_get_devices). Since CUDA 6.5. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
@@ -1095,7 +1095,7 @@ pub mod graphics {
     pub use crate::generated::CUd3d10DeviceList;
     /// The C enum `CUd3d11DeviceList`, used by [`cuD3D11GetDevices`](crate::Driver::cu_d3d11_get_devices). Since CUDA 3.2. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUd3d11DeviceList;
-    /// The C integer `CUdevice`, used by [`cuDeviceGet`](crate::Driver::cu_device_get), [`cuDeviceGetName`](crate::Driver::cu_device_get_name), [`cuDeviceGetAttribute`](crate::Driver::cu_device_get_attribute) and 71 more. Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
+    /// The C integer `CUdevice`, used by [`cuGLGetDevices_v2`](crate::Driver::cu_gl_get_devices), [`cuGLCtxCreate_v2`](crate::Driver::cu_gl_ctx_create), [`cuD3D9GetDevice`](crate::Driver::cu_d3d9_get_device) and 71 more. Since CUDA 2.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUdevice;
     /// The C enum `CUeglColorFormat`, inside an argument of [`cuGraphicsResourceGetMappedEglFrame`](crate::Driver::cu_graphics_resource_get_mapped_egl_frame), [`cuEGLStreamProducerPresentFrame`](crate::Driver::cu_egl_stream_producer_present_frame), [`cuEGLStreamProducerReturnFrame`](crate::Driver::cu_egl_stream_producer_return_frame). Since CUDA 7.0. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUeglColorFormat;
@@ -1151,17 +1151,6 @@ pub mod graphics {
 ///
 /// | Function | Arguments | Since CUDA |
 /// |---|---|---|
-/// | [`cuProfilerStart`](crate::Driver::cu_profiler_start) |  | 4.0 |
-/// | [`cuProfilerStop`](crate::Driver::cu_profiler_stop) |  | 4.0 |
-/// | [`cuLogsRegisterCallback`](crate::Driver::cu_logs_register_callback) | callbackFunc, userData, callback_out | 12.9 |
-/// | [`cuLogsUnregisterCallback`](crate::Driver::cu_logs_unregister_callback) | callback | 12.9 |
-/// | [`cuLogsCurrent`](crate::Driver::cu_logs_current) | iterator_out, flags | 12.9 |
-/// | [`cuLogsDumpToFile`](crate::Driver::cu_logs_dump_to_file) | iterator, pathToFile, flags | 12.9 |
-/// | [`cuLogsDumpToMemory`](crate::Driver::cu_logs_dump_to_memory) | iterator, buffer, size, flags | 12.9 |
-/// | [`cuCoredumpGetAttribute`](crate::Driver::cu_coredump_get_attribute) | attrib, value, size | 12.1 |
-/// | [`cuCoredumpGetAttributeGlobal`](crate::Driver::cu_coredump_get_attribute_global) | attrib, value, size | 12.1 |
-/// | [`cuCoredumpSetAttribute`](crate::Driver::cu_coredump_set_attribute) | attrib, value, size | 12.1 |
-/// | [`cuCoredumpSetAttributeGlobal`](crate::Driver::cu_coredump_set_attribute_global) | attrib, value, size | 12.1 |
 /// | [`cuCheckpointOperationComplete`](crate::Driver::cu_checkpoint_operation_complete) | handle | 13.4 |
 /// | [`cuCheckpointProcessCheckpoint`](crate::Driver::cu_checkpoint_process_checkpoint) | pid, args | 12.8 |
 /// | [`cuCheckpointProcessGetRestoreThreadId`](crate::Driver::cu_checkpoint_process_get_restore_thread_id) | pid, tid | 12.8 |
@@ -1171,10 +1160,21 @@ pub mod graphics {
 /// | [`cuCheckpointProcessUnlock`](crate::Driver::cu_checkpoint_process_unlock) | pid, args | 12.8 |
 /// | [`cuCoredumpDeregisterCompleteCallback`](crate::Driver::cu_coredump_deregister_complete_callback) | callback | 13.2 |
 /// | [`cuCoredumpDeregisterStartCallback`](crate::Driver::cu_coredump_deregister_start_callback) | callback | 13.2 |
+/// | [`cuCoredumpGetAttribute`](crate::Driver::cu_coredump_get_attribute) | attrib, value, size | 12.1 |
+/// | [`cuCoredumpGetAttributeGlobal`](crate::Driver::cu_coredump_get_attribute_global) | attrib, value, size | 12.1 |
 /// | [`cuCoredumpRegisterCompleteCallback`](crate::Driver::cu_coredump_register_complete_callback) | callback, userData, callbackOut | 13.2 |
 /// | [`cuCoredumpRegisterStartCallback`](crate::Driver::cu_coredump_register_start_callback) | callback, userData, callbackOut | 13.2 |
+/// | [`cuCoredumpSetAttribute`](crate::Driver::cu_coredump_set_attribute) | attrib, value, size | 12.1 |
+/// | [`cuCoredumpSetAttributeGlobal`](crate::Driver::cu_coredump_set_attribute_global) | attrib, value, size | 12.1 |
 /// | [`cuGetExportTable`](crate::Driver::cu_get_export_table) | ppExportTable, pExportTableId | 3.0 |
+/// | [`cuLogsCurrent`](crate::Driver::cu_logs_current) | iterator_out, flags | 12.9 |
+/// | [`cuLogsDumpToFile`](crate::Driver::cu_logs_dump_to_file) | iterator, pathToFile, flags | 12.9 |
+/// | [`cuLogsDumpToMemory`](crate::Driver::cu_logs_dump_to_memory) | iterator, buffer, size, flags | 12.9 |
+/// | [`cuLogsRegisterCallback`](crate::Driver::cu_logs_register_callback) | callbackFunc, userData, callback_out | 12.9 |
+/// | [`cuLogsUnregisterCallback`](crate::Driver::cu_logs_unregister_callback) | callback | 12.9 |
 /// | [`cuProfilerInitialize`](crate::Driver::cu_profiler_initialize) | configFile, outputFile, outputMode | 4.0 |
+/// | [`cuProfilerStart`](crate::Driver::cu_profiler_start) |  | 4.0 |
+/// | [`cuProfilerStop`](crate::Driver::cu_profiler_stop) |  | 4.0 |
 pub mod diagnostics {
     /// The C struct `CUcheckpointCheckpointArgs`, used by [`cuCheckpointProcessCheckpoint`](crate::Driver::cu_checkpoint_process_checkpoint). Since CUDA 12.8. [NVIDIA's page](https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__TYPES.html).
     pub use crate::generated::CUcheckpointCheckpointArgs;
@@ -2041,738 +2041,738 @@ pub mod signatures {
     pub use crate::generated::PFN_cuWaitExternalSemaphoresAsync;
 }
 
-/// The tags and versioned names behind the types, and their unnamed members.
+/// Names that programs seldom write: C tags, versioned names and unnamed members.
 pub mod helpers {
-    /// Lies behind a type of another topic.
+    /// The C name `CU_DEV_SM_RESOURCE_GROUP_PARAMS_st`, which lies behind [`CU_DEV_SM_RESOURCE_GROUP_PARAMS`](crate::CU_DEV_SM_RESOURCE_GROUP_PARAMS).
     pub use crate::generated::CU_DEV_SM_RESOURCE_GROUP_PARAMS_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUD3D10map_flags_enum`, which lies behind [`CUD3D10map_flags`](crate::CUD3D10map_flags).
     pub use crate::generated::CUD3D10map_flags_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUD3D10register_flags_enum`, which lies behind [`CUD3D10register_flags`](crate::CUD3D10register_flags).
     pub use crate::generated::CUD3D10register_flags_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_ARRAY_DESCRIPTOR_st`, which lies behind [`CUDA_ARRAY_DESCRIPTOR`](crate::CUDA_ARRAY_DESCRIPTOR).
     pub use crate::generated::CUDA_ARRAY_DESCRIPTOR_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_ARRAY_DESCRIPTOR_v2`, which lies behind [`CUDA_ARRAY_DESCRIPTOR`](crate::CUDA_ARRAY_DESCRIPTOR).
     pub use crate::generated::CUDA_ARRAY_DESCRIPTOR_v2;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_ARRAY_MEMORY_REQUIREMENTS_st`, which lies behind [`CUDA_ARRAY_MEMORY_REQUIREMENTS`](crate::CUDA_ARRAY_MEMORY_REQUIREMENTS).
     pub use crate::generated::CUDA_ARRAY_MEMORY_REQUIREMENTS_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_ARRAY_MEMORY_REQUIREMENTS_v1`, which lies behind [`CUDA_ARRAY_MEMORY_REQUIREMENTS`](crate::CUDA_ARRAY_MEMORY_REQUIREMENTS).
     pub use crate::generated::CUDA_ARRAY_MEMORY_REQUIREMENTS_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_ARRAY_SPARSE_PROPERTIES_st`, which lies behind [`CUDA_ARRAY_SPARSE_PROPERTIES`](crate::CUDA_ARRAY_SPARSE_PROPERTIES).
     pub use crate::generated::CUDA_ARRAY_SPARSE_PROPERTIES_st;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUDA_ARRAY_SPARSE_PROPERTIES`](crate::CUDA_ARRAY_SPARSE_PROPERTIES).
     pub use crate::generated::CUDA_ARRAY_SPARSE_PROPERTIES_st__bindgen_ty_1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_ARRAY_SPARSE_PROPERTIES_v1`, which lies behind [`CUDA_ARRAY_SPARSE_PROPERTIES`](crate::CUDA_ARRAY_SPARSE_PROPERTIES).
     pub use crate::generated::CUDA_ARRAY_SPARSE_PROPERTIES_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_ARRAY3D_DESCRIPTOR_st`, which lies behind [`CUDA_ARRAY3D_DESCRIPTOR`](crate::CUDA_ARRAY3D_DESCRIPTOR).
     pub use crate::generated::CUDA_ARRAY3D_DESCRIPTOR_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_ARRAY3D_DESCRIPTOR_v2`, which lies behind [`CUDA_ARRAY3D_DESCRIPTOR`](crate::CUDA_ARRAY3D_DESCRIPTOR).
     pub use crate::generated::CUDA_ARRAY3D_DESCRIPTOR_v2;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_BATCH_MEM_OP_NODE_PARAMS_v1`, which lies behind [`CUDA_BATCH_MEM_OP_NODE_PARAMS`](crate::CUDA_BATCH_MEM_OP_NODE_PARAMS).
     pub use crate::generated::CUDA_BATCH_MEM_OP_NODE_PARAMS_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_BATCH_MEM_OP_NODE_PARAMS_v1_st`, which lies behind [`CUDA_BATCH_MEM_OP_NODE_PARAMS`](crate::CUDA_BATCH_MEM_OP_NODE_PARAMS).
     pub use crate::generated::CUDA_BATCH_MEM_OP_NODE_PARAMS_v1_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_BATCH_MEM_OP_NODE_PARAMS_v2_st`, which lies behind [`CUDA_BATCH_MEM_OP_NODE_PARAMS_v2`](crate::CUDA_BATCH_MEM_OP_NODE_PARAMS_v2).
     pub use crate::generated::CUDA_BATCH_MEM_OP_NODE_PARAMS_v2_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_CHILD_GRAPH_NODE_PARAMS_st`, which lies behind [`CUDA_CHILD_GRAPH_NODE_PARAMS`](crate::CUDA_CHILD_GRAPH_NODE_PARAMS).
     pub use crate::generated::CUDA_CHILD_GRAPH_NODE_PARAMS_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_EVENT_RECORD_NODE_PARAMS_st`, which lies behind [`CUDA_EVENT_RECORD_NODE_PARAMS`](crate::CUDA_EVENT_RECORD_NODE_PARAMS).
     pub use crate::generated::CUDA_EVENT_RECORD_NODE_PARAMS_st;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUDA_EVENT_RECORD_NODE_PARAMS`](crate::CUDA_EVENT_RECORD_NODE_PARAMS).
     pub use crate::generated::CUDA_EVENT_RECORD_NODE_PARAMS_st__bindgen_ty_1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_EVENT_WAIT_NODE_PARAMS_st`, which lies behind [`CUDA_EVENT_WAIT_NODE_PARAMS`](crate::CUDA_EVENT_WAIT_NODE_PARAMS).
     pub use crate::generated::CUDA_EVENT_WAIT_NODE_PARAMS_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_EXT_SEM_SIGNAL_NODE_PARAMS_st`, which lies behind [`CUDA_EXT_SEM_SIGNAL_NODE_PARAMS`](crate::CUDA_EXT_SEM_SIGNAL_NODE_PARAMS).
     pub use crate::generated::CUDA_EXT_SEM_SIGNAL_NODE_PARAMS_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_EXT_SEM_SIGNAL_NODE_PARAMS_v1`, which lies behind [`CUDA_EXT_SEM_SIGNAL_NODE_PARAMS`](crate::CUDA_EXT_SEM_SIGNAL_NODE_PARAMS).
     pub use crate::generated::CUDA_EXT_SEM_SIGNAL_NODE_PARAMS_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_EXT_SEM_SIGNAL_NODE_PARAMS_v2_st`, which lies behind [`CUDA_EXT_SEM_SIGNAL_NODE_PARAMS_v2`](crate::CUDA_EXT_SEM_SIGNAL_NODE_PARAMS_v2).
     pub use crate::generated::CUDA_EXT_SEM_SIGNAL_NODE_PARAMS_v2_st;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUDA_EXT_SEM_SIGNAL_NODE_PARAMS_v2`](crate::CUDA_EXT_SEM_SIGNAL_NODE_PARAMS_v2).
     pub use crate::generated::CUDA_EXT_SEM_SIGNAL_NODE_PARAMS_v2_st__bindgen_ty_1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_EXT_SEM_WAIT_NODE_PARAMS_st`, which lies behind [`CUDA_EXT_SEM_WAIT_NODE_PARAMS`](crate::CUDA_EXT_SEM_WAIT_NODE_PARAMS).
     pub use crate::generated::CUDA_EXT_SEM_WAIT_NODE_PARAMS_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_EXT_SEM_WAIT_NODE_PARAMS_v1`, which lies behind [`CUDA_EXT_SEM_WAIT_NODE_PARAMS`](crate::CUDA_EXT_SEM_WAIT_NODE_PARAMS).
     pub use crate::generated::CUDA_EXT_SEM_WAIT_NODE_PARAMS_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_EXT_SEM_WAIT_NODE_PARAMS_v2_st`, which lies behind [`CUDA_EXT_SEM_WAIT_NODE_PARAMS_v2`](crate::CUDA_EXT_SEM_WAIT_NODE_PARAMS_v2).
     pub use crate::generated::CUDA_EXT_SEM_WAIT_NODE_PARAMS_v2_st;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUDA_EXT_SEM_WAIT_NODE_PARAMS_v2`](crate::CUDA_EXT_SEM_WAIT_NODE_PARAMS_v2).
     pub use crate::generated::CUDA_EXT_SEM_WAIT_NODE_PARAMS_v2_st__bindgen_ty_1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_EXTERNAL_MEMORY_BUFFER_DESC_st`, which lies behind [`CUDA_EXTERNAL_MEMORY_BUFFER_DESC`](crate::CUDA_EXTERNAL_MEMORY_BUFFER_DESC).
     pub use crate::generated::CUDA_EXTERNAL_MEMORY_BUFFER_DESC_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_EXTERNAL_MEMORY_BUFFER_DESC_v1`, which lies behind [`CUDA_EXTERNAL_MEMORY_BUFFER_DESC`](crate::CUDA_EXTERNAL_MEMORY_BUFFER_DESC).
     pub use crate::generated::CUDA_EXTERNAL_MEMORY_BUFFER_DESC_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_EXTERNAL_MEMORY_HANDLE_DESC_st`, which lies behind [`CUDA_EXTERNAL_MEMORY_HANDLE_DESC`](crate::CUDA_EXTERNAL_MEMORY_HANDLE_DESC).
     pub use crate::generated::CUDA_EXTERNAL_MEMORY_HANDLE_DESC_st;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUDA_EXTERNAL_MEMORY_HANDLE_DESC`](crate::CUDA_EXTERNAL_MEMORY_HANDLE_DESC).
     pub use crate::generated::CUDA_EXTERNAL_MEMORY_HANDLE_DESC_st__bindgen_ty_1;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUDA_EXTERNAL_MEMORY_HANDLE_DESC`](crate::CUDA_EXTERNAL_MEMORY_HANDLE_DESC).
     pub use crate::generated::CUDA_EXTERNAL_MEMORY_HANDLE_DESC_st__bindgen_ty_1__bindgen_ty_1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_EXTERNAL_MEMORY_HANDLE_DESC_v1`, which lies behind [`CUDA_EXTERNAL_MEMORY_HANDLE_DESC`](crate::CUDA_EXTERNAL_MEMORY_HANDLE_DESC).
     pub use crate::generated::CUDA_EXTERNAL_MEMORY_HANDLE_DESC_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_EXTERNAL_MEMORY_MIPMAPPED_ARRAY_DESC_st`, which lies behind [`CUDA_EXTERNAL_MEMORY_MIPMAPPED_ARRAY_DESC`](crate::CUDA_EXTERNAL_MEMORY_MIPMAPPED_ARRAY_DESC).
     pub use crate::generated::CUDA_EXTERNAL_MEMORY_MIPMAPPED_ARRAY_DESC_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_EXTERNAL_MEMORY_MIPMAPPED_ARRAY_DESC_v1`, which lies behind [`CUDA_EXTERNAL_MEMORY_MIPMAPPED_ARRAY_DESC`](crate::CUDA_EXTERNAL_MEMORY_MIPMAPPED_ARRAY_DESC).
     pub use crate::generated::CUDA_EXTERNAL_MEMORY_MIPMAPPED_ARRAY_DESC_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC_st`, which lies behind [`CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC`](crate::CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC).
     pub use crate::generated::CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC_st;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC`](crate::CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC).
     pub use crate::generated::CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC_st__bindgen_ty_1;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC`](crate::CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC).
     pub use crate::generated::CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC_st__bindgen_ty_1__bindgen_ty_1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC_v1`, which lies behind [`CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC`](crate::CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC).
     pub use crate::generated::CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS_st`, which lies behind [`CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS`](crate::CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS).
     pub use crate::generated::CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS_st;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS`](crate::CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS).
     pub use crate::generated::CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS_st__bindgen_ty_1;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS`](crate::CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS).
     pub use crate::generated::CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS_st__bindgen_ty_1__bindgen_ty_1;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS`](crate::CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS).
     pub use crate::generated::CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS_st__bindgen_ty_1__bindgen_ty_2;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS`](crate::CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS).
     pub use crate::generated::CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS_st__bindgen_ty_1__bindgen_ty_3;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS_v1`, which lies behind [`CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS`](crate::CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS).
     pub use crate::generated::CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS_st`, which lies behind [`CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS`](crate::CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS).
     pub use crate::generated::CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS_st;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS`](crate::CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS).
     pub use crate::generated::CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS_st__bindgen_ty_1;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS`](crate::CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS).
     pub use crate::generated::CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS_st__bindgen_ty_1__bindgen_ty_1;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS`](crate::CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS).
     pub use crate::generated::CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS_st__bindgen_ty_1__bindgen_ty_2;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS`](crate::CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS).
     pub use crate::generated::CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS_st__bindgen_ty_1__bindgen_ty_3;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS_v1`, which lies behind [`CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS`](crate::CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS).
     pub use crate::generated::CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_FABRIC_COPY_BATCH_OP_st`, which lies behind [`CUDA_FABRIC_COPY_BATCH_OP`](crate::CUDA_FABRIC_COPY_BATCH_OP).
     pub use crate::generated::CUDA_FABRIC_COPY_BATCH_OP_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_FABRIC_COPY_BATCH_OP_v1`, which lies behind [`CUDA_FABRIC_COPY_BATCH_OP`](crate::CUDA_FABRIC_COPY_BATCH_OP).
     pub use crate::generated::CUDA_FABRIC_COPY_BATCH_OP_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_FABRIC_CPY_BATCH_NODE_PARAMS_V1_st`, which lies behind [`CUDA_FABRIC_CPY_BATCH_NODE_PARAMS_V1`](crate::CUDA_FABRIC_CPY_BATCH_NODE_PARAMS_V1).
     pub use crate::generated::CUDA_FABRIC_CPY_BATCH_NODE_PARAMS_V1_st;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUDA_FABRIC_CPY_BATCH_NODE_PARAMS_V1`](crate::CUDA_FABRIC_CPY_BATCH_NODE_PARAMS_V1).
     pub use crate::generated::CUDA_FABRIC_CPY_BATCH_NODE_PARAMS_V1_st__bindgen_ty_1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_GRAPH_INSTANTIATE_PARAMS_st`, which lies behind [`CUDA_GRAPH_INSTANTIATE_PARAMS`](crate::CUDA_GRAPH_INSTANTIATE_PARAMS).
     pub use crate::generated::CUDA_GRAPH_INSTANTIATE_PARAMS_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_HOST_NODE_PARAMS_st`, which lies behind [`CUDA_HOST_NODE_PARAMS`](crate::CUDA_HOST_NODE_PARAMS).
     pub use crate::generated::CUDA_HOST_NODE_PARAMS_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_HOST_NODE_PARAMS_v1`, which lies behind [`CUDA_HOST_NODE_PARAMS`](crate::CUDA_HOST_NODE_PARAMS).
     pub use crate::generated::CUDA_HOST_NODE_PARAMS_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_HOST_NODE_PARAMS_v2_st`, which lies behind [`CUDA_HOST_NODE_PARAMS_v2`](crate::CUDA_HOST_NODE_PARAMS_v2).
     pub use crate::generated::CUDA_HOST_NODE_PARAMS_v2_st;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUDA_HOST_NODE_PARAMS_v2`](crate::CUDA_HOST_NODE_PARAMS_v2).
     pub use crate::generated::CUDA_HOST_NODE_PARAMS_v2_st__bindgen_ty_1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_KERNEL_NODE_PARAMS_st`, which lies behind [`CUDA_KERNEL_NODE_PARAMS_v1`](crate::CUDA_KERNEL_NODE_PARAMS_v1).
     pub use crate::generated::CUDA_KERNEL_NODE_PARAMS_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_KERNEL_NODE_PARAMS_v2`, which lies behind [`CUDA_KERNEL_NODE_PARAMS`](crate::CUDA_KERNEL_NODE_PARAMS).
     pub use crate::generated::CUDA_KERNEL_NODE_PARAMS_v2;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_KERNEL_NODE_PARAMS_v2_st`, which lies behind [`CUDA_KERNEL_NODE_PARAMS`](crate::CUDA_KERNEL_NODE_PARAMS).
     pub use crate::generated::CUDA_KERNEL_NODE_PARAMS_v2_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_KERNEL_NODE_PARAMS_v3_st`, which lies behind [`CUDA_KERNEL_NODE_PARAMS_v3`](crate::CUDA_KERNEL_NODE_PARAMS_v3).
     pub use crate::generated::CUDA_KERNEL_NODE_PARAMS_v3_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_LAUNCH_PARAMS_st`, which lies behind [`CUDA_LAUNCH_PARAMS`](crate::CUDA_LAUNCH_PARAMS).
     pub use crate::generated::CUDA_LAUNCH_PARAMS_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_LAUNCH_PARAMS_v1`, which lies behind [`CUDA_LAUNCH_PARAMS`](crate::CUDA_LAUNCH_PARAMS).
     pub use crate::generated::CUDA_LAUNCH_PARAMS_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_MEM_ALLOC_NODE_PARAMS_v1`, which lies behind [`CUDA_MEM_ALLOC_NODE_PARAMS`](crate::CUDA_MEM_ALLOC_NODE_PARAMS).
     pub use crate::generated::CUDA_MEM_ALLOC_NODE_PARAMS_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_MEM_ALLOC_NODE_PARAMS_v1_st`, which lies behind [`CUDA_MEM_ALLOC_NODE_PARAMS`](crate::CUDA_MEM_ALLOC_NODE_PARAMS).
     pub use crate::generated::CUDA_MEM_ALLOC_NODE_PARAMS_v1_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_MEM_ALLOC_NODE_PARAMS_v2_st`, which lies behind [`CUDA_MEM_ALLOC_NODE_PARAMS_v2`](crate::CUDA_MEM_ALLOC_NODE_PARAMS_v2).
     pub use crate::generated::CUDA_MEM_ALLOC_NODE_PARAMS_v2_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_MEM_FREE_NODE_PARAMS_st`, which lies behind [`CUDA_MEM_FREE_NODE_PARAMS`](crate::CUDA_MEM_FREE_NODE_PARAMS).
     pub use crate::generated::CUDA_MEM_FREE_NODE_PARAMS_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_MEMCPY_BATCH_NODE_PARAMS_V1_st`, which lies behind [`CUDA_MEMCPY_BATCH_NODE_PARAMS_V1`](crate::CUDA_MEMCPY_BATCH_NODE_PARAMS_V1).
     pub use crate::generated::CUDA_MEMCPY_BATCH_NODE_PARAMS_V1_st;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUDA_MEMCPY_BATCH_NODE_PARAMS_V1`](crate::CUDA_MEMCPY_BATCH_NODE_PARAMS_V1).
     pub use crate::generated::CUDA_MEMCPY_BATCH_NODE_PARAMS_V1_st__bindgen_ty_1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_MEMCPY_NODE_PARAMS_st`, which lies behind [`CUDA_MEMCPY_NODE_PARAMS`](crate::CUDA_MEMCPY_NODE_PARAMS).
     pub use crate::generated::CUDA_MEMCPY_NODE_PARAMS_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_MEMCPY2D_st`, which lies behind [`CUDA_MEMCPY2D`](crate::CUDA_MEMCPY2D).
     pub use crate::generated::CUDA_MEMCPY2D_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_MEMCPY2D_v2`, which lies behind [`CUDA_MEMCPY2D`](crate::CUDA_MEMCPY2D).
     pub use crate::generated::CUDA_MEMCPY2D_v2;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_MEMCPY3D_BATCH_OP_st`, which lies behind [`CUDA_MEMCPY3D_BATCH_OP`](crate::CUDA_MEMCPY3D_BATCH_OP).
     pub use crate::generated::CUDA_MEMCPY3D_BATCH_OP_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_MEMCPY3D_BATCH_OP_v1`, which lies behind [`CUDA_MEMCPY3D_BATCH_OP`](crate::CUDA_MEMCPY3D_BATCH_OP).
     pub use crate::generated::CUDA_MEMCPY3D_BATCH_OP_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_MEMCPY3D_PEER_st`, which lies behind [`CUDA_MEMCPY3D_PEER`](crate::CUDA_MEMCPY3D_PEER).
     pub use crate::generated::CUDA_MEMCPY3D_PEER_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_MEMCPY3D_PEER_v1`, which lies behind [`CUDA_MEMCPY3D_PEER`](crate::CUDA_MEMCPY3D_PEER).
     pub use crate::generated::CUDA_MEMCPY3D_PEER_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_MEMCPY3D_st`, which lies behind [`CUDA_MEMCPY3D`](crate::CUDA_MEMCPY3D).
     pub use crate::generated::CUDA_MEMCPY3D_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_MEMCPY3D_v2`, which lies behind [`CUDA_MEMCPY3D`](crate::CUDA_MEMCPY3D).
     pub use crate::generated::CUDA_MEMCPY3D_v2;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_MEMSET_NODE_PARAMS_st`, which lies behind [`CUDA_MEMSET_NODE_PARAMS`](crate::CUDA_MEMSET_NODE_PARAMS).
     pub use crate::generated::CUDA_MEMSET_NODE_PARAMS_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_MEMSET_NODE_PARAMS_v1`, which lies behind [`CUDA_MEMSET_NODE_PARAMS`](crate::CUDA_MEMSET_NODE_PARAMS).
     pub use crate::generated::CUDA_MEMSET_NODE_PARAMS_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_MEMSET_NODE_PARAMS_v2_st`, which lies behind [`CUDA_MEMSET_NODE_PARAMS_v2`](crate::CUDA_MEMSET_NODE_PARAMS_v2).
     pub use crate::generated::CUDA_MEMSET_NODE_PARAMS_v2_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_POINTER_ATTRIBUTE_ACCESS_FLAGS_enum`, which lies behind [`CUDA_POINTER_ATTRIBUTE_ACCESS_FLAGS`](crate::CUDA_POINTER_ATTRIBUTE_ACCESS_FLAGS).
     pub use crate::generated::CUDA_POINTER_ATTRIBUTE_ACCESS_FLAGS_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_POINTER_ATTRIBUTE_P2P_TOKENS_st`, which lies behind [`CUDA_POINTER_ATTRIBUTE_P2P_TOKENS`](crate::CUDA_POINTER_ATTRIBUTE_P2P_TOKENS).
     pub use crate::generated::CUDA_POINTER_ATTRIBUTE_P2P_TOKENS_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_POINTER_ATTRIBUTE_P2P_TOKENS_v1`, which lies behind [`CUDA_POINTER_ATTRIBUTE_P2P_TOKENS`](crate::CUDA_POINTER_ATTRIBUTE_P2P_TOKENS).
     pub use crate::generated::CUDA_POINTER_ATTRIBUTE_P2P_TOKENS_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_RESOURCE_DESC_st`, which lies behind [`CUDA_RESOURCE_DESC`](crate::CUDA_RESOURCE_DESC).
     pub use crate::generated::CUDA_RESOURCE_DESC_st;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUDA_RESOURCE_DESC`](crate::CUDA_RESOURCE_DESC).
     pub use crate::generated::CUDA_RESOURCE_DESC_st__bindgen_ty_1;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUDA_RESOURCE_DESC`](crate::CUDA_RESOURCE_DESC).
     pub use crate::generated::CUDA_RESOURCE_DESC_st__bindgen_ty_1__bindgen_ty_1;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUDA_RESOURCE_DESC`](crate::CUDA_RESOURCE_DESC).
     pub use crate::generated::CUDA_RESOURCE_DESC_st__bindgen_ty_1__bindgen_ty_2;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUDA_RESOURCE_DESC`](crate::CUDA_RESOURCE_DESC).
     pub use crate::generated::CUDA_RESOURCE_DESC_st__bindgen_ty_1__bindgen_ty_3;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUDA_RESOURCE_DESC`](crate::CUDA_RESOURCE_DESC).
     pub use crate::generated::CUDA_RESOURCE_DESC_st__bindgen_ty_1__bindgen_ty_4;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUDA_RESOURCE_DESC`](crate::CUDA_RESOURCE_DESC).
     pub use crate::generated::CUDA_RESOURCE_DESC_st__bindgen_ty_1__bindgen_ty_5;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_RESOURCE_DESC_v1`, which lies behind [`CUDA_RESOURCE_DESC`](crate::CUDA_RESOURCE_DESC).
     pub use crate::generated::CUDA_RESOURCE_DESC_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_RESOURCE_VIEW_DESC_st`, which lies behind [`CUDA_RESOURCE_VIEW_DESC`](crate::CUDA_RESOURCE_VIEW_DESC).
     pub use crate::generated::CUDA_RESOURCE_VIEW_DESC_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_RESOURCE_VIEW_DESC_v1`, which lies behind [`CUDA_RESOURCE_VIEW_DESC`](crate::CUDA_RESOURCE_VIEW_DESC).
     pub use crate::generated::CUDA_RESOURCE_VIEW_DESC_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_TEXTURE_DESC_st`, which lies behind [`CUDA_TEXTURE_DESC`](crate::CUDA_TEXTURE_DESC).
     pub use crate::generated::CUDA_TEXTURE_DESC_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUDA_TEXTURE_DESC_v1`, which lies behind [`CUDA_TEXTURE_DESC`](crate::CUDA_TEXTURE_DESC).
     pub use crate::generated::CUDA_TEXTURE_DESC_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUGLDeviceList_enum`, which lies behind [`CUGLDeviceList`](crate::CUGLDeviceList).
     pub use crate::generated::CUGLDeviceList_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUGLmap_flags_enum`, which lies behind [`CUGLmap_flags`](crate::CUGLmap_flags).
     pub use crate::generated::CUGLmap_flags_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUGPUDirectRDMAWritesOrdering_enum`, which lies behind [`CUGPUDirectRDMAWritesOrdering`](crate::CUGPUDirectRDMAWritesOrdering).
     pub use crate::generated::CUGPUDirectRDMAWritesOrdering_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUIcheckpointOperation_st`, which lies behind [`CUcheckpointOperationHandle`](crate::CUcheckpointOperationHandle).
     pub use crate::generated::CUIcheckpointOperation_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUaccessPolicyWindow_st`, which lies behind [`CUaccessPolicyWindow`](crate::CUaccessPolicyWindow).
     pub use crate::generated::CUaccessPolicyWindow_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUaccessPolicyWindow_v1`, which lies behind [`CUaccessPolicyWindow`](crate::CUaccessPolicyWindow).
     pub use crate::generated::CUaccessPolicyWindow_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUaccessProperty_enum`, which lies behind [`CUaccessProperty`](crate::CUaccessProperty).
     pub use crate::generated::CUaccessProperty_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUaddress_mode_enum`, which lies behind [`CUaddress_mode`](crate::CUaddress_mode).
     pub use crate::generated::CUaddress_mode_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUarray_cubemap_face_enum`, which lies behind [`CUarray_cubemap_face`](crate::CUarray_cubemap_face).
     pub use crate::generated::CUarray_cubemap_face_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUarray_format_enum`, which lies behind [`CUarray_format`](crate::CUarray_format).
     pub use crate::generated::CUarray_format_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUarray_st`, which lies behind [`CUarray`](crate::CUarray).
     pub use crate::generated::CUarray_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUarrayMapInfo_st`, which lies behind [`CUarrayMapInfo`](crate::CUarrayMapInfo).
     pub use crate::generated::CUarrayMapInfo_st;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUarrayMapInfo`](crate::CUarrayMapInfo).
     pub use crate::generated::CUarrayMapInfo_st__bindgen_ty_1;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUarrayMapInfo`](crate::CUarrayMapInfo).
     pub use crate::generated::CUarrayMapInfo_st__bindgen_ty_2;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUarrayMapInfo`](crate::CUarrayMapInfo).
     pub use crate::generated::CUarrayMapInfo_st__bindgen_ty_2__bindgen_ty_1;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUarrayMapInfo`](crate::CUarrayMapInfo).
     pub use crate::generated::CUarrayMapInfo_st__bindgen_ty_2__bindgen_ty_2;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUarrayMapInfo`](crate::CUarrayMapInfo).
     pub use crate::generated::CUarrayMapInfo_st__bindgen_ty_3;
-    /// Lies behind a type of another topic.
+    /// The C name `CUarrayMapInfo_v1`, which lies behind [`CUarrayMapInfo`](crate::CUarrayMapInfo).
     pub use crate::generated::CUarrayMapInfo_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUarraySparseSubresourceType_enum`, which lies behind [`CUarraySparseSubresourceType`](crate::CUarraySparseSubresourceType).
     pub use crate::generated::CUarraySparseSubresourceType_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUasyncCallbackEntry_st`, which lies behind [`CUasyncCallbackHandle`](crate::CUasyncCallbackHandle).
     pub use crate::generated::CUasyncCallbackEntry_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUasyncNotificationInfo_st`, which lies behind [`CUasyncNotificationInfo`](crate::CUasyncNotificationInfo).
     pub use crate::generated::CUasyncNotificationInfo_st;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUasyncNotificationInfo`](crate::CUasyncNotificationInfo).
     pub use crate::generated::CUasyncNotificationInfo_st__bindgen_ty_1;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUasyncNotificationInfo`](crate::CUasyncNotificationInfo).
     pub use crate::generated::CUasyncNotificationInfo_st__bindgen_ty_1__bindgen_ty_1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUasyncNotificationType_enum`, which lies behind [`CUasyncNotificationType`](crate::CUasyncNotificationType).
     pub use crate::generated::CUasyncNotificationType_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUatomicOperation_enum`, which lies behind [`CUatomicOperation`](crate::CUatomicOperation).
     pub use crate::generated::CUatomicOperation_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUatomicOperationCapability_enum`, which lies behind [`CUatomicOperationCapability`](crate::CUatomicOperationCapability).
     pub use crate::generated::CUatomicOperationCapability_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUcheckpointCheckpointArgs_st`, which lies behind [`CUcheckpointCheckpointArgs`](crate::CUcheckpointCheckpointArgs).
     pub use crate::generated::CUcheckpointCheckpointArgs_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUcheckpointCustomStorageInfo_st`, which lies behind [`CUcheckpointCustomStorageInfo`](crate::CUcheckpointCustomStorageInfo).
     pub use crate::generated::CUcheckpointCustomStorageInfo_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUcheckpointCustomStoragePerDeviceData_st`, which lies behind [`CUcheckpointCustomStoragePerDeviceData`](crate::CUcheckpointCustomStoragePerDeviceData).
     pub use crate::generated::CUcheckpointCustomStoragePerDeviceData_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUcheckpointGpuPair_st`, which lies behind [`CUcheckpointGpuPair`](crate::CUcheckpointGpuPair).
     pub use crate::generated::CUcheckpointGpuPair_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUcheckpointLockArgs_st`, which lies behind [`CUcheckpointLockArgs`](crate::CUcheckpointLockArgs).
     pub use crate::generated::CUcheckpointLockArgs_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUcheckpointRestoreArgs_st`, which lies behind [`CUcheckpointRestoreArgs`](crate::CUcheckpointRestoreArgs).
     pub use crate::generated::CUcheckpointRestoreArgs_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUcheckpointUnlockArgs_st`, which lies behind [`CUcheckpointUnlockArgs`](crate::CUcheckpointUnlockArgs).
     pub use crate::generated::CUcheckpointUnlockArgs_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUcigDataType_enum`, which lies behind [`CUcigDataType`](crate::CUcigDataType).
     pub use crate::generated::CUcigDataType_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUcliqueInfo_st`, which lies behind [`CUcliqueInfo`](crate::CUcliqueInfo).
     pub use crate::generated::CUcliqueInfo_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUcliqueType_enum`, which lies behind [`CUcliqueType`](crate::CUcliqueType).
     pub use crate::generated::CUcliqueType_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUclusterSchedulingPolicy_enum`, which lies behind [`CUclusterSchedulingPolicy`](crate::CUclusterSchedulingPolicy).
     pub use crate::generated::CUclusterSchedulingPolicy_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUcomputemode_enum`, which lies behind [`CUcomputemode`](crate::CUcomputemode).
     pub use crate::generated::CUcomputemode_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUcoredumpCallbackEntry_st`, which lies behind [`CUcoredumpCallbackHandle`](crate::CUcoredumpCallbackHandle).
     pub use crate::generated::CUcoredumpCallbackEntry_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUcoredumpSettings_enum`, which lies behind [`CUcoredumpSettings`](crate::CUcoredumpSettings).
     pub use crate::generated::CUcoredumpSettings_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUctx_flags_enum`, which lies behind [`CUctx_flags`](crate::CUctx_flags).
     pub use crate::generated::CUctx_flags_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUctx_st`, which lies behind [`CUcontext`](crate::CUcontext).
     pub use crate::generated::CUctx_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUctxCigParam_st`, which lies behind [`CUctxCigParam`](crate::CUctxCigParam).
     pub use crate::generated::CUctxCigParam_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUctxCreateParams_st`, which lies behind [`CUctxCreateParams`](crate::CUctxCreateParams).
     pub use crate::generated::CUctxCreateParams_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUd3d9DeviceList_enum`, which lies behind [`CUd3d9DeviceList`](crate::CUd3d9DeviceList).
     pub use crate::generated::CUd3d9DeviceList_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUd3d9map_flags_enum`, which lies behind [`CUd3d9map_flags`](crate::CUd3d9map_flags).
     pub use crate::generated::CUd3d9map_flags_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUd3d9register_flags_enum`, which lies behind [`CUd3d9register_flags`](crate::CUd3d9register_flags).
     pub use crate::generated::CUd3d9register_flags_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUd3d10DeviceList_enum`, which lies behind [`CUd3d10DeviceList`](crate::CUd3d10DeviceList).
     pub use crate::generated::CUd3d10DeviceList_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUd3d11DeviceList_enum`, which lies behind [`CUd3d11DeviceList`](crate::CUd3d11DeviceList).
     pub use crate::generated::CUd3d11DeviceList_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUdevResource_st`, which lies behind [`CUdevResource`](crate::CUdevResource).
     pub use crate::generated::CUdevResource_st;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUdevResource`](crate::CUdevResource).
     pub use crate::generated::CUdevResource_st__bindgen_ty_1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUdevResource_v1`, which lies behind [`CUdevResource`](crate::CUdevResource).
     pub use crate::generated::CUdevResource_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUdevResourceDesc_st`, which lies behind [`CUdevResourceDesc`](crate::CUdevResourceDesc).
     pub use crate::generated::CUdevResourceDesc_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUdevSmResource_st`, which lies behind [`CUdevSmResource`](crate::CUdevSmResource).
     pub use crate::generated::CUdevSmResource_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUdevWorkqueueConfigResource_st`, which lies behind [`CUdevWorkqueueConfigResource`](crate::CUdevWorkqueueConfigResource).
     pub use crate::generated::CUdevWorkqueueConfigResource_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUdevWorkqueueResource_st`, which lies behind [`CUdevWorkqueueResource`](crate::CUdevWorkqueueResource).
     pub use crate::generated::CUdevWorkqueueResource_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUdevice_P2PAttribute_enum`, which lies behind [`CUdevice_P2PAttribute`](crate::CUdevice_P2PAttribute).
     pub use crate::generated::CUdevice_P2PAttribute_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUdevice_attribute_enum`, which lies behind [`CUdevice_attribute`](crate::CUdevice_attribute).
     pub use crate::generated::CUdevice_attribute_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUdevice_v1`, which lies behind [`CUdevice`](crate::CUdevice).
     pub use crate::generated::CUdevice_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUdeviceNumaConfig_enum`, which lies behind [`CUdeviceNumaConfig`](crate::CUdeviceNumaConfig).
     pub use crate::generated::CUdeviceNumaConfig_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUdeviceptr_v2`, which lies behind [`CUdeviceptr`](crate::CUdeviceptr).
     pub use crate::generated::CUdeviceptr_v2;
-    /// Lies behind a type of another topic.
+    /// The C name `CUdevprop_st`, which lies behind [`CUdevprop`](crate::CUdevprop).
     pub use crate::generated::CUdevprop_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUdevprop_v1`, which lies behind [`CUdevprop`](crate::CUdevprop).
     pub use crate::generated::CUdevprop_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUdriverProcAddress_flags_enum`, which lies behind [`CUdriverProcAddress_flags`](crate::CUdriverProcAddress_flags).
     pub use crate::generated::CUdriverProcAddress_flags_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUdriverProcAddressQueryResult_enum`, which lies behind [`CUdriverProcAddressQueryResult`](crate::CUdriverProcAddressQueryResult).
     pub use crate::generated::CUdriverProcAddressQueryResult_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUeglColorFormat_enum`, which lies behind [`CUeglColorFormat`](crate::CUeglColorFormat).
     pub use crate::generated::CUeglColorFormat_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUeglFrame_st`, which lies behind [`CUeglFrame`](crate::CUeglFrame).
     pub use crate::generated::CUeglFrame_st;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUeglFrame`](crate::CUeglFrame).
     pub use crate::generated::CUeglFrame_st__bindgen_ty_1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUeglFrame_v1`, which lies behind [`CUeglFrame`](crate::CUeglFrame).
     pub use crate::generated::CUeglFrame_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUeglFrameType_enum`, which lies behind [`CUeglFrameType`](crate::CUeglFrameType).
     pub use crate::generated::CUeglFrameType_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUeglResourceLocationFlags_enum`, which lies behind [`CUeglResourceLocationFlags`](crate::CUeglResourceLocationFlags).
     pub use crate::generated::CUeglResourceLocationFlags_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUeglStreamConnection_st`, which lies behind [`CUeglStreamConnection`](crate::CUeglStreamConnection).
     pub use crate::generated::CUeglStreamConnection_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUevent_flags_enum`, which lies behind [`CUevent_flags`](crate::CUevent_flags).
     pub use crate::generated::CUevent_flags_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUevent_record_flags_enum`, which lies behind [`CUevent_record_flags`](crate::CUevent_record_flags).
     pub use crate::generated::CUevent_record_flags_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUevent_sched_flags_enum`, which lies behind [`CUevent_sched_flags`](crate::CUevent_sched_flags).
     pub use crate::generated::CUevent_sched_flags_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUevent_st`, which lies behind [`CUevent`](crate::CUevent).
     pub use crate::generated::CUevent_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUevent_wait_flags_enum`, which lies behind [`CUevent_wait_flags`](crate::CUevent_wait_flags).
     pub use crate::generated::CUevent_wait_flags_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUexecAffinityParam_st`, which lies behind [`CUexecAffinityParam`](crate::CUexecAffinityParam).
     pub use crate::generated::CUexecAffinityParam_st;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUexecAffinityParam`](crate::CUexecAffinityParam).
     pub use crate::generated::CUexecAffinityParam_st__bindgen_ty_1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUexecAffinityParam_v1`, which lies behind [`CUexecAffinityParam`](crate::CUexecAffinityParam).
     pub use crate::generated::CUexecAffinityParam_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUexecAffinitySmCount_st`, which lies behind [`CUexecAffinitySmCount`](crate::CUexecAffinitySmCount).
     pub use crate::generated::CUexecAffinitySmCount_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUexecAffinitySmCount_v1`, which lies behind [`CUexecAffinitySmCount`](crate::CUexecAffinitySmCount).
     pub use crate::generated::CUexecAffinitySmCount_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUexecAffinityType_enum`, which lies behind [`CUexecAffinityType`](crate::CUexecAffinityType).
     pub use crate::generated::CUexecAffinityType_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUextMemory_st`, which lies behind [`CUexternalMemory`](crate::CUexternalMemory).
     pub use crate::generated::CUextMemory_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUextSemaphore_st`, which lies behind [`CUexternalSemaphore`](crate::CUexternalSemaphore).
     pub use crate::generated::CUextSemaphore_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUextent3D_st`, which lies behind [`CUextent3D`](crate::CUextent3D).
     pub use crate::generated::CUextent3D_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUextent3D_v1`, which lies behind [`CUextent3D`](crate::CUextent3D).
     pub use crate::generated::CUextent3D_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUexternalMemoryHandleType_enum`, which lies behind [`CUexternalMemoryHandleType`](crate::CUexternalMemoryHandleType).
     pub use crate::generated::CUexternalMemoryHandleType_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUexternalSemaphoreHandleType_enum`, which lies behind [`CUexternalSemaphoreHandleType`](crate::CUexternalSemaphoreHandleType).
     pub use crate::generated::CUexternalSemaphoreHandleType_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUfabricCpyOperand_st`, which lies behind [`CUfabricCpyOperand`](crate::CUfabricCpyOperand).
     pub use crate::generated::CUfabricCpyOperand_st;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUfabricCpyOperand`](crate::CUfabricCpyOperand).
     pub use crate::generated::CUfabricCpyOperand_st__bindgen_ty_1;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUfabricCpyOperand`](crate::CUfabricCpyOperand).
     pub use crate::generated::CUfabricCpyOperand_st__bindgen_ty_1__bindgen_ty_1;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUfabricCpyOperand`](crate::CUfabricCpyOperand).
     pub use crate::generated::CUfabricCpyOperand_st__bindgen_ty_1__bindgen_ty_2;
-    /// Lies behind a type of another topic.
+    /// The C name `CUfabricCpyOperandType_enum`, which lies behind [`CUfabricCpyOperandType`](crate::CUfabricCpyOperandType).
     pub use crate::generated::CUfabricCpyOperandType_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUfilter_mode_enum`, which lies behind [`CUfilter_mode`](crate::CUfilter_mode).
     pub use crate::generated::CUfilter_mode_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUflushGPUDirectRDMAWritesOptions_enum`, which lies behind [`CUflushGPUDirectRDMAWritesOptions`](crate::CUflushGPUDirectRDMAWritesOptions).
     pub use crate::generated::CUflushGPUDirectRDMAWritesOptions_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUflushGPUDirectRDMAWritesScope_enum`, which lies behind [`CUflushGPUDirectRDMAWritesScope`](crate::CUflushGPUDirectRDMAWritesScope).
     pub use crate::generated::CUflushGPUDirectRDMAWritesScope_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUflushGPUDirectRDMAWritesTarget_enum`, which lies behind [`CUflushGPUDirectRDMAWritesTarget`](crate::CUflushGPUDirectRDMAWritesTarget).
     pub use crate::generated::CUflushGPUDirectRDMAWritesTarget_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUfunc_cache_enum`, which lies behind [`CUfunc_cache`](crate::CUfunc_cache).
     pub use crate::generated::CUfunc_cache_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUfunc_st`, which lies behind [`CUfunction`](crate::CUfunction).
     pub use crate::generated::CUfunc_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUfunction_attribute_enum`, which lies behind [`CUfunction_attribute`](crate::CUfunction_attribute).
     pub use crate::generated::CUfunction_attribute_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUfunctionLoadingState_enum`, which lies behind [`CUfunctionLoadingState`](crate::CUfunctionLoadingState).
     pub use crate::generated::CUfunctionLoadingState_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUgraph_st`, which lies behind [`CUgraph`](crate::CUgraph).
     pub use crate::generated::CUgraph_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUgraphChildGraphNodeOwnership_enum`, which lies behind [`CUgraphChildGraphNodeOwnership`](crate::CUgraphChildGraphNodeOwnership).
     pub use crate::generated::CUgraphChildGraphNodeOwnership_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUgraphConditionalNodeType_enum`, which lies behind [`CUgraphConditionalNodeType`](crate::CUgraphConditionalNodeType).
     pub use crate::generated::CUgraphConditionalNodeType_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUgraphDebugDot_flags_enum`, which lies behind [`CUgraphDebugDot_flags`](crate::CUgraphDebugDot_flags).
     pub use crate::generated::CUgraphDebugDot_flags_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUgraphDependencyType_enum`, which lies behind [`CUgraphDependencyType`](crate::CUgraphDependencyType).
     pub use crate::generated::CUgraphDependencyType_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUgraphDeviceUpdatableNode_st`, which lies behind [`CUgraphDeviceNode`](crate::CUgraphDeviceNode).
     pub use crate::generated::CUgraphDeviceUpdatableNode_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUgraphEdgeData_st`, which lies behind [`CUgraphEdgeData`](crate::CUgraphEdgeData).
     pub use crate::generated::CUgraphEdgeData_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUgraphExec_st`, which lies behind [`CUgraphExec`](crate::CUgraphExec).
     pub use crate::generated::CUgraphExec_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUgraphExecUpdateResult_enum`, which lies behind [`CUgraphExecUpdateResult`](crate::CUgraphExecUpdateResult).
     pub use crate::generated::CUgraphExecUpdateResult_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUgraphExecUpdateResultInfo_st`, which lies behind [`CUgraphExecUpdateResultInfo`](crate::CUgraphExecUpdateResultInfo).
     pub use crate::generated::CUgraphExecUpdateResultInfo_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUgraphExecUpdateResultInfo_v1`, which lies behind [`CUgraphExecUpdateResultInfo`](crate::CUgraphExecUpdateResultInfo).
     pub use crate::generated::CUgraphExecUpdateResultInfo_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUgraphInstantiate_flags_enum`, which lies behind [`CUgraphInstantiate_flags`](crate::CUgraphInstantiate_flags).
     pub use crate::generated::CUgraphInstantiate_flags_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUgraphInstantiateResult_enum`, which lies behind [`CUgraphInstantiateResult`](crate::CUgraphInstantiateResult).
     pub use crate::generated::CUgraphInstantiateResult_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUgraphMem_attribute_enum`, which lies behind [`CUgraphMem_attribute`](crate::CUgraphMem_attribute).
     pub use crate::generated::CUgraphMem_attribute_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUgraphNode_st`, which lies behind [`CUgraphNode`](crate::CUgraphNode).
     pub use crate::generated::CUgraphNode_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUgraphNodeParams_st`, which lies behind [`CUgraphNodeParams`](crate::CUgraphNodeParams).
     pub use crate::generated::CUgraphNodeParams_st;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUgraphNodeParams`](crate::CUgraphNodeParams).
     pub use crate::generated::CUgraphNodeParams_st__bindgen_ty_1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUgraphNodeType_enum`, which lies behind [`CUgraphNodeType`](crate::CUgraphNodeType).
     pub use crate::generated::CUgraphNodeType_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUgraphRecaptureStatus_enum`, which lies behind [`CUgraphRecaptureStatus`](crate::CUgraphRecaptureStatus).
     pub use crate::generated::CUgraphRecaptureStatus_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUgraphicsMapResourceFlags_enum`, which lies behind [`CUgraphicsMapResourceFlags`](crate::CUgraphicsMapResourceFlags).
     pub use crate::generated::CUgraphicsMapResourceFlags_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUgraphicsRegisterFlags_enum`, which lies behind [`CUgraphicsRegisterFlags`](crate::CUgraphicsRegisterFlags).
     pub use crate::generated::CUgraphicsRegisterFlags_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUgraphicsResource_st`, which lies behind [`CUgraphicsResource`](crate::CUgraphicsResource).
     pub use crate::generated::CUgraphicsResource_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUgreenCtx_st`, which lies behind [`CUgreenCtx`](crate::CUgreenCtx).
     pub use crate::generated::CUgreenCtx_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUhostTaskSyncMode_enum`, which lies behind [`CUhostTaskSyncMode`](crate::CUhostTaskSyncMode).
     pub use crate::generated::CUhostTaskSyncMode_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUipcEventHandle_st`, which lies behind [`CUipcEventHandle`](crate::CUipcEventHandle).
     pub use crate::generated::CUipcEventHandle_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUipcEventHandle_v1`, which lies behind [`CUipcEventHandle`](crate::CUipcEventHandle).
     pub use crate::generated::CUipcEventHandle_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUipcMem_flags_enum`, which lies behind [`CUipcMem_flags`](crate::CUipcMem_flags).
     pub use crate::generated::CUipcMem_flags_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUipcMemHandle_st`, which lies behind [`CUipcMemHandle`](crate::CUipcMemHandle).
     pub use crate::generated::CUipcMemHandle_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUipcMemHandle_v1`, which lies behind [`CUipcMemHandle`](crate::CUipcMemHandle).
     pub use crate::generated::CUipcMemHandle_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUjit_cacheMode_enum`, which lies behind [`CUjit_cacheMode`](crate::CUjit_cacheMode).
     pub use crate::generated::CUjit_cacheMode_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUjit_fallback_enum`, which lies behind [`CUjit_fallback`](crate::CUjit_fallback).
     pub use crate::generated::CUjit_fallback_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUjit_option_enum`, which lies behind [`CUjit_option`](crate::CUjit_option).
     pub use crate::generated::CUjit_option_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUjit_target_enum`, which lies behind [`CUjit_target`](crate::CUjit_target).
     pub use crate::generated::CUjit_target_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUjitInputType_enum`, which lies behind [`CUjitInputType`](crate::CUjitInputType).
     pub use crate::generated::CUjitInputType_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUkern_st`, which lies behind [`CUkernel`](crate::CUkernel).
     pub use crate::generated::CUkern_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUkernelNodeAttrValue_v1`, which lies behind [`CUkernelNodeAttrValue`](crate::CUkernelNodeAttrValue).
     pub use crate::generated::CUkernelNodeAttrValue_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUlaunchAttribute_st`, which lies behind [`CUlaunchAttribute`](crate::CUlaunchAttribute).
     pub use crate::generated::CUlaunchAttribute_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUlaunchAttributeID_enum`, which lies behind [`CUlaunchAttributeID`](crate::CUlaunchAttributeID).
     pub use crate::generated::CUlaunchAttributeID_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUlaunchAttributePortableClusterMode_enum`, which lies behind [`CUlaunchAttributePortableClusterMode`](crate::CUlaunchAttributePortableClusterMode).
     pub use crate::generated::CUlaunchAttributePortableClusterMode_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUlaunchAttributeValue_union`, which lies behind [`CUlaunchAttributeValue`](crate::CUlaunchAttributeValue).
     pub use crate::generated::CUlaunchAttributeValue_union;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUlaunchAttributeValue`](crate::CUlaunchAttributeValue).
     pub use crate::generated::CUlaunchAttributeValue_union__bindgen_ty_1;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUlaunchAttributeValue`](crate::CUlaunchAttributeValue).
     pub use crate::generated::CUlaunchAttributeValue_union__bindgen_ty_2;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUlaunchAttributeValue`](crate::CUlaunchAttributeValue).
     pub use crate::generated::CUlaunchAttributeValue_union__bindgen_ty_3;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUlaunchAttributeValue`](crate::CUlaunchAttributeValue).
     pub use crate::generated::CUlaunchAttributeValue_union__bindgen_ty_4;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUlaunchAttributeValue`](crate::CUlaunchAttributeValue).
     pub use crate::generated::CUlaunchAttributeValue_union__bindgen_ty_5;
-    /// Lies behind a type of another topic.
+    /// The C name `CUlaunchConfig_st`, which lies behind [`CUlaunchConfig`](crate::CUlaunchConfig).
     pub use crate::generated::CUlaunchConfig_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUlaunchMemSyncDomain_enum`, which lies behind [`CUlaunchMemSyncDomain`](crate::CUlaunchMemSyncDomain).
     pub use crate::generated::CUlaunchMemSyncDomain_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUlaunchMemSyncDomainMap_st`, which lies behind [`CUlaunchMemSyncDomainMap`](crate::CUlaunchMemSyncDomainMap).
     pub use crate::generated::CUlaunchMemSyncDomainMap_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUlib_st`, which lies behind [`CUlibrary`](crate::CUlibrary).
     pub use crate::generated::CUlib_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUlibraryHostUniversalFunctionAndDataTable_st`, which lies behind [`CUlibraryHostUniversalFunctionAndDataTable`](crate::CUlibraryHostUniversalFunctionAndDataTable).
     pub use crate::generated::CUlibraryHostUniversalFunctionAndDataTable_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUlibraryOption_enum`, which lies behind [`CUlibraryOption`](crate::CUlibraryOption).
     pub use crate::generated::CUlibraryOption_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUlimit_enum`, which lies behind [`CUlimit`](crate::CUlimit).
     pub use crate::generated::CUlimit_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUlinkState_st`, which lies behind [`CUlinkState`](crate::CUlinkState).
     pub use crate::generated::CUlinkState_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUlogLevel_enum`, which lies behind [`CUlogLevel`](crate::CUlogLevel).
     pub use crate::generated::CUlogLevel_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUlogicalEndpointFabricHandle_st`, which lies behind [`CUlogicalEndpointFabricHandle`](crate::CUlogicalEndpointFabricHandle).
     pub use crate::generated::CUlogicalEndpointFabricHandle_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUlogicalEndpointFlag_enum`, which lies behind [`CUlogicalEndpointFlag`](crate::CUlogicalEndpointFlag).
     pub use crate::generated::CUlogicalEndpointFlag_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUlogicalEndpointIpcHandleType_enum`, which lies behind [`CUlogicalEndpointIpcHandleType`](crate::CUlogicalEndpointIpcHandleType).
     pub use crate::generated::CUlogicalEndpointIpcHandleType_enum;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUlogicalEndpointProp_struct`](crate::CUlogicalEndpointProp_struct).
     pub use crate::generated::CUlogicalEndpointProp_struct__bindgen_ty_1;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUlogicalEndpointProp_struct`](crate::CUlogicalEndpointProp_struct).
     pub use crate::generated::CUlogicalEndpointProp_struct__bindgen_ty_1__bindgen_ty_1;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUlogicalEndpointProp_struct`](crate::CUlogicalEndpointProp_struct).
     pub use crate::generated::CUlogicalEndpointProp_struct__bindgen_ty_1__bindgen_ty_2;
-    /// Lies behind a type of another topic.
+    /// The C name `CUlogicalEndpointType_enum`, which lies behind [`CUlogicalEndpointType`](crate::CUlogicalEndpointType).
     pub use crate::generated::CUlogicalEndpointType_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUlogsCallbackEntry_st`, which lies behind [`CUlogsCallbackHandle`](crate::CUlogsCallbackHandle).
     pub use crate::generated::CUlogsCallbackEntry_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmem_advise_enum`, which lies behind [`CUmem_advise`](crate::CUmem_advise).
     pub use crate::generated::CUmem_advise_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmem_range_attribute_enum`, which lies behind [`CUmem_range_attribute`](crate::CUmem_range_attribute).
     pub use crate::generated::CUmem_range_attribute_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmemAccess_flags_enum`, which lies behind [`CUmemAccess_flags`](crate::CUmemAccess_flags).
     pub use crate::generated::CUmemAccess_flags_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmemAccessDesc_st`, which lies behind [`CUmemAccessDesc`](crate::CUmemAccessDesc).
     pub use crate::generated::CUmemAccessDesc_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmemAccessDesc_v1`, which lies behind [`CUmemAccessDesc`](crate::CUmemAccessDesc).
     pub use crate::generated::CUmemAccessDesc_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmemAllocationCompType_enum`, which lies behind [`CUmemAllocationCompType`](crate::CUmemAllocationCompType).
     pub use crate::generated::CUmemAllocationCompType_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmemAllocationGranularity_flags_enum`, which lies behind [`CUmemAllocationGranularity_flags`](crate::CUmemAllocationGranularity_flags).
     pub use crate::generated::CUmemAllocationGranularity_flags_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmemAllocationHandleType_enum`, which lies behind [`CUmemAllocationHandleType`](crate::CUmemAllocationHandleType).
     pub use crate::generated::CUmemAllocationHandleType_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmemAllocationProp_st`, which lies behind [`CUmemAllocationProp`](crate::CUmemAllocationProp).
     pub use crate::generated::CUmemAllocationProp_st;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUmemAllocationProp`](crate::CUmemAllocationProp).
     pub use crate::generated::CUmemAllocationProp_st__bindgen_ty_1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmemAllocationProp_v1`, which lies behind [`CUmemAllocationProp`](crate::CUmemAllocationProp).
     pub use crate::generated::CUmemAllocationProp_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmemAllocationType_enum`, which lies behind [`CUmemAllocationType`](crate::CUmemAllocationType).
     pub use crate::generated::CUmemAllocationType_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmemAttach_flags_enum`, which lies behind [`CUmemAttach_flags`](crate::CUmemAttach_flags).
     pub use crate::generated::CUmemAttach_flags_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmemDecompressAlgorithm_enum`, which lies behind [`CUmemDecompressAlgorithm`](crate::CUmemDecompressAlgorithm).
     pub use crate::generated::CUmemDecompressAlgorithm_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmemDecompressParams_st`, which lies behind [`CUmemDecompressParams`](crate::CUmemDecompressParams).
     pub use crate::generated::CUmemDecompressParams_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmemFabricHandle_st`, which lies behind [`CUmemFabricHandle`](crate::CUmemFabricHandle).
     pub use crate::generated::CUmemFabricHandle_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmemFabricHandle_v1`, which lies behind [`CUmemFabricHandle`](crate::CUmemFabricHandle).
     pub use crate::generated::CUmemFabricHandle_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmemGenericAllocationHandle_v1`, which lies behind [`CUmemGenericAllocationHandle`](crate::CUmemGenericAllocationHandle).
     pub use crate::generated::CUmemGenericAllocationHandle_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmemHandleType_enum`, which lies behind [`CUmemHandleType`](crate::CUmemHandleType).
     pub use crate::generated::CUmemHandleType_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmemLocation_st`, which lies behind [`CUmemLocation`](crate::CUmemLocation).
     pub use crate::generated::CUmemLocation_st;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUmemLocation`](crate::CUmemLocation).
     pub use crate::generated::CUmemLocation_st__bindgen_ty_1;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUmemLocation`](crate::CUmemLocation).
     pub use crate::generated::CUmemLocation_st__bindgen_ty_1__bindgen_ty_1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmemLocation_v1`, which lies behind [`CUmemLocation`](crate::CUmemLocation).
     pub use crate::generated::CUmemLocation_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmemLocationType_enum`, which lies behind [`CUmemLocationType`](crate::CUmemLocationType).
     pub use crate::generated::CUmemLocationType_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmemOperationType_enum`, which lies behind [`CUmemOperationType`](crate::CUmemOperationType).
     pub use crate::generated::CUmemOperationType_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmemPool_attribute_enum`, which lies behind [`CUmemPool_attribute`](crate::CUmemPool_attribute).
     pub use crate::generated::CUmemPool_attribute_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmemPoolHandle_st`, which lies behind [`CUmemoryPool`](crate::CUmemoryPool).
     pub use crate::generated::CUmemPoolHandle_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmemPoolProps_st`, which lies behind [`CUmemPoolProps`](crate::CUmemPoolProps).
     pub use crate::generated::CUmemPoolProps_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmemPoolProps_v1`, which lies behind [`CUmemPoolProps`](crate::CUmemPoolProps).
     pub use crate::generated::CUmemPoolProps_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmemPoolPtrExportData_st`, which lies behind [`CUmemPoolPtrExportData`](crate::CUmemPoolPtrExportData).
     pub use crate::generated::CUmemPoolPtrExportData_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmemPoolPtrExportData_v1`, which lies behind [`CUmemPoolPtrExportData`](crate::CUmemPoolPtrExportData).
     pub use crate::generated::CUmemPoolPtrExportData_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmemRangeFlags_enum`, which lies behind [`CUmemRangeFlags`](crate::CUmemRangeFlags).
     pub use crate::generated::CUmemRangeFlags_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmemRangeHandleType_enum`, which lies behind [`CUmemRangeHandleType`](crate::CUmemRangeHandleType).
     pub use crate::generated::CUmemRangeHandleType_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmemcpy3DOperand_st`, which lies behind [`CUmemcpy3DOperand`](crate::CUmemcpy3DOperand).
     pub use crate::generated::CUmemcpy3DOperand_st;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUmemcpy3DOperand`](crate::CUmemcpy3DOperand).
     pub use crate::generated::CUmemcpy3DOperand_st__bindgen_ty_1;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUmemcpy3DOperand`](crate::CUmemcpy3DOperand).
     pub use crate::generated::CUmemcpy3DOperand_st__bindgen_ty_1__bindgen_ty_1;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUmemcpy3DOperand`](crate::CUmemcpy3DOperand).
     pub use crate::generated::CUmemcpy3DOperand_st__bindgen_ty_1__bindgen_ty_2;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmemcpy3DOperand_v1`, which lies behind [`CUmemcpy3DOperand`](crate::CUmemcpy3DOperand).
     pub use crate::generated::CUmemcpy3DOperand_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmemcpy3DOperandType_enum`, which lies behind [`CUmemcpy3DOperandType`](crate::CUmemcpy3DOperandType).
     pub use crate::generated::CUmemcpy3DOperandType_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmemcpyAttributes_st`, which lies behind [`CUmemcpyAttributes`](crate::CUmemcpyAttributes).
     pub use crate::generated::CUmemcpyAttributes_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmemcpyAttributes_v1`, which lies behind [`CUmemcpyAttributes`](crate::CUmemcpyAttributes).
     pub use crate::generated::CUmemcpyAttributes_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmemcpyFlags_enum`, which lies behind [`CUmemcpyFlags`](crate::CUmemcpyFlags).
     pub use crate::generated::CUmemcpyFlags_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmemcpySrcAccessOrder_enum`, which lies behind [`CUmemcpySrcAccessOrder`](crate::CUmemcpySrcAccessOrder).
     pub use crate::generated::CUmemcpySrcAccessOrder_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmemorytype_enum`, which lies behind [`CUmemorytype`](crate::CUmemorytype).
     pub use crate::generated::CUmemorytype_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmipmappedArray_st`, which lies behind [`CUmipmappedArray`](crate::CUmipmappedArray).
     pub use crate::generated::CUmipmappedArray_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmod_st`, which lies behind [`CUmodule`](crate::CUmodule).
     pub use crate::generated::CUmod_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmoduleLoadingMode_enum`, which lies behind [`CUmoduleLoadingMode`](crate::CUmoduleLoadingMode).
     pub use crate::generated::CUmoduleLoadingMode_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmulticastGranularity_flags_enum`, which lies behind [`CUmulticastGranularity_flags`](crate::CUmulticastGranularity_flags).
     pub use crate::generated::CUmulticastGranularity_flags_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmulticastObjectProp_st`, which lies behind [`CUmulticastObjectProp`](crate::CUmulticastObjectProp).
     pub use crate::generated::CUmulticastObjectProp_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUmulticastObjectProp_v1`, which lies behind [`CUmulticastObjectProp`](crate::CUmulticastObjectProp).
     pub use crate::generated::CUmulticastObjectProp_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUoccupancy_flags_enum`, which lies behind [`CUoccupancy_flags`](crate::CUoccupancy_flags).
     pub use crate::generated::CUoccupancy_flags_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUoffset3D_st`, which lies behind [`CUoffset3D`](crate::CUoffset3D).
     pub use crate::generated::CUoffset3D_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUoffset3D_v1`, which lies behind [`CUoffset3D`](crate::CUoffset3D).
     pub use crate::generated::CUoffset3D_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUoutput_mode_enum`, which lies behind [`CUoutput_mode`](crate::CUoutput_mode).
     pub use crate::generated::CUoutput_mode_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUpointer_attribute_enum`, which lies behind [`CUpointer_attribute`](crate::CUpointer_attribute).
     pub use crate::generated::CUpointer_attribute_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUprocessState_enum`, which lies behind [`CUprocessState`](crate::CUprocessState).
     pub use crate::generated::CUprocessState_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUresourceViewFormat_enum`, which lies behind [`CUresourceViewFormat`](crate::CUresourceViewFormat).
     pub use crate::generated::CUresourceViewFormat_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUresourcetype_enum`, which lies behind [`CUresourcetype`](crate::CUresourcetype).
     pub use crate::generated::CUresourcetype_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUshared_carveout_enum`, which lies behind [`CUshared_carveout`](crate::CUshared_carveout).
     pub use crate::generated::CUshared_carveout_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUsharedMemoryMode_enum`, which lies behind [`CUsharedMemoryMode`](crate::CUsharedMemoryMode).
     pub use crate::generated::CUsharedMemoryMode_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUsharedconfig_enum`, which lies behind [`CUsharedconfig`](crate::CUsharedconfig).
     pub use crate::generated::CUsharedconfig_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUstream_flags_enum`, which lies behind [`CUstream_flags`](crate::CUstream_flags).
     pub use crate::generated::CUstream_flags_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUstream_st`, which lies behind [`CUstream`](crate::CUstream).
     pub use crate::generated::CUstream_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUstreamAtomicReductionDataType_enum`, which lies behind [`CUstreamAtomicReductionDataType`](crate::CUstreamAtomicReductionDataType).
     pub use crate::generated::CUstreamAtomicReductionDataType_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUstreamAtomicReductionOpType_enum`, which lies behind [`CUstreamAtomicReductionOpType`](crate::CUstreamAtomicReductionOpType).
     pub use crate::generated::CUstreamAtomicReductionOpType_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUstreamAttrValue_v1`, which lies behind [`CUstreamAttrValue`](crate::CUstreamAttrValue).
     pub use crate::generated::CUstreamAttrValue_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUstreamBatchMemOpParams_union`, which lies behind [`CUstreamBatchMemOpParams`](crate::CUstreamBatchMemOpParams).
     pub use crate::generated::CUstreamBatchMemOpParams_union;
-    /// Lies behind a type of another topic.
+    /// The C name `CUstreamBatchMemOpParams_union_CUstreamMemOpAtomicReductionParams_st`, which lies behind [`CUstreamBatchMemOpParams`](crate::CUstreamBatchMemOpParams).
     pub use crate::generated::CUstreamBatchMemOpParams_union_CUstreamMemOpAtomicReductionParams_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUstreamBatchMemOpParams_union_CUstreamMemOpFlushRemoteWritesParams_st`, which lies behind [`CUstreamBatchMemOpParams`](crate::CUstreamBatchMemOpParams).
     pub use crate::generated::CUstreamBatchMemOpParams_union_CUstreamMemOpFlushRemoteWritesParams_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUstreamBatchMemOpParams_union_CUstreamMemOpMemoryBarrierParams_st`, which lies behind [`CUstreamBatchMemOpParams`](crate::CUstreamBatchMemOpParams).
     pub use crate::generated::CUstreamBatchMemOpParams_union_CUstreamMemOpMemoryBarrierParams_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUstreamBatchMemOpParams_union_CUstreamMemOpWaitValueParams_st`, which lies behind [`CUstreamBatchMemOpParams`](crate::CUstreamBatchMemOpParams).
     pub use crate::generated::CUstreamBatchMemOpParams_union_CUstreamMemOpWaitValueParams_st;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUstreamBatchMemOpParams`](crate::CUstreamBatchMemOpParams).
     pub use crate::generated::CUstreamBatchMemOpParams_union_CUstreamMemOpWaitValueParams_st__bindgen_ty_1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUstreamBatchMemOpParams_union_CUstreamMemOpWriteValueParams_st`, which lies behind [`CUstreamBatchMemOpParams`](crate::CUstreamBatchMemOpParams).
     pub use crate::generated::CUstreamBatchMemOpParams_union_CUstreamMemOpWriteValueParams_st;
-    /// Lies behind a type of another topic.
+    /// An unnamed member of [`CUstreamBatchMemOpParams`](crate::CUstreamBatchMemOpParams).
     pub use crate::generated::CUstreamBatchMemOpParams_union_CUstreamMemOpWriteValueParams_st__bindgen_ty_1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUstreamBatchMemOpParams_v1`, which lies behind [`CUstreamBatchMemOpParams`](crate::CUstreamBatchMemOpParams).
     pub use crate::generated::CUstreamBatchMemOpParams_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUstreamBatchMemOpType_enum`, which lies behind [`CUstreamBatchMemOpType`](crate::CUstreamBatchMemOpType).
     pub use crate::generated::CUstreamBatchMemOpType_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUstreamCaptureMode_enum`, which lies behind [`CUstreamCaptureMode`](crate::CUstreamCaptureMode).
     pub use crate::generated::CUstreamCaptureMode_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUstreamCaptureStatus_enum`, which lies behind [`CUstreamCaptureStatus`](crate::CUstreamCaptureStatus).
     pub use crate::generated::CUstreamCaptureStatus_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUstreamCigCaptureParams_st`, which lies behind [`CUstreamCigCaptureParams`](crate::CUstreamCigCaptureParams).
     pub use crate::generated::CUstreamCigCaptureParams_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUstreamCigDataType_enum`, which lies behind [`CUstreamCigDataType`](crate::CUstreamCigDataType).
     pub use crate::generated::CUstreamCigDataType_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUstreamCigParam_st`, which lies behind [`CUstreamCigParam`](crate::CUstreamCigParam).
     pub use crate::generated::CUstreamCigParam_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUstreamMemoryBarrier_flags_enum`, which lies behind [`CUstreamMemoryBarrier_flags`](crate::CUstreamMemoryBarrier_flags).
     pub use crate::generated::CUstreamMemoryBarrier_flags_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUstreamUpdateCaptureDependencies_flags_enum`, which lies behind [`CUstreamUpdateCaptureDependencies_flags`](crate::CUstreamUpdateCaptureDependencies_flags).
     pub use crate::generated::CUstreamUpdateCaptureDependencies_flags_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUstreamWaitValue_flags_enum`, which lies behind [`CUstreamWaitValue_flags`](crate::CUstreamWaitValue_flags).
     pub use crate::generated::CUstreamWaitValue_flags_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUstreamWriteValue_flags_enum`, which lies behind [`CUstreamWriteValue_flags`](crate::CUstreamWriteValue_flags).
     pub use crate::generated::CUstreamWriteValue_flags_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUsurfObject_v1`, which lies behind [`CUsurfObject`](crate::CUsurfObject).
     pub use crate::generated::CUsurfObject_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUsurfref_st`, which lies behind [`CUsurfref`](crate::CUsurfref).
     pub use crate::generated::CUsurfref_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUsynchronizationPolicy_enum`, which lies behind [`CUsynchronizationPolicy`](crate::CUsynchronizationPolicy).
     pub use crate::generated::CUsynchronizationPolicy_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUtensorMap_st`, which lies behind [`CUtensorMap`](crate::CUtensorMap).
     pub use crate::generated::CUtensorMap_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUtensorMapAllocClass_enum`, which lies behind [`CUtensorMapAllocClass`](crate::CUtensorMapAllocClass).
     pub use crate::generated::CUtensorMapAllocClass_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUtensorMapDataType_enum`, which lies behind [`CUtensorMapDataType`](crate::CUtensorMapDataType).
     pub use crate::generated::CUtensorMapDataType_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUtensorMapFloatOOBfill_enum`, which lies behind [`CUtensorMapFloatOOBfill`](crate::CUtensorMapFloatOOBfill).
     pub use crate::generated::CUtensorMapFloatOOBfill_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUtensorMapIm2ColWideMode_enum`, which lies behind [`CUtensorMapIm2ColWideMode`](crate::CUtensorMapIm2ColWideMode).
     pub use crate::generated::CUtensorMapIm2ColWideMode_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUtensorMapInterleave_enum`, which lies behind [`CUtensorMapInterleave`](crate::CUtensorMapInterleave).
     pub use crate::generated::CUtensorMapInterleave_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUtensorMapL2promotion_enum`, which lies behind [`CUtensorMapL2promotion`](crate::CUtensorMapL2promotion).
     pub use crate::generated::CUtensorMapL2promotion_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUtensorMapSwizzle_enum`, which lies behind [`CUtensorMapSwizzle`](crate::CUtensorMapSwizzle).
     pub use crate::generated::CUtensorMapSwizzle_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUtexObject_v1`, which lies behind [`CUtexObject`](crate::CUtexObject).
     pub use crate::generated::CUtexObject_v1;
-    /// Lies behind a type of another topic.
+    /// The C name `CUtexref_st`, which lies behind [`CUtexref`](crate::CUtexref).
     pub use crate::generated::CUtexref_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUuserObject_flags_enum`, which lies behind [`CUuserObject_flags`](crate::CUuserObject_flags).
     pub use crate::generated::CUuserObject_flags_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUuserObject_st`, which lies behind [`CUuserObject`](crate::CUuserObject).
     pub use crate::generated::CUuserObject_st;
-    /// Lies behind a type of another topic.
+    /// The C name `CUuserObjectRetain_flags_enum`, which lies behind [`CUuserObjectRetain_flags`](crate::CUuserObjectRetain_flags).
     pub use crate::generated::CUuserObjectRetain_flags_enum;
-    /// Lies behind a type of another topic.
+    /// The C name `CUuuid_st`, which lies behind [`CUuuid`](crate::CUuuid).
     pub use crate::generated::CUuuid_st;
-    /// Lies behind a type of another topic.
+    /// The C name `cudaError_enum`, which lies behind [`CUresult`](crate::CUresult).
     pub use crate::generated::cudaError_enum;
 }

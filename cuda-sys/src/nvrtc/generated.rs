@@ -23,27 +23,30 @@ impl nvrtcResult {
     pub const NVRTC_ERROR_CANCELLED: nvrtcResult = nvrtcResult(16);
     pub const NVRTC_ERROR_TIME_TRACE_FILE_WRITE_FAILED: nvrtcResult = nvrtcResult(17);
 }
+/// The C enum `nvrtcResult`, used by [`nvrtcAddNameExpression`](Nvrtc::nvrtc_add_name_expression), [`nvrtcCompileProgram`](Nvrtc::nvrtc_compile_program), [`nvrtcCreateProgram`](Nvrtc::nvrtc_create_program) and 21 more. [NVIDIA's page](https://docs.nvidia.com/cuda/nvrtc/index.html).
 #[repr(transparent)]
 #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
 pub struct nvrtcResult(pub ::core::ffi::c_uint);
+/// The C struct `_nvrtcProgram`, which lies behind a handle. [NVIDIA's page](https://docs.nvidia.com/cuda/nvrtc/index.html).
 #[repr(C)]
 #[derive(Debug)]
 pub struct _nvrtcProgram {
     _unused: [u8; 0],
 }
+/// The C handle `nvrtcProgram`, used by [`nvrtcAddNameExpression`](Nvrtc::nvrtc_add_name_expression), [`nvrtcCompileProgram`](Nvrtc::nvrtc_compile_program), [`nvrtcCreateProgram`](Nvrtc::nvrtc_create_program) and 15 more. [NVIDIA's page](https://docs.nvidia.com/cuda/nvrtc/index.html).
 pub type nvrtcProgram = *mut _nvrtcProgram;
-/// The type of `nvrtcAddNameExpression`.
+/// The type of [`nvrtcAddNameExpression`](Nvrtc::nvrtc_add_name_expression).
 pub type PFN_nvrtcAddNameExpression = unsafe extern "C" fn(
     prog: nvrtcProgram,
     name_expression: *const ::core::ffi::c_char,
 ) -> nvrtcResult;
-/// The type of `nvrtcCompileProgram`.
+/// The type of [`nvrtcCompileProgram`](Nvrtc::nvrtc_compile_program).
 pub type PFN_nvrtcCompileProgram = unsafe extern "C" fn(
     prog: nvrtcProgram,
     numOptions: ::core::ffi::c_int,
     options: *const *const ::core::ffi::c_char,
 ) -> nvrtcResult;
-/// The type of `nvrtcCreateProgram`.
+/// The type of [`nvrtcCreateProgram`](Nvrtc::nvrtc_create_program).
 pub type PFN_nvrtcCreateProgram = unsafe extern "C" fn(
     prog: *mut nvrtcProgram,
     src: *const ::core::ffi::c_char,
@@ -52,61 +55,61 @@ pub type PFN_nvrtcCreateProgram = unsafe extern "C" fn(
     headers: *const *const ::core::ffi::c_char,
     includeNames: *const *const ::core::ffi::c_char,
 ) -> nvrtcResult;
-/// The type of `nvrtcDestroyProgram`.
+/// The type of [`nvrtcDestroyProgram`](Nvrtc::nvrtc_destroy_program).
 pub type PFN_nvrtcDestroyProgram = unsafe extern "C" fn(prog: *mut nvrtcProgram) -> nvrtcResult;
-/// The type of `nvrtcGetCUBIN`.
+/// The type of [`nvrtcGetCUBIN`](Nvrtc::nvrtc_get_cubin).
 pub type PFN_nvrtcGetCUBIN =
     unsafe extern "C" fn(prog: nvrtcProgram, cubin: *mut ::core::ffi::c_char) -> nvrtcResult;
-/// The type of `nvrtcGetCUBINSize`.
+/// The type of [`nvrtcGetCUBINSize`](Nvrtc::nvrtc_get_cubin_size).
 pub type PFN_nvrtcGetCUBINSize =
     unsafe extern "C" fn(prog: nvrtcProgram, cubinSizeRet: *mut usize) -> nvrtcResult;
-/// The type of `nvrtcGetErrorString`.
+/// The type of [`nvrtcGetErrorString`](Nvrtc::nvrtc_get_error_string).
 pub type PFN_nvrtcGetErrorString =
     unsafe extern "C" fn(result: nvrtcResult) -> *const ::core::ffi::c_char;
-/// The type of `nvrtcGetLTOIR`.
+/// The type of [`nvrtcGetLTOIR`](Nvrtc::nvrtc_get_ltoir).
 pub type PFN_nvrtcGetLTOIR =
     unsafe extern "C" fn(prog: nvrtcProgram, LTOIR: *mut ::core::ffi::c_char) -> nvrtcResult;
-/// The type of `nvrtcGetLTOIRSize`.
+/// The type of [`nvrtcGetLTOIRSize`](Nvrtc::nvrtc_get_ltoir_size).
 pub type PFN_nvrtcGetLTOIRSize =
     unsafe extern "C" fn(prog: nvrtcProgram, LTOIRSizeRet: *mut usize) -> nvrtcResult;
-/// The type of `nvrtcGetLoweredName`.
+/// The type of [`nvrtcGetLoweredName`](Nvrtc::nvrtc_get_lowered_name).
 pub type PFN_nvrtcGetLoweredName = unsafe extern "C" fn(
     prog: nvrtcProgram,
     name_expression: *const ::core::ffi::c_char,
     lowered_name: *mut *const ::core::ffi::c_char,
 ) -> nvrtcResult;
-/// The type of `nvrtcGetNumSupportedArchs`.
+/// The type of [`nvrtcGetNumSupportedArchs`](Nvrtc::nvrtc_get_num_supported_archs).
 pub type PFN_nvrtcGetNumSupportedArchs =
     unsafe extern "C" fn(numArchs: *mut ::core::ffi::c_int) -> nvrtcResult;
-/// The type of `nvrtcGetOptiXIR`.
+/// The type of [`nvrtcGetOptiXIR`](Nvrtc::nvrtc_get_optix_ir).
 pub type PFN_nvrtcGetOptiXIR =
     unsafe extern "C" fn(prog: nvrtcProgram, optixir: *mut ::core::ffi::c_char) -> nvrtcResult;
-/// The type of `nvrtcGetOptiXIRSize`.
+/// The type of [`nvrtcGetOptiXIRSize`](Nvrtc::nvrtc_get_optix_ir_size).
 pub type PFN_nvrtcGetOptiXIRSize =
     unsafe extern "C" fn(prog: nvrtcProgram, optixirSizeRet: *mut usize) -> nvrtcResult;
-/// The type of `nvrtcGetPCHCreateStatus`.
+/// The type of [`nvrtcGetPCHCreateStatus`](Nvrtc::nvrtc_get_pch_create_status).
 pub type PFN_nvrtcGetPCHCreateStatus = unsafe extern "C" fn(prog: nvrtcProgram) -> nvrtcResult;
-/// The type of `nvrtcGetPCHHeapSize`.
+/// The type of [`nvrtcGetPCHHeapSize`](Nvrtc::nvrtc_get_pch_heap_size).
 pub type PFN_nvrtcGetPCHHeapSize = unsafe extern "C" fn(ret: *mut usize) -> nvrtcResult;
-/// The type of `nvrtcGetPCHHeapSizeRequired`.
+/// The type of [`nvrtcGetPCHHeapSizeRequired`](Nvrtc::nvrtc_get_pch_heap_size_required).
 pub type PFN_nvrtcGetPCHHeapSizeRequired =
     unsafe extern "C" fn(prog: nvrtcProgram, size: *mut usize) -> nvrtcResult;
-/// The type of `nvrtcGetPTX`.
+/// The type of [`nvrtcGetPTX`](Nvrtc::nvrtc_get_ptx).
 pub type PFN_nvrtcGetPTX =
     unsafe extern "C" fn(prog: nvrtcProgram, ptx: *mut ::core::ffi::c_char) -> nvrtcResult;
-/// The type of `nvrtcGetPTXSize`.
+/// The type of [`nvrtcGetPTXSize`](Nvrtc::nvrtc_get_ptx_size).
 pub type PFN_nvrtcGetPTXSize =
     unsafe extern "C" fn(prog: nvrtcProgram, ptxSizeRet: *mut usize) -> nvrtcResult;
-/// The type of `nvrtcGetProgramLog`.
+/// The type of [`nvrtcGetProgramLog`](Nvrtc::nvrtc_get_program_log).
 pub type PFN_nvrtcGetProgramLog =
     unsafe extern "C" fn(prog: nvrtcProgram, log: *mut ::core::ffi::c_char) -> nvrtcResult;
-/// The type of `nvrtcGetProgramLogSize`.
+/// The type of [`nvrtcGetProgramLogSize`](Nvrtc::nvrtc_get_program_log_size).
 pub type PFN_nvrtcGetProgramLogSize =
     unsafe extern "C" fn(prog: nvrtcProgram, logSizeRet: *mut usize) -> nvrtcResult;
-/// The type of `nvrtcGetSupportedArchs`.
+/// The type of [`nvrtcGetSupportedArchs`](Nvrtc::nvrtc_get_supported_archs).
 pub type PFN_nvrtcGetSupportedArchs =
     unsafe extern "C" fn(supportedArchs: *mut ::core::ffi::c_int) -> nvrtcResult;
-/// The type of `nvrtcSetFlowCallback`.
+/// The type of [`nvrtcSetFlowCallback`](Nvrtc::nvrtc_set_flow_callback).
 pub type PFN_nvrtcSetFlowCallback = unsafe extern "C" fn(
     prog: nvrtcProgram,
     callback: ::core::option::Option<
@@ -117,135 +120,184 @@ pub type PFN_nvrtcSetFlowCallback = unsafe extern "C" fn(
     >,
     payload: *mut ::core::ffi::c_void,
 ) -> nvrtcResult;
-/// The type of `nvrtcSetPCHHeapSize`.
+/// The type of [`nvrtcSetPCHHeapSize`](Nvrtc::nvrtc_set_pch_heap_size).
 pub type PFN_nvrtcSetPCHHeapSize = unsafe extern "C" fn(size: usize) -> nvrtcResult;
-/// The type of `nvrtcVersion`.
+/// The type of [`nvrtcVersion`](Nvrtc::nvrtc_version).
 pub type PFN_nvrtcVersion = unsafe extern "C" fn(
     major: *mut ::core::ffi::c_int,
     minor: *mut ::core::ffi::c_int,
 ) -> nvrtcResult;
 
+/// # The compiler's functions
 impl Nvrtc {
-    /// `nvrtcAddNameExpression`.
+    /// `nvrtcAddNameExpression(prog: nvrtcProgram, name_expression: *const c_char)`
+    ///
+    /// [NVIDIA's page](https://docs.nvidia.com/cuda/nvrtc/index.html).
     #[doc(alias = "nvrtcAddNameExpression")]
     pub fn nvrtc_add_name_expression(&self) -> Result<PFN_nvrtcAddNameExpression, LoaderError> {
         unsafe { self.function("nvrtcAddNameExpression") }
     }
-    /// `nvrtcCompileProgram`.
+    /// `nvrtcCompileProgram(prog: nvrtcProgram, numOptions: c_int, options: *const *const c_char)`
+    ///
+    /// [NVIDIA's page](https://docs.nvidia.com/cuda/nvrtc/index.html).
     #[doc(alias = "nvrtcCompileProgram")]
     pub fn nvrtc_compile_program(&self) -> Result<PFN_nvrtcCompileProgram, LoaderError> {
         unsafe { self.function("nvrtcCompileProgram") }
     }
-    /// `nvrtcCreateProgram`.
+    /// `nvrtcCreateProgram(prog: *mut nvrtcProgram, src: *const c_char, name: *const c_char, numHeaders: c_int, headers: *const *const c_char, includeNames: *const *const c_char)`
+    ///
+    /// [NVIDIA's page](https://docs.nvidia.com/cuda/nvrtc/index.html).
     #[doc(alias = "nvrtcCreateProgram")]
     pub fn nvrtc_create_program(&self) -> Result<PFN_nvrtcCreateProgram, LoaderError> {
         unsafe { self.function("nvrtcCreateProgram") }
     }
-    /// `nvrtcDestroyProgram`.
+    /// `nvrtcDestroyProgram(prog: *mut nvrtcProgram)`
+    ///
+    /// [NVIDIA's page](https://docs.nvidia.com/cuda/nvrtc/index.html).
     #[doc(alias = "nvrtcDestroyProgram")]
     pub fn nvrtc_destroy_program(&self) -> Result<PFN_nvrtcDestroyProgram, LoaderError> {
         unsafe { self.function("nvrtcDestroyProgram") }
     }
-    /// `nvrtcGetCUBIN`.
+    /// `nvrtcGetCUBIN(prog: nvrtcProgram, cubin: *mut c_char)`
+    ///
+    /// [NVIDIA's page](https://docs.nvidia.com/cuda/nvrtc/index.html).
     #[doc(alias = "nvrtcGetCUBIN")]
     pub fn nvrtc_get_cubin(&self) -> Result<PFN_nvrtcGetCUBIN, LoaderError> {
         unsafe { self.function("nvrtcGetCUBIN") }
     }
-    /// `nvrtcGetCUBINSize`.
+    /// `nvrtcGetCUBINSize(prog: nvrtcProgram, cubinSizeRet: *mut usize)`
+    ///
+    /// [NVIDIA's page](https://docs.nvidia.com/cuda/nvrtc/index.html).
     #[doc(alias = "nvrtcGetCUBINSize")]
     pub fn nvrtc_get_cubin_size(&self) -> Result<PFN_nvrtcGetCUBINSize, LoaderError> {
         unsafe { self.function("nvrtcGetCUBINSize") }
     }
-    /// `nvrtcGetErrorString`.
+    /// `nvrtcGetErrorString(result: nvrtcResult)`
+    ///
+    /// [NVIDIA's page](https://docs.nvidia.com/cuda/nvrtc/index.html).
     #[doc(alias = "nvrtcGetErrorString")]
     pub fn nvrtc_get_error_string(&self) -> Result<PFN_nvrtcGetErrorString, LoaderError> {
         unsafe { self.function("nvrtcGetErrorString") }
     }
-    /// `nvrtcGetLTOIR`.
+    /// `nvrtcGetLTOIR(prog: nvrtcProgram, LTOIR: *mut c_char)`
+    ///
+    /// [NVIDIA's page](https://docs.nvidia.com/cuda/nvrtc/index.html).
     #[doc(alias = "nvrtcGetLTOIR")]
     pub fn nvrtc_get_ltoir(&self) -> Result<PFN_nvrtcGetLTOIR, LoaderError> {
         unsafe { self.function("nvrtcGetLTOIR") }
     }
-    /// `nvrtcGetLTOIRSize`.
+    /// `nvrtcGetLTOIRSize(prog: nvrtcProgram, LTOIRSizeRet: *mut usize)`
+    ///
+    /// [NVIDIA's page](https://docs.nvidia.com/cuda/nvrtc/index.html).
     #[doc(alias = "nvrtcGetLTOIRSize")]
     pub fn nvrtc_get_ltoir_size(&self) -> Result<PFN_nvrtcGetLTOIRSize, LoaderError> {
         unsafe { self.function("nvrtcGetLTOIRSize") }
     }
-    /// `nvrtcGetLoweredName`.
+    /// `nvrtcGetLoweredName(prog: nvrtcProgram, name_expression: *const c_char, lowered_name: *mut *const c_char)`
+    ///
+    /// [NVIDIA's page](https://docs.nvidia.com/cuda/nvrtc/index.html).
     #[doc(alias = "nvrtcGetLoweredName")]
     pub fn nvrtc_get_lowered_name(&self) -> Result<PFN_nvrtcGetLoweredName, LoaderError> {
         unsafe { self.function("nvrtcGetLoweredName") }
     }
-    /// `nvrtcGetNumSupportedArchs`.
+    /// `nvrtcGetNumSupportedArchs(numArchs: *mut c_int)`
+    ///
+    /// [NVIDIA's page](https://docs.nvidia.com/cuda/nvrtc/index.html).
     #[doc(alias = "nvrtcGetNumSupportedArchs")]
     pub fn nvrtc_get_num_supported_archs(
         &self,
     ) -> Result<PFN_nvrtcGetNumSupportedArchs, LoaderError> {
         unsafe { self.function("nvrtcGetNumSupportedArchs") }
     }
-    /// `nvrtcGetOptiXIR`.
+    /// `nvrtcGetOptiXIR(prog: nvrtcProgram, optixir: *mut c_char)`
+    ///
+    /// [NVIDIA's page](https://docs.nvidia.com/cuda/nvrtc/index.html).
     #[doc(alias = "nvrtcGetOptiXIR")]
     pub fn nvrtc_get_optix_ir(&self) -> Result<PFN_nvrtcGetOptiXIR, LoaderError> {
         unsafe { self.function("nvrtcGetOptiXIR") }
     }
-    /// `nvrtcGetOptiXIRSize`.
+    /// `nvrtcGetOptiXIRSize(prog: nvrtcProgram, optixirSizeRet: *mut usize)`
+    ///
+    /// [NVIDIA's page](https://docs.nvidia.com/cuda/nvrtc/index.html).
     #[doc(alias = "nvrtcGetOptiXIRSize")]
     pub fn nvrtc_get_optix_ir_size(&self) -> Result<PFN_nvrtcGetOptiXIRSize, LoaderError> {
         unsafe { self.function("nvrtcGetOptiXIRSize") }
     }
-    /// `nvrtcGetPCHCreateStatus`.
+    /// `nvrtcGetPCHCreateStatus(prog: nvrtcProgram)`
+    ///
+    /// [NVIDIA's page](https://docs.nvidia.com/cuda/nvrtc/index.html).
     #[doc(alias = "nvrtcGetPCHCreateStatus")]
     pub fn nvrtc_get_pch_create_status(&self) -> Result<PFN_nvrtcGetPCHCreateStatus, LoaderError> {
         unsafe { self.function("nvrtcGetPCHCreateStatus") }
     }
-    /// `nvrtcGetPCHHeapSize`.
+    /// `nvrtcGetPCHHeapSize(ret: *mut usize)`
+    ///
+    /// [NVIDIA's page](https://docs.nvidia.com/cuda/nvrtc/index.html).
     #[doc(alias = "nvrtcGetPCHHeapSize")]
     pub fn nvrtc_get_pch_heap_size(&self) -> Result<PFN_nvrtcGetPCHHeapSize, LoaderError> {
         unsafe { self.function("nvrtcGetPCHHeapSize") }
     }
-    /// `nvrtcGetPCHHeapSizeRequired`.
+    /// `nvrtcGetPCHHeapSizeRequired(prog: nvrtcProgram, size: *mut usize)`
+    ///
+    /// [NVIDIA's page](https://docs.nvidia.com/cuda/nvrtc/index.html).
     #[doc(alias = "nvrtcGetPCHHeapSizeRequired")]
     pub fn nvrtc_get_pch_heap_size_required(
         &self,
     ) -> Result<PFN_nvrtcGetPCHHeapSizeRequired, LoaderError> {
         unsafe { self.function("nvrtcGetPCHHeapSizeRequired") }
     }
-    /// `nvrtcGetPTX`.
+    /// `nvrtcGetPTX(prog: nvrtcProgram, ptx: *mut c_char)`
+    ///
+    /// [NVIDIA's page](https://docs.nvidia.com/cuda/nvrtc/index.html).
     #[doc(alias = "nvrtcGetPTX")]
     pub fn nvrtc_get_ptx(&self) -> Result<PFN_nvrtcGetPTX, LoaderError> {
         unsafe { self.function("nvrtcGetPTX") }
     }
-    /// `nvrtcGetPTXSize`.
+    /// `nvrtcGetPTXSize(prog: nvrtcProgram, ptxSizeRet: *mut usize)`
+    ///
+    /// [NVIDIA's page](https://docs.nvidia.com/cuda/nvrtc/index.html).
     #[doc(alias = "nvrtcGetPTXSize")]
     pub fn nvrtc_get_ptx_size(&self) -> Result<PFN_nvrtcGetPTXSize, LoaderError> {
         unsafe { self.function("nvrtcGetPTXSize") }
     }
-    /// `nvrtcGetProgramLog`.
+    /// `nvrtcGetProgramLog(prog: nvrtcProgram, log: *mut c_char)`
+    ///
+    /// [NVIDIA's page](https://docs.nvidia.com/cuda/nvrtc/index.html).
     #[doc(alias = "nvrtcGetProgramLog")]
     pub fn nvrtc_get_program_log(&self) -> Result<PFN_nvrtcGetProgramLog, LoaderError> {
         unsafe { self.function("nvrtcGetProgramLog") }
     }
-    /// `nvrtcGetProgramLogSize`.
+    /// `nvrtcGetProgramLogSize(prog: nvrtcProgram, logSizeRet: *mut usize)`
+    ///
+    /// [NVIDIA's page](https://docs.nvidia.com/cuda/nvrtc/index.html).
     #[doc(alias = "nvrtcGetProgramLogSize")]
     pub fn nvrtc_get_program_log_size(&self) -> Result<PFN_nvrtcGetProgramLogSize, LoaderError> {
         unsafe { self.function("nvrtcGetProgramLogSize") }
     }
-    /// `nvrtcGetSupportedArchs`.
+    /// `nvrtcGetSupportedArchs(supportedArchs: *mut c_int)`
+    ///
+    /// [NVIDIA's page](https://docs.nvidia.com/cuda/nvrtc/index.html).
     #[doc(alias = "nvrtcGetSupportedArchs")]
     pub fn nvrtc_get_supported_archs(&self) -> Result<PFN_nvrtcGetSupportedArchs, LoaderError> {
         unsafe { self.function("nvrtcGetSupportedArchs") }
     }
-    /// `nvrtcSetFlowCallback`.
+    /// `nvrtcSetFlowCallback(prog: nvrtcProgram, callback: :: core :: option :: Option < unsafe extern "C" fn (arg1: *mut c_void, arg2: *mut c_void) -> c_int >, payload: *mut c_void)`
+    ///
+    /// [NVIDIA's page](https://docs.nvidia.com/cuda/nvrtc/index.html).
     #[doc(alias = "nvrtcSetFlowCallback")]
     pub fn nvrtc_set_flow_callback(&self) -> Result<PFN_nvrtcSetFlowCallback, LoaderError> {
         unsafe { self.function("nvrtcSetFlowCallback") }
     }
-    /// `nvrtcSetPCHHeapSize`.
+    /// `nvrtcSetPCHHeapSize(size: usize)`
+    ///
+    /// [NVIDIA's page](https://docs.nvidia.com/cuda/nvrtc/index.html).
     #[doc(alias = "nvrtcSetPCHHeapSize")]
     pub fn nvrtc_set_pch_heap_size(&self) -> Result<PFN_nvrtcSetPCHHeapSize, LoaderError> {
         unsafe { self.function("nvrtcSetPCHHeapSize") }
     }
-    /// `nvrtcVersion`.
+    /// `nvrtcVersion(major: *mut c_int, minor: *mut c_int)`
+    ///
+    /// [NVIDIA's page](https://docs.nvidia.com/cuda/nvrtc/index.html).
     #[doc(alias = "nvrtcVersion")]
     pub fn nvrtc_version(&self) -> Result<PFN_nvrtcVersion, LoaderError> {
         unsafe { self.function("nvrtcVersion") }

@@ -37,7 +37,11 @@ fn lost_items(old: &str, new: &str) -> Result<Vec<String>> {
 /// `CUDA_VERSION` and the enums' upper bounds move with every release.
 fn public_items(code: &str) -> Result<Vec<String>> {
     let mut items = Vec::new();
-    for item in syn::parse_file(code)?.items {
+    // Doc comments may change freely.
+    let lines = code
+        .lines()
+        .filter(|line| !line.trim_start().starts_with("///"));
+    for item in syn::parse_file(&Vec::from_iter(lines).join("\n"))?.items {
         match &item {
             Item::Struct(_) | Item::Union(_) | Item::Type(_) => {
                 items.push(item.to_token_stream().to_string());
@@ -66,6 +70,12 @@ mod tests {
     #[test]
     fn additions_pass() {
         let new = format!("{OLD} pub struct B; impl E {{ pub const Y: E = E(1); }}");
+        assert_eq!(lost_items(OLD, &new).unwrap(), [""; 0]);
+    }
+
+    #[test]
+    fn a_new_doc_comment_passes() {
+        let new = format!("/// The C struct `A`.\n{OLD}");
         assert_eq!(lost_items(OLD, &new).unwrap(), [""; 0]);
     }
 

@@ -4,15 +4,22 @@ use anyhow::Result;
 use quote::ToTokens;
 use syn::Item;
 
-use super::table::functions;
+use super::table::{functions, tidy};
+use super::topics::{Types, names_in, some_of};
 use crate::generated::GeneratedFile;
+
+const PAGE: &str = "[NVIDIA's page](https://docs.nvidia.com/cuda/nvrtc/index.html)";
 
 pub(super) fn render(bindings: &syn::File) -> Result<GeneratedFile> {
     let mut code = String::from("use super::Nvrtc;\nuse crate::LoaderError;\n\n");
     for item in &bindings.items {
-        if !matches!(item, Item::ForeignMod(_)) {
-            code += &format!("{}\n", item.to_token_stream());
+        match item {
+            Item::ForeignMod(_) => continue,
+            Item::Struct(item) => code += &type_line(bindings, &item.ident.to_string()),
+            Item::Type(item) => code += &type_line(bindings, &item.ident.to_string()),
+            _ => {}
         }
+        code += &format!("{}\n", item.to_token_stream());
     }
     let mut accessors = String::new();
     for (export, signature) in functions(bindings) {
@@ -21,18 +28,41 @@ pub(super) fn render(bindings: &syn::File) -> Result<GeneratedFile> {
             signature.output.to_token_stream(),
         );
         let accessor = snake_case(&export);
+        let shown = tidy(&parameters.to_string()).replace("::core::ffi::", "");
         code += &format!(
-            "/// The type of `{export}`.\n\
-             pub type PFN_{export} = unsafe extern \"C\" fn({parameters}) {result};\n"
+            "/// The type of {}.\n\
+             pub type PFN_{export} = unsafe extern \"C\" fn({parameters}) {result};\n",
+            link(&export)
         );
         accessors += &format!(
-            "/// `{export}`.\n#[doc(alias = \"{export}\")]\n\
+            "/// `{export}({})`\n///\n/// {PAGE}.\n#[doc(alias = \"{export}\")]\n\
              pub fn {accessor}(&self) -> Result<PFN_{export}, LoaderError> {{ \
-             unsafe {{ self.function(\"{export}\") }} }}\n"
+             unsafe {{ self.function(\"{export}\") }} }}\n",
+            shown.trim_end_matches(',')
         );
     }
-    code += &format!("\nimpl Nvrtc {{\n{accessors}}}");
+    code += &format!("\n/// # The compiler's functions\nimpl Nvrtc {{\n{accessors}}}");
     GeneratedFile::rust("bindgen", "cuda-sys/src/nvrtc/generated.rs", &code)
+}
+
+/// A function's C name, which leads to its accessor.
+fn link(export: &str) -> String {
+    format!("[`{export}`](Nvrtc::{})", snake_case(export))
+}
+
+/// The doc comment of a type, made of names and links alone.
+fn type_line(bindings: &syn::File, name: &str) -> String {
+    let kind = Types::new(bindings).kind(name).unwrap_or("type");
+    let users: Vec<_> = functions(bindings)
+        .iter()
+        .filter(|(_, signature)| names_in(signature).contains(name))
+        .map(|(export, _)| link(export))
+        .collect();
+    let usage = match users.is_empty() {
+        true => "which lies behind a handle".into(),
+        false => format!("used by {}", some_of(&users)),
+    };
+    format!("/// The C {kind} `{name}`, {usage}. {PAGE}.\n")
 }
 
 /// `nvrtcGetPTXSize` gives `nvrtc_get_ptx_size`.

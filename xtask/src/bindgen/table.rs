@@ -39,6 +39,10 @@ pub(super) struct Function<'a> {
 }
 
 impl Function<'_> {
+    pub(super) fn returns(&self, type_name: &str) -> bool {
+        self.result.strip_prefix("-> ") == Some(type_name)
+    }
+
     /// Its C name, which leads to its accessor.
     pub(super) fn link(&self) -> String {
         format!(
@@ -98,8 +102,9 @@ pub(super) fn render(functions: &[Function], groups: &Groups) -> Result<Vec<Gene
         let shown = parameters.replace("::core::ffi::", "");
 
         pointers += &format!(
-            "/// The type of `{export}`.\n\
-             pub type {pointer_type} = unsafe extern \"C\" fn({parameters}) {result};\n"
+            "/// The type of {}. Since CUDA {version}.\n\
+             pub type {pointer_type} = unsafe extern \"C\" fn({parameters}) {result};\n",
+            function.link()
         );
         by_topic[function.topic] += &format!(
             "/// `{export}({shown})`\n///\n/// Since CUDA {version}. [NVIDIA's page]({page}).\n\
@@ -144,7 +149,7 @@ fn for_each_export(list: &str) -> String {
 }
 
 /// rustfmt leaves a macro's body alone, so the spaces between its tokens are removed here.
-fn tidy(parameters: &str) -> String {
+pub(super) fn tidy(parameters: &str) -> String {
     let spacing = [
         (":: core :: ffi :: ", "::core::ffi::"),
         (" : ", ": "),

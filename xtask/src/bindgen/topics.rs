@@ -25,7 +25,7 @@ struct Type {
     parts: BTreeSet<String>,
 }
 
-struct Types(BTreeMap<String, Type>);
+pub(super) struct Types(BTreeMap<String, Type>);
 
 pub(super) fn names_in(tokens: &impl ToTokens) -> BTreeSet<String> {
     let text = tokens.to_token_stream().to_string();
@@ -35,7 +35,7 @@ pub(super) fn names_in(tokens: &impl ToTokens) -> BTreeSet<String> {
 }
 
 impl Types {
-    fn new(bindings: &syn::File) -> Self {
+    pub(super) fn new(bindings: &syn::File) -> Self {
         let mut types = BTreeMap::new();
         for item in &bindings.items {
             let (name, kind, target) = match item {
@@ -80,7 +80,7 @@ impl Types {
         Self(types)
     }
 
-    fn kind(&self, name: &str) -> Option<&'static str> {
+    pub(super) fn kind(&self, name: &str) -> Option<&'static str> {
         let known = self.0.get(name)?;
         let of_target = known.target.as_deref().and_then(|target| self.kind(target));
         Some(of_target.unwrap_or(known.kind))
@@ -98,6 +98,32 @@ impl Types {
             || (base != name && self.0.get(base).is_some_and(is_latest_variant))
     }
 
+    /// The line of a helper, which leads to the nearest types that programs do write.
+    fn helper_line(&self, name: &str) -> String {
+        let mut level = BTreeSet::from([name]);
+        let mut seen = level.clone();
+        while !level.is_empty() {
+            let outer = self.0.iter().filter(|(outer, known)| {
+                level.iter().any(|inner| known.parts.contains(*inner)) && seen.insert(outer)
+            });
+            level = outer.map(|(outer, _)| &**outer).collect();
+            let named = level.iter().filter(|outer| !self.is_helper(outer));
+            let links: Vec<_> = named
+                .map(|outer| format!("[`{outer}`](crate::{outer})"))
+                .collect();
+            if !links.is_empty() {
+                return match name.contains("__bindgen") {
+                    true => format!("An unnamed member of {}.", some_of(&links)),
+                    false => format!(
+                        "The C name `{name}`, which lies behind {}.",
+                        some_of(&links)
+                    ),
+                };
+            }
+        }
+        format!("The C name `{name}`, which no other type uses.")
+    }
+
     /// The names, and all the types that their definitions lead to.
     fn reached_from<'a>(&'a self, names: &'a BTreeSet<String>) -> BTreeSet<&'a str> {
         let (mut reached, mut unvisited) = (BTreeSet::new(), Vec::from_iter(names));
@@ -112,15 +138,10 @@ impl Types {
     }
 }
 
-fn some_of(functions: &[&Function]) -> String {
-    let links: Vec<_> = functions
-        .iter()
-        .take(MOST_NAMED)
-        .map(|function| function.link())
-        .collect();
-    match functions.len().saturating_sub(MOST_NAMED) {
+pub(super) fn some_of(links: &[String]) -> String {
+    match links.len().saturating_sub(MOST_NAMED) {
         0 => links.join(", "),
-        more => format!("{} and {more} more", links.join(", ")),
+        more => format!("{} and {more} more", links[..MOST_NAMED].join(", ")),
     }
 }
 
@@ -151,7 +172,7 @@ pub(super) fn render(
         ("signatures", "The type of each function", String::new()),
         (
             "helpers",
-            "The tags and versioned names behind the types, and their unnamed members",
+            "Names that programs seldom write: C tags, versioned names and unnamed members",
             String::new(),
         ),
     ]);
@@ -164,7 +185,13 @@ pub(super) fn render(
         .collect();
     for name in types.0.keys() {
         if types.is_helper(name) {
-            modules[helpers].2 += &entry(name, "Lies behind a type of another topic.");
+            modules[helpers].2 += &entry(name, &types.helper_line(name));
+            continue;
+        }
+        let what = format!("The C {} `{name}`", types.kind(name).unwrap_or("type"));
+        if functions.iter().all(|function| function.returns(name)) {
+            let line = format!("{what}, which every function returns. {reference}.");
+            modules[0].2 += &entry(name, &line);
             continue;
         }
         let direct: Vec<_> = functions
@@ -176,7 +203,6 @@ pub(super) fn render(
             .zip(&reached)
             .filter(|(_, reached)| reached.contains(&**name));
         let all: Vec<_> = all.map(|(function, _)| function).collect();
-        let what = format!("The C {} `{name}`", types.kind(name).unwrap_or("type"));
         let (users, how) = if direct.is_empty() {
             (&all, "inside an argument of")
         } else {
@@ -195,10 +221,13 @@ pub(super) fn render(
                     usize::MAX - topic,
                 )
             });
+        let mut users = users.clone();
+        users.sort_by_key(|function| Some(function.topic) != home);
+        let links: Vec<_> = users.iter().map(|function| function.link()).collect();
         let line = match all.iter().map(|function| function.since).min() {
             Some(since) => format!(
                 "{what}, {how} {}. Since CUDA {}. {reference}.",
-                some_of(users),
+                some_of(&links),
                 version_text(since)
             ),
             None => format!("{what}. {reference}."),
@@ -216,14 +245,15 @@ pub(super) fn render(
     let mut code = String::from(
         "//! The functions and types by topic. Each type is also at the crate's root.\n\n",
     );
-    let mut index = String::from("| Topic | Has |\n|---|---|\n");
+    let mut index = String::from("| Topic | Contents |\n|---|---|\n");
     for (topic, (module, title, entries)) in modules.iter().enumerate() {
         code += &format!("/// {title}.\n");
-        let mut own = functions
+        let mut own: Vec<_> = functions
             .iter()
             .filter(|function| function.topic == topic)
-            .peekable();
-        if own.peek().is_some() {
+            .collect();
+        own.sort_by_key(|function| &function.row.export);
+        if !own.is_empty() {
             code += "///\n/// | Function | Arguments | Since CUDA |\n/// |---|---|---|\n";
         }
         for function in own {
@@ -239,7 +269,9 @@ pub(super) fn render(
             );
         }
         code += &format!("pub mod {module} {{\n{entries}}}\n\n");
-        index += &format!("| [`{module}`](topics::{module}) | {title} |\n");
+        if topic != helpers {
+            index += &format!("| [`{module}`](topics::{module}) | {title} |\n");
+        }
     }
     Ok([
         GeneratedFile::rust("bindgen", "cuda-sys/src/generated/topics.rs", &code)?,
