@@ -31,7 +31,7 @@ const MUTANTS: &[Mutant] = &[
     Mutant {
         removes: "the short way's check that stream order is enough",
         file: "cuda-driver/src/engine/order/submit.rs",
-        from: "histories.with_links(resource)?.is_in_order(queue, access)",
+        from: "histories.with_links(resource)?.is_in_order(queue, usage)",
         to: "histories.with_links(resource).is_some()",
         tests: MODEL,
     },
@@ -45,7 +45,7 @@ const MUTANTS: &[Mutant] = &[
     Mutant {
         removes: "a repeated launch's wait for other streams",
         file: "cuda-driver/src/engine/order/replay.rs",
-        from: "earlier.is_retired()",
+        from: "history.is_clear(queue, usage)",
         to: "true",
         tests: "graphs::ordering::repeated_launches",
     },

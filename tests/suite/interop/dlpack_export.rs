@@ -258,6 +258,31 @@ fn a_stream_of_another_device_hands_the_tensor_back() -> Outcome {
     Ok(())
 }
 
+/// With stream -1, or with the stream that made the tensor, no other stream is in its history.
+fn an_export_that_ordered_no_other_stream_is_not_reused_at_once() -> Outcome {
+    let (ours, theirs) = (stream()?, stream()?);
+    for consumer in [None, Some(&ours)] {
+        let (buffer, mut seen) = (
+            ours.alloc_from_host(&[1u32; LEN])?,
+            theirs.alloc::<u32>(LEN)?,
+        );
+        ours.synchronize()?;
+        let address = buffer.as_raw();
+        let export = buffer.export_ptr(consumer)?;
+        drop(buffer);
+        let stall = Stall::at_most(&theirs, Duration::from_secs(1))?;
+        // SAFETY: the export keeps the memory for the work that is queued before its drop.
+        let view = unsafe { cuda_driver::DeviceBuffer::borrow_raw(address, LEN, &theirs) }?;
+        theirs.copy(&mut seen, &view)?;
+        drop(export);
+        let _successor = ours.alloc_zeroed::<u32>(LEN)?;
+        ours.synchronize()?;
+        drop(stall);
+        assert_eq!(theirs.to_vec(&seen)?, [1; LEN]);
+    }
+    Ok(ours.context().synchronize()?)
+}
+
 tests![
     an_export_describes_a_view,
     pinned_memory_is_exported_at_the_hosts_address,
@@ -270,4 +295,5 @@ tests![
     the_consumers_stream_may_end_before_the_deleter,
     isolated an_export_keeps_its_memory_and_makes_reset_busy,
     emulated a_stream_of_another_device_hands_the_tensor_back,
+    an_export_that_ordered_no_other_stream_is_not_reused_at_once,
 ];

@@ -5,7 +5,8 @@ use std::{mem, ptr};
 
 use super::claim::Claims;
 use super::replay::Link;
-use super::{Access, Accesses, Use};
+use super::{Access, Accesses, Usage, Use};
+use crate::base::error::Result;
 use crate::engine::capture::DroppedBlocks;
 use crate::engine::resource::Resource;
 use crate::engine::stream::Queue;
@@ -45,16 +46,45 @@ impl History {
         }
     }
 
-    /// Whether nothing but stream order is needed for an access on `queue`.
+    /// The one rule for an operation on `queue`: it must wait for these unfinished operations of
+    /// other queues. `None` while it must first wait for another call's claim to end.
     #[inline]
-    pub(super) fn is_in_order(&self, queue: &Queue, access: Access) -> bool {
+    pub(super) fn obstacles(
+        &self,
+        queue: &Queue,
+        usage: Usage<'_>,
+    ) -> Result<Option<impl Iterator<Item = &Use>>> {
+        if !self.claims.admit(usage.access)? {
+            return Ok(None);
+        }
+        if usage.is_held {
+            self.claims.ensure_not_lent(usage.access)?;
+        }
+        let conflicts = self.conflicts(queue, usage.access);
+        let conflicts = conflicts.inspect(|earlier| earlier.note_exchange_with(queue));
+        Ok(Some(conflicts.filter(|earlier| !earlier.is_retired())))
+    }
+
+    /// Whether the usage has no [obstacles](Self::obstacles), so that stream order is enough.
+    #[inline]
+    pub(super) fn is_clear(&self, queue: &Queue, usage: Usage<'_>) -> bool {
+        let obstacles = self.obstacles(queue, usage).ok().flatten();
+        obstacles.is_some_and(|mut obstacles| obstacles.next().is_none())
+    }
+
+    /// A quicker test than [`is_clear`](Self::is_clear) for the usual cases, which may say no to
+    /// others. Where it says yes, the links and the number of reads need no attention either.
+    #[inline]
+    pub(super) fn is_in_order(&self, queue: &Queue, usage: Usage<'_>) -> bool {
         let is_own = |used: &Use| used.is_on(queue);
         let uses = &self.uses;
-        (self.claims.are_none() && self.links.is_empty())
-            && match access {
+        let is_in_order = (self.claims.are_none() && self.links.is_empty())
+            && match usage.access {
                 Access::Read if !uses.reads.is_empty() => self.read_on(queue).is_ok(),
-                _ => uses.conflicts(access).iter().all(is_own),
-            }
+                access => uses.conflicts(access).iter().all(is_own),
+            };
+        debug_assert!(!is_in_order || self.is_clear(queue, usage));
+        is_in_order
     }
 
     /// Whether the capture that allocated it may use it again, once its owner drops.
@@ -64,7 +94,7 @@ impl History {
 
     /// The operations of other queues that an access on `queue` must come after.
     #[inline]
-    pub(super) fn conflicts(&self, queue: &Queue, access: Access) -> impl Iterator<Item = &Use> {
+    fn conflicts(&self, queue: &Queue, access: Access) -> impl Iterator<Item = &Use> {
         // An earlier read has waited for the write already.
         let has_waited = access == Access::Read && self.read_on(queue).is_ok();
         let conflicts = if has_waited {
@@ -153,11 +183,18 @@ impl History {
         self.links = links;
     }
 
+    /// Whether work that it does not list may be using the resource.
+    #[inline]
+    fn is_in_doubt(&self) -> bool {
+        self.is_leaked | self.has_untracked_work
+    }
+
     /// Makes it the history of a new block on `queue`, if stream order alone then puts the next
     /// user after all earlier ones.
     #[inline]
     pub(crate) fn renew(&mut self, queue: u64) -> bool {
-        let is_plain = self.inherited.is_empty() && self.scratch_of.is_none() && !self.is_leaked;
+        let is_plain =
+            self.inherited.is_empty() && self.scratch_of.is_none() && !self.is_in_doubt();
         match &mut self.uses.write {
             Some(write) if is_plain && write.queue.id == queue => match &self.uses.reads[..] {
                 [] => return true,
@@ -177,8 +214,7 @@ impl History {
     fn renew_after_other_streams(&mut self, queue: u64) -> bool {
         let earlier = self.uses.conflicts(Access::Write).iter();
         let mut earlier = earlier.chain(&self.inherited);
-        let is_in_doubt = self.is_leaked | self.has_untracked_work;
-        if is_in_doubt || !earlier.all(|used| used.queue.id == queue || used.is_retired()) {
+        if self.is_in_doubt() || !earlier.all(|used| used.queue.id == queue || used.is_retired()) {
             return false;
         }
         if !(self.uses.reads.is_empty() && self.inherited.is_empty()) {

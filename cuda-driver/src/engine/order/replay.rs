@@ -124,17 +124,9 @@ impl Replay {
         let mut histories = Histories::lock(&[context]);
         self.linking.clone_from(&lock(&series.state).unlinked);
         for &index in &self.linking {
-            let Usage {
-                resource, access, ..
-            } = self.usage(index);
-            let history = histories.for_linking(resource, queue);
-            let mut conflicts = history.conflicts(queue, access);
-            let is_ordered = conflicts.all(|earlier| {
-                earlier.note_exchange_with(queue);
-                earlier.is_retired()
-            });
-            let is_admitted = matches!(history.claims.admit(access), Ok(true));
-            if !(is_ordered && is_admitted && history.claims.ensure_not_lent(access).is_ok()) {
+            let usage = self.usage(index);
+            let history = histories.for_linking(usage.resource, queue);
+            if !history.is_clear(queue, usage) {
                 return None;
             }
         }

@@ -64,13 +64,9 @@ impl Stream {
         let mut need = Need::of(queue);
         let mut turn = Turn::take(queue);
         let mut histories = ContextHistories::lock(context);
-        for &Usage {
-            resource,
-            access,
-            is_held,
-        } in usages
-        {
-            if is_held || !histories.with_links(resource)?.is_in_order(queue, access) {
+        for &usage in usages {
+            let resource = usage.resource;
+            if !histories.with_links(resource)?.is_in_order(queue, usage) {
                 return None;
             }
             need = need.using(resource);
@@ -246,15 +242,10 @@ impl<'a, 'u: 'a, U: Iterator<Item = Usage<'u>> + Clone> Operation<'a, U> {
         let mut conflicts = Vec::new();
         for usage in self.usages.clone() {
             let history = histories.of(usage.resource);
-            if !history.claims.admit(usage.access)? {
+            let Some(obstacles) = history.obstacles(self.queue, usage)? else {
                 return Ok(Err(usage));
-            }
-            if usage.is_held {
-                history.claims.ensure_not_lent(usage.access)?;
-            }
-            for earlier in history.conflicts(self.queue, usage.access) {
-                self.add_conflict(&mut conflicts, earlier);
-            }
+            };
+            obstacles.for_each(|earlier| Self::add_conflict(&mut conflicts, earlier));
         }
         Ok(Ok((histories, conflicts)))
     }
@@ -269,11 +260,7 @@ impl<'a, 'u: 'a, U: Iterator<Item = Usage<'u>> + Clone> Operation<'a, U> {
     }
 
     #[inline(never)]
-    fn add_conflict(&self, conflicts: &mut Vec<Use>, earlier: &Use) {
-        earlier.note_exchange_with(self.queue);
-        if earlier.is_retired() {
-            return;
-        }
+    fn add_conflict(conflicts: &mut Vec<Use>, earlier: &Use) {
         match conflicts.binary_search_by_key(&earlier.queue.id, |known| known.queue.id) {
             Ok(index) if conflicts[index].operation >= earlier.operation => {}
             Ok(index) => conflicts[index].operation = earlier.operation,
