@@ -183,7 +183,13 @@ impl<T: Pod> DeviceBuffer<T> {
             // No stream can be made to wait for that work.
             return self.0.idle_resource().map(Resource::disown);
         }
-        stream.submit(&[self.0.span().usage(Access::Write)], |_| Ok(()))?;
+        // A submission would leave out the work of second handles, which only a release waits for.
+        for work in history.unfinished(Access::Write) {
+            if !work.is_on(stream.queue()) {
+                // SAFETY: the stream is alive during a call on it, and its context is active.
+                unsafe { work.block(&active, stream.queue().raw()) }?;
+            }
+        }
         self.0.sole_resource().map(Resource::disown)
     }
 

@@ -1,6 +1,6 @@
 //! Parts of one allocation, and second handles, are ordered separately and released together.
 
-use cuda_driver::{Error, Result};
+use cuda_driver::{DeviceBuffer, Error, Result};
 use cuda_tensor::{Tensor, with_stream};
 use cuda_tests::*;
 
@@ -138,6 +138,22 @@ fn a_tensor_splits_along_its_first_axis() -> Outcome {
     Ok(())
 }
 
+fn memory_is_handed_over_only_after_the_work_of_its_second_handle() -> Outcome {
+    let (theirs, late) = (stream()?, stream()?);
+    let (buffer, mut seen) = (theirs.alloc_from_host(&[1u8; 8])?, late.alloc::<u8>(8)?);
+    // SAFETY: it is only read, and the buffer is not written.
+    let second = unsafe { buffer.second_handle() }?;
+    let _stall = Stall::at_most(&late, A_MOMENT)?;
+    late.copy(&mut seen, &second)?;
+    drop(second);
+    let address = buffer.hand_over(&theirs)?;
+    // SAFETY: the memory is the receiver's now, in the order of its stream.
+    let mut received = unsafe { DeviceBuffer::<u8>::from_raw(address, 8, &theirs) }?;
+    theirs.fill(&mut received, 2)?;
+    assert_eq!(late.to_vec(&seen)?, [1; 8]);
+    Ok(())
+}
+
 tests![
     isolated work_on_one_part_does_not_wait_for_another,
     parts_come_after_the_work_on_the_whole,
@@ -146,4 +162,5 @@ tests![
     isolated a_second_handle_is_ordered_on_its_own,
     what_cannot_be_split_is_refused_and_stays_whole,
     isolated a_tensor_splits_along_its_first_axis,
+    memory_is_handed_over_only_after_the_work_of_its_second_handle,
 ];
