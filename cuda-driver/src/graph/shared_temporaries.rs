@@ -7,7 +7,7 @@ use super::Graph;
 use super::capture::Session;
 use crate::base::error::{Error, Result};
 use crate::base::sync::{Mutex, lock};
-use crate::engine::capture::footprint::User;
+use crate::engine::capture::footprint::{User, key};
 use crate::engine::capture::{Arena, State};
 use crate::engine::context::Context;
 use crate::engine::order::Access;
@@ -86,9 +86,9 @@ impl SharedTemporaries {
         }
         state.blocks().for_each(|block| block.refuse(None));
         if let Some(memory) = &self.memory {
-            state
-                .footprint
-                .add(User::Graph, &memory.resource, Access::Write);
+            let footprint = &mut state.footprint;
+            footprint.add(User::Graph, &memory.resource, Access::Write);
+            footprint.arena = Some(key(&memory.resource));
         }
         Ok(())
     }

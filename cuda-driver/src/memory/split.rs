@@ -14,7 +14,10 @@ impl<T> Owner<T> {
         if resource.kind() == MemoryKind::Managed {
             return Err(Error::invalid("managed memory is tracked only as a whole"));
         }
-        Ok(())
+        // A part would be free of the refusal, which is lifted or kept for the whole alone.
+        resource
+            .refusal()
+            .map_or(Ok(()), |refusal| Err(refusal.error()))
     }
 
     /// # Safety
@@ -68,7 +71,8 @@ macro_rules! divisible {
             ///
             /// # Errors
             /// [`Error::OutOfBounds`]; [`Error::Busy`] while a graph, texture, batch, export or
-            /// second handle uses the buffer; [`Error::InvalidArgument`] for managed memory.
+            /// second handle uses the buffer; [`Error::InvalidArgument`] for managed memory, and for
+            /// a [shared temporary](crate::graph::SharedTemporaries).
             pub fn split_off(&mut self, at: usize) -> Result<Self> {
                 self.0.split_off(at).map(Self)
             }
@@ -90,7 +94,7 @@ macro_rules! divisible {
             /// and the memory is released only after both handles and all their work.
             ///
             /// # Errors
-            /// [`Error::InvalidArgument`] for managed memory.
+            /// [`Error::InvalidArgument`] for managed memory, and for a shared temporary.
             ///
             /// # Safety
             /// No element is written through one handle while it is used through the other, on

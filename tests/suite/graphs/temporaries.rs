@@ -1,6 +1,6 @@
 //! What a capture allocates: reused within it, and shared between graphs.
 
-use cuda_driver::graph::{GraphExec, SharedTemporaries};
+use cuda_driver::graph::{Graph, GraphExec, Operation, SharedTemporaries};
 use cuda_driver::{BufferRef, Error, Result, Stream};
 use cuda_sys::Export;
 use cuda_tests::*;
@@ -82,10 +82,9 @@ fn a_shared_temporary_cannot_leave_its_capture() -> Outcome {
     assert_eq!(stream.to_vec(&output)?, [1; 4]);
 
     require_cache().and_then(|()| require_virtual_memory())?;
-    super::assert_refused(
-        other.fill(&mut smuggled.unwrap(), 0),
-        "only its own streams",
-    );
+    let mut smuggled = smuggled.unwrap();
+    super::assert_refused(other.fill(&mut smuggled, 0), "only its own streams");
+    super::assert_refused(smuggled.split_off(2), "only its own streams");
     stream.capture_sharing(&shared, |stream| {
         let mut temporary = stream.alloc::<u8>(4)?;
         super::assert_refused(other.fill(&mut temporary, 0), "only its own streams");
@@ -124,10 +123,39 @@ fn a_capture_reuses_dropped_blocks_beside_many_live_ones() -> Outcome {
     Ok(())
 }
 
+fn a_graph_cannot_contain_one_that_shares_its_temporaries() -> Outcome {
+    require_cache().and_then(|()| require_virtual_memory())?;
+    let stream = stream()?;
+    let shared = SharedTemporaries::new(stream.context())?;
+    let capture = |value, output: &mut BufferRef<u8>| {
+        stream.capture_sharing(&shared, |stream| {
+            let mut hidden = stream.alloc::<u8>(4)?;
+            stream.fill(&mut hidden, value)?;
+            stream.copy(output, &hidden)
+        })
+    };
+    let (mut one, mut two) = (stream.alloc::<u8>(4)?, stream.alloc::<u8>(4)?);
+    let (mut first, ()) = capture(1, &mut one)?;
+    let (second, ()) = capture(2, &mut two)?;
+    let nested = first.add(&[], Operation::child(&second));
+    super::assert_refused(nested, "share their temporaries");
+
+    let mut parent = Graph::new(stream.context())?;
+    let earlier = parent.add(&[], Operation::child(&first))?;
+    let later = parent.add(&[], Operation::child(&second))?;
+    super::assert_refused(parent.instantiate(), "could race");
+    parent.add_dependency(earlier, later)?;
+    super::run(&stream, &parent)?;
+    assert_eq!(stream.to_vec(&one)?, [1; 4]);
+    assert_eq!(stream.to_vec(&two)?, [2; 4]);
+    Ok(())
+}
+
 tests![
     isolated graphs_for_16_batch_sizes_hold_the_temporaries_of_the_largest,
     emulated without_virtual_memory_each_graph_keeps_its_own,
     a_shared_temporary_cannot_leave_its_capture,
     a_sharing_capture_returns_the_closures_own_error,
     isolated a_capture_reuses_dropped_blocks_beside_many_live_ones,
+    a_graph_cannot_contain_one_that_shares_its_temporaries,
 ];

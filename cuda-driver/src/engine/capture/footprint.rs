@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, btree_map};
 use std::sync::Arc;
 
 use super::node::Node;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::engine::context::{Context, Hold};
 use crate::engine::order::{Access, Claim, Replay, Usage};
 use crate::engine::resource::{GraphRef, Resource};
@@ -84,6 +84,8 @@ pub(crate) struct Footprint {
     by_user: HashMap<User, Vec<Key>>,
     /// The allocations that the graph's own nodes make.
     pub(crate) lifetimes: HashMap<Key, Lifetime>,
+    /// The memory that its temporaries share with those of other graphs.
+    pub(crate) arena: Option<Key>,
 }
 
 impl Footprint {
@@ -137,7 +139,10 @@ impl Footprint {
 
     /// The same, without saying which node does it.
     pub(crate) fn pooled(&self) -> Self {
-        let mut pooled = Self::default();
+        let mut pooled = Self {
+            arena: self.arena,
+            ..Self::default()
+        };
         pooled.add_all(User::AnyNode, &self.usages());
         pooled
     }
@@ -156,6 +161,12 @@ impl Footprint {
     pub(crate) fn admit(&self, usages: &[Usage<'_>]) -> Result<Holds> {
         let resources = usages.iter().map(|usage| usage.resource);
         let holds = Holds::new(resources.clone())?;
+        // No order helps: the graph's own temporaries may be live before and after the node.
+        if (resources.clone()).any(|resource| self.arena == Some(key(resource))) {
+            return Err(Error::invalid(
+                "of two graphs that share their temporaries, one cannot contain the other; make both children of a third",
+            ));
+        }
         let mut outside = resources.filter(|resource| !self.lifetimes.contains_key(&key(resource)));
         outside.try_for_each(|resource| resource.ensure_open_to_streams())?;
         Ok(holds)
