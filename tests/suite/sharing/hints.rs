@@ -95,10 +95,24 @@ fn hints_do_nothing_without_concurrent_access() -> Outcome {
     Ok(())
 }
 
+fn the_emulator_reports_a_write_that_a_gpu_may_lose_after_a_discard() -> Outcome {
+    let stream = stream()?;
+    let mut values = stream.context().alloc_managed::<u8>(MIB)?;
+    // SAFETY: the fill breaks the promise, which on the emulator is only reported.
+    unsafe { stream.discard_batch(&mut [&mut values]) }?;
+    stream.fill(&mut values, 1)?;
+    stream.synchronize()?;
+    let violations = emulator().take_violations();
+    assert_eq!(violations.len(), 1);
+    assert!(violations[0].message.contains("prefetch"));
+    Ok(())
+}
+
 tests![
     a_batch_is_prefetched_in_one_call_where_the_driver_has_it,
     a_batch_is_prefetched_on_the_legacy_stream,
     a_discard_spares_the_neighbours_and_ends_with_a_prefetch,
     a_batch_refuses_other_memory_and_captures,
     emulated hints_do_nothing_without_concurrent_access,
+    emulated the_emulator_reports_a_write_that_a_gpu_may_lose_after_a_discard,
 ];

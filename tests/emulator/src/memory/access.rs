@@ -92,6 +92,9 @@ impl Run<'_> {
         let mut history = std::mem::take(&mut block.history);
         self.touch(&mut history, address..address + bytes as u64, access);
         self.state.space.find(address).expect("just found").history = history;
+        if access == Access::Write {
+            self.report_write_if_discarded(address..address + bytes as u64);
+        }
         Ok(host)
     }
 
@@ -102,6 +105,11 @@ impl Run<'_> {
             return;
         };
         let range = first.start..last.end;
+        if access == Access::Write {
+            for piece in &pieces {
+                self.report_write_if_discarded(piece.clone());
+            }
+        }
         if pieces.len() == 1 {
             pieces.clear();
         }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ffi::{c_int, c_uint, c_void};
+use std::ops::Range;
 
 use cuda_sys::{
     CU_DEVICE_CPU, CU_DEVICE_INVALID, CU_STREAM_LEGACY, CUdevice, CUdevice_attribute, CUdeviceptr,
@@ -9,9 +10,10 @@ use cuda_sys::{
     CUmemLocation, CUmemLocationType as Type, CUresult, CUstream,
 };
 
+use crate::ViolationKind;
 use crate::clock::QueueId;
 use crate::context::ContextId;
-use crate::memory::{Access, Kind};
+use crate::memory::{Access, Block, Kind};
 use crate::schedule::{Progress, Run, Work};
 use crate::state::{Answer, Call, INVALID_VALUE, NOT_SUPPORTED, State, ensure, put};
 
@@ -28,6 +30,8 @@ struct Page {
     preferred: Option<Place>,
     prefetched: Option<Place>,
     accessors: BTreeSet<CUdevice>,
+    /// From a discard until a prefetch.
+    is_discarded: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -45,9 +49,40 @@ pub(super) struct Hints {
     attachment: Attachment,
 }
 
+impl Block {
+    /// The pages of a range that lies in it. There are none before the first hint.
+    fn pages(&mut self, range: Range<CUdeviceptr>) -> &mut [Page] {
+        let [start, end] = [range.start, range.end].map(|at| (at - self.start) as usize);
+        let pages = &mut self.extras.managed.pages;
+        (pages.get_mut(start / PAGE..end.div_ceil(PAGE))).unwrap_or_default()
+    }
+
+    fn set_discarded(&mut self, range: Range<CUdeviceptr>, is_discarded: bool) {
+        for page in self.pages(range) {
+            page.is_discarded = is_discarded;
+        }
+    }
+}
+
+impl Run<'_> {
+    /// NVIDIA says that a write undoes a discard, but an H100 has lost one that no prefetch preceded.
+    pub(crate) fn report_write_if_discarded(&mut self, range: Range<CUdeviceptr>) {
+        let start = range.start;
+        let block = self.state.space.find(start).expect("the work uses it");
+        if block.pages(range).iter().any(|page| page.is_discarded) {
+            let message = format!(
+                "{} writes discarded memory at {start:#x} before a prefetch, so a GPU may lose the write",
+                self.export
+            );
+            self.state.violation(ViolationKind::Misuse, message);
+        }
+    }
+}
+
 /// A prefetch or an attachment. Either needs the memory to exist when the stream gets there.
 struct Move {
     address: CUdeviceptr,
+    bytes: usize,
     attachment: Option<Attachment>,
 }
 
@@ -58,6 +93,8 @@ impl Work for Move {
             block.extras.managed.attachment = attachment;
             let bytes = block.bytes;
             run.access_by_copy(self.address, bytes, Access::Write)?;
+        } else {
+            block.set_discarded(self.address..self.address + self.bytes as u64, false);
         }
         Ok(Progress::Done)
     }
@@ -71,7 +108,13 @@ struct Discard {
 
 impl Work for Discard {
     fn run(&self, run: &mut Run<'_>) -> Answer<Progress> {
+        let range = self.address..self.address + self.bytes as u64;
+        // Discarding twice is no misuse.
+        let block = run.state.block(run.export, self.address, self.bytes)?;
+        block.set_discarded(range.clone(), false);
         let host = run.access_by_copy(self.address, self.bytes, Access::Write)?;
+        let block = run.state.block(run.export, self.address, self.bytes)?;
+        block.set_discarded(range, true);
         unsafe { host.write_bytes(super::physical::POISON, self.bytes) };
         Ok(Progress::Done)
     }
@@ -259,6 +302,7 @@ impl Call {
             stream,
             Move {
                 address,
+                bytes,
                 attachment: None,
             },
         )
@@ -351,6 +395,7 @@ impl Call {
             stream,
             Move {
                 address,
+                bytes,
                 attachment,
             },
         )
