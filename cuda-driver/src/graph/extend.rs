@@ -19,9 +19,9 @@ struct Extension<'a> {
 }
 
 impl Stream {
-    /// As [`capture`](Self::capture), but the work becomes further nodes of `graph`, which run after
-    /// those in `after`. Beside the closure's result it gives the nodes that the work ends with, for
-    /// what should follow.
+    /// As [`try_capture`](Self::try_capture), but the work becomes further nodes of `graph`, which
+    /// run after those in `after`. Beside the closure's result it gives the nodes that the work ends
+    /// with, for what should follow.
     ///
     /// As with [`Graph::add`], a graph in which the new nodes could race with others is refused when
     /// it is instantiated. It needs CUDA 12.3. On any driver, a captured graph can be one node of
@@ -32,20 +32,20 @@ impl Stream {
     /// invalidated the capture. [`Error::Busy`] while the graph has an instantiation;
     /// [`Error::InvalidArgument`] if it is borrowed, has allocation nodes, or lacks a node of `after`.
     #[doc(alias = "cuStreamBeginCaptureToGraph")]
-    pub fn capture_into<R>(
+    pub fn capture_into<R, E: From<Error>>(
         &self,
         graph: &mut Graph,
         after: &[Node],
-        record: impl FnOnce(&Stream) -> Result<R>,
-    ) -> Result<(Vec<Node>, R)> {
+        record: impl FnOnce(&Stream) -> Result<R, E>,
+    ) -> Result<(Vec<Node>, R), E> {
         (self.context()).ensure_same(graph.context(), "the graph and the stream")?;
         graph.ensure_no_allocations("be captured into")?;
         if graph.source.ownership == Ownership::Borrowed {
-            return Err(Error::invalid("a borrowed graph cannot be captured into"));
+            return Err(Error::invalid("a borrowed graph cannot be captured into").into());
         }
         if Arc::get_mut(&mut graph.source).is_none() {
             let reason = "an instantiation uses the graph; drop it, or capture into a clone";
-            return Err(Error::Busy { reason });
+            return Err(Error::Busy { reason }.into());
         }
 
         let mut opened = graph.source.open()?;

@@ -33,7 +33,9 @@ fn captured_nodes_run_between_explicit_ones() -> Outcome {
     assert_eq!(stream.to_vec(&other)?, [1; 4]);
 
     assert_eq!(
-        stream.capture_into(&mut graph, &[fill], |_| Ok(()))?.0,
+        stream
+            .capture_into(&mut graph, &[fill], |_| Ok::<_, Error>(()))?
+            .0,
         [fill]
     );
     Ok(())
@@ -70,14 +72,14 @@ fn an_error_or_a_panic_leaves_the_graph_as_it_was() -> Outcome {
 
     let replay = graph.instantiate()?;
     assert_err!(
-        stream.capture_into(&mut graph, &[], |_| Ok(())),
+        stream.capture_into(&mut graph, &[], |_| Ok::<_, Error>(())),
         Error::Busy { .. }
     );
     stream.launch_graph(&replay)?;
     assert_eq!(stream.to_vec(&data)?, [1; 4]);
     let mut another = Graph::new(stream.context())?;
     assert_refused(
-        stream.capture_into(&mut another, &[fill], |_| Ok(())),
+        stream.capture_into(&mut another, &[fill], |_| Ok::<_, Error>(())),
         "not in this graph",
     );
     Ok(())
@@ -103,7 +105,7 @@ fn an_old_driver_says_what_it_needs() -> Outcome {
     let (stream, _) = setup()?;
     let mut graph = Graph::new(stream.context())?;
     assert_err!(
-        stream.capture_into(&mut graph, &[], |_| Ok(())),
+        stream.capture_into(&mut graph, &[], |_| Ok::<_, Error>(())),
         Error::DriverTooOld { .. }
     );
     graph.instantiate()?;
