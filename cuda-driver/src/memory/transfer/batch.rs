@@ -30,8 +30,8 @@ use crate::memory::{BufferViewMut, Span, ensure_same_len};
 /// let mut tokens = stream.alloc::<u32>(2)?;
 ///
 /// let mut batch = UploadBatch::new();
-/// batch.add_slice(weights.view_mut(), &[0.5, 1.5, 2.5])?;
-/// batch.add_slice(tokens.view_mut(), &[7, 8])?;
+/// batch.push_slice(weights.view_mut(), &[0.5, 1.5, 2.5])?;
+/// batch.push_slice(tokens.view_mut(), &[7, 8])?;
 /// stream.upload_batch(batch)?;
 /// assert_eq!(stream.to_vec(&tokens)?, [7, 8]);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
@@ -69,7 +69,7 @@ impl<'a> UploadBatch<'a> {
     ///
     /// # Errors
     /// [`Error::LengthMismatch`](crate::Error::LengthMismatch).
-    pub fn add_slice<T: Pod>(&mut self, dst: BufferViewMut<'a, T>, src: &'a [T]) -> Result<()> {
+    pub fn push_slice<T: Pod>(&mut self, dst: BufferViewMut<'a, T>, src: &'a [T]) -> Result<()> {
         ensure_same_len(dst.len(), src.len())?;
         self.add(dst, Source::Slice(bytes_of(src)))
     }
@@ -78,7 +78,7 @@ impl<'a> UploadBatch<'a> {
     ///
     /// # Errors
     /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if the range's end overflows.
-    pub fn add_file<T: Pod>(
+    pub fn push_file<T: Pod>(
         &mut self,
         dst: BufferViewMut<'a, T>,
         file: &'a File,
@@ -95,7 +95,7 @@ impl<'a> UploadBatch<'a> {
     /// # Errors
     /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if `dst` holds no whole number of
     /// rows, the rows overlap, or their end overflows.
-    pub fn add_file_rows<T: Pod>(
+    pub fn push_file_rows<T: Pod>(
         &mut self,
         dst: BufferViewMut<'a, T>,
         file: &'a File,

@@ -76,7 +76,9 @@ impl Targets {
         let first = self
             .0
             .partition_point(|target| target.range.end <= range.start);
+        // An empty target has no address.
         let rest = (first..).zip(&self.0[first..]);
+        let rest = rest.filter(|(_, target)| !target.range.is_empty());
         rest.map_while(move |(index, target)| {
             let start = target.range.start.max(range.start);
             let end = target.range.end.min(range.end);

@@ -64,7 +64,6 @@ impl context::Staging for Staging {
     }
 }
 
-/// # Preparing for transfers
 impl Context {
     /// Pins the 64 MiB of staging memory and starts the [threads](transfer_threads) that copies of
     /// slices and files use. Otherwise the first such copy does that, which is slow and may wait
@@ -72,7 +71,7 @@ impl Context {
     ///
     /// It is not an error if the system refuses to pin the memory, because copies also work without
     /// it.
-    pub fn preload_transfers(&self) -> Result<()> {
+    pub(crate) fn preload_transfers(&self) -> Result<()> {
         let active = self.enter_relaxed()?;
         let staging = Staging::of(self);
         staging.small.preload(self, &active);

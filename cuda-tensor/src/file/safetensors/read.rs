@@ -127,7 +127,7 @@ impl Loader<'_> {
                 (slot, free) = free.into_split_at(scratch_for(piece))?;
                 slot.into_slice(..piece.read_bytes())?
             };
-            batch.add_file_rows(dst, file, offset, row_bytes, pitch)?;
+            batch.push_file_rows(dst, file, offset, row_bytes, pitch)?;
         }
         stream.upload_batch(batch)
     }

@@ -36,8 +36,8 @@ fn random_ranges_arrive_in_parts_of_one_buffer() -> Outcome {
             let range = &data[source][start..][..len];
             let (part, tail) = rest.into_split_at(len)?;
             match random.u8(..3) {
-                0 => batch.add_slice(part, range)?,
-                _ => batch.add_file(part, &files[source], start as u64)?,
+                0 => batch.push_slice(part, range)?,
+                _ => batch.push_file(part, &files[source], start as u64)?,
             }
             let gap = random.usize(..3);
             rest = tail.into_slice(gap..)?;
@@ -77,7 +77,7 @@ fn rows_with_a_stride_arrive_packed() -> Outcome {
             let mut buffer = stream.alloc::<u8>(rows.len() * row_bytes)?;
             let mut batch = UploadBatch::new();
             batch.bypass_page_cache(bypass);
-            batch.add_file_rows(
+            batch.push_file_rows(
                 buffer.view_mut(),
                 &file,
                 offset as u64,
@@ -104,9 +104,9 @@ fn one_batch_fills_every_kind_of_buffer_after_the_work_on_it() -> Outcome {
     other.copy(&mut pinned, &on_device)?;
 
     let mut batch = UploadBatch::new();
-    batch.add_file(empty.view_mut(), &file, 0)?;
-    batch.add_file(pinned.view_mut(), &file, 0)?;
-    batch.add_slice(on_device.view_mut(), &data)?;
+    batch.push_file(empty.view_mut(), &file, 0)?;
+    batch.push_file(pinned.view_mut(), &file, 0)?;
+    batch.push_slice(on_device.view_mut(), &data)?;
     stream.upload_batch(batch)?;
     assert_same(&pinned.read()?, &data);
     assert_same(&other.to_vec(&on_device)?, &data);
@@ -126,16 +126,16 @@ fn a_bad_range_is_refused_and_nothing_is_written() -> Outcome {
     ];
     for (offset, row_bytes, stride, words) in refusals {
         let added =
-            UploadBatch::new().add_file_rows(buffer.view_mut(), &file, offset, row_bytes, stride);
+            UploadBatch::new().push_file_rows(buffer.view_mut(), &file, offset, row_bytes, stride);
         assert_err!(added, Error::InvalidArgument { reason } if reason.contains(words));
     }
-    let added = UploadBatch::new().add_slice(buffer.view_mut(), &[1; 3]);
+    let added = UploadBatch::new().push_slice(buffer.view_mut(), &[1; 3]);
     assert_err!(added, Error::LengthMismatch { src: 3, dst: 20 });
 
     let (head, tail) = buffer.split_at_mut(10)?;
     let mut batch = UploadBatch::new();
-    batch.add_file(head, &file, 0)?;
-    batch.add_file_rows(tail, &file, 46, 5, 50)?;
+    batch.push_file(head, &file, 0)?;
+    batch.push_file_rows(tail, &file, 46, 5, 50)?;
     let error = assert_err!(stream.upload_batch(batch), Error::Io { error, .. } if error.kind() == ErrorKind::UnexpectedEof);
     assert!(error.to_string().contains("101"), "{error}");
     assert_eq!(stream.to_vec(&buffer)?, [0; 20]);
@@ -152,8 +152,8 @@ fn a_failed_read_names_its_bytes_and_loses_no_slot() -> Outcome {
     for _ in 0..30 {
         let (head, tail) = buffer.split_at_mut(data.len())?;
         let mut batch = UploadBatch::new();
-        batch.add_slice(head, &data)?;
-        batch.add_file(tail, &unreadable, 0)?;
+        batch.push_slice(head, &data)?;
+        batch.push_file(tail, &unreadable, 0)?;
         let error = assert_err!(stream.upload_batch(batch), Error::Io { .. });
         assert!(error.to_string().contains("cannot read bytes"), "{error}");
     }
@@ -162,7 +162,7 @@ fn a_failed_read_names_its_bytes_and_loses_no_slot() -> Outcome {
 
 fn a_thousand_ranges_wait_for_the_stream_no_more_often_than_one() -> Outcome {
     let stream = stream()?;
-    stream.context().preload_transfers()?;
+    stream.context().preload()?;
     let data = random::<u8>(4_000_000, 6);
     let mut waits = Vec::new();
     for ranges in [1, 1000] {
@@ -173,7 +173,7 @@ fn a_thousand_ranges_wait_for_the_stream_no_more_often_than_one() -> Outcome {
             .collect::<Result<Vec<_>, _>>()?;
         let mut batch = UploadBatch::new();
         for (buffer, part) in buffers.iter_mut().zip(parts.clone()) {
-            batch.add_slice(buffer.view_mut(), part)?;
+            batch.push_slice(buffer.view_mut(), part)?;
         }
         let before = calls(Export::cu_stream_synchronize);
         stream.upload_batch(batch)?;
@@ -186,6 +186,27 @@ fn a_thousand_ranges_wait_for_the_stream_no_more_often_than_one() -> Outcome {
     Ok(())
 }
 
+fn empty_buffers_may_lie_between_the_others() -> Outcome {
+    let stream = stream()?;
+    let data = [&[1u8, 2][..], &[], &[3]];
+    let (mut pinned, mut device) = (Vec::new(), Vec::new());
+    for values in data {
+        pinned.push(stream.context().alloc_pinned::<u8>(values.len())?);
+        device.push(stream.alloc::<u8>(values.len())?);
+    }
+    let mut batch = UploadBatch::new();
+    for ((pinned, device), values) in pinned.iter_mut().zip(&mut device).zip(data) {
+        batch.push_slice(pinned.view_mut(), values)?;
+        batch.push_slice(device.view_mut(), values)?;
+    }
+    stream.upload_batch(batch)?;
+    for ((pinned, device), values) in pinned.iter().zip(&device).zip(data) {
+        assert_eq!(*pinned.read()?, *values);
+        assert_eq!(stream.to_vec(device)?, values);
+    }
+    Ok(())
+}
+
 tests![
     random_ranges_arrive_in_parts_of_one_buffer,
     rows_with_a_stride_arrive_packed,
@@ -193,4 +214,5 @@ tests![
     a_bad_range_is_refused_and_nothing_is_written,
     isolated a_failed_read_names_its_bytes_and_loses_no_slot,
     isolated a_thousand_ranges_wait_for_the_stream_no_more_often_than_one,
+    isolated empty_buffers_may_lie_between_the_others,
 ];

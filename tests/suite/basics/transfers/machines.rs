@@ -20,7 +20,7 @@ fn without_pinned_memory_every_copy_still_arrives() -> Outcome {
     }
     set_transfer_threads(3)?;
     let stream = stream()?;
-    stream.context().preload_transfers()?;
+    stream.context().preload()?;
     let file = tempfile::tempfile()?;
     for len in LENGTHS {
         let data = random::<u8>(len, 1);
@@ -36,7 +36,7 @@ fn without_pinned_memory_every_copy_still_arrives() -> Outcome {
     // Copies do not ask again at every call.
     assert!(calls(Export::cu_mem_host_alloc) < 20);
     emulator().cancel_failures();
-    stream.context().preload_transfers()?;
+    stream.context().preload()?;
     assert_is_staged(&stream)
 }
 
@@ -101,7 +101,7 @@ fn the_threads_fill_a_pinned_buffer() -> Outcome {
 fn after_preloading_no_copy_pins_memory() -> Outcome {
     set_transfer_threads(15)?;
     let stream = stream()?;
-    stream.context().preload_transfers()?;
+    stream.context().preload()?;
     let pins = calls(Export::cu_mem_host_alloc);
     for len in LENGTHS.into_iter().chain([70 * MIB]) {
         let data = random::<u8>(len, 5);
