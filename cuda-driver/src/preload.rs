@@ -16,8 +16,8 @@ impl Context {
     /// With tensors, call `cuda_tensor::preload`, which includes this.
     #[doc(alias("warm_up", "warmup"))]
     pub fn preload(self: &Arc<Self>) -> Result<()> {
-        Builtin::<Fill>::of(self)?;
-        Builtin::<CopyPieces>::of(self)?;
+        Builtin::<Fill>::if_possible(self)?;
+        Builtin::<CopyPieces>::if_possible(self)?;
         self.preload_transfers()
     }
 }

@@ -50,16 +50,16 @@ impl Context {
 
     /// Waits for all work in the context, and releases what was dropped while that work ran.
     ///
-    /// If another library is capturing a graph in this context, the driver invalidates its capture,
-    /// and this crate cannot detect that. Beside such a library, wait for streams and events instead.
+    /// Beside another library it waits in a slower way, which leaves that library's graph captures
+    /// whole. If this crate has several contexts, it does so only while one of its own streams is
+    /// being captured, and invalidates other captures. Waits for streams and events never do.
     ///
     /// # Errors
     /// [`Error::Busy`](crate::Error::Busy) while [`Stream::capture`] is running in this context.
     #[doc(alias = "cuCtxSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
         let active = self.enter()?;
-        // SAFETY: the context is current.
-        self.wait_for_all_work_by(|| unsafe { call!(cu_ctx_synchronize()) })?;
+        self.wait_for_own_work(&active)?;
         self.release_after_a_wait(&active)
     }
 }

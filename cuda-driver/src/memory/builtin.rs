@@ -7,7 +7,8 @@ use std::ptr;
 use cuda_sys::{CUfunction, CUstream};
 
 use crate::base::call::Handle;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
+use crate::base::status::Status;
 use crate::engine::context::{Active, Context, Lifespan};
 
 /// A module with one kernel.
@@ -23,9 +24,21 @@ pub(crate) struct Builtin<S>(Handle<CUfunction>, PhantomData<S>);
 impl<S: Source> Builtin<S> {
     /// Loading may wait for the device, so this is called before a submission and not in it.
     pub(crate) fn of(context: &Context) -> Result<Self> {
+        Self::if_possible(context)?.ok_or_else(|| Error::unsupported("compiling PTX"))
+    }
+
+    /// As [`of`](Self::of). `None` if the driver lacks its compiler for PTX, or may not use it.
+    pub(crate) fn if_possible(context: &Context) -> Result<Option<Self>> {
         let active = context.enter()?;
-        let loaded = context.extension(|| Self::load(&active, context))?;
-        Ok(Self(loaded.0, PhantomData))
+        let loaded = context.extension(|| {
+            Self::load(&active, context)
+                .map(Some)
+                .or_else(|error| match error.status() {
+                    Some(Status::JitCompilerNotFound | Status::JitCompilationDisabled) => Ok(None),
+                    _ => Err(error),
+                })
+        })?;
+        Ok(Option::as_ref(&loaded).map(|loaded| Self(loaded.0, PhantomData)))
     }
 
     fn load(active: &Active<'_>, context: &Context) -> Result<Self> {

@@ -1,10 +1,11 @@
 //! Our work in another library's capture.
 
-use std::thread;
 use std::time::Duration;
+use std::{ptr, thread};
 
 use cuda_driver::array::{Array, ArrayDescriptor, ArrayFlags, ArrayPart, Format, TilePool};
-use cuda_driver::{Error, Event, Stream};
+use cuda_driver::{Context, Device, Error, Event, Limit, Stream};
+use cuda_sys::CUstreamCaptureMode;
 use cuda_tests::*;
 
 use super::{SUCCESS, driver, run, setup};
@@ -242,6 +243,76 @@ fn an_array_that_another_capture_used_stays_mapped() -> Outcome {
     Ok(())
 }
 
+fn a_wait_for_the_context_leaves_another_capture_whole() -> Outcome {
+    let (context, side) = (context()?, stream()?);
+    let mut data = side.alloc::<u8>(MIB)?;
+    // We know nothing of this stream, as we know nothing of most of PyTorch's.
+    // SAFETY: the handle is given up, and destroyed below after its last use.
+    let theirs = unsafe { Stream::borrow_raw(stream()?.into_raw()?, context.clone()) };
+    capture_as_another_library(&theirs, || {
+        let _stall = Stall::at_most(&side, Duration::from_millis(50))?;
+        side.fill(&mut data, 1)?;
+        thread::scope(|scope| scope.spawn(|| context.synchronize()).join().unwrap())?;
+        assert!(side.is_complete()?);
+        Ok(())
+    })?;
+    // SAFETY: nothing else destroys it.
+    drop(unsafe { Stream::from_raw(theirs.as_raw(), context) });
+    Ok(())
+}
+
+fn calls_on_the_whole_context_spare_a_capture_that_we_can_see() -> Outcome {
+    let context = context()?;
+    let _second = context.device().create_context()?;
+    let event = Event::new(&context)?;
+    capture_as_another_library(&stream()?, || {
+        assert_err!(context.record(&event), Error::Busy { .. });
+        assert_err!(context.wait(&event), Error::Busy { .. });
+        assert_err!(
+            context.set_limit(Limit::StackSize, 4096),
+            Error::Busy { .. }
+        );
+        Ok(context.synchronize()?)
+    })?;
+    Ok(())
+}
+
+fn a_refused_reset_leaves_another_capture_whole() -> Outcome {
+    let device = Device::new(0)?;
+    let (mut theirs, mut graph) = (ptr::null_mut(), ptr::null_mut());
+    let stream = stream()?;
+    let raw = stream.as_raw();
+    let global = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
+    stream.context().make_current()?;
+    // SAFETY: the pointers are outputs, and the handles are alive.
+    unsafe {
+        assert_eq!(
+            driver!(cu_device_primary_ctx_retain(&mut theirs, device.as_raw())),
+            SUCCESS
+        );
+        assert_eq!(driver!(cu_stream_begin_capture(raw, global)), SUCCESS);
+        assert_err!(device.reset(), Error::Busy { reason } if reason.contains("another library"));
+        assert_eq!(driver!(cu_stream_end_capture(raw, &mut graph)), SUCCESS);
+        assert_eq!(driver!(cu_graph_destroy(graph)), SUCCESS);
+        assert_eq!(
+            driver!(cu_device_primary_ctx_release(device.as_raw())),
+            SUCCESS
+        );
+    }
+    Ok(())
+}
+
+fn dropping_a_borrowed_context_leaves_its_owners_capture_whole() -> Outcome {
+    let theirs = Device::new(0)?.create_context()?;
+    // SAFETY: its owner outlives it.
+    let borrowed = unsafe { Context::borrow_raw(theirs.as_raw()) }?;
+    capture_as_another_library(&Stream::new(&theirs)?, || {
+        drop(borrowed);
+        Ok(())
+    })?;
+    Ok(())
+}
+
 tests![
     isolated memory_that_another_capture_used_returns_when_its_graph_is_gone,
     isolated a_queued_launch_of_another_graph_keeps_its_memory,
@@ -253,4 +324,8 @@ tests![
     isolated an_event_for_the_whole_context_invalidates_a_capture,
     calls_that_would_break_another_capture_are_refused,
     emulated an_array_that_another_capture_used_stays_mapped,
+    isolated a_wait_for_the_context_leaves_another_capture_whole,
+    isolated calls_on_the_whole_context_spare_a_capture_that_we_can_see,
+    isolated a_refused_reset_leaves_another_capture_whole,
+    isolated dropping_a_borrowed_context_leaves_its_owners_capture_whole,
 ];

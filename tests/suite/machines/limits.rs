@@ -77,9 +77,46 @@ fn a_future_ends_where_no_thread_can_be_started() -> Outcome {
     Ok(())
 }
 
+fn without_pinned_memory_exports_are_still_released() -> Outcome {
+    for calls_before in 0..100 {
+        let refusal = CUresult::CUDA_ERROR_OUT_OF_MEMORY;
+        emulator().fail_call(Some(Export::cu_mem_host_alloc), calls_before, refusal);
+    }
+    let stream = stream()?;
+    drop(stream.alloc_zeroed::<u8>(MIB)?.export_ptr(None)?);
+    capture_as_another_library(&stream, || Ok(stream.context().trim()?))?;
+    let status = stream.context().memory_status()?;
+    assert_eq!((status.allocated, status.cached), (0, 0));
+    emulator().cancel_failures();
+    Ok(())
+}
+
+/// As in a container that has the driver's library and not its compiler's.
+fn without_the_drivers_compiler_every_fill_still_works() -> Outcome {
+    for calls_before in 0..100 {
+        let refusal = CUresult::CUDA_ERROR_JIT_COMPILER_NOT_FOUND;
+        emulator().fail_call(Some(Export::cu_module_load_data), calls_before, refusal);
+    }
+    let stream = stream()?;
+    stream.context().preload()?;
+    let mut doubles = stream.alloc_zeroed::<f64>(1000)?;
+    stream.fill(&mut doubles.slice_mut(1..999)?, 0.1)?;
+    let mut expected = vec![0.0; 1000];
+    expected[1..999].fill(0.1);
+    assert_same(&stream.to_vec(&doubles)?, &expected);
+    let mut pixels = stream.context().alloc_pinned::<[u8; 3]>(7)?;
+    stream.fill(&mut pixels, [1, 2, 3])?;
+    assert_eq!(*pixels.read()?, [[1, 2, 3]; 7]);
+    assert_eq!(calls(Export::cu_launch_kernel), 0);
+    emulator().cancel_failures();
+    Ok(())
+}
+
 #[cfg(target_os = "linux")]
 tests![isolated allocation_works_without_addresses_for_a_pool];
 tests![
     child awaits_with_no_thread_to_spare,
     a_future_ends_where_no_thread_can_be_started,
+    emulated without_pinned_memory_exports_are_still_released,
+    emulated without_the_drivers_compiler_every_fill_still_works,
 ];

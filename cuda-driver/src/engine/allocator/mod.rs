@@ -37,7 +37,7 @@ use shard::Shard;
 
 pub(crate) use ledger::Accounted;
 pub(crate) use pool::PoolBlock;
-pub(crate) use reclaim::enlist;
+pub(crate) use reclaim::{enlist, is_the_only_context};
 pub(crate) use shard::Shards;
 pub use status::{LiveBlock, MemoryStatus};
 

@@ -72,6 +72,13 @@ pub(crate) fn enlist(context: &Arc<Context>) {
     contexts.push(Arc::downgrade(context));
 }
 
+/// Whether we have no other live context, on any device.
+pub(crate) fn is_the_only_context(context: &Context) -> bool {
+    let all: Vec<_> = lock(&CONTEXTS).iter().filter_map(Weak::upgrade).collect();
+    all.iter()
+        .all(|other| **other == *context || other.is_reset())
+}
+
 /// Comes before the allocator takes memory from the driver.
 pub(super) fn let_it_finish(device: Device) {
     let is_open = || !Gate::of(Some(device)).is_closed.load(Ordering::Relaxed);

@@ -11,6 +11,9 @@ use crate::engine::event::Event;
 impl Context {
     /// Moves `event` to the present end of all the context's streams. Needs CUDA 12.5.
     ///
+    /// If another library is capturing a stream of its own, we cannot see that, and this call and
+    /// [`wait`](Self::wait) invalidate the capture.
+    ///
     /// # Errors
     /// [`Error::InvalidArgument`] if the event belongs to another context; [`Error::Busy`] during a
     /// graph capture.
@@ -48,9 +51,9 @@ impl Context {
 
     /// Runs a call on `event` and on all streams, while both contexts are kept from ending.
     pub(crate) fn wait_with(&self, event: &Event, call: impl FnOnce() -> Result<()>) -> Result<()> {
-        let _active = self.enter()?;
+        let active = self.enter()?;
         let _pass = event.context().core.gate.pass()?;
-        let _no_capture = self.ensure_no_capture()?;
+        let _no_capture = self.ensure_no_visible_capture(&active)?;
         call()
     }
 

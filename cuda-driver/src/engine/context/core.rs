@@ -136,7 +136,7 @@ impl Drop for Binding {
 }
 
 impl Relaxed {
-    fn new() -> Self {
+    pub(super) fn new() -> Self {
         let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
         // SAFETY: the pointer is valid for the exchange. If it fails, the guarded call says why.
         let exchanged = unsafe { call!(cu_thread_exchange_stream_capture_mode(&mut mode)) };

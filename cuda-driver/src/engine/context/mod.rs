@@ -9,6 +9,7 @@ mod reset;
 
 mod barriers;
 mod cleanup;
+mod company;
 mod core;
 mod current;
 mod extensions;
@@ -23,7 +24,6 @@ mod untracked;
 use std::any::Any;
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
 use cuda_sys::CUcontext;
@@ -36,7 +36,7 @@ use crate::engine::capture::{Captures, NoCapture};
 use crate::engine::order::{HistoryLock, PeerWork};
 use crate::engine::resource::PeerAccess;
 use crate::engine::stream::{Queue, SharedStream};
-use untracked::observe_frees;
+use company::observe_frees;
 
 pub(crate) use self::core::{Active, ContextCore, Hold};
 pub(crate) use cleanup::{Cleanup, Cost};
@@ -173,7 +173,7 @@ impl Context {
 
     /// Fails with [`Error::Busy`] during a capture of ours, and leaves other libraries' whole.
     pub(crate) fn wait_for_all_work(&self, active: &Active<'_>) -> Result<()> {
-        self.wait_for_all_work_by(|| match self.core.has_company.load(Ordering::Relaxed) {
+        self.wait_for_all_work_by(|| match self.core.has_company() {
             true => self
                 .wait_beside_captures(active)
                 .and_then(|()| observe_frees(active)),
@@ -182,7 +182,7 @@ impl Context {
         })
     }
 
-    pub(crate) fn wait_for_all_work_by(&self, wait: impl FnOnce() -> Result<()>) -> Result<()> {
+    fn wait_for_all_work_by(&self, wait: impl FnOnce() -> Result<()>) -> Result<()> {
         let _no_capture = self.ensure_no_capture()?;
         // Older drivers do not promise to wait for the streams of green contexts.
         let queues = self.core.own_queues();

@@ -88,7 +88,9 @@ impl Context {
                 return device.primary_context();
             }
         }
-        Ok(Self::assemble(raw, device, ownership, false))
+        let context = Self::assemble(raw, device, ownership, false);
+        context.core.note_company();
+        Ok(context)
     }
 }
 

@@ -88,10 +88,8 @@ impl Context {
     fn wait_until_idle(&self) -> Result<()> {
         self.peer_work.synchronize()?;
         // SAFETY: our retain keeps the context alive.
-        unsafe {
-            let _binding = Binding::new(self.as_raw(), true)?;
-            call!(cu_ctx_synchronize())
-        }
+        let binding = unsafe { Binding::new(self.as_raw(), true) }?;
+        self.core.wait_until_idle(&binding)
     }
 
     fn release_if_unshared(&self) -> Result<Retain> {

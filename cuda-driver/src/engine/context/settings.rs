@@ -92,8 +92,8 @@ impl Context {
     /// [`Error::Unsupported`] if the device has no such limit; [`Error::Busy`] during a capture.
     #[doc(alias = "cuCtxSetLimit")]
     pub fn set_limit(&self, limit: Limit, value: usize) -> Result<()> {
-        let _active = self.enter()?;
-        let _no_capture = self.ensure_no_capture()?;
+        let active = self.enter_relaxed()?;
+        let _no_capture = self.ensure_no_visible_capture(&active)?;
         // SAFETY: the context is current.
         let set = || unsafe { call!(cu_ctx_set_limit(limit.to_raw(), value)) };
         match set() {

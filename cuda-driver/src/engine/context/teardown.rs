@@ -58,8 +58,12 @@ impl Teardown {
     fn release_contents(&mut self) -> Result<()> {
         let active = self.core.enter_relaxed()?;
         self.peer_work.synchronize()?;
-        // SAFETY: the context is current.
-        unsafe { call!(cu_ctx_synchronize()) }?;
+        match self.ownership {
+            // Its owner may be capturing.
+            Ownership::Borrowed => self.core.wait_until_idle(&active.binding)?,
+            // SAFETY: the context is current.
+            Ownership::Owned => unsafe { call!(cu_ctx_synchronize()) }?,
+        }
         // All work on the context's resources is its own or its peers', and so has finished.
         for (_, cleanup) in self.cleanups.drain(..) {
             log_drop_failure("a resource", cleanup.run(&active));

@@ -1,16 +1,13 @@
 //! Memory on which another library may have queued work, on streams that we do not know.
 //!
-//! Only a wait for the whole context shows that such work is over. `cuCtxSynchronize` and
-//! `cuCtxRecordEvent` invalidate a capture on any thread, and nothing tells whether one is open.
-//! So the memory is collected, and released in batches behind a wait that captures survive.
+//! Only a wait for the whole context shows that such work is over. So the memory is collected, and
+//! released in batches behind a wait that captures survive.
 
 use std::mem;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use cuda_sys::{CU_STREAM_LEGACY, CUstream, CUstreamCaptureStatus};
-
 use super::{Active, Cleanup, Context};
-use crate::base::error::{Result, log_drop_failure};
+use crate::base::error::log_drop_failure;
 use crate::base::sync::{Mutex, into_inner, lock, rank};
 use crate::engine::resource::{Backing, Remains};
 
@@ -81,37 +78,4 @@ impl Context {
         }
         log_drop_failure("exported memory", waited);
     }
-
-    /// Waits for all work in the context, and leaves every capture whole.
-    pub(crate) fn wait_beside_captures(&self, active: &Active<'_>) -> Result<()> {
-        let _relaxed = active.relax();
-        // The driver does not know which work uses a pinned block, so it waits for all before it
-        // frees one. It is host memory because the device may be full.
-        // SAFETY: the only pointer is the output, and the block is freed once.
-        unsafe {
-            let block = query!(cu_mem_host_alloc(_, 1, 0))?;
-            call!(cu_mem_free_host(block))
-        }
-    }
-}
-
-/// A pool gives a block back only once the stream that freed it has been synchronized, which
-/// [`Context::wait_beside_captures`] does not count as. This covers the streams that we can name.
-pub(super) fn observe_frees(active: &Active<'_>) -> Result<()> {
-    let _relaxed = active.relax();
-    let synchronize = |_: &Active<'_>, stream: CUstream| {
-        let none = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
-        let mut status = none;
-        // SAFETY: the stream is alive. The question fails if the legacy one orders a captured one.
-        unsafe {
-            match call!(cu_stream_is_capturing(stream, &mut status)).is_ok() && status == none {
-                true => call!(cu_stream_synchronize(stream)),
-                false => Ok(()),
-            }
-        }
-    };
-    for queue in active.core().own_queues() {
-        queue.with_raw(synchronize)?;
-    }
-    synchronize(active, CU_STREAM_LEGACY)
 }

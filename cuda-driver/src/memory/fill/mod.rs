@@ -31,20 +31,32 @@ impl Stream {
         if bytes == 0 {
             return self.submit(usages, |_| Ok(()));
         }
+        let kind = dst.resource().kind();
         if let Some(memset) = Memset::new(start, bytes, element) {
-            let kind = dst.resource().kind();
             // SAFETY: the range is the span's, and the submission orders it.
             return self.submit(usages, |stream| unsafe { memset.enqueue(kind, stream) });
         }
-        let kernel = Builtin::<Fill>::of(self.context())?;
+        let kernel = Builtin::<Fill>::if_possible(self.context())?;
         let pattern = shortest_repeat(element);
         // SAFETY: the range is the span's, a whole number of patterns, and the submission orders it.
         self.submit(usages, |stream| unsafe {
-            if WIDTH.is_multiple_of(pattern.len()) {
-                kernel.fill(start, bytes, pattern, stream)
-            } else {
-                seed_and_double(&kernel, start, bytes, pattern, stream)
+            match &kernel {
+                Some(kernel) if WIDTH.is_multiple_of(pattern.len()) => {
+                    return kernel.fill(start, bytes, pattern, stream);
+                }
+                Some(kernel) => {
+                    for (at, piece) in (start..).step_by(WIDTH).zip(pattern.chunks(WIDTH)) {
+                        kernel.fill(at, piece.len(), piece, stream)?;
+                    }
+                }
+                None => {
+                    for (at, &byte) in (start..).zip(pattern) {
+                        let memset = Memset::new(at, 1, &[byte]).expect("a byte is a word");
+                        memset.enqueue(kind, stream)?;
+                    }
+                }
             }
+            double(start, pattern.len(), bytes, stream)
         })
     }
 }
@@ -61,23 +73,16 @@ fn shortest_repeat(element: &[u8]) -> &[u8] {
     &element[..periods.find(repeats).unwrap_or(element.len())]
 }
 
-/// Writes the first element, then copies the filled part onto the next until all is filled.
+/// Copies the first `filled` bytes onto the next, again and again until all are filled.
 ///
 /// # Safety
-/// The range holds whole elements, and the submission that gave `stream` writes it.
-unsafe fn seed_and_double(
-    kernel: &Builtin<Fill>,
+/// The submission that gave `stream` writes the range.
+unsafe fn double(
     start: CUdeviceptr,
+    mut filled: usize,
     bytes: usize,
-    element: &[u8],
     stream: CUstream,
 ) -> Result<()> {
-    let mut filled = 0;
-    for piece in element.chunks(WIDTH) {
-        // SAFETY: the caller's range holds at least one element.
-        unsafe { kernel.fill(start + filled as u64, piece.len(), piece, stream) }?;
-        filled += piece.len();
-    }
     while filled < bytes {
         let step = filled.min(bytes - filled);
         // SAFETY: both parts lie in the caller's range, and do not overlap.

@@ -1,0 +1,118 @@
+//! Calls on the whole context, beside another library that may be capturing.
+//!
+//! `cuCtxSynchronize` and `cuCtxRecordEvent` invalidate a capture on any thread, and only a stream
+//! that we can name tells whether one is open. The wait in which the driver frees memory is as
+//! complete, and captures survive it.
+
+use std::sync::atomic::Ordering;
+
+use cuda_sys::{CU_STREAM_LEGACY, CUstream, CUstreamCaptureStatus};
+
+use super::core::{Binding, Relaxed};
+use super::{Active, Context, ContextCore};
+use crate::base::error::{Error, Result};
+use crate::base::status::Status;
+use crate::engine::allocator::is_the_only_context;
+use crate::engine::capture::NoCapture;
+
+impl ContextCore {
+    /// Whether there has been a sign of another library.
+    pub(super) fn has_company(&self) -> bool {
+        self.has_company.load(Ordering::Relaxed)
+    }
+
+    /// For the end of the context, when no `Active` may be left to have.
+    pub(super) fn wait_until_idle(&self, binding: &Binding) -> Result<()> {
+        match self.has_company() {
+            true => wait_by_freeing(binding),
+            // SAFETY: the context is current.
+            false => unsafe { call!(cu_ctx_synchronize()) },
+        }
+    }
+}
+
+impl Context {
+    /// Waits for all work in the context, and leaves every capture whole.
+    pub(crate) fn wait_beside_captures(&self, active: &Active<'_>) -> Result<()> {
+        wait_by_freeing(&active.binding)
+    }
+
+    /// As [`wait_for_all_work`](Self::wait_for_all_work), for a program that asks for the wait. A
+    /// free may wait for other contexts too, whose collectives may be waiting for this very thread.
+    pub(crate) fn wait_for_own_work(&self, active: &Active<'_>) -> Result<()> {
+        if self.core.has_company() && (is_the_only_context(self) || sees_a_capture(active)?) {
+            return self.wait_for_all_work(active);
+        }
+        // SAFETY: the context is current.
+        self.wait_for_all_work_by(|| unsafe { call!(cu_ctx_synchronize()) })
+    }
+
+    /// As [`ensure_no_capture`](Self::ensure_no_capture), for a call that has no harmless form. It
+    /// also fails during those captures of another library that we can see.
+    pub(super) fn ensure_no_visible_capture(&self, active: &Active<'_>) -> Result<NoCapture<'_>> {
+        let no_capture = self.ensure_no_capture()?;
+        if sees_a_capture(active)? {
+            let reason = "another library is capturing a stream of this context";
+            return Err(Error::Busy { reason });
+        }
+        Ok(no_capture)
+    }
+}
+
+/// The driver does not know which work uses a block, so it waits for all before it frees one.
+fn wait_by_freeing(_: &Binding) -> Result<()> {
+    let _relaxed = Relaxed::new();
+    // SAFETY: the only pointers are the outputs, and the block is freed once.
+    unsafe {
+        // Host memory comes first, because the device may be full.
+        match query!(cu_mem_host_alloc(_, 1, 0)) {
+            Ok(block) => call!(cu_mem_free_host(block)),
+            Err(_) => query!(cu_mem_alloc(_, 1)).and_then(|block| call!(cu_mem_free(block))),
+        }
+    }
+}
+
+/// Whether one of our streams is being captured, or one that the legacy stream orders.
+fn sees_a_capture(active: &Active<'_>) -> Result<bool> {
+    if !active.core().has_company() {
+        return Ok(false);
+    }
+    for queue in active.core().own_queues() {
+        if queue.with_raw(|active, _| queue.is_in_foreign_capture(active))? == Some(true) {
+            return Ok(true);
+        }
+    }
+    // SAFETY: it lives as long as the context.
+    unsafe { is_captured(active, CU_STREAM_LEGACY) }
+}
+
+/// A pool gives a block back only once the stream that freed it has been synchronized, which
+/// [`Context::wait_beside_captures`] does not count as. This covers the streams that we can name.
+pub(super) fn observe_frees(active: &Active<'_>) -> Result<()> {
+    let _relaxed = active.relax();
+    // SAFETY: `with_raw` gives a live handle, and the legacy stream lives as long as the context.
+    let synchronize = |active: &Active<'_>, stream| unsafe {
+        match is_captured(active, stream)? {
+            true => Ok(()),
+            false => call!(cu_stream_synchronize(stream)),
+        }
+    };
+    for queue in active.core().own_queues() {
+        queue.with_raw(synchronize)?;
+    }
+    synchronize(active, CU_STREAM_LEGACY)
+}
+
+/// The legacy stream counts as captured while one is that it orders.
+///
+/// # Safety
+/// `stream` is a live stream of the active context.
+unsafe fn is_captured(_: &Active<'_>, stream: CUstream) -> Result<bool> {
+    let none = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+    let mut status = none;
+    // SAFETY: the caller's promise, and the pointer is valid for the write.
+    match unsafe { call!(cu_stream_is_capturing(stream, &mut status)) } {
+        Err(error) if error.status() == Some(Status::StreamCaptureImplicit) => Ok(true),
+        asked => asked.map(|()| status != none),
+    }
+}
