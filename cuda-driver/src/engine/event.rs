@@ -117,22 +117,6 @@ impl Event {
         Ok(event)
     }
 
-    /// Takes ownership of a raw event, and destroys it on drop.
-    ///
-    /// # Safety
-    /// `raw` is a live event of `context` that nothing else will destroy.
-    pub unsafe fn from_raw(raw: CUevent, context: Arc<Context>) -> Result<Self> {
-        Self::assemble(raw, context, Ownership::Owned)
-    }
-
-    /// Uses another library's event, and never destroys it.
-    ///
-    /// # Safety
-    /// `raw` is an event of `context` that outlives the result and its clones.
-    pub unsafe fn borrow_raw(raw: CUevent, context: Arc<Context>) -> Result<Self> {
-        Self::assemble(raw, context, Ownership::Borrowed)
-    }
-
     fn assemble(raw: CUevent, context: Arc<Context>, ownership: Ownership) -> Result<Self> {
         let raw = Handle::non_null(raw, "event")?;
         Ok(Self(Arc::new(Shared {
@@ -143,26 +127,6 @@ impl Event {
             is_exposed: AtomicBool::new(true),
             place: Mutex::default(),
         })))
-    }
-
-    /// The raw handle, valid while this event lives.
-    pub fn as_raw(&self) -> CUevent {
-        self.0.is_exposed.store(true, Ordering::SeqCst);
-        self.0.raw.get()
-    }
-
-    /// Gives up ownership and returns the raw handle, without destroying the event.
-    ///
-    /// # Errors
-    /// [`Error::Busy`] while it has a clone, or a graph uses it.
-    pub fn into_raw(mut self) -> Result<CUevent, Recoverable<Self>> {
-        match Arc::get_mut(&mut self.0).and_then(Shared::disown) {
-            Some(()) => Ok(self.as_raw()),
-            None => {
-                let reason = "other handles or graphs still refer to the event";
-                Err(Recoverable::new(Error::Busy { reason }, self))
-            }
-        }
     }
 
     /// The context that it belongs to.
@@ -251,6 +215,45 @@ impl Event {
                 ))
             }
             Err(error) => Err(error),
+        }
+    }
+}
+
+/// # Raw handles
+impl Event {
+    /// The raw handle, valid while this event lives.
+    pub fn as_raw(&self) -> CUevent {
+        self.0.is_exposed.store(true, Ordering::SeqCst);
+        self.0.raw.get()
+    }
+
+    /// Takes ownership of a raw event, and destroys it on drop.
+    ///
+    /// # Safety
+    /// `raw` is a live event of `context` that nothing else will destroy.
+    pub unsafe fn from_raw(raw: CUevent, context: Arc<Context>) -> Result<Self> {
+        Self::assemble(raw, context, Ownership::Owned)
+    }
+
+    /// Uses another library's event, and never destroys it.
+    ///
+    /// # Safety
+    /// `raw` is an event of `context` that outlives the result and its clones.
+    pub unsafe fn borrow_raw(raw: CUevent, context: Arc<Context>) -> Result<Self> {
+        Self::assemble(raw, context, Ownership::Borrowed)
+    }
+
+    /// Gives up ownership and returns the raw handle, without destroying the event.
+    ///
+    /// # Errors
+    /// [`Error::Busy`] while it has a clone, or a graph uses it.
+    pub fn into_raw(mut self) -> Result<CUevent, Recoverable<Self>> {
+        match Arc::get_mut(&mut self.0).and_then(Shared::disown) {
+            Some(()) => Ok(self.as_raw()),
+            None => {
+                let reason = "other handles or graphs still refer to the event";
+                Err(Recoverable::new(Error::Busy { reason }, self))
+            }
         }
     }
 }

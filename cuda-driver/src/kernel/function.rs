@@ -95,27 +95,6 @@ impl Function {
         &self.0.facts
     }
 
-    /// Wraps a raw function that other code has looked up in `module`. Needs CUDA 12.3.
-    ///
-    /// # Errors
-    /// [`Error::InvalidArgument`] if it is null, or belongs to another module.
-    ///
-    /// # Safety
-    /// `raw` is null or a live function.
-    #[doc(alias("cuFuncGetModule", "cuFuncGetName"))]
-    pub unsafe fn borrow_raw(raw: CUfunction, module: &Module) -> Result<Self> {
-        let raw = Handle::non_null(raw, "function")?.get();
-        let _active = module.context().enter_relaxed()?;
-        // SAFETY: the caller's promise, and the name lives as long as the module.
-        unsafe {
-            if query!(cu_func_get_module(_, raw))? != module.as_raw() {
-                return Err(Error::invalid("the function belongs to another module"));
-            }
-            let name = driver_name(query!(cu_func_get_name(_, raw))?)?;
-            Self::new(raw, &name, module.clone())
-        }
-    }
-
     /// Its name in the module.
     pub fn name(&self) -> &str {
         &self.0.facts.name
@@ -141,12 +120,6 @@ impl Function {
     #[inline]
     pub fn context(&self) -> &Arc<Context> {
         self.module().context()
-    }
-
-    /// The raw handle, which is valid while the module is loaded.
-    #[inline]
-    pub fn as_raw(&self) -> CUfunction {
-        self.0.facts.raw.get()
     }
 
     /// Its use of the device's resources, and its settings.
@@ -218,6 +191,36 @@ impl Function {
     #[cold]
     pub(super) fn refuse(&self, reason: fmt::Arguments<'_>) -> Error {
         Error::invalid(format!("kernel `{}` {reason}", self.name()))
+    }
+}
+
+/// # Raw handles
+impl Function {
+    /// The raw handle, which is valid while the module is loaded.
+    #[inline]
+    pub fn as_raw(&self) -> CUfunction {
+        self.0.facts.raw.get()
+    }
+
+    /// Wraps a raw function that other code has looked up in `module`. Needs CUDA 12.3.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] if it is null, or belongs to another module.
+    ///
+    /// # Safety
+    /// `raw` is null or a live function.
+    #[doc(alias("cuFuncGetModule", "cuFuncGetName"))]
+    pub unsafe fn borrow_raw(raw: CUfunction, module: &Module) -> Result<Self> {
+        let raw = Handle::non_null(raw, "function")?.get();
+        let _active = module.context().enter_relaxed()?;
+        // SAFETY: the caller's promise, and the name lives as long as the module.
+        unsafe {
+            if query!(cu_func_get_module(_, raw))? != module.as_raw() {
+                return Err(Error::invalid("the function belongs to another module"));
+            }
+            let name = driver_name(query!(cu_func_get_name(_, raw))?)?;
+            Self::new(raw, &name, module.clone())
+        }
     }
 }
 

@@ -197,44 +197,6 @@ impl Module {
         )
     }
 
-    /// Takes ownership of a raw module, and unloads it after the last drop. After an error the
-    /// caller still owns it.
-    ///
-    /// # Safety
-    /// `raw` is null, or a loaded module of `context` that nothing else will use or unload.
-    #[doc(alias = "cuModuleUnload")]
-    pub unsafe fn from_raw(raw: CUmodule, context: Arc<Context>) -> Result<Self> {
-        let _active = context.enter()?;
-        let raw = Handle::non_null(raw, "module")?;
-        Ok(Self::owned(raw, &context, Signatures::default()))
-    }
-
-    /// Uses a raw module that other code owns, and never unloads it.
-    ///
-    /// # Safety
-    /// `raw` is null, or a module of `context` that stays loaded until all handles made from the
-    /// result are dropped and their work has finished. The caller orders any other use of its
-    /// globals with that work.
-    pub unsafe fn borrow_raw(raw: CUmodule, context: Arc<Context>) -> Result<Self> {
-        let raw = Handle::non_null(raw, "module")?;
-        Ok(Self::assemble(raw, Code::borrowed(&context), false))
-    }
-
-    /// The raw handle. This value keeps ownership of it.
-    pub const fn as_raw(&self) -> CUmodule {
-        self.raw.get()
-    }
-
-    /// Gives up ownership and returns the raw handle. The caller unloads it, after all other
-    /// handles and queued work are done with it. A library's module still belongs to the library,
-    /// and a static module to the context.
-    pub fn into_raw(self) -> CUmodule {
-        if !self.in_library {
-            self.code.disown();
-        }
-        self.as_raw()
-    }
-
     /// Looks up the kernel with this name. A C++ kernel that is not `extern "C"` has a mangled
     /// name.
     ///
@@ -328,6 +290,47 @@ impl Module {
         }
         // SAFETY: the only pointer is the output.
         LoadingMode::from_raw(unsafe { query!(cu_module_get_loading_mode(_)) }?)
+    }
+}
+
+/// # Raw handles
+impl Module {
+    /// The raw handle. This value keeps ownership of it.
+    pub const fn as_raw(&self) -> CUmodule {
+        self.raw.get()
+    }
+
+    /// Takes ownership of a raw module, and unloads it after the last drop. After an error the
+    /// caller still owns it.
+    ///
+    /// # Safety
+    /// `raw` is null, or a loaded module of `context` that nothing else will use or unload.
+    #[doc(alias = "cuModuleUnload")]
+    pub unsafe fn from_raw(raw: CUmodule, context: Arc<Context>) -> Result<Self> {
+        let _active = context.enter()?;
+        let raw = Handle::non_null(raw, "module")?;
+        Ok(Self::owned(raw, &context, Signatures::default()))
+    }
+
+    /// Uses a raw module that other code owns, and never unloads it.
+    ///
+    /// # Safety
+    /// `raw` is null, or a module of `context` that stays loaded until all handles made from the
+    /// result are dropped and their work has finished. The caller orders any other use of its
+    /// globals with that work.
+    pub unsafe fn borrow_raw(raw: CUmodule, context: Arc<Context>) -> Result<Self> {
+        let raw = Handle::non_null(raw, "module")?;
+        Ok(Self::assemble(raw, Code::borrowed(&context), false))
+    }
+
+    /// Gives up ownership and returns the raw handle. The caller unloads it, after all other
+    /// handles and queued work are done with it. A library's module still belongs to the library,
+    /// and a static module to the context.
+    pub fn into_raw(self) -> CUmodule {
+        if !self.in_library {
+            self.code.disown();
+        }
+        self.as_raw()
     }
 }
 

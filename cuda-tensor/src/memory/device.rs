@@ -4,7 +4,7 @@ use cuda_driver::{Context, Stream};
 
 use crate::kernels::{self, Source, Target};
 use crate::layout::Layout;
-use crate::{DynTensor, Element, Error, Recoverable, Result, Tensor, TensorRef, current};
+use crate::{DynTensor, Element, Error, Result, Tensor, TensorRef, current};
 
 /// # Filling, copying and casting
 impl<T: Element> TensorRef<T> {
@@ -105,18 +105,6 @@ impl<T: Element> TensorRef<T> {
 
     pub(crate) fn empty_beside<U: Element>(&self, shape: &[usize]) -> Result<Tensor<U>> {
         current::on_context(self.context(), |stream| Tensor::empty_on(stream, shape))
-    }
-}
-
-impl<T: Element> Tensor<T> {
-    /// Returns the tensor itself if it is [contiguous](TensorRef::is_contiguous), and otherwise a
-    /// [row-major copy](TensorRef::contiguous). An error hands the tensor back.
-    pub fn into_contiguous(self) -> Result<Self, Recoverable<Self>> {
-        if self.is_contiguous() {
-            return Ok(self);
-        }
-        self.contiguous()
-            .map_err(|error| Recoverable::new(error, self))
     }
 }
 

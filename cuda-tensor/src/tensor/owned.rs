@@ -80,6 +80,16 @@ impl<T: Element> Tensor<T> {
         Ok(Self::assemble(buffer, layout))
     }
 
+    /// Returns the tensor itself if it is [contiguous](crate::TensorRef::is_contiguous), and otherwise a
+    /// [row-major copy](crate::TensorRef::contiguous). An error hands the tensor back.
+    pub fn into_contiguous(self) -> Result<Self, Recoverable<Self>> {
+        if self.is_contiguous() {
+            return Ok(self);
+        }
+        self.contiguous()
+            .map_err(|error| Recoverable::new(error, self))
+    }
+
     /// Drops the tensor, and returns any error, which `Drop` could only log. The memory goes to the
     /// cache, from which [`trim`](crate::trim) returns it to the driver.
     pub fn free(self) -> Result<()> {
