@@ -8,12 +8,13 @@ use crate::memory::Fill;
 use crate::memory::builtin::Builtin;
 use crate::region::CopyPieces;
 
+/// # Avoiding stalls on first use
 impl Context {
     /// Loads this crate's kernels, and sets up the staging memory for transfers.
     ///
-    /// Without it, the first [fill](crate::Stream::fill), [batch](crate::Stream::copy_batch) or
-    /// transfer that needs one of these sets it up, which may wait for all work on the device.
-    /// With tensors, call `cuda_tensor::preload`, which includes this.
+    /// Without this call, the first [fill](crate::Stream::fill), [batch](crate::Stream::copy_batch)
+    /// or transfer sets up what it needs, which may wait for all work on the device. If you use
+    /// tensors, call `cuda_tensor::preload` instead, which includes this.
     #[doc(alias("warm_up", "warmup"))]
     pub fn preload(self: &Arc<Self>) -> Result<()> {
         Builtin::<Fill>::if_possible(self)?;

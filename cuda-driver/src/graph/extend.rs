@@ -18,6 +18,7 @@ struct Extension<'a> {
     session: Option<Session>,
 }
 
+/// # Capturing into an existing graph
 impl Stream {
     /// As [`try_capture`](Self::try_capture), but the work becomes further nodes of `graph`, which
     /// run after those in `after`. Beside the closure's result it gives the nodes that the work ends
@@ -28,9 +29,11 @@ impl Stream {
     /// another, as an [`Operation::child`](super::Operation::child).
     ///
     /// # Errors
-    /// After the closure's error or panic, the graph is as it was. It is lost only if the driver has
-    /// invalidated the capture. [`Error::Busy`] while the graph has an instantiation;
-    /// [`Error::InvalidArgument`] if it is borrowed, has allocation nodes, or lacks a node of `after`.
+    /// [`Error::Busy`] while the graph has an instantiation. [`Error::InvalidArgument`] if the
+    /// graph is borrowed, has allocation nodes, or lacks a node of `after`.
+    ///
+    /// If the closure returns an error or panics, the graph stays as it was. The graph is lost only
+    /// if the driver has invalidated the capture.
     #[doc(alias = "cuStreamBeginCaptureToGraph")]
     pub fn capture_into<R, E: From<Error>>(
         &self,

@@ -17,9 +17,10 @@ use crate::virtual_memory::GrowableBuffer;
 
 /// Memory in which several graphs keep their temporaries, for [`Stream::capture_sharing`].
 ///
-/// It grows to what the most demanding of them needs, whatever the order of the captures, and
-/// lasts as long as this handle or any of the graphs. Their launches run one after another, on
-/// whichever streams. Where the machine has no virtual memory, each graph keeps its own instead.
+/// It grows to the size that the most demanding graph needs, whatever the order of the captures,
+/// and lasts as long as this handle or any of the graphs. Launches of those graphs run one after
+/// another, even on different streams. On a machine without virtual memory management, each graph
+/// keeps its own temporaries instead.
 ///
 /// ```
 /// # cuda_emulator::install()?;
@@ -54,7 +55,7 @@ struct Memory {
 }
 
 impl SharedTemporaries {
-    /// It holds no memory until a capture allocates.
+    /// Creates an empty one. It holds no memory until a capture allocates.
     pub fn new(context: &Arc<Context>) -> Result<Self> {
         let memory = match GrowableBuffer::new(context, context.device().total_memory()?) {
             Ok(buffer) => Some(Arc::new(Memory {
@@ -121,6 +122,7 @@ impl Arena for Memory {
     }
 }
 
+/// # Capturing graphs that share memory
 impl Stream {
     /// Captures like [`capture`](Self::capture), and puts what the closure allocates into memory
     /// that other graphs use too. An engine with a graph for each batch size then holds the
@@ -130,8 +132,8 @@ impl Stream {
     /// inputs and results before the capture.
     ///
     /// # Errors
-    /// The closure's, and those of [`capture`](Self::capture). [`Error::InvalidArgument`] if a
-    /// buffer from inside outlives the closure, or `shared` belongs to another context.
+    /// Those of [`capture`](Self::capture). [`Error::InvalidArgument`] if a buffer that the closure
+    /// allocated outlives the closure, or `shared` belongs to another context.
     pub fn capture_sharing<R, E: From<Error>>(
         &self,
         shared: &SharedTemporaries,

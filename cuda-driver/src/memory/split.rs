@@ -62,12 +62,13 @@ impl<T> Owner<T> {
 
 macro_rules! divisible {
     ($buffer:ident) => {
-        /// Parts that are tracked separately.
+        /// # Splitting into independent parts
         impl<T> $buffer<T> {
-            /// Keeps the elements before `at`, and returns the others as a buffer of their own.
+            /// Splits the buffer in two. This buffer keeps the elements before `at`, and the rest
+            /// is returned as a buffer of its own.
             ///
-            /// Nothing is copied. From now on streams are ordered on each part separately, so work
-            /// on one overlaps with work on the other. The memory is released after both.
+            /// Nothing is copied. From now on each part is tracked separately, so work on one can
+            /// overlap with work on the other. The memory is released once both are dropped.
             ///
             /// # Errors
             /// [`Error::OutOfBounds`]; [`Error::Busy`] while a graph, texture, batch, export or
@@ -87,11 +88,13 @@ macro_rules! divisible {
                 }
             }
 
-            /// Another owner of the same elements, on which streams are ordered separately.
+            /// Returns a second owner of the same elements. Work through one handle does not wait
+            /// for work through the other.
             ///
-            /// It is for a kernel that gets a whole cache and touches only some pages, while
-            /// others are being copied. Its work comes after what is queued on this buffer now,
-            /// and the memory is released only after both handles and all their work.
+            /// Use it for a kernel that gets a whole cache but touches only some pages, while other
+            /// pages are being copied. Work through the new handle runs after the work that is now
+            /// queued on this buffer. The memory is released only when both handles are dropped and
+            /// all their work has finished.
             ///
             /// # Errors
             /// [`Error::InvalidArgument`] for managed memory, and for a shared temporary.

@@ -8,8 +8,10 @@ use crate::device::FlushScope;
 use crate::engine::context::Context;
 use crate::engine::event::Event;
 
+/// # Barriers across all streams
 impl Context {
-    /// Moves `event` to the present end of all the context's streams. Needs CUDA 12.5.
+    /// Records `event` after the work that is now queued on all the context's streams. Needs CUDA
+    /// 12.5.
     ///
     /// If another library is capturing a stream of its own, we cannot see that, and this call and
     /// [`wait`](Self::wait) invalidate the capture.
@@ -25,8 +27,8 @@ impl Context {
         })
     }
 
-    /// Makes later work on all its streams wait for the latest recording of `event`, which may
-    /// belong to any context. The host does not wait. Needs CUDA 12.5.
+    /// Makes later work on all the context's streams wait for `event`, as it was last recorded. The
+    /// event may belong to any context, and the host does not wait. Needs CUDA 12.5.
     ///
     /// # Errors
     /// [`Error::Busy`] during a graph capture.

@@ -12,13 +12,15 @@ use crate::base::error::{Error, Recoverable, Result};
 use crate::base::process;
 use crate::device::Device;
 
+/// # Raw handles
 impl Context {
     /// The raw handle, valid while this context lives and is not reset.
     pub fn as_raw(&self) -> CUcontext {
         self.core.raw.get()
     }
 
-    /// Takes over a context, to destroy it on drop. A primary context is shared instead.
+    /// Takes ownership of a raw context, and destroys it on drop. A primary context is shared
+    /// instead, and not destroyed.
     ///
     /// # Safety
     /// `raw` is a live context that nothing else will destroy.
@@ -37,12 +39,14 @@ impl Context {
         unsafe { Self::adopt(raw, Ownership::Borrowed) }
     }
 
-    /// The context of another library's stream, as [`Stream::borrow_raw`](crate::Stream::borrow_raw)
-    /// needs it. That of a default stream is the thread's current one, and that of a
-    /// [green](crate::green) stream is the primary one.
+    /// Finds the context of another library's stream, which
+    /// [`Stream::borrow_raw`](crate::Stream::borrow_raw) needs. For a default stream this is the
+    /// thread's current context, and for the stream of a [green context](crate::green) it is the
+    /// primary context.
     ///
     /// # Safety
-    /// `stream` is live, and its context is as [`borrow_raw`](Self::borrow_raw) requires.
+    /// `stream` is a live stream, and its context stays alive until every handle made from the
+    /// result has dropped.
     #[doc(alias = "cuStreamGetCtx")]
     pub unsafe fn of_raw_stream(stream: CUstream) -> Result<Arc<Self>> {
         process::start()?;
@@ -60,7 +64,7 @@ impl Context {
         }
     }
 
-    /// Gives the context up without destroying it.
+    /// Gives up ownership and returns the raw handle, without destroying the context.
     ///
     /// # Errors
     /// [`Error::Busy`] if another handle refers to it, as one always does to a primary context.

@@ -18,15 +18,23 @@ const SHARED: Error = Error::Busy {
     reason: "another library is using the device's primary context",
 };
 
+/// # Resetting
 impl Device {
-    /// Waits for the device, ends this process's primary context on it and frees all its memory.
-    /// Older handles answer [`Error::DeviceReset`] and drop harmlessly.
+    /// Waits for the device, ends this process's primary context on it, and frees all that
+    /// context's memory. Older handles then return [`Error::DeviceReset`], and are safe to drop.
     ///
     /// # Errors
-    /// [`Error::Busy`], with nothing changed, during another call, a capture, a host guard, a
-    /// pointer scope or an export, while a [green context](crate::green) lives, and if another
-    /// library is using the context. A pending future makes calls from a thread of its own.
-    /// [`Error::Fault`] after a fault, which only a new process recovers from.
+    /// [`Error::Busy`], with nothing changed, while the context is in use:
+    ///
+    /// - another thread is inside a call (a pending [`Completion`](crate::Completion) makes calls
+    ///   from a thread of its own);
+    /// - a graph is being captured, or a [`with_ptr`](crate::BufferRef::with_ptr) closure is
+    ///   running;
+    /// - a [`ReadGuard`](crate::ReadGuard), a [`WriteGuard`](crate::WriteGuard), an export or a
+    ///   [green context](crate::green) is alive;
+    /// - another library is using the context.
+    ///
+    /// [`Error::Fault`] after a fault on the device, from which only a new process recovers.
     #[doc(alias = "cuDevicePrimaryCtxRelease")]
     pub fn reset(self) -> Result<()> {
         process::ensure_callable()?;
@@ -40,10 +48,12 @@ impl Device {
         self.reset_by(Context::release_if_unshared)
     }
 
-    /// As [`reset`](Self::reset), even if other libraries are using the context.
+    /// Resets the device like [`reset`](Self::reset), even if other libraries are using the
+    /// context.
     ///
     /// # Safety
-    /// No other library uses, now or later, what it has in the primary context.
+    /// No other library uses, now or later, any memory or handle that it has in the primary
+    /// context.
     #[doc(alias = "cuDevicePrimaryCtxReset")]
     pub unsafe fn force_reset(self) -> Result<()> {
         self.reset_by(|_| {

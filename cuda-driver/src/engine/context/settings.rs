@@ -42,9 +42,10 @@ raw_enum! {
     }
 }
 
+/// # Limits and settings
 impl Context {
-    /// A number that no other context of the process has had, unlike the raw handle. Needs
-    /// CUDA 12.0.
+    /// A number that identifies the context. Unlike the raw handle, it is never reused within the
+    /// process. Needs CUDA 12.0.
     #[doc(alias = "cuCtxGetId")]
     pub fn id(&self) -> Result<u64> {
         let _active = self.enter()?;
@@ -54,8 +55,8 @@ impl Context {
         Ok(id)
     }
 
-    /// The version of the binary interface that it was made with, which is far older than the
-    /// [driver's](crate::driver_version).
+    /// The version of the binary interface that the context was created with. It is usually far
+    /// older than the [driver's version](crate::driver_version).
     #[doc(alias = "cuCtxGetApiVersion")]
     pub fn api_version(&self) -> Result<Version> {
         let _active = self.enter()?;
@@ -105,7 +106,8 @@ impl Context {
         }
     }
 
-    /// The hint for kernels that have none of their own.
+    /// The preferred split between L1 cache and shared memory, for kernels that have no preference
+    /// of their own.
     #[doc(alias = "cuCtxGetCacheConfig")]
     pub fn cache_config(&self) -> Result<CacheConfig> {
         let _active = self.enter()?;
@@ -113,7 +115,8 @@ impl Context {
         CacheConfig::from_raw(unsafe { query!(cu_ctx_get_cache_config(_)) }?)
     }
 
-    /// Sets the hint for kernels that have none of their own.
+    /// Sets the preferred split between L1 cache and shared memory, for kernels that have no
+    /// preference of their own.
     #[doc(alias = "cuCtxSetCacheConfig")]
     pub fn set_cache_config(&self, config: CacheConfig) -> Result<()> {
         let _active = self.enter()?;
@@ -121,7 +124,8 @@ impl Context {
         unsafe { call!(cu_ctx_set_cache_config(config.to_raw())) }
     }
 
-    /// Makes the lines that persist in the L2 cache ordinary ones again.
+    /// Turns all persisting lines in the L2 cache into ordinary ones. See
+    /// [`AccessWindow`](crate::AccessWindow).
     #[doc(alias = "cuCtxResetPersistingL2Cache")]
     pub fn reset_persisting_l2_cache(&self) -> Result<()> {
         let _active = self.enter()?;

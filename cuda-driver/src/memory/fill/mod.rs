@@ -15,12 +15,14 @@ pub(crate) use kernel::Fill;
 use kernel::WIDTH;
 pub(crate) use memset::Memset;
 
+/// # Filling
 impl Stream {
-    /// Queues a write of `value` to every element, whatever its size.
+    /// Queues a write of `value` to every element of `dst`. Elements of any size work.
     ///
     /// # Errors
-    /// [`Error::Unreachable`](crate::Error::Unreachable) for another device's memory;
-    /// [`Error::Busy`](crate::Error::Busy) under a host guard.
+    /// [`Error::Unreachable`](crate::Error::Unreachable) for another device's memory, and
+    /// [`Error::Busy`](crate::Error::Busy) if the host holds a [`ReadGuard`](crate::ReadGuard) or
+    /// [`WriteGuard`](crate::WriteGuard) on it.
     #[doc(alias("cuMemsetD8Async", "cuMemsetD16Async", "cuMemsetD32Async"))]
     #[doc(alias("cuMemsetD8", "cuMemsetD16", "cuMemsetD32"))]
     pub fn fill<T: Pod>(&self, dst: &mut BufferRef<T>, value: T) -> Result<()> {

@@ -13,13 +13,14 @@ use crate::engine::order::Access;
 use crate::engine::stream::Stream;
 use crate::memory::{BufferViewMut, Span, ensure_same_len};
 
-/// Ranges of slices and files, each with the buffer that it fills, for [`Stream::upload_batch`].
+/// A list of uploads from slices and files, which [`Stream::upload_batch`] runs as one job.
 ///
 /// The threads and the bus stay busy from one range to the next, so many small ranges load far
 /// faster than with a call for each.
 ///
-/// For rows with wide gaps, and for reads past the page cache, the threads open the file again. On
-/// Linux, closing it then releases the process's `fcntl` locks on it, though not those of `flock`.
+/// To read rows with wide gaps, or to bypass the page cache, the threads open the file a second
+/// time. On Linux, closing that second descriptor releases the process's `fcntl` locks on the file.
+/// Locks from `flock` are not affected.
 ///
 /// ```
 /// # cuda_emulator::install()?;
@@ -54,13 +55,14 @@ enum Source<'a> {
 }
 
 impl<'a> UploadBatch<'a> {
-    /// A batch without ranges.
+    /// Creates an empty batch.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Whether files are read straight from the disk, which saves processor time and memory if they
-    /// are not cached, and is slower if they are. Where the system cannot, they are read as usual.
+    /// Sets whether files are read straight from the disk, bypassing the system's page cache. That
+    /// saves processor time and memory for files that are not cached, and is slower for files that
+    /// are. Where the system does not support it, files are read as usual.
     pub fn bypass_page_cache(&mut self, bypass: bool) {
         self.bypasses_cache = bypass;
     }
@@ -88,9 +90,10 @@ impl<'a> UploadBatch<'a> {
         self.add(dst, Source::File(range))
     }
 
-    /// Adds the upload of as many rows as `dst` holds, such as a shard of a matrix's columns. The
-    /// first starts at `offset`, and each other one `stride_bytes` after the one before. They arrive
-    /// packed, and the gaps never cross the bus.
+    /// Adds the upload of evenly spaced rows from a file, such as some of a matrix's columns. It
+    /// reads as many rows of `row_bytes` as fit into `dst`. The first starts at `offset`, and each
+    /// further one `stride_bytes` after the one before. The rows arrive packed together, and the
+    /// gaps between them are never sent to the device.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if `dst` holds no whole number of
@@ -163,15 +166,16 @@ impl<'a> UploadBatch<'a> {
     }
 }
 
+/// # Uploading many buffers at once
 impl Stream {
-    /// Waits for the stream, and fills the batch's buffers, in any order. On return the data is
-    /// there. The buffers may be of any kind.
+    /// Waits for the stream, and then runs the batch's uploads in any order. When the call returns,
+    /// the data is in the buffers, which may be of any kind.
     ///
     /// # Errors
-    /// With nothing written: [`Error::Io`](crate::Error::Io) if a regular file is too short;
-    /// [`Error::Unreachable`](crate::Error::Unreachable);
-    /// [`Error::Capturing`](crate::Error::Capturing) during a capture. After a failed read the
-    /// buffers may be partly written.
+    /// [`Error::Io`](crate::Error::Io) if a regular file is too short,
+    /// [`Error::Unreachable`](crate::Error::Unreachable) for memory that the stream's device cannot
+    /// address, and [`Error::Capturing`](crate::Error::Capturing) during a capture. Nothing is
+    /// written in those cases. If a read fails later, the buffers may be partly written.
     pub fn upload_batch(&self, mut batch: UploadBatch<'_>) -> Result<()> {
         batch.prepare(self)?;
         let uploads = &batch.uploads;
