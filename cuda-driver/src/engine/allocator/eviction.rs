@@ -18,19 +18,22 @@ use crate::engine::resource::Backing;
 use crate::engine::stream::Queue;
 
 const MIB: usize = 1 << 20;
-/// A miss leaves a shard alone while its idle bytes are within this share of its swing.
+/// After a miss, a shard keeps its idle blocks if they amount to at most 1/16 of its swing, which
+/// is the size of one step's temporaries.
 const TOLERATED_SHARE: usize = 16;
-/// Otherwise it keeps only this much, so that small blocks stay. Each kept block splits the pool's
-/// space, and evicting more at once leaves the next misses nothing to do.
+/// Otherwise the shard evicts down to this many bytes, so that small blocks can stay. It keeps no
+/// more, because each kept block splits the pool's space, and a thorough eviction leaves the next
+/// misses nothing to do.
 const LEAST_KEPT: usize = 8 * MIB;
-/// Other shards give up blocks once all that is held exceeds the recent peak by this share of it,
-/// and by `LEAST_SURPLUS`.
+/// Other shards give up blocks once the held bytes exceed the recent peak by 1/16 of that peak plus
+/// `LEAST_SURPLUS`.
 const SURPLUS_SHARE: usize = 16;
 const LEAST_SURPLUS: usize = 32 * MIB;
 /// A call frees this many blocks at most, beyond those that make room for its own request.
 const BLOCKS_PER_CALL: usize = 256;
-/// How many other streams a call asks about. A request gets one more for each `BYTES_PER_QUESTION`,
-/// since growing the pool by that much costs more than the question.
+/// How many other streams one call asks the driver about, to see whether their work has finished. A
+/// request may ask about one more for each `BYTES_PER_QUESTION`, since growing the pool by that
+/// much costs more than asking.
 const QUESTIONS: usize = 2;
 const BYTES_PER_QUESTION: usize = MIB;
 /// A block that stays idle for a whole period goes to the pool, where the driver can give it to
@@ -43,7 +46,7 @@ const THRESHOLD_STEP: usize = 64 * MIB;
 const MOST_SEARCHED_STREAMS: u64 = 100;
 
 pub(super) struct Policy {
-    /// The user's bound on idle bytes, or `usize::MAX`. Lists and pool get half each.
+    /// The user's limit on idle bytes, or `usize::MAX`. The free lists and the pool get half each.
     limit: AtomicUsize,
     start: Instant,
     period: AtomicU64,
@@ -78,8 +81,8 @@ impl Policy {
 }
 
 impl Allocator {
-    /// What the pool may keep, the blocks in use included. By default there is room for half as
-    /// much again as it has recently handed out, which is more than it loses between blocks.
+    /// How many bytes the pool may keep, including the blocks in use. By default that is 1.5 times
+    /// what it has recently handed out, which covers the space that it loses between blocks.
     pub(super) fn pool_threshold(&self) -> usize {
         let totals = self.ledger.totals(0);
         match self.policy.limit() {
@@ -96,7 +99,7 @@ impl Allocator {
         }
     }
 
-    /// By how much the idle blocks of all shards are too many, if `more` is about to be allocated.
+    /// How many idle bytes the shards together hold in excess, if `more` is about to be allocated.
     fn surplus(&self, more: usize) -> usize {
         if let Some(limit) = self.policy.limit() {
             let totals = self.ledger.exact_totals();
@@ -107,7 +110,7 @@ impl Allocator {
         (totals.held + more).saturating_sub(peak + peak / SURPLUS_SHARE + LEAST_SURPLUS)
     }
 
-    /// For a reset, after which the blocks need no freeing.
+    /// Empties the free lists and the backlog after a reset, which has already freed their blocks.
     pub(crate) fn forget_blocks(&self) {
         for shard in self.ledger.next_stocked(usize::MAX) {
             shard.close();
@@ -117,8 +120,8 @@ impl Allocator {
 }
 
 impl Context {
-    /// Comes before `bytes` are taken from the driver. `on` is the queue of the request, unless
-    /// another library is capturing it.
+    /// Evicts and frees idle blocks before `bytes` are taken from the driver. `on` is the queue of
+    /// the request, or `None` if another library is capturing it.
     pub(super) fn make_room(
         &self,
         active: &Active<'_>,
@@ -127,9 +130,11 @@ impl Context {
         bytes: usize,
     ) {
         if let Some(home) = home {
-            // Without a pool a free waits for the device, and kept blocks split nothing.
+            // Without a pool, more is tolerated: a free waits for the device, and there is no pool
+            // space for kept blocks to split.
             let has_pool = self.allocator.pool().is_some();
-            // A miss before any work of a step shows that the whole step has other sizes.
+            // A miss on an idle stream comes at the start of a step, and suggests that the whole
+            // step has other sizes than the last one.
             let starts_a_step = on.is_some_and(|queue| queue.progress.is_known_to_be_idle());
             let evicted = home.evict(|lists, _, evicted| {
                 let tolerated = match has_pool {
@@ -264,14 +269,14 @@ impl Context {
         has_freed
     }
 
-    /// After a wait for an event: a program that waits in no other way must get its dropped
-    /// resources released too.
+    /// Releases what is ready after a wait for an event, because a program may wait in no other
+    /// way.
     pub(crate) fn release_finished(&self, active: &Active<'_>) {
         self.free_dropped_blocks(active, None);
         self.collect(active, Cost::Quick);
     }
 
-    /// After a wait for the whole context.
+    /// Frees all dropped blocks, after a wait for the whole context.
     pub(crate) fn free_all_dropped_blocks(&self, active: &Active<'_>) -> Result<()> {
         if self.free_dropped_with(active, None, usize::MAX) {
             self.wait_for_frees(active)?;
@@ -279,7 +284,8 @@ impl Context {
         Ok(())
     }
 
-    /// The pool can hand out, or give back, only what the host has seen freed.
+    /// Waits for the freeing stream, because the pool can reuse or release only the blocks whose
+    /// frees the host has seen finish.
     pub(super) fn wait_for_frees(&self, active: &Active<'_>) -> Result<()> {
         if self.allocator.pool().is_none() {
             return Ok(());

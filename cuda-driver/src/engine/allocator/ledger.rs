@@ -21,7 +21,7 @@ pub(crate) struct BlockId(usize);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum State {
-    /// It has an owner, or is on a free list, which the ledger is not told about.
+    /// The block has an owner, or is on a free list. The ledger is not told which of the two.
     Live,
     /// Only graphs keep it.
     InGraph,
@@ -41,15 +41,17 @@ struct Entry {
 /// All figures are bytes.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Totals {
-    /// What has an owner or a graph. It is too high by what the shards have not reported.
+    /// The memory that has an owner or a graph. It also includes the drops that the shards have not
+    /// yet reported, so it may be too high.
     pub(super) allocated: usize,
     pub(super) in_graphs: usize,
     /// All entries, and those of them that are pooled.
     pub(super) held: usize,
     pub(super) pooled: usize,
-    /// The most that was allocated since the user's last reset.
+    /// The highest `allocated` since the user last reset the peak.
     pub(super) peak: usize,
-    /// The most that was allocated, and pooled, of late. They fade, and steer what is kept.
+    /// The recent peaks of `allocated` and `pooled`. They fade over time, and decide how much the
+    /// cache keeps.
     pub(super) recent_peak: usize,
     pub(super) recent_pooled: usize,
 }
@@ -59,10 +61,10 @@ struct Book {
     entries: Vec<Option<Entry>>,
     vacant: Vec<usize>,
     totals: Totals,
-    /// The shards that may have something unreported, and those that may have something idle.
+    /// The shards that may have unreported drops, and those that may have idle blocks.
     unreporting: BTreeMap<u64, Arc<Shard>>,
     stocked: BTreeMap<u64, Arc<Shard>>,
-    /// Where the next round through `stocked` goes on.
+    /// The shard at which the next round through `stocked` continues.
     next_shard: u64,
 }
 
@@ -76,7 +78,8 @@ impl Book {
         }
     }
 
-    /// The recent peak never exceeds the user's, so one check keeps both exact.
+    /// Adds to `allocated`, and updates the peaks. The recent peak never exceeds the user's peak,
+    /// so checking against it keeps both exact.
     fn count(&mut self, bytes: usize) {
         self.totals.allocated += bytes;
         if self.totals.allocated > self.totals.recent_peak {
@@ -88,7 +91,7 @@ impl Book {
     }
 
     fn set_state(&mut self, id: BlockId, state: State) {
-        // A reset takes entries away under the feet of its old handles.
+        // The entry may be gone, because a reset removes entries while old handles still exist.
         let Some(entry) = self.entries.get_mut(id.0).and_then(Option::as_mut) else {
             return;
         };
@@ -142,7 +145,7 @@ impl Ledger {
         lock(&self.0).set_state(id, state);
     }
 
-    /// For the end of the context.
+    /// The addresses of all blocks from our pool, which must be freed when the context ends.
     pub(super) fn pooled_addresses(&self) -> Vec<CUdeviceptr> {
         let book = lock(&self.0);
         let pooled = book
@@ -153,7 +156,7 @@ impl Ledger {
         pooled.map(|entry| entry.address).collect()
     }
 
-    /// A block has left a free list after its drop was reported.
+    /// Counts a block as allocated again, when it leaves a free list after its drop was reported.
     #[inline(never)]
     pub(super) fn count_again(&self, bytes: usize) {
         lock(&self.0).count(bytes);
@@ -200,7 +203,8 @@ impl Ledger {
         shards
     }
 
-    /// `allocated` is exact if it and `more` could be a new peak, and otherwise may be too high.
+    /// The totals. `allocated` is exact if adding `more` to it could make a new peak, and may
+    /// otherwise be too high.
     pub(super) fn totals(&self, more: usize) -> Totals {
         let mut book = lock(&self.0);
         if book.totals.allocated.saturating_add(more) > book.totals.recent_peak {
@@ -213,7 +217,7 @@ impl Ledger {
         self.totals(usize::MAX)
     }
 
-    /// Lowers the peaks with `lower`, but not below the present.
+    /// Lowers the peaks with `lower`, but not below the current values.
     pub(super) fn lower_peaks(&self, lower: impl FnOnce(&mut Totals)) {
         let mut book = lock(&self.0);
         book.collect_reports();

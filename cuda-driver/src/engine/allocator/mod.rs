@@ -67,7 +67,7 @@ struct Source {
     pressure: Option<Pressure>,
 }
 
-/// What the allocator knows a resource by.
+/// The allocator's record of a resource that it has handed out.
 pub(crate) struct Block {
     id: BlockId,
     /// The free lists that it returns to, whichever thread drops it.
@@ -92,11 +92,12 @@ pub(crate) fn allocate(stream: &Stream, bytes: usize) -> Result<Arc<Resource>> {
     Ok(block)
 }
 
-/// Keeps a block for the next request of its size, or hands it back.
+/// Puts a dropped block on its free list, or returns it if it cannot be cached.
 #[inline]
 pub(crate) fn recycle(mut resource: Arc<Resource>) -> Option<Arc<Resource>> {
     thread_local! {
-    /// A reference to the shard of the thread's last drop, which saves counting one each time.
+    /// The shard of this thread's last drop. Reusing this reference saves an atomic increment and
+    /// decrement on each drop.
     static LAST_HOME: Cell<Option<Arc<Shard>>> = const { Cell::new(None) };
     }
     let home = resource.block().and_then(|block| block.home.as_ref());
@@ -115,7 +116,7 @@ pub(crate) fn recycle(mut resource: Arc<Resource>) -> Option<Arc<Resource>> {
     } else {
         Some(resource)
     };
-    // It is gone while the thread's other thread-locals drop.
+    // `LAST_HOME` may already be destroyed while the thread's other thread-locals drop.
     let _ = LAST_HOME.try_with(|last| last.set(Some(home)));
     refused
 }
@@ -180,7 +181,7 @@ fn allocate_from_driver(stream: &Stream, requested: usize) -> Result<Arc<Resourc
     Ok(block)
 }
 
-/// How a block from `cuMemAlloc` ends.
+/// The cleanup that frees a block from `cuMemAlloc`.
 fn freeing(address: CUdeviceptr, accounted: Accounted) -> Backing {
     let free = Cleanup::new(Cost::Synchronizing, move |_| {
         drop(accounted);
@@ -191,10 +192,11 @@ fn freeing(address: CUdeviceptr, accounted: Accounted) -> Backing {
 }
 
 impl Stream {
-    /// A pool's block exists only from this point of the stream on, so it counts as written there.
+    /// Enters a new block in its history as written by this stream, because a pool's block exists
+    /// only from this point of the stream on.
     pub(crate) fn note_allocation(&self, active: &Active<'_>, block: &Arc<Resource>) -> Result<()> {
         self.submit_in(active, &[Usage::new(block, Access::Write)], |_| Ok(()))
-            // Nothing says when the allocation is complete, so it cannot be freed.
+            // After a failure we cannot tell when the allocation completes, so we must leak it.
             .inspect_err(|_| block.history().is_leaked = true)
     }
 }
@@ -208,7 +210,7 @@ impl Allocator {
         Accounted::new(&self.ledger, id)
     }
 
-    /// As [`account`](Self::account), for a block from another pool.
+    /// Counts a block from a pool other than ours as allocated, until the result drops.
     pub(crate) fn account_block(
         &self,
         address: CUdeviceptr,
@@ -223,12 +225,12 @@ impl Allocator {
         self.ledger.set_state(block.id, ledger::State::Dropped);
     }
 
-    /// Its owner has dropped, and a graph keeps it.
+    /// Notes that the block's owner has dropped, and only a graph keeps it.
     pub(crate) fn leave_to_graphs(&self, block: &Block) {
         self.ledger.set_state(block.id, ledger::State::InGraph);
     }
 
-    /// A capture gives it a new owner.
+    /// Notes that a capture has given the block a new owner.
     pub(crate) fn take_from_graphs(&self, block: &Block) {
         self.ledger.set_state(block.id, ledger::State::Live);
     }
@@ -292,15 +294,16 @@ impl Context {
         }
     }
 
-    /// Runs a call that takes `requested` bytes of device memory, and gives its failure for want of
-    /// them the figures that explain it. By then `call!` has given back all that was idle.
+    /// Runs a call that takes `requested` bytes of device memory. If it runs out of memory, the
+    /// error gets the figures that explain why. By then `call!` has already released all idle
+    /// memory.
     pub(crate) fn allocating<R>(
         &self,
         active: &Active<'_>,
         requested: usize,
         mut allocate: impl FnMut() -> Result<R>,
     ) -> Result<R> {
-        // Nothing can help a request beyond the device, and the pool is slow to refuse one.
+        // A request larger than the device cannot succeed, and the pool is slow to refuse one.
         if requested <= self.allocator.source(active, self)?.device_bytes {
             self.avoid_spilling(active, requested);
             // Twice, because another thread may have freed a block just after the first refusal.

@@ -24,11 +24,11 @@ pub(super) struct Pool {
     searches_streams: AtomicBool,
 }
 
-/// Frees blocks whose work has finished, when no stream of the user's is at hand. It never waits
-/// for another stream, so one block cannot hold up the others.
+/// The stream on which blocks whose work has finished are freed, when no stream of the user's is at
+/// hand. It never waits for another stream, so one block cannot hold up the others.
 struct FreeingStream(Handle<CUstream>);
 
-/// A block that is freed in stream order, and that survives its context unless it is.
+/// A block that must be freed in stream order. The end of its context does not free it.
 pub(crate) enum PoolBlock {
     Ours(BlockId),
     /// From a pool of the user's, or the device's.
@@ -101,7 +101,8 @@ impl Pool {
         }
     }
 
-    /// At each synchronize, the driver gives back what the pool has beyond this, in use or not.
+    /// Sets the release threshold. At each synchronize, the driver releases idle memory while the
+    /// pool holds more than this, counting the blocks in use.
     pub(super) fn keep(&self, _: &Active<'_>, bytes: usize) -> Result<()> {
         if self.threshold.load(Ordering::Relaxed) == bytes {
             return Ok(());
@@ -115,8 +116,8 @@ impl Pool {
         Ok(())
     }
 
-    /// Whether the driver looks for frees that have finished on other streams. If not, it reuses
-    /// those only once the host has waited for them, and needs more room.
+    /// Sets whether the driver looks for frees that have finished on other streams. If not, it
+    /// reuses those blocks only once the host has waited for them, so the pool grows larger.
     pub(super) fn search_streams(&self, _: &Active<'_>, searches: bool) -> Result<()> {
         if self.searches_streams.load(Ordering::Relaxed) == searches {
             return Ok(());
@@ -170,13 +171,13 @@ impl Context {
         }
     }
 
-    /// Made before the first block, because a full device has no room for a stream.
+    /// It is created before the first block, because a full device has no room for a stream.
     pub(super) fn freeing_stream(&self, active: &Active<'_>) -> Result<CUstream> {
         let create = || self.internal_stream(active).map(FreeingStream);
         Ok(self.extension(create)?.0.get())
     }
 
-    /// For a drop: frees the block at once if its work is known to be over, and else later.
+    /// Frees a dropped block at once if its work is known to have finished, and otherwise later.
     pub(crate) fn free_after(
         &self,
         active: &Active<'_>,
@@ -251,8 +252,8 @@ impl Context {
             Some(queue) => queue.raw(),
             None => self.freeing_stream(active)?,
         };
-        // Another queue with the same handle is the same stream, unless the driver has reused the
-        // handle. So this wait costs nothing, or is needed.
+        // Another queue with the same handle is normally the same stream, and then the wait costs
+        // nothing. If the driver has reused the handle for another stream, the wait is needed.
         for used in unfinished {
             if on.is_none_or(|on| !used.is_on(on)) {
                 // SAFETY: the stream is alive during this call.

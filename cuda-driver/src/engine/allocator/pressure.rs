@@ -19,8 +19,8 @@ use crate::base::sync::{Mutex, lock, rank};
 use crate::device::attribute;
 use crate::engine::context::{Active, Context, Lifespan};
 
-/// An allocation tries to leave this share of the device free, up to `LARGEST_MARGIN`. A wait is
-/// content with half of that, so that it does not undo what the allocations have settled on.
+/// An allocation tries to leave 1/32 of the device free, up to `LARGEST_MARGIN`. A wait requires
+/// only half of that, so that it does not release what the allocations have just cached.
 const MARGIN_SHARE: usize = 32;
 const LARGEST_MARGIN: usize = 256 << 20;
 /// Asking the driver is slow, so its answer is trusted for this long.
@@ -36,14 +36,14 @@ pub(super) struct Pressure {
 #[derive(Clone, Copy)]
 struct Reading {
     time: Instant,
-    /// What may still be allocated without another look.
+    /// How many bytes may still be allocated before the free memory is read again.
     headroom: usize,
-    /// What stayed cached when all was last given back, because it lies between live blocks.
+    /// The bytes that stayed cached at the last release, because they lie between live blocks.
     stuck: usize,
 }
 
 impl Pressure {
-    /// `None` where running out of memory is reported.
+    /// Starts to watch the free memory. Returns `None` on machines that report running out of it.
     pub(super) fn watch(_: &Active<'_>, context: &Context, device_bytes: usize) -> Option<Self> {
         // No attribute says that a driver spills, but those that do also lack concurrent access.
         let device = context.device();
@@ -132,8 +132,8 @@ impl Context {
         self.allocator.source.get()?.pressure.as_ref()
     }
 
-    /// Comes before `bytes` are taken from the driver. If they would not fit, it does what a driver's
-    /// refusal does on other machines.
+    /// Runs before `bytes` are taken from the driver. If they would not fit, it releases idle
+    /// memory, as an out-of-memory error would on other machines.
     pub(super) fn avoid_spilling(&self, active: &Active<'_>, bytes: usize) {
         if let Some(pressure) = self.pressure().filter(|pressure| !pressure.allows(bytes)) {
             let mut shortage = Shortage::new();
@@ -143,7 +143,7 @@ impl Context {
         }
     }
 
-    /// Comes after a wait, because other processes may have grown. It waits for no work itself.
+    /// Runs after a wait, because other processes may have grown. It does not wait for any work.
     pub(super) fn yield_to_pressure(&self, active: &Active<'_>) {
         if let Some(pressure) = self.pressure().filter(|pressure| !pressure.allows(0)) {
             let give_back = || self.give_back_finished(active).map(|()| false);
@@ -176,7 +176,8 @@ impl Context {
                     break;
                 }
             }
-            // After a wait, what stays may only be in use by queued work.
+            // Only an allocation may conclude that memory is stuck. After a wait, what stays cached
+            // may just be in use by queued work.
             if bytes != 0 && status.free < wanted {
                 stuck = status.cached;
             }

@@ -19,11 +19,12 @@ use crate::engine::order::Use;
 
 /// Each round after the second frees only what was still live in the one before.
 const MOST_ROUNDS: usize = 16;
-/// The work that a round waits for may itself wait for a thread that is being held back.
+/// How long other threads are held back at most. There must be a limit, because the work that a
+/// round waits for may itself wait for one of those threads.
 const LONGEST_HOLD: Duration = Duration::from_millis(500);
 
 static CONTEXTS: Mutex<Vec<Weak<Context>>, { rank::LEAF }> = Mutex::new(Vec::new());
-/// By device. Two that share one only wait for each other when both are full.
+/// One gate for each device. Devices that share a gate wait for each other only when both are full.
 static GATES: [Gate; 16] = [const { Gate::new() }; _];
 
 struct Gate {
@@ -64,7 +65,7 @@ impl Drop for Closed {
     }
 }
 
-/// Makes a new context take part.
+/// Registers a new context, so that it gives back its idle memory in a shortage.
 pub(crate) fn enlist(context: &Arc<Context>) {
     shortage::relieve_with(start);
     let mut contexts = lock(&CONTEXTS);
@@ -79,7 +80,8 @@ pub(crate) fn is_the_only_context(context: &Context) -> bool {
         .all(|other| **other == *context || other.is_reset())
 }
 
-/// Comes before the allocator takes memory from the driver.
+/// Waits while another thread is reclaiming memory on this device. The allocator calls it before it
+/// takes memory from the driver.
 pub(super) fn let_it_finish(device: Device) {
     let is_open = || !Gate::of(Some(device)).is_closed.load(Ordering::Relaxed);
     if !is_open() {
@@ -88,7 +90,7 @@ pub(super) fn let_it_finish(device: Device) {
     }
 }
 
-/// That of the failed call, which has none if it creates a context.
+/// The device of the call that failed. A call that creates a context has none.
 fn current_device() -> Option<Device> {
     // SAFETY: the only pointers are the outputs, and the device is the driver's own.
     unsafe {
@@ -102,7 +104,8 @@ fn current_device() -> Option<Device> {
 fn start() -> Relief {
     let device = current_device();
     let all: Vec<_> = lock(&CONTEXTS).iter().filter_map(Weak::upgrade).collect();
-    // A reset on this very thread may be the caller.
+    // A context that is being reset is left out, because the failed call may be a part of that
+    // reset, on this very thread.
     let takes_part = |context: &Arc<Context>| {
         device.is_none_or(|device| device == context.device()) && !context.core.gate.is_closed()
     };
@@ -165,11 +168,13 @@ impl Context {
     fn give_back_all(&self, active: &Active<'_>) -> Result<()> {
         self.evict_all(active);
         for (uses, item) in self.allocator.backlog.take_all() {
-            // One that cannot be waited for goes back all the same, and is passed over below.
+            // A block whose work cannot be waited for goes back into the backlog too, and is
+            // skipped below.
             let _ = uses.iter().try_for_each(Use::synchronize);
             self.allocator.backlog.push(uses, item);
         }
-        // Frees that are queued on the user's streams may not have run yet. A capture forbids this.
+        // Frees that are queued on the user's streams may not have run yet. During a capture this
+        // wait fails, and we go on without it.
         let _ = self.wait_for_all_work(active);
         self.give_back_finished(active)
     }

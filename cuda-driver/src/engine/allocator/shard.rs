@@ -1,4 +1,5 @@
-//! The free lists. A stream has a shard of them for each thread, so a hit shares nothing.
+//! The free lists. A stream has one set of them, a shard, for each thread, so that allocating from
+//! the cache touches nothing that other threads use.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
@@ -10,7 +11,7 @@ use super::ledger::Ledger;
 use crate::base::sync::{Mutex, lock, rank};
 use crate::engine::resource::Resource;
 
-/// Further threads share, which is right but slower.
+/// With more threads than this, some share a shard, which is correct but slower.
 const SHARDS: usize = 32;
 
 /// A stream's shards, each made by the first request of its thread.
@@ -34,10 +35,10 @@ pub(super) struct Lists {
     /// In ascending order of size class.
     classes: Vec<(usize, List)>,
     pub(super) idle: usize,
-    /// The part of `idle` that the ledger still counts as allocated. Taking it again then changes
-    /// nothing there, so a steady loop leaves the ledger alone and its peak is exact all the same.
+    /// The part of `idle` that the ledger still counts as allocated. Reusing such a block needs no
+    /// change in the ledger, so a steady loop never locks it, and its peak is still exact.
     pub(super) unreported: usize,
-    /// Whether the ledger knows that there may be something unreported, and something idle.
+    /// Whether the ledger has this shard on its lists of those with unreported and idle bytes.
     pub(super) is_known: bool,
     pub(super) is_closed: bool,
     /// By how much the thread's live bytes on the stream lie below their last high.

@@ -18,7 +18,8 @@ pub(crate) struct Status {
     graph: CUgraph,
 }
 
-/// With null for `nodes` and `len`, the list that another thread could invalidate is not asked for.
+/// Queries a stream's capture. Pass null for `nodes` and `len` to skip the list of dependencies,
+/// which another thread could invalidate.
 ///
 /// # Safety
 /// `stream` is a live stream of the active context, and the pointers are null or valid for a write.
@@ -104,7 +105,8 @@ pub(crate) unsafe fn set_frontier(
     }
 }
 
-/// Makes `to` continue after `from`, which is how the driver wants streams to enter and leave.
+/// Makes `to` wait for `from` through an event, which is how streams must enter and leave a
+/// capture.
 ///
 /// # Safety
 /// Both are live streams of `context`.

@@ -21,7 +21,8 @@ pub(crate) struct Captures {
     pub(super) open: OpenCaptures,
 }
 
-/// No capture starts while it lives. The user's code waits meanwhile, because it might start one.
+/// While this lives, no capture starts. The user's code is postponed meanwhile, because it might
+/// start one.
 pub(crate) struct NoCapture<'a> {
     captures: &'a Captures,
     _postponing: Postponing,
@@ -44,7 +45,8 @@ impl Captures {
         })
     }
 
-    /// Refuses later waits at once, so that they cannot hold a capture off for ever.
+    /// Counts a new capture, and waits for the running waits to end. Later waits are refused at
+    /// once, so that they cannot hold the capture off for ever.
     pub(crate) fn begin(&self) {
         let mut counts = lock(&self.counts);
         counts.captures += 1;

@@ -16,14 +16,15 @@ pub(crate) fn key(resource: &Arc<Resource>) -> Key {
     Arc::as_ptr(resource).addr()
 }
 
-/// Keeps resets, and the ends of scopes, from taking what the driver is about to look at.
+/// Keeps resources valid while the driver looks at them, by holding off resets and the ends of the
+/// scopes that they are lent for.
 pub(crate) struct Holds {
     _contexts: Vec<Hold>,
     _scopes: Vec<Claim>,
 }
 
 impl Holds {
-    /// Fails if any of the resources has been taken already.
+    /// Fails if a resource has already been reset, or its scope has ended.
     fn new<'a>(resources: impl Iterator<Item = &'a Arc<Resource>> + Clone) -> Result<Self> {
         let mut contexts: Vec<_> = resources
             .clone()
@@ -137,7 +138,7 @@ impl Footprint {
             .collect()
     }
 
-    /// The same, without saying which node does it.
+    /// A copy in which every resource is used by [`User::AnyNode`].
     pub(crate) fn pooled(&self) -> Self {
         let mut pooled = Self {
             arena: self.arena,
@@ -157,11 +158,12 @@ impl Footprint {
         Replay::new(context, usages.collect())
     }
 
-    /// Checks that a node of this graph may have the usages, and holds them.
+    /// Checks that a node of this graph may have these usages, and keeps their resources valid.
     pub(crate) fn admit(&self, usages: &[Usage<'_>]) -> Result<Holds> {
         let resources = usages.iter().map(|usage| usage.resource);
         let holds = Holds::new(resources.clone())?;
-        // No order helps: the graph's own temporaries may be live before and after the node.
+        // No ordering could make this safe, because the graph's own temporaries may be live both
+        // before and after the node.
         if (resources.clone()).any(|resource| self.arena == Some(key(resource))) {
             return Err(Error::invalid(
                 "of two graphs that share their temporaries, one cannot contain the other; make both children of a third",

@@ -26,12 +26,12 @@ use crate::engine::stream::{Queue, Stream};
 
 /// Whose capture an ordinary stream is in.
 pub(crate) enum Capturer {
-    /// Its handle is also that of this private stream.
+    /// It is in a capture of ours, in which this private stream has the same handle.
     Ours(Stream),
     Foreign(Arc<ForeignCapture>),
 }
 
-/// By the driver's id of the capture.
+/// The foreign captures that we have seen, by the driver's id of each.
 #[derive(Default)]
 struct Known(Mutex<HashMap<u64, Weak<ForeignCapture>>>);
 
@@ -54,7 +54,7 @@ struct State {
 
 struct Kept {
     resource: GraphRef,
-    /// It stands in for the history, which captured work leaves alone.
+    /// These replace the resource's history, which captured work does not change.
     accesses: Accesses<Point>,
 }
 
@@ -65,8 +65,9 @@ struct Point {
     marker: Marker,
 }
 
-/// A stream's handle, with the thread if the handle names another stream on each. A queue would not
-/// do, because another library's stream gets a new one each time it is borrowed.
+/// Identifies a stream by its handle, and for the per-thread stream also by the thread. A queue
+/// cannot serve for this, because another library's stream gets a new queue each time it is
+/// borrowed.
 #[derive(Clone, Copy, PartialEq)]
 struct Branch(usize, Option<ThreadId>);
 
@@ -82,8 +83,8 @@ const OTHER_THREAD: Error = Error::Capturing {
 };
 
 impl Stream {
-    /// For an ordinary stream that is being captured. It fails on a thread that did not mean to
-    /// take part, whose work would become a node instead of running.
+    /// Finds the capture that this ordinary stream is in. It fails on a thread that did not mean to
+    /// take part, because that thread's work would become a node instead of running.
     #[cold]
     pub(crate) fn capturer(&self, active: &Active<'_>) -> Result<Capturer> {
         let queue = self.queue();
@@ -200,7 +201,8 @@ impl ForeignCapture {
         result
     }
 
-    /// A block that stays with the graph. `class` is the size of those that may be used again.
+    /// Allocates a block that stays with the graph. If `class` is given, a dropped block of that
+    /// size may be reused.
     pub(crate) fn allocate(
         &self,
         stream: &Stream,
@@ -215,7 +217,8 @@ impl ForeignCapture {
             Some(allocating) => allocating.clone(),
             none => none.insert(Stream::create(stream.context())?).clone(),
         };
-        // Without the lock, under which a full device could not run the cleanups that make room.
+        // The lock is not held here, because a full device could not run the cleanups that make
+        // room under it.
         let block = allocator::allocate(&allocating, bytes)?;
         // The graph then needs no node that waits for the allocation.
         allocating.synchronize()?;

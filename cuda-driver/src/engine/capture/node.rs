@@ -74,7 +74,8 @@ impl NodeTable {
         Ok(raw.get())
     }
 
-    /// Without repeats, which the driver refuses, and otherwise in order, which updates go by.
+    /// The raw handles of the nodes. Repeats are left out, because the driver refuses them. The
+    /// order is kept, because updates pair nodes by it.
     pub(crate) fn raw_set(&self, nodes: &[Node]) -> Result<Vec<CUgraphNode>> {
         let mut seen = std::collections::HashSet::new();
         let distinct = nodes.iter().filter(|&&node| seen.insert(node));

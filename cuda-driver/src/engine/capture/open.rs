@@ -14,7 +14,7 @@ use crate::engine::order::Access;
 use crate::engine::resource::Resource;
 use crate::engine::stream::Stream;
 
-/// Each with the thread that runs its closure. Some may have ended.
+/// Our captures, each with the thread that runs its closure. Some may have ended.
 #[derive(Default)]
 pub(super) struct OpenCaptures(Mutex<Vec<(Weak<Capture>, ThreadId)>, { rank::LEAF }>);
 
@@ -41,8 +41,8 @@ impl Captures {
 }
 
 impl Stream {
-    /// For lending memory to another library, whose work on an ordinary stream runs once and at
-    /// once. Fails if that work was evidently meant for a capture, whose graph would lack it.
+    /// Checks a loan of memory to another library, whose work on an ordinary stream runs at once.
+    /// It fails if that work was evidently meant for a capture, whose graph would then lack it.
     pub(crate) fn ensure_no_capture_misses(
         &self,
         active: &Active<'_>,

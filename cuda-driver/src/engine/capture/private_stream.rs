@@ -83,7 +83,8 @@ impl PrivateStream {
         Ok((result?, noted?))
     }
 
-    /// A block that stays with the graph. `class` is the size of those that may be used again.
+    /// Allocates a block that stays with the graph. If `class` is given, a dropped block of that
+    /// size may be reused.
     pub(crate) fn allocate(&self, bytes: usize, class: Option<usize>) -> Result<Arc<Resource>> {
         let found = self.with_state(|_, state| {
             let Some(class) = class else { return Ok(None) };
@@ -95,7 +96,8 @@ impl PrivateStream {
         if let Some(block) = found {
             return Ok(block);
         }
-        // Without the lock, under which a full device could not run the cleanups that make room.
+        // The lock is not held here, because a full device could not run the cleanups that make
+        // room under it.
         let block = allocator::allocate(self.origin(), bytes)?;
         self.with_state(|_, state| {
             state.add_block(&block);
@@ -136,8 +138,8 @@ impl PrivateStream {
         self.with_state(|active, state| state.join(active, self.index, other.index))
     }
 
-    /// Adds a node that records the event. A plain recording would instead turn the event into a way
-    /// for ordinary streams to slip into the capture.
+    /// Adds a node that records the event. If the event were recorded in the plain way, any
+    /// ordinary stream that waited for it would be drawn into the capture.
     pub(crate) fn record(&self, event: &Event) -> Result<()> {
         let (raw, kept) = (event.as_raw(), event.kept());
         let external = CUevent_record_flags::CU_EVENT_RECORD_EXTERNAL.0;

@@ -31,7 +31,8 @@ struct Track {
     branch: usize,
     /// The latest step of each other branch that the stream is known to follow.
     follows: HashMap<usize, usize>,
-    /// What other libraries have pointers to. The nodes that they add count as using it.
+    /// The resources that are lent to other libraries on this stream. The nodes that those
+    /// libraries add count as using them.
     lent: Vec<(Key, Access)>,
 }
 
@@ -51,8 +52,8 @@ pub(crate) struct State {
     /// There may be nodes whose usages are not ordered, so the graph must not run.
     pub(crate) has_lost_track: bool,
     tracks: Vec<Track>,
-    /// They stand in for the resources' histories, which captured work leaves alone. The reads are
-    /// the latest of each branch.
+    /// These replace the resources' histories, which captured work does not change. Only the latest
+    /// read of each branch is kept.
     shadows: HashMap<Key, Accesses<Point>>,
     /// What was allocated inside.
     blocks: Vec<Key>,
@@ -193,7 +194,8 @@ impl State {
         unsafe { driver::set_frontier(active, self.raw(track), self.nodes.raw_set(nodes)?) }
     }
 
-    /// Assumes no order any more between the stream and what was captured so far.
+    /// Starts a new branch, so that the stream is no longer assumed to follow anything captured so
+    /// far.
     pub(crate) fn start_branch(&mut self, track: usize) {
         self.tracks[track].branch = self.next_number();
         self.tracks[track].follows.clear();
@@ -252,7 +254,8 @@ impl State {
         self.blocks.push(key(block));
     }
 
-    /// The next block of the arena. Other graphs may be running in it, so no stream gets it.
+    /// Takes the next block of the shared arena. Other graphs may be running in that memory, so
+    /// ordinary streams are refused access to the block.
     pub(crate) fn shared_block(
         &mut self,
         arena: &dyn Arena,

@@ -13,8 +13,8 @@ impl Context {
     /// Records `event` after the work that is now queued on all the context's streams. Needs CUDA
     /// 12.5.
     ///
-    /// If another library is capturing a stream of its own, we cannot see that, and this call and
-    /// [`wait`](Self::wait) invalidate the capture.
+    /// If another library is capturing one of its own streams, this crate cannot detect that, and
+    /// both this call and [`wait`](Self::wait) invalidate the capture.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`] if the event belongs to another context; [`Error::Busy`] during a

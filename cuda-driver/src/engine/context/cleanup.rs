@@ -13,14 +13,16 @@ use crate::engine::order::{Backlog, Use};
 /// How many busy streams an ordinary call asks about, so that its cost stays bounded.
 const PATIENCE: usize = 4;
 
-/// If the context has ended it is only dropped, which releases the host values that it captured.
+/// If the context has ended, the action is dropped without running, which releases the host values
+/// that it captured.
 type Action = Box<dyn FnOnce(&Active<'_>) -> Result<()> + Send>;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Cost {
     /// Returns at once, so any call may run it.
     Quick,
-    /// The driver waits for the whole device in it, so only calls that may do so run it.
+    /// The driver waits for the whole device in it, so it runs only in calls that may wait that
+    /// long.
     Synchronizing,
 }
 

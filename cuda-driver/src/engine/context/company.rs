@@ -1,8 +1,8 @@
-//! Calls on the whole context, beside another library that may be capturing.
+//! Calls on the whole context, while another library ("company") may be capturing in it.
 //!
-//! `cuCtxSynchronize` and `cuCtxRecordEvent` invalidate a capture on any thread, and only a stream
-//! that we can name tells whether one is open. The wait in which the driver frees memory is as
-//! complete, and captures survive it.
+//! `cuCtxSynchronize` and `cuCtxRecordEvent` invalidate a capture on any thread, and we can detect
+//! a capture only on streams whose handles we know. But the driver also waits for all work when it
+//! frees memory, and captures survive that wait.
 
 use std::sync::atomic::Ordering;
 
@@ -21,7 +21,8 @@ impl ContextCore {
         self.has_company.load(Ordering::Relaxed)
     }
 
-    /// For the end of the context, when no `Active` may be left to have.
+    /// Waits for all work when the context is ending, at which point an `Active` may no longer be
+    /// available.
     pub(super) fn wait_until_idle(&self, binding: &Binding) -> Result<()> {
         match self.has_company() {
             true => wait_by_freeing(binding),
@@ -32,13 +33,15 @@ impl ContextCore {
 }
 
 impl Context {
-    /// Waits for all work in the context, and leaves every capture whole.
+    /// Waits for all work in the context, without invalidating any capture.
     pub(crate) fn wait_beside_captures(&self, active: &Active<'_>) -> Result<()> {
         wait_by_freeing(&active.binding)
     }
 
-    /// As [`wait_for_all_work`](Self::wait_for_all_work), for a program that asks for the wait. A
-    /// free may wait for other contexts too, whose collectives may be waiting for this very thread.
+    /// Waits for all work when the user has asked for it. Unlike
+    /// [`wait_for_all_work`](Self::wait_for_all_work), it avoids waiting by a free where it can,
+    /// because a free may wait for other contexts too, whose collectives may be waiting for this
+    /// thread.
     pub(crate) fn wait_for_own_work(&self, active: &Active<'_>) -> Result<()> {
         if self.core.has_company() && (is_the_only_context(self) || sees_a_capture(active)?) {
             return self.wait_for_all_work(active);
@@ -47,8 +50,9 @@ impl Context {
         self.wait_for_all_work_by(|| unsafe { call!(cu_ctx_synchronize()) })
     }
 
-    /// As [`ensure_no_capture`](Self::ensure_no_capture), for a call that has no harmless form. It
-    /// also fails during those captures of another library that we can see.
+    /// For a call that would invalidate any capture: fails during a capture of ours, like
+    /// [`ensure_no_capture`](Self::ensure_no_capture), and during those of another library that we
+    /// can see.
     pub(super) fn ensure_no_visible_capture(&self, active: &Active<'_>) -> Result<NoCapture<'_>> {
         let no_capture = self.ensure_no_capture()?;
         if sees_a_capture(active)? {
@@ -86,8 +90,9 @@ fn sees_a_capture(active: &Active<'_>) -> Result<bool> {
     unsafe { is_captured(active, CU_STREAM_LEGACY) }
 }
 
-/// A pool gives a block back only once the stream that freed it has been synchronized, which
-/// [`Context::wait_beside_captures`] does not count as. This covers the streams that we can name.
+/// Synchronizes the streams whose handles we know. A pool releases a block only once the stream
+/// that freed it has been synchronized, and [`Context::wait_beside_captures`] does not count as
+/// that.
 pub(super) fn observe_frees(active: &Active<'_>) -> Result<()> {
     let _relaxed = active.relax();
     // SAFETY: `with_raw` gives a live handle, and the legacy stream lives as long as the context.
@@ -103,7 +108,8 @@ pub(super) fn observe_frees(active: &Active<'_>) -> Result<()> {
     synchronize(active, CU_STREAM_LEGACY)
 }
 
-/// The legacy stream counts as captured while one is that it orders.
+/// Whether the stream is being captured. The legacy stream counts as captured while any stream that
+/// synchronizes with it is.
 ///
 /// # Safety
 /// `stream` is a live stream of the active context.

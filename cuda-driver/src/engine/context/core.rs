@@ -15,7 +15,8 @@ use crate::base::sync::{Mutex, lock, rank};
 use crate::engine::order::SpareEvents;
 use crate::engine::stream::Queue;
 
-/// Queues and markers refer to this and not to the context, which keeps some of them.
+/// Queues and markers refer to this instead of the context. The context keeps some of them, so that
+/// would be a cycle.
 pub(crate) struct ContextCore {
     pub(crate) raw: Handle<CUcontext>,
     pub(crate) is_primary: bool,
@@ -35,10 +36,10 @@ pub(crate) struct Active<'a> {
     _pass: Pass<'a>,
 }
 
-/// Makes reset answer `Busy`, for as long as a guard, capture or export lives.
+/// Makes a reset return `Busy`, for as long as a guard, capture or export lives.
 pub(crate) struct Hold(Arc<ContextCore>);
 
-/// Puts back the context that was displaced.
+/// Makes a context current, and on drop restores the one that it displaced.
 pub(super) struct Binding(Option<CUcontext>);
 
 /// Allows calls that a capture on this thread, or a global one on any, would otherwise refuse.

@@ -83,8 +83,8 @@ impl Finalizers {
         drop(actions);
     }
 
-    /// Runs the actions of these lifespans, and drops the others. After a reset no `Active` can be
-    /// had, so the proof is that some context is current.
+    /// Runs the actions of these lifespans, and drops the others. After a reset there is no
+    /// `Active`, so the `Binding` is the proof that some context is current.
     pub(super) fn release(&self, _: &Binding, lifespans: &[Lifespan]) {
         let actions = std::mem::take(&mut lock(&self.0).actions);
         for (lifespan, release) in actions.into_values().rev() {

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
-// Not from `std`, so that the loom test can compile this file against its own.
+// These do not come straight from `std`, so that the loom test can substitute its own types.
 use crate::base::error::{Error, Result};
 use crate::base::sync::{AtomicBool, AtomicUsize, Mutex, MutexGuard, lock, wait_for_unlock};
 

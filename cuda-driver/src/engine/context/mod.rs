@@ -93,8 +93,8 @@ pub struct Context {
     extensions: extensions::Extensions,
 }
 
-/// The memory of the transfer engine, a level above. It is no [extension](Context::extension),
-/// because every small copy looks it up.
+/// The staging memory of the transfer engine, which is a level above. It has a field of its own
+/// instead of being an [extension](Context::extension), because every small copy looks it up.
 pub(crate) trait Staging: Any + Send + Sync + RefUnwindSafe + UnwindSafe {
     /// The user's last handle of a stream that we own is dropping, or giving the stream away.
     fn stream_closes(&self, context: &Context, queue: &Arc<Queue>);
@@ -171,7 +171,8 @@ impl Context {
         self.free_all_dropped_blocks(active)
     }
 
-    /// Fails with [`Error::Busy`] during a capture of ours, and leaves other libraries' whole.
+    /// Waits for all work without invalidating other libraries' captures. It fails with
+    /// [`Error::Busy`] during a capture of ours.
     pub(crate) fn wait_for_all_work(&self, active: &Active<'_>) -> Result<()> {
         self.wait_for_all_work_by(|| match self.core.has_company() {
             true => self
@@ -199,14 +200,14 @@ impl Context {
         self.core.enter()
     }
 
-    /// As [`enter`](Self::enter), for calls that another library's capture would refuse, or that
-    /// would invalidate it: those that allocate, free, load, wait or query.
+    /// Enters the context in relaxed capture mode. Use it for calls that another library's capture
+    /// would refuse, or that would invalidate it: those that allocate, free, load, wait or query.
     pub(crate) fn enter_relaxed(&self) -> Result<Active<'_>> {
         self.core.enter_relaxed()
     }
 
-    /// The one check that two handles belong together. A context that was reset is never the same
-    /// as its successor, and that is the error to report.
+    /// Checks that two handles have the same context. A context that was reset differs from its
+    /// successor, and in that case the reset is reported instead of `error`.
     #[inline]
     pub(crate) fn ensure_same_or(&self, other: &Self, error: impl FnOnce() -> Error) -> Result<()> {
         if self == other {
@@ -238,8 +239,8 @@ impl Context {
         self.captures.any()
     }
 
-    /// For calls on the whole context, which would invalidate a capture. None starts while the
-    /// result lives.
+    /// Fails during a capture of ours, and keeps one from starting while the result lives. Use it
+    /// for calls on the whole context, which would invalidate a capture.
     pub(crate) fn ensure_no_capture(&self) -> Result<NoCapture<'_>> {
         let reason = "a graph capture is in progress in this context";
         self.captures.exclude().ok_or(Error::Busy { reason })

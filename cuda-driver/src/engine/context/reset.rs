@@ -57,7 +57,7 @@ impl Device {
     #[doc(alias = "cuDevicePrimaryCtxReset")]
     pub unsafe fn force_reset(self) -> Result<()> {
         self.reset_by(|_| {
-            // SAFETY: our own users are shut out, and the caller answers for the others.
+            // SAFETY: our own users are shut out, and the caller vouches for the others.
             unsafe { call!(cu_device_primary_ctx_reset(self.as_raw())) }?;
             Ok(Retain::Held)
         })
@@ -114,7 +114,8 @@ impl Context {
         let id_before = id();
         // SAFETY: it is our retain, and our users are shut out.
         unsafe { device.release_primary() }?;
-        // From here on, doubt counts as ended: handles that wrongly answer `DeviceReset` only leak.
+        // From here on, any doubt counts as "the context has ended". If that is wrong, handles
+        // return `DeviceReset` and leak, which is safe.
         if !device.is_primary_context_active().unwrap_or(false) || device.retain_primary().is_err()
         {
             return Ok(Retain::Released);

@@ -52,7 +52,8 @@ impl Context {
         untracked.bytes.fetch_add(bytes, Ordering::Relaxed);
     }
 
-    /// For the calls without which no more memory can join the batch.
+    /// Releases the batch if it has grown too large. Allocations and exports call this, since only
+    /// they can bring more memory into it.
     #[inline]
     pub(crate) fn bound_untracked(&self, active: &Active<'_>) {
         if self.cleanups.untracked.bytes.load(Ordering::Relaxed) > MOST_BYTES {

@@ -36,8 +36,8 @@ impl<'a> Usage<'a> {
         }
     }
 
-    /// For a graph or batch, which has a reference of its own and no borrow. So the compiler has
-    /// not kept it apart from a pointer scope.
+    /// Marks the usage as that of a graph or batch. Those own a reference instead of borrowing, so
+    /// the borrow checker has not ruled out a conflict with a running `with_ptr`.
     #[inline]
     pub(crate) fn held(self) -> Self {
         Self {

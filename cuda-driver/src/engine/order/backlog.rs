@@ -1,6 +1,7 @@
 //! Things that were dropped while work still used them, filed under the stream that they wait for.
 //!
-//! So a stalled stream costs one question, however much waits for it, and holds up nothing else.
+//! So a stalled stream costs one query of the driver, however many items wait for it, and does not
+//! hold up the items of other streams.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -76,9 +77,9 @@ impl<T> Backlog<T> {
         Some((key.0, uses, item))
     }
 
-    /// Hands `release` the items whose work has finished, or is all on the stream of `own`. With
-    /// each come its unfinished uses, or the error that hides them. It never blocks, and stops
-    /// after `patience` answers that work is unfinished.
+    /// Passes to `release` the items whose work has finished, or is all on the stream of `own`.
+    /// Each comes with its unfinished uses, or with the error that kept us from finding them. It
+    /// never blocks, and stops once it has found unfinished work `patience` times.
     pub(crate) fn release(
         &self,
         own: Option<&Queue>,

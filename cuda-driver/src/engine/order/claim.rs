@@ -1,4 +1,5 @@
-//! Accesses that last across a wait on the host, and so cannot hold the histories' lock.
+//! Claims: accesses that last while the host waits or the user's code runs, and so cannot hold the
+//! histories' lock for their whole length.
 
 use std::sync::Arc;
 
@@ -89,7 +90,8 @@ impl Claims {
         self.conflict(Claimant::Scope, access) || self.conflict(Claimant::Lent, access)
     }
 
-    /// Whether the access can go ahead now, as opposed to after another call.
+    /// Whether the access can go ahead now. `false` means that it must wait for another call to
+    /// end.
     #[inline]
     pub(super) fn admit(&self, access: Access) -> Result<bool> {
         if let Some(refusal) = self.refusal {
@@ -148,7 +150,7 @@ impl Resource {
     }
 
     /// Fails for memory that was revoked, or is confined to a graph. A shared temporary passes,
-    /// since a graph that gets one cannot be launched until its capture has ended well.
+    /// because a graph that uses one cannot be launched unless its capture has ended successfully.
     pub(crate) fn ensure_open_to_streams(&self) -> Result<()> {
         match self.refusal() {
             None | Some(Refusal::SharedTemporary) => Ok(()),
@@ -206,7 +208,8 @@ impl Resource {
 
 /// Keeps conflicting work off a resource, and its context from being reset.
 pub(crate) struct Claim {
-    // Before the resource, whose drop may end the context and would then wait for this hold.
+    // This field must drop before the resource. Dropping the resource may end the context, which
+    // would wait for this hold.
     _hold: Hold,
     resource: Arc<Resource>,
     claimant: Claimant,

@@ -161,7 +161,7 @@ impl Resource {
     /// This locks the histories of the whole context, so no driver call may be made meanwhile.
     pub(crate) fn history(&self) -> HistoryGuard<'_> {
         let mut histories = Histories::lock(&[self.context()]);
-        // Now, because the guard gives shared access without a look at the links.
+        // The links are entered now, because the guard's `Deref` cannot do it.
         histories.of(self);
         HistoryGuard {
             histories,

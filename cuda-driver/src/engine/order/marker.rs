@@ -29,8 +29,9 @@ fn create_event(_: &Active<'_>) -> Result<Handle<CUevent>> {
 }
 
 impl SpareEvents {
-    /// While one thread is blocked on a full stream, the driver lets no other create an event. So
-    /// a stream that runs ahead keeps a reserve filled, as does the first that meets another.
+    /// Fills the reserve of spare events. While one thread is blocked on a full stream, the driver
+    /// lets no other thread create an event. So the reserve is filled by any stream that runs far
+    /// ahead, and once by the first stream that records a marker while others are open.
     pub(super) fn fill_reserve(&self, active: &Active<'_>, runs_ahead: bool) {
         if !runs_ahead && self.has_been_filled.load(Ordering::Relaxed) {
             return;

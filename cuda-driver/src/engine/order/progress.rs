@@ -16,7 +16,8 @@ use crate::engine::stream::Queue;
 
 /// For how many operations, at least, a stream keeps marking after it has exchanged data.
 const MARKED_AFTER_EXCHANGE: u64 = 1024;
-/// Finished markers are looked for when this many have been added to twice those that were kept.
+/// The markers are pruned of finished ones when there are this many more than twice the number that
+/// the last pruning kept.
 const PRUNING_STEP: usize = 32;
 
 /// The operations of a stream are numbered from 1, in the order in which they run.
@@ -30,7 +31,8 @@ pub(crate) struct Progress {
     finished: AtomicU64,
     /// The operations up to this one each get a marker.
     pub(super) mark_until: AtomicU64,
-    /// Somebody needs to know when the work so far ends, and cannot afford to mark it.
+    /// Asks the next operation to record a marker first. It is set by a caller that needs to know
+    /// when the work so far ends, but must not risk blocking on the stream.
     pub(super) wants_mark: AtomicBool,
     /// Work could be neither marked nor waited for, so its end will never be known.
     pub(super) is_lost: AtomicBool,
@@ -39,7 +41,8 @@ pub(crate) struct Progress {
 
 #[derive(Default)]
 struct Markers {
-    /// Each lies after the operation of that number and before none of a lower one. Ascending.
+    /// Markers in ascending order, each with the number of the last operation that it is known to
+    /// follow.
     list: VecDeque<(u64, Marker)>,
     kept: usize,
 }
@@ -65,7 +68,8 @@ impl Progress {
         self.finished.fetch_max(operation, Ordering::AcqRel);
     }
 
-    /// For a stream that is going out of reach with work that could not be marked.
+    /// Notes that the end of the stream's work will never be known, because we are losing access to
+    /// the stream and could not record a marker.
     pub(crate) fn lose_track(&self) {
         self.is_lost.store(true, Ordering::Release);
     }
@@ -133,7 +137,8 @@ impl Queue {
         }
     }
 
-    /// Asks the driver whether the stream has no work, without ever blocking. In doubt it has some.
+    /// Asks the driver whether the stream has no work, without ever blocking. In doubt it returns
+    /// false.
     pub(crate) fn is_idle(&self) -> Result<bool> {
         // A thread that has the turn may be blocked inside the driver, on a full stream.
         if try_lock(&self.progress.turn).is_none() {
@@ -201,7 +206,8 @@ impl Use {
         std::ptr::eq(&*self.queue, queue)
     }
 
-    /// Data that goes one way soon needs a wait the other way, when its buffer is used again.
+    /// Makes both streams record markers for a while. Data that goes one way soon needs a wait the
+    /// other way, when its buffer is reused.
     pub(super) fn note_exchange_with(&self, queue: &Queue) {
         self.queue.progress.expect_exchange(MARKED_AFTER_EXCHANGE);
         queue.progress.expect_exchange(MARKED_AFTER_EXCHANGE);
@@ -232,7 +238,8 @@ impl Use {
         }
     }
 
-    /// Asks the driver if need be. It never blocks, and may answer no for a while after the end.
+    /// Whether the operation has finished, asking the driver if necessary. It never blocks, and may
+    /// still return false for a while after the end.
     pub(crate) fn has_finished(&self) -> Result<bool> {
         let progress = &self.queue.progress;
         if self.is_retired() || progress.queued() < self.operation {
@@ -242,7 +249,7 @@ impl Use {
             End::Past => return Ok(true),
             End::Marked(number, marker) if marker.is_complete()? => progress.retire(number),
             End::Marked(..) => {}
-            // A stream that is never idle would otherwise never give an answer.
+            // Without a marker, we would never learn the answer on a stream that is never idle.
             End::Unmarked if !self.queue.is_idle()? => {
                 progress.wants_mark.store(true, Ordering::Relaxed);
             }
@@ -251,12 +258,13 @@ impl Use {
         Ok(self.is_retired())
     }
 
-    /// A point at or after it, or `None` if it has finished. `if_late` is called if the point has
-    /// to be the stream's present end.
+    /// A marker at or after the operation, or `None` if it has finished. If there is none yet, one
+    /// is recorded at the stream's present end, and `if_late` is called.
     fn marker(&self, if_late: impl FnOnce(&Progress)) -> Result<Option<(u64, Marker)>> {
         let progress = &self.queue.progress;
         if progress.queued() < self.operation {
-            // Another thread is inside the driver with it, and waits for nothing of ours.
+            // Another thread is queuing the operation right now. That thread waits for nothing that
+            // we hold, so this ends.
             poll_until(|| progress.queued() >= self.operation);
         }
         match self.end()? {
@@ -285,8 +293,8 @@ impl Use {
 
     /// What another stream must wait for, if anything.
     pub(super) fn marker_for_a_stream(&self) -> Result<Option<Marker>> {
-        // A late marker makes the other stream wait for too much. So this one now marks for as long
-        // again as it has lived, which makes late markers exponentially rare.
+        // A late marker makes the other stream wait for too much. So this stream now marks as many
+        // further operations as it has had so far, which makes late markers exponentially rare.
         let marker = self.marker(|progress| progress.expect_exchange(progress.queued()))?;
         Ok(marker.map(|(_, marker)| marker))
     }

@@ -72,7 +72,8 @@ impl Replay {
         }
     }
 
-    /// As [`Stream::submit_uncaptured`]. The stream is of the context that it was made for.
+    /// Queues a launch like [`Stream::submit_uncaptured`]. The stream must be of the context that
+    /// this replay was made for.
     pub(crate) fn submit(
         &mut self,
         stream: &Stream,

@@ -49,8 +49,8 @@ impl Stream {
         self.submit_uncaptured(active, usages.iter().copied(), enqueue)
     }
 
-    /// The short way for most operations, which stream order alone puts after their conflicts.
-    /// For any other it gives `None`, and has changed nothing.
+    /// The fast path for most operations, whose conflicts are all on this stream and so need no
+    /// wait. For any other operation it returns `None`, and has changed nothing.
     #[inline(never)]
     fn begin_in_order(
         &self,

@@ -62,7 +62,8 @@ pub(super) enum Need {
     None,
     /// The host will wait for it, and a late marker would make it wait for later work too.
     Wanted,
-    /// No late marker could be made: the stream may be gone, or a reset of another context asks.
+    /// A marker could not be recorded later: the stream may be gone by then, or a reset of another
+    /// context may need to wait for the operation.
     Required,
 }
 
@@ -123,8 +124,8 @@ impl<'a> Turn<'a> {
         need != Need::None || progress.queued() < progress.mark_until.load(Ordering::Relaxed)
     }
 
-    /// Comes before the operation and its waits. Unmarked work before it gets a marker of its own,
-    /// or whoever needs that work would wait for this operation too.
+    /// Runs before the operation and its waits, and gives earlier unmarked work a marker of its
+    /// own. Otherwise whoever needs that work would have to wait for this operation too.
     #[inline]
     pub(super) fn mark_earlier_work(&mut self, active: &Active<'_>, need: Need) {
         let progress = &self.queue.progress;

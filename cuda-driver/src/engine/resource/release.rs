@@ -20,7 +20,7 @@ pub(crate) enum Backing {
     Unowned,
     /// From a pool, and so freed in stream order.
     Pool(PoolBlock),
-    /// It only keeps this resource alive.
+    /// A part of this other resource. It frees nothing itself, and only keeps the other alive.
     Part(Arc<Resource>),
     /// Anything else. The lock only makes the closure `Sync`.
     Cleanup(Mutex<Cleanup>),
@@ -115,7 +115,7 @@ struct Unreleased {
     address: CUdeviceptr,
     bytes: usize,
     block: Option<Block>,
-    // Last, because the others may keep its streams.
+    // This field drops last, because the others may hold streams of the context.
     context: Arc<Context>,
 }
 

@@ -1,4 +1,5 @@
-//! Lets a library's drop unload it at once, when the driver's wait for the context costs nothing.
+//! Unloads a dropped library at once if the context seems idle, because the driver's wait for the
+//! context then costs nothing.
 //!
 //! An event recorded for the whole context would tell more, but invalidates other libraries' captures.
 

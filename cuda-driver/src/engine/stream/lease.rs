@@ -29,7 +29,8 @@ impl Stream {
     ) -> Self {
         let raw = if raw.is_null() { CU_STREAM_LEGACY } else { raw };
         let mut queue = Queue::new(&context.core, raw, Ownership::Borrowed, None);
-        // Another thread could not mark the per-thread stream.
+        // The per-thread stream is not leased, because another thread could not record a marker on
+        // it later.
         if let Some(queue) = Arc::get_mut(&mut queue).filter(|queue| queue.is_one_stream()) {
             queue.lease();
         }
