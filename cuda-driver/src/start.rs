@@ -50,9 +50,11 @@ impl Context {
 
     /// Waits for all work in the context, and releases what was dropped while that work ran.
     ///
-    /// Beside another library it waits in a slower way, which leaves that library's graph captures
-    /// whole. If this crate has several contexts, it does so only while one of its own streams is
-    /// being captured, and invalidates other captures. Waits for streams and events never do.
+    /// When another library uses the context too, this waits in a slower way that does not
+    /// invalidate that library's graph captures. That way may also wait for other contexts. So if
+    /// this crate has several contexts, it is used only while this crate can see a capture, and any
+    /// other capture is invalidated. Waiting for a stream or an event never invalidates a capture
+    /// of another stream.
     ///
     /// # Errors
     /// [`Error::Busy`](crate::Error::Busy) while [`Stream::capture`] is running in this context.

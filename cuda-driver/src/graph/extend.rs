@@ -20,9 +20,9 @@ struct Extension<'a> {
 
 /// # Capturing into an existing graph
 impl Stream {
-    /// As [`try_capture`](Self::try_capture), but the work becomes further nodes of `graph`, which
-    /// run after those in `after`. Beside the closure's result it gives the nodes that the work ends
-    /// with, for what should follow.
+    /// Captures the closure's work like [`try_capture`](Self::try_capture), but adds it to `graph`,
+    /// to run after the nodes in `after`. Returns the last nodes of the new work, for later nodes
+    /// to depend on, and the closure's result.
     ///
     /// As with [`Graph::add`], a graph in which the new nodes could race with others is refused when
     /// it is instantiated. It needs CUDA 12.3. On any driver, a captured graph can be one node of

@@ -108,8 +108,9 @@ impl<T> BufferRef<T> {
         self.span.address()
     }
 
-    /// Whether the two share addresses and yet are tracked separately, as two borrows of one
-    /// library's tensor are. Then a `&mut` to one does not keep the other's elements unchanged.
+    /// Whether the two buffers overlap in memory although they are tracked separately, as two
+    /// borrows of another library's tensor are. In that case, writing through a `&mut` to one
+    /// changes the other's elements.
     #[inline]
     pub fn aliases<U>(&self, other: &BufferRef<U>) -> bool {
         self.span.overlaps(&other.span) && !Arc::ptr_eq(self.span.resource(), other.span.resource())

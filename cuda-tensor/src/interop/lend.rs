@@ -7,8 +7,9 @@ use crate::{
     DynTensor, DynView, DynViewMut, Element, Result, Tensor, TensorRef, TensorView, TensorViewMut,
 };
 
-/// What [`with_ptrs`] lends: a `&` to a tensor or view, typed or not, for reading, a `&mut` for
-/// writing too, or a tuple of up to eight of these. Tuples nest.
+/// Tensors that [`with_ptrs`] can lend: a `&` to a tensor or view for reading, a `&mut` for reading
+/// and writing, or a tuple of up to eight of these. The tensors may be typed or untyped, and tuples
+/// may nest.
 pub trait Lend: Sealed {
     /// An address for each tensor, in the same arrangement.
     type Pointers;

@@ -87,7 +87,8 @@ impl<'a> Part<'a> {
     }
 
     /// Converts the stored elements on the device, as [`TensorRef::cast`](crate::TensorRef::cast)
-    /// does. It replaces an earlier cast. The bytes of an [unknown type](Entry::dtype) have none.
+    /// does. It replaces an earlier cast. A tensor of an [unknown type](Entry::dtype) cannot be
+    /// cast.
     pub fn cast(&self, dtype: DType) -> Result<Self> {
         if self.entry.dtype().is_none() && dtype != self.stored {
             let unknown = self.entry.stored_type();

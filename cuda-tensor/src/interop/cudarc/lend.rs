@@ -10,7 +10,8 @@ use super::{borrow_stream, cudarc_error};
 use crate::interop::lend::for_each_tuple;
 use crate::{Element, Lend, Result, Tensor, TensorRef, TensorView, TensorViewMut, invalid};
 
-/// What [`lend_tensors`] lends, which is all that is [`Lend`] and has an element type.
+/// Tensors that [`lend_tensors`] can lend to cudarc: those that implement [`Lend`] and have an
+/// element type that is known at compile time.
 pub trait LendViews: Lend {
     /// A `CudaView` for each `&`, and a `CudaViewMut` for each `&mut`, in the same arrangement.
     type Views<'v>;

@@ -38,8 +38,9 @@ pub struct PyView<'py, T: Element> {
 /// read-only or whose strides may overlap, and `TypeError` if its library does not reveal its
 /// stream.
 ///
-/// Python may pass memory that another argument has too. Copies, casts, gathers and scatters then
-/// read all of their source before they write. A kernel of your own must allow for it.
+/// Python may pass the same memory for two arguments. Copies, casts, gathers and scatters between
+/// them then read all of their source before they write. A kernel of your own must handle that case
+/// itself.
 pub struct PyViewMut<'py, T: Element> {
     view: TensorViewMut<'py, T>,
     source: Source<'py>,
