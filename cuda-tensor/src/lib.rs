@@ -17,9 +17,9 @@
 //! ```
 //!
 //! Operations are queued on the thread's [current stream](with_stream) for the tensor's device, and
-//! only those that return data to the host wait for it. Work on different streams is ordered for
-//! you. The re-exported [`driver`] crate is the layer below, for streams, kernels and graphs. To
-//! test without a GPU, install `cuda-emulator` as the driver.
+//! most return without waiting. Copies to the host, and large copies from it, do wait. Work on
+//! different streams is ordered for you. The re-exported [`driver`] crate is the layer below, for
+//! streams, kernels and graphs. To test without a GPU, install `cuda-emulator` as the driver.
 //!
 //! # Where to start
 //!

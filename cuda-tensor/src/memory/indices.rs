@@ -5,8 +5,8 @@ use std::fmt;
 use crate::kernels::Positions;
 use crate::{AnyTensor, DType, DynTensor, DynView, Result, invalid};
 
-/// A list of positions along an axis, for [`gather`](crate::TensorRef::gather) and its relatives.
-/// You pass a reference to one of two things, and it converts.
+/// A list of positions along an axis, for [`gather`](crate::TensorRef::gather) and its relatives. A
+/// reference to a host list or to a tensor converts to it.
 ///
 /// - **A list on the host:** a slice, array or `Vec` of `usize`, `u32`, `u64`, `i32` or `i64`. It
 ///   is checked first. A position outside the axis, or one that would be written twice, is an

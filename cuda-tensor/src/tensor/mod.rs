@@ -62,7 +62,7 @@ pub use view::{TensorView, TensorViewMut};
 /// [filling, copying and casting](#filling-copying-and-casting), [gathering and
 /// scattering](#gathering-and-scattering), and [slicing and rearranging](#slicing-and-rearranging).
 ///
-/// Every operation works on any strides. It is queued on the thread's [current
+/// Copies, fills and casts work on any strides. They are queued on the thread's [current
 /// stream](crate::with_stream) for the tensor's device. To pass a contiguous tensor to a kernel,
 /// put `&tensor` or `&mut tensor` among the arguments of
 /// [`Stream::launch`](cuda_driver::Stream::launch). For a strided one, use
