@@ -43,6 +43,7 @@ pub(crate) struct Area<'a> {
 
 impl<'a> Area<'a> {
     /// Lays elements of type `T` over the `bytes` from `start` on.
+    #[inline]
     pub(super) fn linear<T>(start: Endpoint<'a>, bytes: usize, layout: Layout) -> Result<Self> {
         let element_size = size_of::<T>();
         let spacing = layout.spacing(element_size)?;
@@ -77,15 +78,18 @@ impl<'a> Area<'a> {
         }
     }
 
+    #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.extent.is_empty() || self.element_size == 0
     }
 
+    #[inline]
     pub(super) fn row_bytes(&self) -> usize {
         self.extent.width * self.element_size
     }
 
     /// Without the gaps.
+    #[inline]
     pub(super) fn bytes(&self) -> usize {
         if self.is_empty() {
             return 0;
@@ -97,6 +101,7 @@ impl<'a> Area<'a> {
         Residence::of(self.resource)
     }
 
+    #[inline]
     pub(crate) fn usage(&self, access: Access) -> Option<Usage<'a>> {
         Some(Usage::new(self.resource?, access))
     }
@@ -150,6 +155,7 @@ impl<'a> Area<'a> {
     }
 
     /// The first byte, in linear memory.
+    #[inline]
     pub(super) fn start(&self) -> Option<Endpoint<'a>> {
         let Place::Linear { start: address, .. } = self.place else {
             return None;
@@ -160,6 +166,7 @@ impl<'a> Area<'a> {
 
     /// The pitch and the rows of a slice, in linear memory. Where one is never applied it is as
     /// small as can be, since the driver checks it all the same.
+    #[inline]
     pub(super) fn spacing(&self) -> Option<(usize, usize)> {
         let Place::Linear {
             pitch, slice_rows, ..
@@ -177,6 +184,7 @@ impl<'a> Area<'a> {
     }
 
     /// The first byte, if all others follow without a gap.
+    #[inline]
     pub(super) fn as_packed(&self) -> Option<Endpoint<'a>> {
         let packed = (self.row_bytes(), self.extent.height);
         self.start().filter(|_| self.spacing() == Some(packed))

@@ -23,6 +23,7 @@ impl<'a> RegionCopy<'a> {
         Self::between(dst.area, src.area)
     }
 
+    #[inline]
     fn between(dst: Area<'a>, src: Area<'a>) -> Result<Self> {
         if dst.extent != src.extent {
             return Err(Error::ShapeMismatch {
@@ -36,11 +37,13 @@ impl<'a> RegionCopy<'a> {
         Ok(Self { dst, src })
     }
 
+    #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.dst.is_empty()
     }
 
     /// For a copy that the driver makes in one step after the call has returned.
+    #[inline]
     pub(crate) fn usages(&self) -> Result<[Usage<'a>; 2]> {
         if self.needs_detour() {
             return Err(Error::invalid(
@@ -85,6 +88,7 @@ impl<'a> RegionCopy<'a> {
 
     /// Within one layered array the driver reads from the destination's layer, whichever is asked
     /// for. Such a copy goes through a temporary buffer.
+    #[inline]
     fn needs_detour(&self) -> bool {
         let layer = |area: &Area<'a>| match area.place {
             Place::Array { shape, origin, .. } if !shape.is_volume() => {

@@ -66,20 +66,17 @@ impl Layout {
         Ok(self.spacing(size_of::<T>())?.bytes)
     }
 
+    #[inline]
     pub(super) fn spacing(self, element_size: usize) -> Result<Spacing> {
         let [width, height, depth] = self.extent.to_array();
         let overflow = || self.extent.overflow(element_size);
         let row = width.checked_mul(element_size).ok_or_else(overflow)?;
         let (pitch, slice_rows) = (self.pitch.unwrap_or(row), self.slice_rows.unwrap_or(height));
         if pitch < row {
-            return Err(Error::invalid(format!(
-                "a pitch of {pitch} bytes is less than a row of {row}"
-            )));
+            return Err(rows_overlap(pitch, row));
         }
         if slice_rows < height {
-            return Err(Error::invalid(format!(
-                "slices that start {slice_rows} rows apart cannot hold {height} rows"
-            )));
+            return Err(slices_overlap(slice_rows, height));
         }
         let end = || {
             let last_row = (depth - 1)
@@ -99,6 +96,20 @@ impl Layout {
             },
         })
     }
+}
+
+#[cold]
+fn rows_overlap(pitch: usize, row: usize) -> Error {
+    Error::invalid(format!(
+        "a pitch of {pitch} bytes is less than a row of {row}"
+    ))
+}
+
+#[cold]
+fn slices_overlap(slice_rows: usize, height: usize) -> Error {
+    Error::invalid(format!(
+        "slices that start {slice_rows} rows apart cannot hold {height} rows"
+    ))
 }
 
 impl From<Extent> for Layout {

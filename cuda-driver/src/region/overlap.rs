@@ -12,6 +12,7 @@ pub(super) struct Footprint {
 }
 
 impl Footprint {
+    #[inline]
     pub(super) fn meets(&self, other: &Self) -> bool {
         self.space == other.space
             && self.range.start < other.range.end
@@ -21,6 +22,7 @@ impl Footprint {
 
 impl Area<'_> {
     /// The area is not empty.
+    #[inline]
     pub(super) fn footprint(&self) -> Footprint {
         let [_, height, depth] = self.extent.to_array();
         match self.place {
@@ -40,10 +42,14 @@ impl Area<'_> {
         }
     }
 
+    #[inline]
     pub(super) fn overlaps(&self, other: &Self) -> bool {
-        if self.is_empty() || other.is_empty() || !self.footprint().meets(&other.footprint()) {
-            return false;
-        }
+        let is_empty = self.is_empty() || other.is_empty();
+        !is_empty && self.footprint().meets(&other.footprint()) && self.shares_a_byte(other)
+    }
+
+    /// Their footprints meet.
+    fn shares_a_byte(&self, other: &Self) -> bool {
         if let (Place::Array { origin: ours, .. }, Place::Array { origin: theirs, .. }) =
             (self.place, other.place)
         {

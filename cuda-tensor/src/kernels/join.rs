@@ -55,15 +55,18 @@ pub(crate) unsafe fn join(
         match pitch_of(part, axis).filter(|_| is_local(part) && part.bytes() < LARGE_PART) {
             _ if positions.is_empty() => {}
             Some(its_pitch) => {
-                let rows = Rows::new([positions.len() * position_bytes, height]);
+                let width = positions.len() * position_bytes;
                 let mut to = dst
                     .bytes
                     .slice_mut(dst.layout.offset() * size + positions.start * position_bytes..)?;
                 let from = part.bytes.slice(part.layout.offset() * size..)?;
-                batch.push_region(
-                    to.region_mut(rows.with_pitch(pitch))?,
-                    from.region(rows.with_pitch(its_pitch))?,
-                )?;
+                if height == 1 {
+                    batch.push(&mut to.slice_mut(..width)?, &from.slice(..width)?)?;
+                } else {
+                    let rows = Rows::new([width, height]);
+                    let to = to.region_mut(rows.with_pitch(pitch))?;
+                    batch.push_region(to, from.region(rows.with_pitch(its_pitch))?)?;
+                }
             }
             None => cast_into(
                 stream,

@@ -1,6 +1,6 @@
 //! The same elements under other axes.
 
-use super::{Layout, Slice, shape_mismatch};
+use super::{Layout, shape_mismatch};
 use crate::{Result, invalid};
 
 impl Layout {
@@ -36,6 +36,7 @@ impl Layout {
         squeezed
     }
 
+    #[inline]
     pub(crate) fn unsqueeze(&self, axis: usize) -> Result<Self> {
         if axis > self.rank() {
             let shape = self.shape();
@@ -43,9 +44,14 @@ impl Layout {
                 "shape {shape:?} has no place {axis} for a new axis"
             )));
         }
-        let mut slices = vec![Slice::from(..); axis];
-        slices.push(Slice::NewAxis);
-        self.slice(&slices)
+        let mut raised = *self;
+        raised.push_axis(1, 0)?;
+        for later in (axis..self.rank()).rev() {
+            raised.shape.swap(later, later + 1);
+            raised.strides.swap(later, later + 1);
+        }
+        // An axis of one position changes neither the length nor whether there are gaps.
+        Ok(raised)
     }
 
     /// Repeats axes of length 1, and adds axes in front. The result may overlap itself.

@@ -109,13 +109,17 @@ impl Layout {
         Ok(layout.settled())
     }
 
-    /// The lengths and strides must select from a valid layout.
-    fn from_axes(axes: &[(usize, isize)], offset: usize) -> Result<Self> {
-        let (shape, strides): (Vec<_>, Vec<_>) = axes.iter().copied().unzip();
-        let mut layout = Self::row_major(&shape, 1)?;
-        layout.strides[..axes.len()].copy_from_slice(&strides);
-        layout.offset = offset;
-        Ok(layout.settled())
+    /// Adds a last axis. The layout must then be [settled](Self::settled).
+    #[inline]
+    fn push_axis(&mut self, len: usize, stride: isize) -> Result<()> {
+        let axis = self.rank();
+        if axis == MAX_RANK {
+            return Err(no_room_for_an_axis());
+        }
+        self.shape[axis] = len;
+        self.strides[axis] = stride;
+        self.rank += 1;
+        Ok(())
     }
 
     /// Derives the other fields from the shape and strides.
@@ -167,8 +171,9 @@ impl Layout {
     }
 
     /// The length and stride of each axis.
-    fn axes(&self) -> impl DoubleEndedIterator<Item = (usize, isize)> + use<> {
-        self.shape.into_iter().zip(self.strides).take(self.rank())
+    #[inline]
+    fn axes(&self) -> impl DoubleEndedIterator<Item = (usize, isize)> {
+        (0..self.rank()).map(|axis| (self.shape[axis], self.strides[axis]))
     }
 
     /// Where the elements lie, if they are in row-major order without gaps.
@@ -179,6 +184,9 @@ impl Layout {
 
     /// Refuses a layout that may name one element twice, which nothing may write through.
     pub(crate) fn ensure_no_overlap(self) -> Result<Self> {
+        if self.contiguous {
+            return Ok(self);
+        }
         let mut axes: Vec<_> = self.axes().filter(|&(len, _)| len > 1).collect();
         axes.sort_by_key(|&(_, stride)| stride.unsigned_abs());
         let mut reach = 0;
@@ -187,7 +195,7 @@ impl Layout {
             reach += (len - 1) * stride.unsigned_abs();
             clears
         });
-        if nested || self.len == 0 {
+        if nested {
             return Ok(self);
         }
         Err(invalid(format!(
@@ -227,6 +235,7 @@ impl Layout {
         Err(Error::LengthMismatch { src, dst })
     }
 
+    #[inline]
     pub(crate) fn ensure_same_shape(&self, other: &Self) -> Result<()> {
         if self.shape() == other.shape() {
             return Ok(());
@@ -246,6 +255,13 @@ fn too_many_axes(shape: &[usize]) -> Error {
     invalid(format!(
         "shape {shape:?} has {} axes, and a tensor has at most {MAX_RANK}",
         shape.len()
+    ))
+}
+
+#[cold]
+fn no_room_for_an_axis() -> Error {
+    invalid(format!(
+        "the view would have too many axes: a tensor has at most {MAX_RANK}"
     ))
 }
 

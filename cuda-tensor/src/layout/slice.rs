@@ -98,11 +98,13 @@ from_positions!(i32, isize, usize);
 impl Layout {
     /// Axes beyond the list stay whole.
     pub(crate) fn slice(&self, slices: &[Slice]) -> Result<Self> {
-        let (mut axes, mut offset, mut axis) = (Vec::new(), self.offset as isize, 0);
+        let mut sliced = Self { rank: 0, ..*self };
+        let mut offset = self.offset as isize;
+        let mut axis = 0;
         for &slice in slices {
             let (first, stride) = match slice {
                 Slice::NewAxis => {
-                    axes.push((1, 0));
+                    sliced.push_axis(1, 0)?;
                     continue;
                 }
                 Slice::Index(index) => {
@@ -115,7 +117,7 @@ impl Layout {
                     let start = self.resolve(axis, start, len)?;
                     let end = self.resolve(axis, end.unwrap_or(len), len)?.max(start);
                     let count = start.abs_diff(end).div_ceil(step.unsigned_abs());
-                    axes.push((count, if count > 1 { stride * step } else { stride }));
+                    sliced.push_axis(count, if count > 1 { stride * step } else { stride })?;
                     (if step < 0 { (end - 1).max(0) } else { start }, stride)
                 }
             };
@@ -123,8 +125,11 @@ impl Layout {
             offset = offset.wrapping_add(first.wrapping_mul(stride));
             axis += 1;
         }
-        axes.extend(self.axes().skip(axis));
-        Self::from_axes(&axes, offset as usize)
+        for axis in axis..self.rank() {
+            sliced.push_axis(self.shape[axis], self.strides[axis])?;
+        }
+        sliced.offset = offset as usize;
+        Ok(sliced.settled())
     }
 
     /// Counts a position from the axis's start, and checks that it is at most `highest`.

@@ -14,7 +14,8 @@ const TEMPORARIES: [usize; 6] = [8192, 24_576, 8192, 28_672, 28_672, 8192];
 const LAYERS: u32 = 4;
 /// The steps at the start that are not counted, while the allocator learns the sizes.
 const WARM_UP: usize = 40;
-const MOST_STEPS: usize = 600;
+/// The 99th percentile of a few hundred steps would be one of a handful, and differ from run to run.
+const MOST_STEPS: usize = 4000;
 /// Ends a run of slow steps early.
 const LONGEST_RUN: Duration = Duration::from_millis(700);
 

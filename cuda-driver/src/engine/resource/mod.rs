@@ -5,6 +5,7 @@ mod reach;
 mod release;
 
 use std::any::Any;
+use std::mem::MaybeUninit;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{self, AtomicUsize, Ordering};
@@ -34,9 +35,7 @@ pub enum MemoryKind {
 
 /// Buffers, graphs and exports share it. It is released after the last of them, and after all
 /// work in its history. No `Weak` may refer to it: see [`unshared`](Self::unshared).
-///
-/// Aligned so that threads never contend for two neighbouring resources.
-#[repr(align(64))]
+#[repr(C)]
 pub(crate) struct Resource {
     context: Arc<Context>,
     kind: MemoryKind,
@@ -58,6 +57,9 @@ pub(crate) struct Resource {
     /// The pool or the mappings that it came from.
     provider: Option<Arc<dyn Grants>>,
     graphs: AtomicUsize,
+    /// Keeps neighbouring resources on different cache lines, so that threads never contend for
+    /// two of them. An alignment would do the same, but takes the heap's slow path.
+    _gap: MaybeUninit<[u8; 64]>,
 }
 
 /// The constructors, one for each role.
@@ -77,6 +79,7 @@ impl Resource {
             block: None,
             provider: None,
             graphs: AtomicUsize::new(0),
+            _gap: MaybeUninit::uninit(),
         }
     }
 

@@ -101,6 +101,7 @@ impl CopyBatch {
     /// # Errors
     /// [`Error::ShapeMismatch`]; [`Error::InvalidArgument`] for a region of a slice, an overlap,
     /// or two layers of one array.
+    #[inline]
     pub fn push_region<T: Pod>(&mut self, dst: RegionMut<'_, T>, src: Region<'_, T>) -> Result<()> {
         let copy = RegionCopy::new(dst, src)?;
         let [to, from] = copy.usages()?.map(|usage| usage.resource);

@@ -38,6 +38,7 @@ impl Piece {
     }
 
     /// `None` for arrays, volumes with gaps, and figures beyond 32 bits.
+    #[inline]
     pub(super) fn of(copy: &RegionCopy<'_>) -> Option<Self> {
         let RegionCopy { dst, src } = copy;
         let mut piece = Self::row(dst.start()?.address, src.start()?.address, 0);

@@ -62,28 +62,29 @@ unsafe fn extent_of(tensor: &DLTensor, dtype: DType) -> Result<Extent> {
         _ => (!pointer.is_null()).then(|| unsafe { slice::from_raw_parts(pointer, rank) }),
     };
     let shape = values(tensor.shape).ok_or_else(|| invalid("the DLPack tensor has no shape"))?;
-    let mut shape: Vec<usize> = converted(shape, "shape")?;
-    let mut strides = match values(tensor.strides) {
-        Some(strides) => {
-            // CuPy divides a negative byte stride as an unsigned number, which this undoes.
+    let shape = &mut converted(shape, "shape", |len| len)?[..rank];
+    let mut strides = [0; MAX_RANK];
+    match values(tensor.strides) {
+        // CuPy divides a negative byte stride as an unsigned number, which this undoes.
+        Some(theirs) => {
             let size = dtype.alignment() as i64;
-            let signed = strides.iter().map(|&stride| {
+            strides = converted(theirs, "strides", |stride| {
                 let bytes = stride.cast_unsigned().checked_mul(size as u64);
                 bytes.map_or(stride, |bytes| bytes.cast_signed() / size)
-            });
-            converted(&signed.collect::<Vec<_>>(), "strides")?
+            })?;
         }
-        None => Layout::row_major(&shape, dtype.size())?.strides().to_vec(),
-    };
+        None => strides[..rank].copy_from_slice(Layout::row_major(shape, dtype.size())?.strides()),
+    }
+    let strides = &mut strides[..rank];
     if usize::from(tensor.dtype.lanes) != dtype.lanes() {
-        count_in_groups(&mut shape, &mut strides, dtype)?;
+        count_in_groups(shape, strides, dtype)?;
     }
     // A null address stays null, and is refused unless there are no elements.
     let first = match tensor.data.addr() as u64 {
         0 => 0,
         data => data.saturating_add(tensor.byte_offset),
     };
-    Extent::new(dtype, first, &shape, &strides)
+    Extent::new(dtype, first, shape, strides)
 }
 
 /// Turns a layout that counts the values of a packed type into one that counts its elements.
@@ -106,7 +107,16 @@ fn count_in_groups(shape: &mut [usize], strides: &mut [isize], dtype: DType) -> 
     Ok(())
 }
 
-fn converted<T: TryFrom<i64>>(values: &[i64], what: &str) -> Result<Vec<T>> {
-    let converted: Result<_, _> = values.iter().map(|&value| value.try_into()).collect();
-    converted.map_err(|_| invalid(format!("{values:?} cannot be a DLPack tensor's {what}")))
+/// The result starts with `values`, of which there are at most [`MAX_RANK`].
+fn converted<T: TryFrom<i64> + Copy + Default>(
+    values: &[i64],
+    what: &str,
+    correct: impl Fn(i64) -> i64,
+) -> Result<[T; MAX_RANK]> {
+    let refusal = |_| invalid(format!("{values:?} cannot be a DLPack tensor's {what}"));
+    let mut converted = [T::default(); MAX_RANK];
+    for (to, &value) in converted.iter_mut().zip(values) {
+        *to = correct(value).try_into().map_err(refusal)?;
+    }
+    Ok(converted)
 }
