@@ -5,7 +5,7 @@ use cuda_driver::LaunchConfig;
 use super::convert::Cast;
 use super::launch::{DIRECT, Kernel, Queue};
 use super::problem::{Dim, Problem};
-use super::tuning::{THREADS, VECTORS};
+use super::tuning::{DIRECT_VECTORS, THREADS};
 use super::walk::{Axis, Walk, parameter};
 use crate::Result;
 
@@ -14,6 +14,10 @@ const LONG_ROW: usize = 256;
 
 /// The fewest adjacent vectors that are written together.
 const SHORTEST_RUN: usize = 8;
+
+/// Up to this many vectors for each multiprocessor, a copy takes as long as one of its threads, so
+/// each thread gets a single vector.
+const SMALL_SHARE: usize = 512;
 
 const WARP: usize = 32;
 
@@ -40,12 +44,17 @@ parameter! {
 
 pub(super) fn launch(queue: &Queue<'_>, piece: &Problem, cast: Cast) -> Result<()> {
     let (row, walk) = plan(piece, cast.vector());
+    let multiprocessors = queue.multiprocessors()?;
+    let vectors = walk.count as usize;
+    let (name, threads) = match vectors <= SMALL_SHARE * multiprocessors {
+        true => ("direct_small", vectors),
+        false => ("direct", vectors.div_ceil(DIRECT_VECTORS)),
+    };
     // A small piece gets small blocks, so that it still spreads over the multiprocessors.
-    let threads = (walk.count as usize).div_ceil(VECTORS);
-    let block = (threads / queue.multiprocessors()?).next_power_of_two();
+    let block = (threads / multiprocessors).next_power_of_two();
     let block = block.clamp(2 * WARP, THREADS);
     let config = LaunchConfig::new(threads.div_ceil(block) as u32, block as u32);
-    let kernel = Kernel::new(&DIRECT, format_args!("direct_{}", cast.lane()));
+    let kernel = Kernel::new(&DIRECT, format_args!("{name}_{}", cast.lane()));
     // SAFETY: the rows of the walk are the piece, and the kernel touches nothing outside a row.
     unsafe { queue.launch_with(&kernel, config, (piece.dst, piece.src, walk, row, cast)) }
 }
@@ -125,7 +134,7 @@ fn packed_axes(piece: &Problem, rank: usize, vectors: usize, vector: usize) -> V
         return axes;
     }
     let across = axes.remove(across - rank + 1);
-    let per_block = THREADS * VECTORS / (across.len as usize).next_power_of_two();
+    let per_block = THREADS * DIRECT_VECTORS / (across.len as usize).next_power_of_two();
     let run = per_block.max(SHORTEST_RUN);
     if vectors > run {
         let parts = vectors.div_ceil(run);

@@ -21,7 +21,7 @@ struct Row {
 };
 
 // The walk gives the start of a row, and in `along` the vector's place in it before it is aligned.
-template <class Lane>
+template <class Lane, int VECTORS>
 __device__ void direct(u8* __restrict__ dst, const u8* __restrict__ src, const Walk& walk, const Row& row,
                        const Cast& cast) {
     constexpr int V = VECTOR<Lane>;
@@ -95,11 +95,13 @@ __device__ void direct(u8* __restrict__ dst, const u8* __restrict__ src, const W
     }
 }
 
-#define KERNEL(bytes, Lane)                                                                    \
-    extern "C" __global__ void __launch_bounds__(THREADS) cuda_tensor_direct_##bytes(       \
-        u8* dst, const u8* src, const Walk walk, const Row row, const Cast cast) {             \
-        direct<Lane>(dst, src, walk, row, cast);                                               \
+#define KERNEL(name, Lane, VECTORS)                                                \
+    extern "C" __global__ void __launch_bounds__(THREADS) cuda_tensor_##name(      \
+        u8* dst, const u8* src, const Walk walk, const Row row, const Cast cast) { \
+        direct<Lane, VECTORS>(dst, src, walk, row, cast);                          \
     }
 
-KERNEL(4, u32)
-KERNEL(8, u64)
+KERNEL(direct_4, u32, DIRECT_VECTORS)
+KERNEL(direct_8, u64, DIRECT_VECTORS)
+KERNEL(direct_small_4, u32, 1)
+KERNEL(direct_small_8, u64, 1)

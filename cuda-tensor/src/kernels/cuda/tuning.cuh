@@ -21,8 +21,8 @@ constexpr int ROW_WORDS = 2;
 constexpr int NARROW_VECTOR = 4;
 constexpr int WIDE_VECTOR = 2;
 
-// direct.cu: the vectors of a thread.
-constexpr int VECTORS = 4;
+// direct.cu: the vectors of a thread, in all but small copies.
+constexpr int DIRECT_VECTORS = 4;
 
 // staged.cu: the words of a tile that a thread loads, and the vectors that it moves at once in a copy,
 // and in a cast without and with a type of 8 bytes. More would take the driver too long to compile.
