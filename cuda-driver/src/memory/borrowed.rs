@@ -7,7 +7,7 @@ use cuda_sys::CUdeviceptr;
 
 use super::{BufferRef, DeviceBuffer};
 use crate::base::error::{Result, log_drop_failure};
-use crate::base::user_code;
+use crate::base::{process, user_code};
 use crate::engine::capture::Capturer;
 use crate::engine::order::{Access, Refusal, Usage, Use};
 use crate::engine::resource::Resource;
@@ -80,6 +80,14 @@ impl<T> Drop for BorrowedBuffer<T> {
     fn drop(&mut self) {
         let resource = self.buffer.span.resource();
         let is_shared = resource.is_shared();
+        let usage = Usage::new(resource, Access::Write);
+        // Usually all our work was on the owner's stream, which then has nothing to wait for.
+        if !is_shared
+            && process::ensure_callable().is_ok()
+            && resource.history().is_in_order(self.stream.queue(), usage)
+        {
+            return;
+        }
         let resource = Arc::clone(resource);
         let stream = self.stream.clone();
         user_code::run_drop(move || {

@@ -75,7 +75,7 @@ impl History {
     /// A quicker test than [`is_clear`](Self::is_clear) for the usual cases, which may say no to
     /// others. Where it says yes, the links and the number of reads need no attention either.
     #[inline]
-    pub(super) fn is_in_order(&self, queue: &Queue, usage: Usage<'_>) -> bool {
+    pub(crate) fn is_in_order(&self, queue: &Queue, usage: Usage<'_>) -> bool {
         let is_own = |used: &Use| used.is_on(queue);
         let uses = &self.uses;
         let is_in_order = (self.claims.are_none() && self.links.is_empty())

@@ -134,7 +134,11 @@ impl Library {
             // Its exchange API would wrap the memory as foreign, for which `record_stream` does nothing.
             Self::Torch(_) => {
                 let method = intern!(py, "new_empty");
-                let shape = (PyTuple::new(py, shape)?,);
+                // It parses separate lengths faster than a tuple, but must get some argument.
+                let shape = match shape {
+                    [] => PyTuple::new(py, [PyTuple::empty(py)])?,
+                    _ => PyTuple::new(py, shape)?,
+                };
                 if dtype == like_dtype {
                     return like.call_method1(method, shape);
                 }
