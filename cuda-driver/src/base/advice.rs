@@ -1,6 +1,24 @@
 //! What to do about the statuses that come from the machine's setup, and not from the program.
 
+use cuda_sys::Export;
+
 use super::status::Status;
+
+/// For a status that says more when it comes from this function.
+pub(super) fn for_call(export: Export, status: Status) -> Option<&'static str> {
+    let is_old_memory_operation = matches!(
+        export,
+        Export::cu_stream_wait_value_32_v1
+            | Export::cu_stream_wait_value_64_v1
+            | Export::cu_stream_write_value_32_v1
+            | Export::cu_stream_write_value_64_v1
+            | Export::cu_stream_batch_mem_op_v1
+    );
+    (is_old_memory_operation && status == Status::NotSupported).then_some(
+        "before CUDA 11.7 these operations are off, unless the kernel module was loaded with \
+         NVreg_EnableStreamMemOPs=1; set that option, or update the driver",
+    )
+}
 
 pub(super) fn for_status(status: Status) -> Option<&'static str> {
     Some(match status {

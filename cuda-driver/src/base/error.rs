@@ -169,7 +169,8 @@ impl Error {
 
     #[cold]
     pub(crate) fn from_call(export: Export, status: Status) -> Self {
-        let detail = super::explanation::explain(export, status);
+        let advice = super::advice::for_call(export, status).map(Box::from);
+        let detail = advice.or_else(|| super::explanation::explain(export, status));
         Self::classify(export.name(), status, detail)
     }
 

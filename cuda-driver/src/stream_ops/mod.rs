@@ -15,6 +15,9 @@
 //! from [`Stream::alloc`] is pooled, so use pinned, virtual or
 //! [exportable](crate::AllocOptions::exportable) memory instead.
 //!
+//! Before CUDA 11.7 the driver refuses all of these operations, unless its kernel module was loaded
+//! with the option `NVreg_EnableStreamMemOPs=1`.
+//!
 //! # Deadlocks
 //!
 //! A wait blocks all later work on its stream, all work that shares a buffer with that work, and

@@ -3,9 +3,15 @@
 use std::time::Duration;
 
 use cuda_driver::stream_ops::{BarrierScope, Condition, MemOpBatch, Signal, Word};
-use cuda_driver::{AllocOptions, Device, DeviceBuffer, Error, LaunchConfig, Stream, attribute};
+use cuda_driver::{
+    AllocOptions, Device, DeviceBuffer, Error, LaunchConfig, Status, Stream, attribute,
+};
+use cuda_sys::{CUresult, Export, Version};
 use cuda_tests::kernels::Kernels;
-use cuda_tests::{Outcome, Stall, assert_err, context, emulator, require_version, stream, tests};
+use cuda_tests::{
+    Outcome, Stall, assert_err, context, emulator, on_gpu, require_stream_memory_operations,
+    require_version, skip, stream, tests,
+};
 
 use super::{assert_invalid, completes, is_blocked};
 
@@ -19,6 +25,7 @@ pub(super) fn unpooled<T: Word>(
 
 /// Checks that a wait goes on at each of `blocking`, and ends at `ending`.
 fn check_wait<T: Word>(condition: Condition<T>, blocking: &[T], ending: T) -> Outcome {
+    require_stream_memory_operations()?;
     let stream = stream()?;
     let signal = Signal::new(stream.context(), blocking[0])?;
     stream.wait_signal(&signal, condition)?;
@@ -55,6 +62,7 @@ fn the_host_ends_wide_waits() -> Outcome {
 }
 
 fn a_signal_follows_the_streams_work() -> Outcome {
+    require_stream_memory_operations()?;
     let stream = stream()?;
     let (narrow, wide) = (
         Signal::new(stream.context(), 1u32)?,
@@ -72,6 +80,7 @@ fn a_signal_follows_the_streams_work() -> Outcome {
 }
 
 fn a_later_write_of_another_stream_ends_a_wait() -> Outcome {
+    require_stream_memory_operations()?;
     let (waiting, writing) = (stream()?, stream()?);
     let signal = Signal::new(waiting.context(), 0u32)?;
     waiting.wait_signal(&signal, Condition::Equal(1))?;
@@ -87,6 +96,7 @@ fn a_later_write_of_another_stream_ends_a_wait() -> Outcome {
 }
 
 fn a_dropped_signal_outlives_its_work() -> Outcome {
+    require_stream_memory_operations()?;
     let stream = stream()?;
     let (dropped, kept) = (
         Signal::new(stream.context(), 0u32)?,
@@ -104,6 +114,7 @@ fn a_dropped_signal_outlives_its_work() -> Outcome {
 }
 
 fn the_host_ends_a_wait_that_a_reset_is_behind() -> Outcome {
+    require_stream_memory_operations()?;
     let stream = stream()?;
     let signal = Signal::new(stream.context(), 0u32)?;
     stream.wait_signal(&signal, Condition::Equal(1))?;
@@ -119,6 +130,7 @@ fn the_host_ends_a_wait_that_a_reset_is_behind() -> Outcome {
 }
 
 fn words_of_buffers_are_ordered_between_streams() -> Outcome {
+    require_stream_memory_operations()?;
     let (first, second) = (stream()?, stream()?);
     let mut narrow = unpooled::<u32>(&first, 3)?;
     let mut wide = first.context().alloc_pinned::<u64>(2)?;
@@ -220,6 +232,7 @@ fn a_word_of_another_device_is_refused() -> Outcome {
 }
 
 fn a_batch_runs_in_order_and_again() -> Outcome {
+    require_stream_memory_operations()?;
     let stream = stream()?;
     let (go, done) = (
         Signal::new(stream.context(), 0u64)?,
@@ -250,6 +263,7 @@ fn a_batch_runs_in_order_and_again() -> Outcome {
 }
 
 fn a_batch_may_be_empty_or_full_and_no_more() -> Outcome {
+    require_stream_memory_operations()?;
     let stream = stream()?;
     let mut buffer = unpooled::<u32>(&stream, MemOpBatch::MAX_LEN)?;
     let mut batch = MemOpBatch::new();
@@ -312,7 +326,25 @@ fn a_graph_replays_and_keeps_its_operations() -> Outcome {
     Ok(())
 }
 
+fn an_old_driver_that_refuses_them_is_explained() -> Outcome {
+    if on_gpu() && cuda_driver::driver_version()? >= Version::new(11, 7) {
+        skip!("the driver has them switched on");
+    } else if !on_gpu() {
+        emulator().set_driver_version(Version::new(11, 4));
+        let refusal = CUresult::CUDA_ERROR_NOT_SUPPORTED;
+        emulator().fail_call(Some(Export::cu_stream_write_value_32_v1), 0, refusal);
+    }
+    let stream = stream()?;
+    let Err(error) = stream.signal(&Signal::new(stream.context(), 0u32)?, 1) else {
+        skip!("the kernel module has them switched on");
+    };
+    assert_eq!(error.status(), Some(Status::NotSupported));
+    assert!(error.to_string().contains("NVreg_EnableStreamMemOPs=1"));
+    Ok(())
+}
+
 tests![
+    isolated an_old_driver_that_refuses_them_is_explained,
     the_host_ends_narrow_waits,
     the_host_ends_wide_waits,
     a_signal_follows_the_streams_work,
