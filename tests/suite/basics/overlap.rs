@@ -168,6 +168,11 @@ fn a_full_stream_holds_up_neither_readers_nor_drops() -> Outcome {
     let (weights, temporary) = (filled(&other, 3)?, filled(&busy, 0)?);
     let (mut sink, mut output) = (filled(&busy, 0)?, filled(&other, 0)?);
     other.copy(&mut output, &weights).and(other.synchronize())?;
+    if cuda_tests::require_pools().is_err() {
+        // `cuMemAlloc` waits for a thread that is blocked in the driver, so the cache must serve.
+        cuda_tests::require_cache()?;
+        drop(filled(&other, 0)?);
+    }
     let (queued, stops) = (AtomicUsize::new(0), AtomicBool::new(false));
     thread::scope(|scope| {
         let held = Held::new(&busy)?;

@@ -25,7 +25,13 @@ fn a_card_full_of_small_blocks_gives_one_huge_block() -> Outcome {
         }
     };
     assert!(matches!(full, Error::OutOfMemory { .. }), "{full}");
-    assert!(memory_status()?.allocated > free / 10 * 9);
+    // Without a pool the driver rounds each block up to whole MiB, which loses a tenth.
+    let tenths = if cuda_tests::require_pools().is_ok() {
+        9
+    } else {
+        8
+    };
+    assert!(memory_status()?.allocated > free / 10 * tenths);
     drop(blocks);
     let huge = Tensor::full([free / 100 * 98], 7u8)?;
     let tail = huge.storage().slice(huge.len() - 3..)?;
