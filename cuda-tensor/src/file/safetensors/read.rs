@@ -16,7 +16,7 @@ use crate::file::piece_bytes;
 use crate::{DynView, Error, Progress, Result};
 
 /// The bus idles between jobs, so the scratch buffer is large.
-const MOST_SCRATCH: usize = 192 << 20;
+const MOST_SCRATCH: usize = 224 << 20;
 /// With less free memory than this, a load that needs scratch memory fails.
 const LEAST_SCRATCH: usize = 1 << 20;
 /// A piece is at most this fraction of the scratch buffer, so that a job nearly fills it.
