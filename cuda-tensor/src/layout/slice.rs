@@ -5,7 +5,8 @@ use std::ops::{Range, RangeFrom, RangeFull, RangeInclusive, RangeTo, RangeToIncl
 use super::Layout;
 use crate::{Error, Result, invalid};
 
-/// What [`slice`](crate::TensorRef::slice) takes from one axis. [`s!`](crate::s) makes a list.
+/// The part of one axis that [`slice`](crate::TensorRef::slice) selects. The macro [`s!`](crate::s)
+/// makes a list of these.
 ///
 /// A negative position counts from the axis's end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -17,7 +18,8 @@ pub enum Slice {
         start: isize,
         /// The position after its last, or `None` for the axis's end.
         end: Option<isize>,
-        /// If negative, it goes backwards from the range's last position.
+        /// The distance between selected positions. A negative step goes backwards from the range's
+        /// last position.
         step: isize,
     },
     /// One position. The axis disappears.

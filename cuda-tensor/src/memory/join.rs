@@ -3,11 +3,12 @@
 use crate::layout::shape_mismatch;
 use crate::{DynView, Element, Result, Tensor, TensorRef, current, invalid, kernels};
 
-/// A new tensor of `parts`, one after another along `axis`, on the device of the first.
+/// Joins `parts` one after another along `axis`, into a new tensor on the device of the first part.
 ///
 /// # Errors
-/// [`Error::ShapeMismatch`](crate::Error::ShapeMismatch) if they differ in any other axis;
-/// [`Error::InvalidArgument`](crate::Error::InvalidArgument) without parts, or without that axis.
+/// [`Error::ShapeMismatch`](crate::Error::ShapeMismatch) if the parts differ in any other axis.
+/// [`Error::InvalidArgument`](crate::Error::InvalidArgument) if there are no parts, or no such
+/// axis.
 ///
 /// ```
 /// # cuda_emulator::install()?;
@@ -25,7 +26,8 @@ pub fn concat<T: Element>(axis: usize, parts: &[impl AsRef<TensorRef<T>>]) -> Re
     )
 }
 
-/// As [`concat`](fn@concat), along a new axis at this position. The parts must have one shape.
+/// Joins `parts` along a new axis, which is inserted at position `axis`. The parts must all have
+/// the same shape. It fails like [`concat`](fn@concat).
 pub fn stack<T: Element>(axis: usize, parts: &[impl AsRef<TensorRef<T>>]) -> Result<Tensor<T>> {
     let mut raised = Vec::with_capacity(parts.len());
     for part in parts.iter().map(AsRef::as_ref) {

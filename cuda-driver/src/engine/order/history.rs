@@ -11,10 +11,11 @@ use crate::engine::capture::DroppedBlocks;
 use crate::engine::resource::Resource;
 use crate::engine::stream::Queue;
 
-/// Finished reads are looked for when this many have been added to twice those that were kept.
+/// The reads are pruned of finished ones when there are this many more than twice the number that
+/// the last pruning kept.
 const PRUNING_STEP: usize = 8;
 
-/// The links of graphs that are gone stay until the history is looked at, or has this many.
+/// Links of graphs that have been dropped stay until the history is next read, or has this many.
 const MOST_LINKS: usize = 256;
 
 #[derive(Default)]
@@ -46,8 +47,8 @@ impl History {
         }
     }
 
-    /// The one rule for an operation on `queue`: it must wait for these unfinished operations of
-    /// other queues. `None` while it must first wait for another call's claim to end.
+    /// The ordering rule: returns the unfinished operations of other queues that an operation on
+    /// `queue` must wait for. Returns `None` if it must first wait for another call's claim to end.
     #[inline]
     pub(super) fn obstacles(
         &self,
@@ -72,8 +73,9 @@ impl History {
         obstacles.is_some_and(|mut obstacles| obstacles.next().is_none())
     }
 
-    /// A quicker test than [`is_clear`](Self::is_clear) for the usual cases, which may say no to
-    /// others. Where it says yes, the links and the number of reads need no attention either.
+    /// A quicker form of [`is_clear`](Self::is_clear), which covers the usual cases and may return
+    /// false for others. If it returns true, the links and the number of reads need no attention
+    /// either.
     #[inline]
     pub(crate) fn is_in_order(&self, queue: &Queue, usage: Usage<'_>) -> bool {
         let is_own = |used: &Use| used.is_on(queue);
@@ -166,7 +168,7 @@ impl History {
     #[cold]
     fn enter_links(&mut self) {
         let mut links = mem::take(&mut self.links);
-        // The latest write and the latest read say all, since one stream runs them in order.
+        // Only the latest write and the latest read matter, since one stream runs them in order.
         let mut latest = [0; 2];
         for link in &links {
             latest[link.access as usize] = link.cut().max(latest[link.access as usize]);
@@ -189,8 +191,8 @@ impl History {
         self.is_leaked | self.has_untracked_work
     }
 
-    /// Makes it the history of a new block on `queue`, if stream order alone then puts the next
-    /// user after all earlier ones.
+    /// Reuses the history for a new block on `queue`. It succeeds only if stream order alone puts
+    /// the next user after all earlier ones.
     #[inline]
     pub(crate) fn renew(&mut self, queue: u64) -> bool {
         let is_plain =
@@ -255,12 +257,13 @@ impl History {
 }
 
 impl Resource {
-    /// A resource that is only ever read, from short-lived streams, would otherwise keep them all.
+    /// Removes finished reads. Otherwise a resource that is only ever read, from short-lived
+    /// streams, would keep all those streams' queues.
     #[cold]
     pub(super) fn prune_reads(&self) {
         let reads = self.history().uses.reads.clone();
         for read in reads {
-            // One that cannot be asked about stays.
+            // A read whose state cannot be queried stays in the list.
             let _ = read.has_finished();
         }
         let history = &mut *self.history();

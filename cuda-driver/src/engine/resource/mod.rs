@@ -40,11 +40,11 @@ pub(crate) struct Resource {
     context: Arc<Context>,
     kind: MemoryKind,
     reach: Reach,
-    /// It is lent for a scope, so it cannot be leaked.
+    /// The memory is lent only while a closure runs, so leaking it would not keep it valid.
     is_scoped: bool,
     /// The driver's block holds nothing else and was zeroed, so another process may see it.
     is_exportable: bool,
-    /// Zero, as are the bytes, for what is no linear memory.
+    /// Zero for a resource that is not linear memory, as is `bytes`.
     address: CUdeviceptr,
     /// The whole block, which may be more than its buffer shows.
     bytes: usize,
@@ -83,7 +83,8 @@ impl Resource {
         }
     }
 
-    /// What work only needs to stay alive, such as a module or an event. Any context may list it.
+    /// A resource that work only needs to keep alive, such as a module or an event. Work in any
+    /// context may use it.
     pub(crate) fn keep_alive(context: &Arc<Context>, backing: Backing) -> Self {
         Self::new(context, Reach::Everywhere, backing)
     }
@@ -262,7 +263,8 @@ impl Resource {
         Arc::strong_count(self) > 1
     }
 
-    /// `Arc::get_mut` without its atomic exchange, which would be a tenth of a cached allocation.
+    /// Like `Arc::get_mut`, but without its atomic exchange, which would take a tenth of the time
+    /// of a cached allocation.
     #[inline]
     pub(crate) fn unshared(this: &mut Arc<Self>) -> Option<&mut Self> {
         debug_assert_eq!(Arc::weak_count(this), 0);

@@ -27,8 +27,8 @@ const RECENT: usize = 4;
 
 /// Independent copies for [`Stream::copy_batch`], such as the blocks of a paged cache.
 ///
-/// It borrows nothing, so one buffer can be the destination of many copies. It keeps its memory
-/// alive, and can be submitted any number of times.
+/// The batch keeps its memory alive instead of borrowing it, so one buffer can be the destination
+/// of many copies. It can be submitted any number of times.
 ///
 /// ```
 /// # cuda_emulator::install()?;
@@ -72,7 +72,7 @@ struct Other {
 }
 
 impl CopyBatch {
-    /// A batch without copies.
+    /// Creates an empty batch.
     pub fn new() -> Self {
         Self::default()
     }
@@ -143,8 +143,8 @@ impl CopyBatch {
         })
     }
 
-    /// Leaves the multiprocessors to other kernels, even if the copies get slower: small ones then
-    /// take microseconds each.
+    /// Sets whether to avoid the copy kernel, which leaves the multiprocessors free for your own
+    /// kernels. The copies may then be slower: small ones take microseconds each.
     pub fn prefer_overlap_with_compute(&mut self, prefer: bool) {
         self.overlaps_compute = prefer;
     }
@@ -230,20 +230,22 @@ impl CopyBatch {
     }
 }
 
+/// # Many copies at once
 impl Stream {
     /// Queues all copies of a batch, in no particular order among themselves.
     ///
-    /// One kernel makes the small copies of rows in device and pinned memory. The driver makes the
-    /// others: from CUDA 12.8 on in one call for buffers and one for regions, but one by one on the
-    /// legacy stream and during a capture.
+    /// One kernel performs the small copies of rows in device and pinned memory, and the driver
+    /// performs the others. From CUDA 12.8 on, the driver takes those in one call for buffers and
+    /// one for regions. On the legacy stream and during a capture, it takes them one by one.
     ///
-    /// The call waits if a copy is between two pinned buffers. The kernel's list takes 32 bytes a
-    /// copy, and a long one is uploaded as by [`copy_from_host`](Self::copy_from_host). For the
-    /// kernel's first use, see [`Context::preload`](crate::Context::preload).
+    /// The call waits if a copy is between two pinned buffers. The kernel's list takes 32 bytes for
+    /// each copy, and a long list is uploaded as by [`copy_from_host`](Self::copy_from_host). The
+    /// first use loads the kernel, which waits for the device unless you have called
+    /// [`Context::preload`](crate::Context::preload).
     ///
     /// # Errors
-    /// With nothing written: [`Error::InvalidArgument`] if one copy writes what another uses, and
-    /// those of [`copy_region`](Self::copy_region).
+    /// [`Error::InvalidArgument`] if one copy writes memory that another uses, and the errors of
+    /// [`copy_region`](Self::copy_region). Nothing is written then.
     #[doc(alias("cuMemcpyBatchAsync", "cuMemcpy3DBatchAsync"))]
     pub fn copy_batch(&self, batch: &CopyBatch) -> Result<()> {
         if let Some([first, second]) = batch.conflict.get_or_init(|| batch.find_conflict()) {
