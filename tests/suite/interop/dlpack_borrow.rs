@@ -81,9 +81,10 @@ fn a_tensor_that_is_borrowed_twice_is_read_before_it_is_written() -> Outcome {
         let memory = theirs.alloc_from_host(&forwards)?;
         let input = borrow(&memory, 1, 0, &theirs)?;
         let mut output = borrow(&memory, 1, 0, &theirs)?;
-        with_stream(&theirs, || {
-            reverse(&mut *output.view_mut()?, &*input.view()?, &backwards)
-        })?;
+        let src = input.view::<u32>()?;
+        let mut dst = output.view_mut::<u32>()?;
+        with_stream(&theirs, || reverse(&mut dst, &src, &backwards))?;
+        drop((src, dst));
         drop((input, output));
         assert_same(&theirs.to_vec(&memory)?, &backwards);
     }

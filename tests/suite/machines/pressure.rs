@@ -74,12 +74,15 @@ fn the_drivers_notification_empties_the_cache_at_the_next_wait() -> Outcome {
 fn unregistering_waits_for_a_notification_that_is_under_way() -> Outcome {
     static HAS_RETURNED: AtomicBool = AtomicBool::new(false);
     /// Sends a message through `started`, and returns a little later.
+    ///
+    /// # Safety
+    /// `started` is a live `Sender<()>`.
     unsafe extern "C" fn linger(
         _: *mut CUasyncNotificationInfo,
         started: *mut c_void,
         _: CUasyncCallbackHandle,
     ) {
-        // SAFETY: the test registers a sender that outlives the notification.
+        // SAFETY: the caller's promise.
         let _ = unsafe { &*started.cast::<Sender<()>>() }.send(());
         thread::sleep(Duration::from_millis(100));
         HAS_RETURNED.store(true, Ordering::SeqCst);
@@ -98,10 +101,8 @@ fn unregistering_waits_for_a_notification_that_is_under_way() -> Outcome {
         scope.spawn(|| emulator().report_over_budget(MIB));
         start.recv_timeout(Duration::from_secs(30))?;
         // SAFETY: the handle is that of the callback.
-        assert_eq!(
-            unsafe { unregister(device, handle) },
-            CUresult::CUDA_SUCCESS
-        );
+        let status = unsafe { unregister(device, handle) };
+        assert_eq!(status, CUresult::CUDA_SUCCESS);
         assert!(HAS_RETURNED.load(Ordering::SeqCst));
         Ok(())
     })
