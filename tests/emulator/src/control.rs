@@ -69,9 +69,12 @@ impl Emulator {
         lock().settings.device_memory = bytes;
     }
 
-    /// Sets the driver's CUDA version, and hides the functions that are newer.
+    /// Sets the driver's CUDA version, and hides the functions that are newer. PTX from a newer
+    /// toolkit is then refused, whereas by default that of any CUDA 13 is accepted.
     pub fn set_driver_version(self, version: Version) {
-        lock().settings.version = version;
+        let settings = &mut lock().settings;
+        settings.version = version;
+        settings.newest_toolkit = version;
     }
 
     /// Hides one function of the driver, as a profiler that stands in for the driver might.

@@ -7,6 +7,8 @@ use cuda_sys::{CUresult, Export, Version};
 
 pub(crate) struct Settings {
     pub(crate) version: Version,
+    /// The newest toolkit whose PTX is accepted.
+    pub(crate) newest_toolkit: Version,
     pub(crate) device_count: usize,
     pub(crate) device_memory: usize,
     pub(crate) hidden: HashSet<Export>,
@@ -26,8 +28,16 @@ impl Default for Settings {
             let (major, minor) = text.split_once('.')?;
             Some(Version::new(major.parse().ok()?, minor.parse().ok()?))
         };
+        let chosen = from_env(
+            "CUDA_EMULATOR_VERSION",
+            |text| version(text).map(Some),
+            None,
+        );
         Self {
-            version: from_env("CUDA_EMULATOR_VERSION", version, Version::new(13, 0)),
+            version: chosen.unwrap_or(Version::new(13, 0)),
+            // A driver runs the machine code of later minor versions. Here PTX must stand in for
+            // that, or whoever installs today's compiler could run no kernel.
+            newest_toolkit: chosen.unwrap_or(Version::new(13, 99)),
             device_count: from_env("CUDA_EMULATOR_DEVICES", |text| text.parse().ok(), 1),
             device_memory: 16 << 30,
             hidden: HashSet::new(),

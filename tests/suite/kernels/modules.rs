@@ -23,6 +23,8 @@ fn broken_ptx_fails_with_the_compilers_log() -> Outcome {
     let broken = Module::from_ptx(&context, BROKEN);
     let error = assert_err!(broken, Error::Compile { log, .. } if log.contains("syntax error"));
     assert_eq!(error.status(), Some(Status::InvalidPtx));
+    // This is what `main` and `unwrap` print, so the log's lines must not be escaped.
+    assert_eq!(format!("{error:?}"), error.to_string());
     assert_err!(Module::from_static_ptx(&context, BROKEN), Error::Compile { log, .. } if log.contains("syntax error"));
     for text in ["", "x", "this is not PTX", "\u{20ac}"] {
         assert_err!(Module::from_ptx(&context, text), Error::Compile { log, .. } if !log.is_empty());
@@ -40,6 +42,21 @@ fn ptx_newer_than_the_driver_names_both_versions() -> Outcome {
     assert!(
         message.contains("ISA 99.1") && message.contains(&driver),
         "{message}"
+    );
+    Ok(())
+}
+
+fn the_emulator_takes_a_later_toolkits_ptx_until_a_version_is_chosen() -> Outcome {
+    if std::env::var_os("CUDA_EMULATOR_VERSION").is_some() {
+        skip!("a version is chosen");
+    }
+    let context = context()?;
+    let later = PTX.replacen(".version 7.4", ".version 9.5", 1);
+    Module::from_ptx(&context, &later)?;
+    emulator().set_driver_version(Version::new(13, 0));
+    assert_status(
+        Module::from_ptx(&context, &later),
+        Status::UnsupportedPtxVersion,
     );
     Ok(())
 }
@@ -229,6 +246,7 @@ tests![
     an_unknown_name_lists_the_kernels_and_points_out_a_mangled_one,
     broken_ptx_fails_with_the_compilers_log,
     ptx_newer_than_the_driver_names_both_versions,
+    emulated the_emulator_takes_a_later_toolkits_ptx_until_a_version_is_chosen,
     safe_loading_takes_only_text,
     an_unknown_kernel_is_not_found,
     kernels_are_listed,

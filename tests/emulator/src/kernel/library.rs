@@ -84,7 +84,7 @@ impl Call {
     ) -> Answer {
         ensure(!image.is_null(), INVALID_VALUE)?;
         // SAFETY: the API's contract.
-        let program = unsafe { ptx::read(image, self.settings.version) };
+        let program = unsafe { ptx::read(image, self.settings.newest_toolkit) };
         let program = program.map_err(|(status, _log)| status);
         let library = Library {
             program: program.clone(),

@@ -174,13 +174,14 @@ impl Call {
                 let index = (0..count as usize).find(|&index| *options.add(index) == wanted);
                 index.map_or(ptr::null_mut(), |index| *values.add(index))
             };
-            let program = ptx::read(image, self.settings.version).map_err(|(status, log)| {
-                let room = option(CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES).addr();
-                let buffer = option(CUjit_option::CU_JIT_ERROR_LOG_BUFFER);
-                // The log is optional.
-                let _ = put_text(buffer.cast(), room as c_int, &log);
-                status
-            })?;
+            let program =
+                ptx::read(image, self.settings.newest_toolkit).map_err(|(status, log)| {
+                    let room = option(CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES).addr();
+                    let buffer = option(CUjit_option::CU_JIT_ERROR_LOG_BUFFER);
+                    // The log is optional.
+                    let _ = put_text(buffer.cast(), room as c_int, &log);
+                    status
+                })?;
             put(module, self.load_module(context, program, false)?)
         }
     }
