@@ -113,6 +113,29 @@ pub mod tensor_map;
 pub mod texture;
 pub mod virtual_memory;
 
+/// The trait of buffer elements and of kernel arguments that are passed by value.
+///
+/// To derive it for a struct, depend on its crate yourself: `cargo add bytemuck --features derive`.
+/// The derived code names `bytemuck`, so it does not compile with this re-export alone.
+///
+/// ```
+/// # cuda_emulator::install()?;
+/// #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+/// #[repr(C)]
+/// struct Point {
+///     x: f32,
+///     y: f32,
+/// }
+///
+/// let context = cuda_driver::Device::new(0)?.primary_context()?;
+/// let stream = context.shared_stream()?;
+/// let points = stream.alloc_from_host(&[Point { x: 1.0, y: 2.0 }])?;
+/// assert_eq!(stream.to_vec(&points)?[0].y, 2.0);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// What follows is bytemuck's own description.
+///
 pub use bytemuck::Pod;
 pub use cuda_sys as sys;
 pub use cuda_sys::Version;

@@ -1,4 +1,6 @@
 //! The manual, so that its code is compiled as doctests. A snippet with a `main` is also run.
+//!
+//! The guide is a whole crate, which `cargo xtask guide` builds and runs.
 
 macro_rules! pages {
     ($($name:ident),* $(,)?) => {$(

@@ -7,6 +7,7 @@ mod chart;
 mod coverage;
 mod features;
 mod generated;
+mod guide;
 mod kernels;
 mod layers;
 mod mutants;
@@ -37,6 +38,8 @@ enum Task {
     Chart(chart::Options),
     /// Build each crate with each of its features alone.
     Features,
+    /// Follow docs/guide.md in an empty folder, and check the output that it shows.
+    Guide,
     /// Check that no module of cuda-driver uses a higher level.
     Layers,
     /// Remove safety mechanisms one at a time, and check that the tests notice.
@@ -57,6 +60,7 @@ fn main() -> anyhow::Result<()> {
         Task::Coverage(options) => coverage::run(&options),
         Task::Chart(options) => chart::run(&options),
         Task::Features => features::run(),
+        Task::Guide => guide::run(),
         Task::Layers => layers::run(),
         Task::Mutants => mutants::run(),
         Task::Outside(options) => outside::run(&options),

@@ -8,20 +8,16 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::artifacts::Artifacts;
-use crate::shell;
+use crate::{shell, wheel};
 
 const CRATES: &str = r#"
 candle-kernels = "=0.11.1"
 cudarc = { version = "=0.19.10", default-features = false }
 "#;
-const WHEELS: [&str; 8] = [
+const WHEELS: [&str; 4] = [
     "cuda-bindings==13.0.3",
     "nvidia-cuda-cccl==13.0.85",
-    "nvidia-cuda-crt==13.0.88",
-    "nvidia-cuda-nvcc==13.0.88",
     "nvidia-cuda-nvrtc==13.0.88",
-    "nvidia-cuda-runtime==13.0.96",
-    "nvidia-nvvm==13.0.88",
     "triton==3.6.0",
 ];
 /// The sources that candle-kernels' build script compiles to PTX.
@@ -84,18 +80,7 @@ struct Outside {
 impl Outside {
     fn prepare() -> Result<Self> {
         let folder = shell::scratch_dir().join("outside");
-        let site = folder.join("site");
-        let installed = site.join("requirements.txt");
-        if fs::read_to_string(&installed).ok() != Some(WHEELS.join("\n")) {
-            // What was compiled with other versions goes too.
-            if folder.exists() {
-                fs::remove_dir_all(&folder)?;
-            }
-            let mut pip = Command::new("python3");
-            pip.args(["-m", "pip", "install", "--quiet", "--no-compile"]);
-            shell::run(pip.args(WHEELS).arg("--target").arg(&site))?;
-            fs::write(installed, WHEELS.join("\n"))?;
-        }
+        let site = wheel::install(&folder, &[WHEELS, wheel::NVCC].concat())?;
         let built = Artifacts::of_suite()?;
         let libraries = folder.join("lib");
         let emulator = built.file("cuda_emulator", ".so")?;

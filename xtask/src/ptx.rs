@@ -5,7 +5,7 @@
 //! and gets line numbers in its PTX with a line `// line numbers`.
 
 use std::ffi::{CString, c_char, c_int, c_void};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{fs, ptr};
 
@@ -31,7 +31,7 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    let compiler = Compiler::load(&NVRTC.unpacked()?.join("nvidia/cuda_nvrtc/lib"))?;
+    let compiler = Compiler::load(&nvrtc_library()?)?;
     let sources = shell::output(
         Command::new("git")
             .args([
@@ -47,6 +47,13 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         .lines()
         .map(|path| compile_file(&compiler, Path::new(path)).with_context(|| path.to_owned()));
     write_or_check("ptx", &files.collect::<Result<Vec<_>>>()?, options.check)
+}
+
+/// The pinned compiler, which is downloaded on first use.
+pub(crate) fn nvrtc_library() -> Result<PathBuf> {
+    Ok(NVRTC
+        .unpacked()?
+        .join("nvidia/cuda_nvrtc/lib/libnvrtc.so.11.2"))
 }
 
 fn compile_file(compiler: &Compiler, path: &Path) -> Result<GeneratedFile> {
@@ -94,12 +101,12 @@ type Program = *mut c_void;
 type Text = *const c_char;
 
 impl Compiler {
-    fn load(folder: &Path) -> Result<Self> {
+    fn load(library: &Path) -> Result<Self> {
         // SAFETY: these are NVIDIA's libraries, checked against the pinned checksum.
-        let open = |name| unsafe { Library::new(folder.join(name)) };
+        let open = |path: &Path| unsafe { Library::new(path) };
         Ok(Self {
-            _builtins: open("libnvrtc-builtins.so.11.8")?,
-            nvrtc: open("libnvrtc.so.11.2")?,
+            _builtins: open(&library.with_file_name("libnvrtc-builtins.so.11.8"))?,
+            nvrtc: open(library)?,
         })
     }
 

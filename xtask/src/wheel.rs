@@ -1,13 +1,22 @@
-//! NVIDIA's wheels, pinned by version and checksum. Their contents are proprietary and stay out of git.
+//! NVIDIA's wheels, pinned by version, and by checksum if we generate files from them. Their
+//! contents are proprietary and stay out of git.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 
 use crate::shell;
+
+/// Together these give `nvidia/cu13/bin/nvcc`.
+pub(crate) const NVCC: [&str; 4] = [
+    "nvidia-cuda-crt==13.0.88",
+    "nvidia-cuda-nvcc==13.0.88",
+    "nvidia-cuda-runtime==13.0.96",
+    "nvidia-nvvm==13.0.88",
+];
 
 pub(crate) struct Wheel {
     pub(crate) requirement: &'static str,
@@ -49,6 +58,23 @@ impl Wheel {
         fs::remove_dir_all(download)?;
         Ok(unpacked)
     }
+}
+
+/// Installs wheels into a folder below `folder`, and returns it. If they were other wheels last
+/// time, all of `folder` is removed first, with whatever was compiled there.
+pub(crate) fn install(folder: &Path, wheels: &[&str]) -> Result<PathBuf> {
+    let site = folder.join("site");
+    let installed = site.join("requirements.txt");
+    if fs::read_to_string(&installed).ok() != Some(wheels.join("\n")) {
+        if folder.exists() {
+            fs::remove_dir_all(folder)?;
+        }
+        let mut pip = python("pip");
+        pip.args(["install", "--quiet", "--no-compile"]);
+        shell::run(pip.args(wheels).arg("--target").arg(&site))?;
+        fs::write(installed, wheels.join("\n"))?;
+    }
+    Ok(site)
 }
 
 fn python(module: &str) -> Command {

@@ -4,7 +4,7 @@ use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::ffi::c_void;
 use std::path::PathBuf;
 
-use cuda_driver::{Device, Error, Status, Version};
+use cuda_driver::{Device, Error, Recoverable, Status, Version};
 use cuda_sys::{CUresult, Driver, Export, LoaderError};
 use cuda_tests::*;
 
@@ -91,8 +91,19 @@ fn fails_to_load_then_installs_the_emulator() -> Outcome {
     let error = assert_err!(
         Device::count(),
         Error::NoDriver(LoaderError::LibraryNotFound { .. })
-    )
-    .to_string();
+    );
+    // `main` and `unwrap` print `Debug`, of whichever type carries the error.
+    let printed = [
+        format!("{error:?}"),
+        format!("{:?}", Driver::global().unwrap_err()),
+        format!("{:?}", Recoverable::new(Device::count().unwrap_err(), ())),
+        format!(
+            "{:?}",
+            Box::<dyn std::error::Error>::from(Device::count().unwrap_err())
+        ),
+    ];
+    let error = error.to_string();
+    assert_eq!(printed, [error.as_str(); 4]);
     assert!(
         error.contains("no-such-driver") && error.contains("install NVIDIA's driver"),
         "{error}"
