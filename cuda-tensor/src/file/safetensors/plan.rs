@@ -9,7 +9,7 @@ use crate::{DynTensor, DynViewMut, Progress, Result};
 /// Loads many [`Part`]s in one call, into new tensors or into existing ones.
 ///
 /// Only what a part selects is read. A part that is cast, or whose destination has gaps, passes
-/// through a buffer on the device of at most 192 MiB, however large the tensors are.
+/// through a buffer on the device of at most 224 MiB, however large the tensors are.
 ///
 /// ```
 /// # cuda_emulator::install()?;
