@@ -36,6 +36,8 @@ mod gather;
 
 mod split;
 
+mod join;
+
 mod bridge;
 mod display;
 

@@ -7,6 +7,7 @@ use cuda_driver::Stream;
 use cuda_driver::region::{CopyBatch, Layout as Rows};
 
 use super::problem::Problem;
+use super::tuning::WALK_RANK;
 use super::{copy, indexed};
 use crate::memory::cast_into;
 use crate::{DynView, DynViewMut, Result};
@@ -36,7 +37,9 @@ pub(crate) unsafe fn join(
         let bits = parts.iter().fold(stride as u64, |bits, part| {
             bits | (part.as_raw() ^ first.as_raw())
         });
-        if first.bytes() < LARGE_PART || copy::suits_plain_words(&slab, bits) {
+        // The kernel adds two axes, and an element of several words has one of its own.
+        let fits = slab.dims.len() + 2 <= WALK_RANK;
+        if fits && (first.bytes() < LARGE_PART || copy::suits_plain_words(&slab, bits)) {
             // SAFETY: the parts are alike, and the caller promises that their places fill `dst`.
             return unsafe { indexed::join(stream, dst, parts, slab, stride) };
         }

@@ -42,6 +42,19 @@ pub fn stack<T: Element>(axis: usize, parts: &[impl AsRef<TensorRef<T>>]) -> Res
 
 /// The parts have elements of type `T`.
 fn join<T: Element>(axis: usize, parts: &[DynView<'_>]) -> Result<Tensor<T>> {
+    let shape = joined_shape(axis, parts)?;
+    current::on_context(parts[0].context(), |stream| {
+        let mut joined = Tensor::empty_on(stream, &shape)?;
+        if !joined.is_empty() {
+            // SAFETY: it was made for these parts.
+            unsafe { kernels::join(stream, joined.as_dyn_mut(), axis, parts) }?;
+        }
+        Ok(joined)
+    })
+}
+
+/// Checks that there are parts and that they fit together, and returns the shape of the whole.
+pub(crate) fn joined_shape(axis: usize, parts: &[DynView<'_>]) -> Result<Vec<usize>> {
     let first = parts
         .first()
         .ok_or_else(|| invalid("there are no tensors to join"))?;
@@ -56,13 +69,5 @@ fn join<T: Element>(axis: usize, parts: &[DynView<'_>]) -> Result<Tensor<T>> {
         total = total.saturating_add(shape[axis]);
     }
     shape[axis] = total;
-
-    current::on_context(first.context(), |stream| {
-        let mut joined = Tensor::empty_on(stream, &shape)?;
-        if !joined.is_empty() {
-            // SAFETY: it was made for these parts.
-            unsafe { kernels::join(stream, joined.as_dyn_mut(), axis, parts) }?;
-        }
-        Ok(joined)
-    })
+    Ok(shape)
 }

@@ -12,4 +12,5 @@ mod join;
 pub(crate) use device::cast_into;
 pub(crate) use gather::{copy_indexed, copy_indexed_within, gathered_shape};
 pub use indices::Indices;
+pub(crate) use join::joined_shape;
 pub use join::{concat, stack};

@@ -1,7 +1,9 @@
 //! `concat` and `stack`, against ndarray.
 
-use cuda_tensor::{Element, Tensor, capture, concat, current_stream, stack};
-use cuda_tests::{Outcome, assert_same, random, tests};
+use cuda_tensor::{
+    DType, DynTensor, Element, Error, Tensor, capture, concat, current_stream, stack,
+};
+use cuda_tests::{Outcome, assert_err, assert_same, random, tests};
 use fastrand::Rng;
 use ndarray::Axis;
 
@@ -64,6 +66,42 @@ fn large_random_views_join_as_ndarray_does() -> Outcome {
     for_seeds(12, |rng| check_any_width(rng.usize(10_000..30_000), rng))
 }
 
+/// A tensor that is cut into parts and joined again keeps its bytes.
+fn untyped_tensors_of_every_type_join() -> Outcome {
+    for &dtype in DType::ALL {
+        let whole = DynTensor::from_bytes(dtype, &random(24 * dtype.size(), 1), [4, 6])?;
+        for view in [whole.as_dyn(), whole.transpose(0, 1)?] {
+            let expected = view.to_bytes()?;
+            for (axis, count) in [(0, 2), (1, 2), (0, 3), (1, 4)] {
+                let joined = DynTensor::concat(axis, &view.chunk(axis, count)?)?;
+                assert_eq!((joined.dtype(), joined.shape()), (dtype, view.shape()));
+                assert_same(&joined.to_bytes()?, &expected);
+            }
+            let columns = (0..view.shape()[1]).map(|index| view.index_axis(1, index));
+            let stacked = DynTensor::stack(1, &columns.collect::<Result<Vec<_>, _>>()?)?;
+            assert_eq!(stacked.shape(), view.shape());
+            assert_same(&stacked.to_bytes()?, &expected);
+        }
+    }
+    let bytes = DynTensor::zeros(DType::U8, [2])?;
+    let words = DynTensor::zeros(DType::U32, [2])?;
+    let mixed = DynTensor::concat(0, [&words, &bytes]);
+    assert_err!(mixed, Error::TypeMismatch { .. });
+    let none = DynTensor::stack(0, [&bytes; 0]);
+    assert_err!(none, Error::InvalidArgument { .. });
+    Ok(())
+}
+
+fn wide_elements_join_with_all_eight_axes() -> Outcome {
+    let shape = [100, 2, 2, 2, 2, 2, 2, 4];
+    let bytes = random(3 * shape.iter().product::<usize>(), 1);
+    let whole = DynTensor::from_bytes(DType::F6E2M3X4, &bytes, shape)?;
+    let reversed = whole.permute([7, 6, 5, 4, 3, 2, 1, 0])?;
+    let joined = DynTensor::concat(0, &reversed.chunk(0, 2)?)?;
+    assert_same(&joined.to_bytes()?, &reversed.to_bytes()?);
+    Ok(())
+}
+
 fn a_thousand_parts_join_in_one_launch() -> Outcome {
     for (axis, unevenness) in [(0, 1), (1, 1), (0, 3), (1, 3)] {
         let part = |index: usize| {
@@ -99,6 +137,8 @@ fn a_captured_join_of_many_parts_reads_them_at_each_replay() -> Outcome {
 tests![
     small_random_views_join_as_ndarray_does,
     large_random_views_join_as_ndarray_does,
+    untyped_tensors_of_every_type_join,
+    wide_elements_join_with_all_eight_axes,
     isolated a_thousand_parts_join_in_one_launch,
     a_captured_join_of_many_parts_reads_them_at_each_replay,
 ];
