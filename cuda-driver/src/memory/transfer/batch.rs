@@ -150,7 +150,7 @@ impl<'a> UploadBatch<'a> {
         piece: &mut [u8],
     ) -> Result<()> {
         let parts = targets.parts(offset..offset + piece.len());
-        let mut reader = Reader::new(piece, self.bypasses_cache);
+        let mut reader = Reader::new(piece, self.bypasses_cache, targets.is_in_the_tail(offset));
         for part in parts {
             match &uploads[part.target].src {
                 Source::File(rows) => reader.add(rows, part.offset, part.within)?,
@@ -184,10 +184,11 @@ impl Stream {
             .map(|upload| upload.dst.usage(Access::Write))
             .collect();
         let is_file = |upload: &Upload<'_>| matches!(upload.src, Source::File(_));
-        let grain = if uploads.iter().any(is_file) {
-            Grain::FOR_FILES
-        } else {
-            Grain::Fine
+        let grain = match uploads.iter().any(is_file) {
+            // A disk is fastest with the longest reads.
+            true if batch.bypasses_cache => Grain::FOR_FILES,
+            true => Grain::CachedReads,
+            false => Grain::Fine,
         };
         let first_pinned = uploads.partition_point(|upload| pinned_start(&upload.dst).is_none());
         self.once_idle(UPLOAD, &usages, |idle| {

@@ -28,6 +28,9 @@ pub(crate) enum Grain {
     /// through a core's cache. The cuts fall where this address enters a new huge page, so that two
     /// threads never fault in the same one.
     Coarse { host_address: usize },
+    /// Like `Coarse`, but two threads share each of the largest chunks. That suits reads from the
+    /// page cache, which are slow enough to keep the bus waiting for a whole chunk.
+    CachedReads,
 }
 
 impl Grain {
@@ -59,6 +62,10 @@ impl Chunks {
             Grain::Coarse { host_address } if bytes >= COARSE_FROM => {
                 let chunk = cut_into(2 * threads, SMALLEST_COARSE_CHUNK);
                 (chunk, chunk, host_address % chunk / PAGE * PAGE)
+            }
+            Grain::CachedReads if bytes >= COARSE_FROM => {
+                let chunk = cut_into(2 * threads, SMALLEST_COARSE_CHUNK);
+                (chunk, SMALLEST_COARSE_CHUNK, 0)
             }
             _ => {
                 let chunk = cut_into(FEWEST_CHUNKS, SMALLEST_CHUNK);
@@ -121,7 +128,7 @@ mod tests {
     fn pieces_cover_their_chunks_which_cover_the_copy_and_fit_a_slot() {
         let coarse = [0, 16, 0x7f00_001f_f010].map(|host_address| Grain::Coarse { host_address });
         for bytes in [1, SMALLEST_CHUNK, (5 << 20) + 1, (1 << 30) - 3] {
-            for grain in coarse.into_iter().chain([Grain::Fine]) {
+            for grain in coarse.into_iter().chain([Grain::Fine, Grain::CachedReads]) {
                 let chunks = Chunks::new(bytes, grain);
                 let mut covered = 0;
                 let mut piece = 0;

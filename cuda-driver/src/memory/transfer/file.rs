@@ -6,6 +6,7 @@ use std::io::{self, ErrorKind};
 use bytemuck::Pod;
 
 use super::Grain;
+use super::large::Targets;
 use super::reading::{FileRows, Reader};
 use crate::base::error::Result;
 use crate::engine::stream::Stream;
@@ -31,15 +32,16 @@ impl Stream {
         dst.resource().ensure_reachable(self.context())?;
         let range = FileRows::consecutive(file, offset, dst.bytes())?;
         range.ensure_within(&file.metadata()?)?;
+        let targets = Targets::one(dst);
         let produce = |at: usize, piece: &mut [u8]| {
             let within = 0..piece.len();
-            let mut reader = Reader::new(piece, false);
+            let mut reader = Reader::new(piece, false, targets.is_in_the_tail(at));
             reader.add(&range, at, within)?;
             reader.finish()
         };
         match self.upload_small(dst, |slot| produce(0, slot))? {
             Some(()) => Ok(()),
-            None => self.upload_large(dst, Grain::FOR_FILES, &produce),
+            None => self.upload_large(dst, Grain::CachedReads, &produce),
         }
     }
 

@@ -6,9 +6,9 @@ use std::slice;
 use cuda_sys::{CUdeviceptr, CUstream};
 
 use super::bus::Way;
-use super::chunks::{Chunks, Grain};
+use super::chunks::{Chunks, Grain, LARGEST_CHUNK, THREADED_FROM};
 use super::pipeline::Pipeline;
-use super::{DOWNLOAD, UPLOAD, workers};
+use super::{DOWNLOAD, UPLOAD, transfer_threads, workers};
 use crate::base::call::Handle;
 use crate::base::error::Result;
 use crate::engine::context::Active;
@@ -70,6 +70,14 @@ impl Targets {
 
     pub(super) fn bytes(&self) -> usize {
         self.0.last().map_or(0, |last| last.range.end)
+    }
+
+    /// Whether the bytes from `offset` on are the last that the threads put into slots. The device is
+    /// slow to fetch lines that a core holds, and no later chunk pushes these out of the cache.
+    pub(super) fn is_in_the_tail(&self, offset: usize) -> bool {
+        let has_slots = self.0.first().is_some_and(|first| first.pinned.is_none());
+        let rest = self.bytes() - offset;
+        has_slots && self.bytes() >= THREADED_FROM && rest <= transfer_threads() * LARGEST_CHUNK
     }
 
     pub(super) fn parts(&self, range: Range<usize>) -> impl Iterator<Item = Part> {

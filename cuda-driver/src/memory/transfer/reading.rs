@@ -35,7 +35,7 @@ const FROM_DISK: Merging = Merging {
 };
 
 thread_local! {
-    /// Takes a read that has gaps, or must be aligned.
+    /// Takes a read that has gaps, must be aligned, or must not stay in the processor's cache.
     static WINDOW: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
 }
 
@@ -114,6 +114,9 @@ impl Run {
 pub(super) struct Reader<'a> {
     pub(super) piece: &'a mut [u8],
     bypasses_cache: bool,
+    /// In a copy's [tail](super::large::Targets::is_in_the_tail), long runs go through the window,
+    /// and from there past the processor's cache.
+    is_in_the_tail: bool,
     file: Option<&'a File>,
     /// Another handle of that file, where one is better and could be had.
     reopened: Option<File>,
@@ -123,10 +126,11 @@ pub(super) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub(super) fn new(piece: &'a mut [u8], bypasses_cache: bool) -> Self {
+    pub(super) fn new(piece: &'a mut [u8], bypasses_cache: bool, is_in_the_tail: bool) -> Self {
         Self {
             piece,
             bypasses_cache,
+            is_in_the_tail,
             file: None,
             reopened: None,
             has_tried_to_reopen: false,
@@ -157,8 +161,15 @@ impl<'a> Reader<'a> {
         let mut row = skipped / rows.row_bytes;
         let mut column = skipped % rows.row_bytes;
         let mut start = within.start;
+        let longest = match self.is_in_the_tail && !self.is_direct() {
+            true => FROM_CACHE.longest_read as usize,
+            false => usize::MAX,
+        };
         while start < within.end {
-            let end = within.end.min(start + (rows.row_bytes - column));
+            let len = (rows.row_bytes - column)
+                .min(within.end - start)
+                .min(longest);
+            let end = start + len;
             let run = Run {
                 offset: rows.offset + row as u64 * rows.stride + column as u64,
                 within: start..end,
@@ -167,8 +178,11 @@ impl<'a> Reader<'a> {
                 self.read_runs()?;
             }
             self.runs.push(run);
-            row += 1;
-            column = 0;
+            column += len;
+            if column == rows.row_bytes {
+                row += 1;
+                column = 0;
+            }
             start = end;
         }
         Ok(())
@@ -227,7 +241,9 @@ impl<'a> Reader<'a> {
     fn read_range(&mut self, file: &File, range: Range<u64>) -> io::Result<()> {
         let alignment = if self.is_direct() { BLOCK } else { 1 };
         let file = self.reopened.as_ref().unwrap_or(file);
-        if let ([run], 1) = (&self.runs[..], alignment) {
+        if let ([run], 1) = (&self.runs[..], alignment)
+            && (!self.is_in_the_tail || run.within.len() < BLOCK)
+        {
             let into = &mut self.piece[run.within.clone()];
             return read_at_least(file, into.len(), into, run.offset);
         }
@@ -241,11 +257,16 @@ impl<'a> Reader<'a> {
         let padding = buffer.as_ptr().addr().wrapping_neg() % BLOCK;
         let window = &mut buffer[padding..][..len];
         read_at_least(file, needed, window, start)?;
+        let total = if self.is_in_the_tail {
+            usize::MAX
+        } else {
+            needed
+        };
         for run in &self.runs {
             let from = &window[(run.offset - start) as usize..][..run.within.len()];
             let to = self.piece[run.within.clone()].as_mut_ptr();
             // SAFETY: the run's place is that long, and borrowed exclusively.
-            unsafe { copy_part(to, from, needed) };
+            unsafe { copy_part(to, from, total) };
         }
         let _ = WINDOW.try_with(|window| window.set(buffer));
         Ok(())
