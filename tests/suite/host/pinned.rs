@@ -194,5 +194,5 @@ tests![
     a_ring_uploads_while_a_later_download_is_held_up,
     a_steady_ring_creates_nothing,
     guards_keep_conflicting_work_away,
-    raw_pointers_go_out_and_come_back,
+    isolated raw_pointers_go_out_and_come_back,
 ];

@@ -9,7 +9,8 @@ use std::sync::atomic::Ordering;
 use cuda_sys::{CU_STREAM_LEGACY, CUstream, CUstreamCaptureStatus};
 
 use super::core::{Binding, Relaxed};
-use super::{Active, Context, ContextCore};
+use super::{Active, Context, ContextCore, Lifespan};
+use crate::base::call::Handle;
 use crate::base::error::{Error, Result};
 use crate::base::status::Status;
 use crate::engine::allocator::is_the_only_context;
@@ -35,6 +36,8 @@ impl ContextCore {
 impl Context {
     /// Waits for all work in the context, without invalidating any capture.
     pub(crate) fn wait_beside_captures(&self, active: &Active<'_>) -> Result<()> {
+        // Without it the wait is only slower.
+        let _ = self.extension(|| KeptPinned::new(self, active));
         wait_by_freeing(&active.binding)
     }
 
@@ -60,6 +63,24 @@ impl Context {
             return Err(Error::Busy { reason });
         }
         Ok(no_capture)
+    }
+}
+
+/// A byte of pinned memory that lives as long as the context. It makes the driver keep the pages that
+/// serve [`wait_by_freeing`], which would otherwise spend a millisecond on pinning them each time.
+struct KeptPinned;
+
+impl KeptPinned {
+    fn new(context: &Context, active: &Active<'_>) -> Result<Self> {
+        let _relaxed = active.relax();
+        // SAFETY: the only pointer is the output, and the block is freed once.
+        unsafe {
+            let block = Handle::new(query!(cu_mem_host_alloc(_, 1, 0))?);
+            context.at_end(Lifespan::Context, move || {
+                call!(cu_mem_free_host(block.get()))
+            });
+        }
+        Ok(Self)
     }
 }
 
