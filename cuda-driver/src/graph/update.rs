@@ -122,7 +122,8 @@ impl GraphExec {
                     Verdict::CU_GRAPH_EXEC_UPDATE_ERROR_ATTRIBUTES_CHANGED => {
                         "a node's attributes differ"
                     }
-                    _ => "a node cannot be updated",
+                    // The call of CUDA 11 may report a different topology as unsupported.
+                    _ => "a node cannot be updated, or the nodes or edges differ",
                 }))
             }
             other => other,

@@ -159,10 +159,28 @@ impl Call {
     ) -> Answer {
         let info = unsafe { info.as_mut() }.ok_or(INVALID_VALUE)?;
         info.errorFromNode = ptr::null_mut();
-        unsafe { self.cu_graph_exec_update_v1(exec, graph, &mut info.errorNode, &mut info.result) }
+        unsafe { self.update_exec(exec, graph, &mut info.errorNode, &mut info.result) }
     }
 
+    /// A GPU's driver reports a different topology as unsupported through this older entry point.
     pub(crate) unsafe fn cu_graph_exec_update_v1(
+        &mut self,
+        exec: CUgraphExec,
+        graph: CUgraph,
+        culprit: *mut CUgraphNode,
+        result: *mut Update,
+    ) -> Answer {
+        let answer = unsafe { self.update_exec(exec, graph, culprit, result) };
+        if answer == Err(CUresult::CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE)
+            && let Some(verdict) = unsafe { result.as_mut() }
+            && *verdict == Update::CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED
+        {
+            *verdict = Update::CU_GRAPH_EXEC_UPDATE_ERROR_NOT_SUPPORTED;
+        }
+        answer
+    }
+
+    unsafe fn update_exec(
         &mut self,
         exec: CUgraphExec,
         graph: CUgraph,
