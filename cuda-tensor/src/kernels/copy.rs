@@ -9,7 +9,10 @@ use super::{direct, staged, transpose};
 use crate::Result;
 
 /// Below this many words the kernel that starts soonest is the fastest.
-const FEW_WORDS: usize = 1 << 15;
+const FEW_WORDS: usize = 3 << 17;
+
+/// The same for [narrow](NARROW) words, which gain more from a tuned kernel.
+const FEW_NARROW_WORDS: usize = 1 << 15;
 
 /// From this many bytes on, a row is a fair access to memory by itself.
 const LONG_ROW: usize = 128;
@@ -54,7 +57,12 @@ pub(super) fn launch(queue: &Queue<'_>, piece: Problem) -> Result<()> {
     if needs_shifting(&piece, word) && !piece.sides_interleave() {
         return shifted_rows(queue, &piece, word);
     }
-    let is_small = piece.count() < FEW_WORDS;
+    let is_small = piece.count()
+        < if word < NARROW {
+            FEW_NARROW_WORDS
+        } else {
+            FEW_WORDS
+        };
     let gains_by_packing =
         word < NARROW && !is_small && piece.packed_run().1 * piece.dst_size >= SECTOR;
     if reads_in_order(&piece) && !gains_by_packing {

@@ -17,7 +17,7 @@ const SHORTEST_RUN: usize = 8;
 
 /// Up to this many vectors for each multiprocessor, a copy takes as long as one of its threads, so
 /// each thread gets a single vector.
-const SMALL_SHARE: usize = 512;
+const SMALL_SHARE: usize = 1024;
 
 const WARP: usize = 32;
 

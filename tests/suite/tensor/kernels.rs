@@ -3,11 +3,28 @@
 use cuda_tensor::{Tensor, TensorView, s};
 use cuda_tests::{Outcome, assert_same, require_gpu, require_no_sanitizer, tests};
 
-use super::model::Step::{Flip, Permute, Slice};
+use super::model::Step::{self, Flip, Permute, Slice};
 use super::model::{check_chain, check_widths, row_major, shrink_device, twins};
 
 fn permutation(shape: &[usize], axes: &[usize]) -> Outcome {
     check_widths(shape, &[Permute(axes.to_vec())])
+}
+
+/// Wide words go through tiles only from a larger size on than narrow ones.
+fn check_wide_words(shape: &[usize], steps: &[Step]) -> Outcome {
+    check_chain::<u32>(shape, steps)?;
+    check_chain::<u64>(shape, steps)
+}
+
+fn large_matrices_of_wide_words_transpose() -> Outcome {
+    let turn = Permute(vec![1, 0]);
+    check_wide_words(&[640, 640], std::slice::from_ref(&turn))?;
+    check_wide_words(&[3, 379, 377], &[Permute(vec![0, 2, 1])])?;
+    for start in 1..=2 {
+        let window = Slice(s![1.., start..start + 633].to_vec());
+        check_wide_words(&[628, 640], &[window, turn.clone(), Flip(start % 2)])?;
+    }
+    Ok(())
 }
 
 fn matrices_transpose_at_even_and_odd_sizes() -> Outcome {
@@ -182,6 +199,7 @@ fn more_than_2_to_the_32_elements_transpose_crop_fill_and_cast() -> Outcome {
 tests![
     matrices_transpose_at_even_and_odd_sizes,
     batches_of_matrices_transpose,
+    large_matrices_of_wide_words_transpose,
     matrices_transpose_from_any_offset_and_backwards,
     channels_move_between_pixels_and_planes,
     short_axes_permute,
