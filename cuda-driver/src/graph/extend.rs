@@ -1,6 +1,6 @@
 //! Capture into a graph that exists.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 use std::ptr;
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use crate::engine::stream::Stream;
 /// Takes the new nodes out again, unless it is committed.
 struct Extension<'a> {
     graph: &'a mut Graph,
-    earlier: BTreeSet<Node>,
+    earlier: HashSet<Node>,
     session: Option<Session>,
 }
 
@@ -52,7 +52,7 @@ impl Stream {
         }
 
         let mut opened = graph.source.open()?;
-        let earlier = BTreeSet::from_iter(opened.all_nodes()?);
+        let earlier = HashSet::from_iter(opened.all_nodes()?);
         let mut existing = Existing {
             raw: opened.raw,
             nodes: NodeTable::default(),
@@ -102,15 +102,14 @@ impl Extension<'_> {
     /// Gives the new nodes that no other depends on.
     fn commit(&mut self, view: &Graph) -> Result<Vec<Node>> {
         let mut captured = view.source.open()?;
-        let mut last = BTreeSet::from_iter(captured.all_nodes()?);
+        let mut last = captured.all_nodes()?;
         last.retain(|node| !self.earlier.contains(node));
         let mut opened = self.graph.source.open()?;
         for &node in &last {
             opened.nodes.insert(node, captured.nodes.raw(node)?);
         }
-        for (earlier, _) in captured.edges()? {
-            last.remove(&earlier);
-        }
+        let followed: HashSet<_> = captured.edges()?.iter().map(|edge| edge.0).collect();
+        last.retain(|node| !followed.contains(node));
         drop(opened);
         for entry in view.footprint.entries() {
             for (&user, &access) in &entry.users {
@@ -119,7 +118,7 @@ impl Extension<'_> {
         }
         self.graph.is_as_captured = false;
         self.graph.shape += 1;
-        Ok(last.into_iter().collect())
+        Ok(last)
     }
 
     fn undo(&mut self, view: &Graph) -> Result<()> {

@@ -71,12 +71,13 @@ fn check_lifetime(
 fn check_entry(entry: &Entry, order: &Precedence) -> Result<()> {
     let mut users: Vec<_> = (entry.users.iter())
         .filter_map(|(user, &access)| Some((user.node()?, access)))
+        .map(|(node, access)| (order.rank(node), node, access))
         .collect();
-    users.sort_by_cached_key(|&(node, _)| order.rank(node));
+    users.sort_unstable_by_key(|&(rank, ..)| rank);
 
     // Order is transitive, so each node need only follow the last write, or the reads since.
     let mut accesses = Accesses::default();
-    for (node, access) in users {
+    for (_, node, access) in users {
         let earlier = accesses.conflicts(access);
         if let Some(&other) = earlier.iter().find(|&&other| !order.precedes(other, node)) {
             return Err(race(other, node));

@@ -1,6 +1,6 @@
 //! The parameters of kernels, from the driver or from PTX.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::iter::{self, Peekable};
 use std::sync::Arc;
 
@@ -41,7 +41,7 @@ pub(super) fn ask_driver(
 
 /// By kernel name. A declaration that is not understood gives `None`, never a guess.
 #[derive(Clone, Default)]
-pub(super) struct Signatures(Arc<BTreeMap<String, Option<Box<[Parameter]>>>>);
+pub(super) struct Signatures(Arc<HashMap<String, Option<Box<[Parameter]>>>>);
 
 impl Signatures {
     /// Reads them from `ptx`, if the driver is too old to tell.
@@ -52,7 +52,7 @@ impl Signatures {
     }
 
     fn parse(ptx: &str) -> Self {
-        let mut kernels = BTreeMap::new();
+        let mut kernels = HashMap::new();
         let mut tokens = tokens(ptx).peekable();
         while tokens.any(|token| token == ".entry") {
             if let Some(name) = tokens.next() {

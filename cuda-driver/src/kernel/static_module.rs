@@ -1,6 +1,6 @@
 //! Modules that a context keeps, for libraries that ship kernels.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use cuda_sys::CUmodule;
@@ -25,11 +25,11 @@ struct Loaded {
 
 /// By the text's address and length. It holds no `Module`, which would own the context.
 #[derive(Default)]
-struct StaticModules(Mutex<BTreeMap<(usize, usize), Loaded>>);
+struct StaticModules(Mutex<HashMap<(usize, usize), Loaded>>);
 
 /// The functions of a static module that have been looked up, by name.
 #[derive(Default)]
-pub(super) struct KeptFunctions(Mutex<BTreeMap<Box<str>, Facts>>);
+pub(super) struct KeptFunctions(Mutex<HashMap<Box<str>, Facts>>);
 
 impl KeptFunctions {
     pub(super) fn find(&self, module: &Module, name: &str) -> Result<Function> {

@@ -36,13 +36,8 @@ fn alternatives(name: &str, mut all: Vec<String>) -> String {
             .take_while(|(a, b)| a == b)
             .count()
     };
-    all.sort_by_cached_key(|other| {
-        (
-            !is_mangled_form(other),
-            Reverse(shared(other)),
-            other.clone(),
-        )
-    });
+    let distance = |other: &String| (!is_mangled_form(other), Reverse(shared(other)));
+    all.sort_unstable_by(|a, b| (distance(a), a).cmp(&(distance(b), b)));
 
     let listed: Vec<_> = all
         .iter()

@@ -89,7 +89,7 @@ impl Problem {
                 self.reverse(index);
             }
         }
-        self.dims.sort_by_key(|dim| dim.dst);
+        self.dims.sort_unstable_by_key(|dim| dim.dst);
         self.dims.dedup_by(|outer, inner| {
             let after = |stride: isize| stride.checked_mul(inner.len as isize);
             let continues =
@@ -134,7 +134,8 @@ impl Problem {
     /// The axes from the shortest stride in the source to the longest, broadcast ones last.
     pub(super) fn source_order(&self) -> Vec<usize> {
         let mut order: Vec<_> = (0..self.dims.len()).collect();
-        order.sort_by_key(|&index| self.dims[index].src.unsigned_abs().wrapping_sub(1));
+        let stride = |index: usize| self.dims[index].src.unsigned_abs().wrapping_sub(1);
+        order.sort_unstable_by_key(|&index| (stride(index), index));
         order
     }
 

@@ -188,7 +188,7 @@ impl Layout {
             return Ok(self);
         }
         let mut axes: Vec<_> = self.axes().filter(|&(len, _)| len > 1).collect();
-        axes.sort_by_key(|&(_, stride)| stride.unsigned_abs());
+        axes.sort_unstable_by_key(|&(_, stride)| stride.unsigned_abs());
         let mut reach = 0;
         let nested = axes.iter().all(|&(len, stride)| {
             let clears = stride.unsigned_abs() > reach;

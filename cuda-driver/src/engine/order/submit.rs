@@ -35,18 +35,36 @@ impl Stream {
         usages: &[Usage<'_>],
         enqueue: impl FnOnce(CUstream) -> Result<R>,
     ) -> Result<R> {
-        if let Some(private) = self.private() {
-            return private.submit(usages, enqueue);
-        }
-        if self.queue().is_in_foreign_capture(active)? {
-            return self.submit_captured(active, usages, enqueue);
-        }
-        if let Some((turn, need)) = self.begin_in_order(active, usages) {
+        let is_captured = self.private().is_some() || self.queue().is_in_foreign_capture(active)?;
+        if !is_captured && let Some((turn, need)) = self.begin_in_order(active, usages) {
             let result = enqueue(self.queue().raw());
             let finished = turn.finish(active, need);
             return result.and_then(|value| finished.map(|_| value));
         }
-        self.submit_uncaptured(active, usages.iter().copied(), enqueue)
+        let mut enqueue = Some(enqueue);
+        let mut value = None;
+        self.submit_in_general(active, usages, is_captured, &mut |stream| {
+            value = enqueue.take().map(|enqueue| enqueue(stream)).transpose()?;
+            Ok(())
+        })?;
+        Ok(value.expect("a submission that succeeds has queued its operation"))
+    }
+
+    /// It is not generic, because a copy of these long paths for each kind of operation would
+    /// slow every build down.
+    #[inline(never)]
+    fn submit_in_general(
+        &self,
+        active: &Active<'_>,
+        usages: &[Usage<'_>],
+        is_captured: bool,
+        enqueue: &mut dyn FnMut(CUstream) -> Result<()>,
+    ) -> Result<()> {
+        match self.private() {
+            Some(private) => private.submit(usages, enqueue),
+            None if is_captured => self.submit_captured(active, usages, enqueue),
+            None => self.submit_uncaptured(active, usages.iter().copied(), enqueue),
+        }
     }
 
     /// The fast path for most operations, whose conflicts are all on this stream and so need no

@@ -119,7 +119,7 @@ impl<'a> UploadBatch<'a> {
 
     /// Sorts the ranges so that each file is read from front to back, and checks them.
     fn prepare(&mut self, stream: &Stream) -> Result<()> {
-        self.uploads.sort_by_key(|upload| {
+        self.uploads.sort_unstable_by_key(|upload| {
             let place = match &upload.src {
                 Source::Slice(_) => None,
                 Source::File(rows) => Some((ptr::from_ref(rows.file), rows.offset)),
