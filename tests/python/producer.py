@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 CPU, CUDA = 1, 2
 INT, FLOAT = 0, 2
 READ_ONLY = 1
+IS_COPIED = 2
 
 _driver = ctypes.CDLL(os.environ["CUDA_DRIVER_LIBRARY"])
 
@@ -152,11 +153,20 @@ Tensor.__dlpack_c_exchange_api__ = _new_capsule(("PyCapsule_New", ctypes.pythona
 )
 
 
+def contents(capsule: object, name: bytes) -> int:
+    """The address that a capsule of this name holds."""
+    pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)
+    return int(pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name))
+
+
+def flags_of(capsule: object) -> int:
+    """The flags of a versioned tensor."""
+    return int(Managed.from_address(contents(capsule, b"dltensor_versioned")).flags)
+
+
 def consume(source: Any) -> list[float]:
     """Reads a contiguous tensor of another library through `__dlpack__`, on a new stream."""
     stream = new_stream()
     capsule = source.__dlpack__(stream=stream.value)
-    contents = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)
-    address = contents(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
-    tensor = DLTensor.from_address(address)
+    tensor = DLTensor.from_address(contents(capsule, b"dltensor"))
     return download(tensor.data, math.prod(tensor.shape[: tensor.ndim]), stream)

@@ -129,6 +129,12 @@ class Protocol(unittest.TestCase):
         self.assertRaises(ValueError, ours.__dlpack__, stream=0)
         self.assertRaises(BufferError, ours.__dlpack__, dl_device=(producer.CPU, 0))
 
+    def test_only_a_copy_is_flagged_as_one(self):
+        ours = full([2], 1)
+        for copy, flags in ((None, 0), (False, 0), (True, producer.IS_COPIED)):
+            capsule = ours.__dlpack__(max_version=(1, 0), copy=copy)
+            self.assertEqual(producer.flags_of(capsule), flags)
+
     def test_an_unused_capsule_gives_its_memory_back(self):
         def free_bytes():
             free, total = c_uint64(), c_uint64()

@@ -24,7 +24,8 @@ pub struct Export {
     rank: usize,
     shape: [i64; MAX_RANK],
     strides: [i64; MAX_RANK],
-    is_read_only: bool,
+    /// Those of a [`DLManagedTensorVersioned`].
+    pub(crate) flags: u64,
     _memory: ExportedMemory,
 }
 
@@ -68,7 +69,10 @@ impl Export {
             rank: layout.rank(),
             shape,
             strides,
-            is_read_only,
+            flags: match is_read_only {
+                true => DLManagedTensorVersioned::READ_ONLY,
+                false => 0,
+            },
             _memory: memory,
         }
     }
@@ -82,10 +86,7 @@ impl Export {
     /// thread.
     #[must_use = "the memory leaks unless the deleter is called"]
     pub fn into_versioned(self) -> NonNull<DLManagedTensorVersioned> {
-        let flags = match self.is_read_only {
-            true => DLManagedTensorVersioned::READ_ONLY,
-            false => 0,
-        };
+        let flags = self.flags;
         self.send(|dl_tensor| DLManagedTensorVersioned {
             version: VERSION,
             manager_ctx: ptr::null_mut(),

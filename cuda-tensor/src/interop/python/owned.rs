@@ -5,6 +5,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyTuple};
 
 use super::capsule;
+use crate::dlpack::ffi::DLManagedTensorVersioned;
 use crate::dlpack::{ConsumerStream, device_of};
 use crate::{DynTensor, Element, Tensor};
 
@@ -55,7 +56,11 @@ impl PyTensor {
         // SAFETY: DLPack's protocol makes the consumer answer for its stream number.
         let consumer = unsafe { ConsumerStream::from_number(stream) }?;
         let export = match copy {
-            Some(true) => self.0.try_clone()?.into_dlpack(consumer)?,
+            Some(true) => {
+                let mut export = self.0.try_clone()?.into_dlpack(consumer)?;
+                export.flags |= DLManagedTensorVersioned::IS_COPIED;
+                export
+            }
             _ => self.0.to_dlpack_mut(consumer)?,
         };
         capsule::wrap(py, export, max_version.is_some_and(|(major, _)| major >= 1))
