@@ -96,6 +96,8 @@ fn hints_do_nothing_without_concurrent_access() -> Outcome {
 }
 
 fn the_emulator_reports_a_write_that_a_gpu_may_lose_after_a_discard() -> Outcome {
+    // An older driver discards nothing.
+    cuda_tests::require_version(13, 0)?;
     let stream = stream()?;
     let mut values = stream.context().alloc_managed::<u8>(MIB)?;
     // SAFETY: the fill breaks the promise, which on the emulator is only reported.
