@@ -146,7 +146,6 @@ impl Code {
             return Err(Error::Busy { reason });
         }
         // Launches so far have not counted as writing it.
-
         let _idle = self.resource.claim(Claimant::Call, Access::Write)?;
 
         let context = self.context();

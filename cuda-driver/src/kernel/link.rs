@@ -9,6 +9,7 @@ use cuda_sys::{CUjitInputType as Kind, CUlinkState};
 use super::extents::{ELF_MAGIC, FATBIN_MAGIC};
 use super::image::Image;
 use super::jit::LoggedOptions;
+use super::signature::Signatures;
 use super::{JitOptions, Module, c_string};
 use crate::base::error::{Error, Result, log_drop_failure};
 use crate::base::status::Status;
@@ -50,8 +51,7 @@ struct Unit<'a> {
 #[derive(Clone)]
 pub struct Linked {
     cubin: Vec<u8>,
-    /// Of all units that have it, for the drivers that cannot tell a kernel's parameters.
-    ptx: String,
+    signatures: Signatures,
     log: String,
 }
 
@@ -129,7 +129,8 @@ impl<'a> Linker<'a> {
         let ptx: Vec<_> = self.units.iter().filter_map(|unit| unit.ptx).collect();
         Ok(Linked {
             cubin: session.complete()?,
-            ptx: ptx.join("\n"),
+            signatures: Signatures::for_old_driver(Some(&ptx.join("\n")))
+                .partial_if(ptx.len() < self.units.len()),
             log: session.options.remarks(),
         })
     }
@@ -234,8 +235,16 @@ impl Drop for Session<'_> {
 impl Linked {
     /// Loads it into a context of the kind of device that it was linked for.
     pub fn load(&self, context: &Arc<Context>) -> Result<Module> {
+        let image = Image::any(&self.cubin)?;
         // SAFETY: the driver wrote it, and nothing could change it since.
-        unsafe { Module::from_cubin_of(context, &self.cubin, &self.ptx) }
+        unsafe {
+            Module::load(
+                context,
+                &image,
+                &JitOptions::new(),
+                Some(self.signatures.clone()),
+            )
+        }
     }
 
     /// The machine code, which you can cache and later load with [`Module::from_image`].

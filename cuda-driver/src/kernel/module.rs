@@ -147,27 +147,31 @@ impl Module {
     ///
     /// # Safety
     /// As [`from_image`](Self::from_image).
+    #[cfg(feature = "nvrtc")]
     pub(crate) unsafe fn from_cubin_of(
         context: &Arc<Context>,
         cubin: &[u8],
         ptx: &str,
     ) -> Result<Self> {
+        let signatures = Some(Signatures::for_old_driver(Some(ptx)));
         // SAFETY: the caller's promise.
-        unsafe { Self::load(context, &Image::any(cubin)?, &JitOptions::new(), Some(ptx)) }
+        unsafe { Self::load(context, &Image::any(cubin)?, &JitOptions::new(), signatures) }
     }
 
+    /// Without `signatures`, they are read from the image.
+    ///
     /// # Safety
     /// The image is PTX, or a whole cubin or fatbin: the driver gets no length.
-    unsafe fn load(
+    pub(super) unsafe fn load(
         context: &Arc<Context>,
         image: &Image,
         options: &JitOptions,
-        source: Option<&str>,
+        signatures: Option<Signatures>,
     ) -> Result<Self> {
         let active = context.enter_relaxed()?;
         // Loading waits for the device anyway, so what was dropped earlier is released first.
         context.collect(&active, Cost::Synchronizing);
-        let signatures = Signatures::for_old_driver(source.or(image.as_ptx()));
+        let signatures = signatures.unwrap_or_else(|| Signatures::for_old_driver(image.as_ptx()));
         // SAFETY: the context is current, and the caller vouches for the image.
         let (raw, log) = unsafe { jit::load_module(image, options) }?;
         let log = log.into();

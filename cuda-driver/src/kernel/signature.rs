@@ -41,7 +41,11 @@ pub(super) fn ask_driver(
 
 /// By kernel name. A declaration that is not understood gives `None`, never a guess.
 #[derive(Clone, Default)]
-pub(super) struct Signatures(Arc<HashMap<String, Option<Box<[Parameter]>>>>);
+pub(super) struct Signatures {
+    kernels: Arc<HashMap<String, Option<Box<[Parameter]>>>>,
+    /// The module has other code too, whose kernels are not among these.
+    is_partial: bool,
+}
 
 impl Signatures {
     /// Reads them from `ptx`, if the driver is too old to tell.
@@ -49,6 +53,10 @@ impl Signatures {
         let needed = !call::available(Export::cu_func_get_param_info)
             || !call::available(Export::cu_kernel_get_param_info);
         ptx.filter(|_| needed).map(Self::parse).unwrap_or_default()
+    }
+
+    pub(super) fn partial_if(self, is_partial: bool) -> Self {
+        Self { is_partial, ..self }
     }
 
     fn parse(ptx: &str) -> Self {
@@ -59,16 +67,20 @@ impl Signatures {
                 kernels.insert(name.into(), parameter_list(&mut tokens).map(Into::into));
             }
         }
-        Self(Arc::new(kernels))
+        Self {
+            kernels: Arc::new(kernels),
+            is_partial: false,
+        }
     }
 
     pub(super) fn get(&self, kernel: &str) -> Option<Box<[Parameter]>> {
-        self.0.get(kernel)?.clone()
+        self.kernels.get(kernel)?.clone()
     }
 
-    /// The kernels' names, if they were read.
+    /// The kernels' names, if all of them were read.
     pub(super) fn names(&self) -> Option<impl ExactSizeIterator<Item = &str>> {
-        (!self.0.is_empty()).then(|| self.0.keys().map(|name| &**name))
+        let has_all = !self.is_partial && !self.kernels.is_empty();
+        has_all.then(|| self.kernels.keys().map(|name| &**name))
     }
 }
 

@@ -40,7 +40,6 @@ impl Object {
             _ => error,
         })?;
         let cleanup = Cleanup::new(Cost::Quick, move |_| destroy(raw));
-
         let handle = Arc::new(Tracked::object(context, cleanup.into()));
         Ok(Self {
             raw,

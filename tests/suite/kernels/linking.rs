@@ -9,10 +9,11 @@ const KERNEL: &str = r#"
     extern __device__ int offset;
     static __device__ __noinline__ int helper(int x) { return x + offset; }
     extern "C" __global__ void apply(int* x) { x[threadIdx.x] = helper(transform(x[threadIdx.x])); }"#;
-const PLUGIN: &str = "
+const PLUGIN: &str = r#"
     __device__ int offset = 100;
     static __device__ __noinline__ int helper(int x) { return x * x; }
-    __device__ int transform(int x) { return helper(x); }";
+    __device__ int transform(int x) { return helper(x); }
+    extern "C" __global__ void describe() {}"#;
 
 const HEADING: &str = ".version 7.4\n.target sm_50\n.address_size 64\n";
 const CALLER: &str = "
@@ -61,7 +62,13 @@ fn two_nvrtc_units_call_each_other() -> Outcome {
     if let Some(cubin) = plugin.cubin().filter(|_| cuda_tests::on_gpu()) {
         // SAFETY: NVRTC wrote it.
         let with_cubin = unsafe { linker.image("plugin", cubin) };
-        check(with_cubin.link(context)?.load(context)?)?;
+        let module = with_cubin.link(context)?.load(context)?;
+        // An old driver cannot list the cubin's kernel, and the list must not leave it out.
+        match module.functions() {
+            Ok(functions) => assert!(functions.iter().any(|it| it.name() == "describe")),
+            Err(error) => assert!(cuda_tests::require_version(12, 4).is_err(), "{error}"),
+        }
+        check(module)?;
     }
     Ok(())
 }
