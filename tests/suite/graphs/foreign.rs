@@ -71,14 +71,18 @@ fn a_queued_launch_of_another_graph_keeps_its_memory() -> Outcome {
     let instance = graph.instantiate()?;
     let side = cuda_tests::stream()?;
     stream.synchronize()?;
-    let _stall = Stall::at_most(&side, Duration::from_millis(100))?;
+    let stall = Stall::at_most(&side, Duration::from_millis(100))?;
     side.launch_graph(&instance)?;
     drop((input, graph, instance));
-    for _ in 0..10 {
+    let squat = || -> Outcome {
         thread::sleep(Duration::from_millis(2));
         let _squatter = stream.alloc_zeroed::<u32>(8)?;
-        stream.synchronize()?;
-    }
+        Ok(stream.synchronize()?)
+    };
+    (0..10).try_for_each(|_| squat())?;
+    // Nobody waits for the launch, so only the driver's release says that the memory is free.
+    drop(stall);
+    (0..50).try_for_each(|_| squat())?;
     side.synchronize()?;
     assert_eq!(stream.to_vec(&output)?, [4; 8]);
     drop(output);

@@ -95,6 +95,17 @@ impl Graph {
         })
     }
 
+    /// Its own and those of its children.
+    pub(super) fn all_user_objects(&self) -> Vec<&UserObject> {
+        let mut objects: Vec<_> = self.user_objects.iter().map(Rc::as_ref).collect();
+        for node in self.nodes.values() {
+            if let Action::Child(child) = &node.content.action {
+                objects.extend(child.all_user_objects());
+            }
+        }
+        objects
+    }
+
     pub(super) fn has_memory_nodes(&self) -> bool {
         self.contains(Kind::CU_GRAPH_NODE_TYPE_MEM_ALLOC)
             || self.contains(Kind::CU_GRAPH_NODE_TYPE_MEM_FREE)

@@ -18,7 +18,9 @@ struct Finish(Cell<Option<Graph>>);
 
 impl Work for Finish {
     fn run(&self, run: &mut Run<'_>) -> Answer<Progress> {
-        self.0.take();
+        for object in self.0.take().iter().flat_map(Graph::all_user_objects) {
+            object.note_finished_launch(run.point);
+        }
         run.state.release_graph_memory();
         Ok(Progress::Done)
     }
@@ -140,7 +142,7 @@ impl Call {
         let queues = replay.queues;
 
         let tells_the_host =
-            graph.contains(Kind::CU_GRAPH_NODE_TYPE_HOST) || !graph.user_objects.is_empty();
+            graph.contains(Kind::CU_GRAPH_NODE_TYPE_HOST) || !graph.all_user_objects().is_empty();
         let acts_outside = [
             Kind::CU_GRAPH_NODE_TYPE_BATCH_MEM_OP,
             Kind::CU_GRAPH_NODE_TYPE_EXT_SEMAS_SIGNAL,

@@ -1,25 +1,46 @@
 //! User objects. Each of the driver's references is an `Rc`.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ffi::{c_uint, c_void};
 use std::rc::{Rc, Weak};
 use std::{iter, ptr, thread};
 
-use cuda_sys::{CUgraph, CUhostFn, CUuserObject, CUuserObject_flags, CUuserObjectRetain_flags};
+use cuda_sys::{
+    CUgraph, CUhostFn, CUuserObject, CUuserObject_flags, CUuserObjectRetain_flags, Export,
+};
 
 use crate::ViolationKind;
+use crate::clock::{Point, QueueId};
 use crate::state::{Answer, Call, INVALID_VALUE, State, ensure, put};
 
 pub(crate) struct UserObject {
     destroy: unsafe extern "C" fn(*mut c_void),
     data: usize,
+    /// On each stream, the end of the last finished launch that held it.
+    launches: RefCell<HashMap<QueueId, Point>>,
+}
+
+impl UserObject {
+    pub(super) fn note_finished_launch(&self, end: &Point) {
+        self.launches
+            .borrow_mut()
+            .insert(end.tick.queue, end.clone());
+    }
 }
 
 impl Drop for UserObject {
     fn drop(&mut self) {
         let (destroy, data) = (self.destroy, self.data);
-        // SAFETY: the caller of the API vouched for the function and its argument.
-        thread::spawn(move || unsafe { destroy(ptr::with_exposed_provenance_mut(data)) });
+        let launches = self.launches.take();
+        thread::spawn(move || {
+            // The destructor may tell any thread that those launches are over.
+            for end in launches.values() {
+                Call::new(Export::cu_graph_launch).schedule.observe(end);
+            }
+            // SAFETY: the caller of the API vouched for the function and its argument.
+            unsafe { destroy(ptr::with_exposed_provenance_mut(data)) }
+        });
     }
 }
 
@@ -85,6 +106,7 @@ impl Call {
         let object = Rc::new(UserObject {
             destroy: destroy.ok_or(INVALID_VALUE)?,
             data: data.expose_provenance(),
+            launches: RefCell::default(),
         });
         let handle = ptr::without_provenance_mut(self.objects.new_handle());
         let all = self.area::<UserObjects>();
