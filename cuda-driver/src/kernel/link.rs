@@ -235,16 +235,8 @@ impl Drop for Session<'_> {
 impl Linked {
     /// Loads it into a context of the kind of device that it was linked for.
     pub fn load(&self, context: &Arc<Context>) -> Result<Module> {
-        let image = Image::any(&self.cubin)?;
         // SAFETY: the driver wrote it, and nothing could change it since.
-        unsafe {
-            Module::load(
-                context,
-                &image,
-                &JitOptions::new(),
-                Some(self.signatures.clone()),
-            )
-        }
+        unsafe { Module::from_cubin_of(context, &self.cubin, self.signatures.clone()) }
     }
 
     /// The machine code, which you can cache and later load with [`Module::from_image`].

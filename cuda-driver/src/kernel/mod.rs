@@ -42,6 +42,8 @@ pub use link::{Linked, Linker};
 pub use module::{LoadingMode, Module};
 pub use occupancy::{BlockSize, OccupancyFlags};
 pub use signature::Parameter;
+#[cfg(feature = "nvrtc")]
+pub(crate) use signature::Signatures;
 
 use std::ffi::{CStr, CString, c_char};
 

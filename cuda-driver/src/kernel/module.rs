@@ -143,26 +143,25 @@ impl Module {
         }
     }
 
-    /// Loads a cubin, with the PTX that it was made from for the signatures.
+    /// Loads a cubin, with the signatures from the PTX that it was made from.
     ///
     /// # Safety
     /// As [`from_image`](Self::from_image).
-    #[cfg(feature = "nvrtc")]
     pub(crate) unsafe fn from_cubin_of(
         context: &Arc<Context>,
         cubin: &[u8],
-        ptx: &str,
+        signatures: Signatures,
     ) -> Result<Self> {
-        let signatures = Some(Signatures::for_old_driver(Some(ptx)));
+        let image = Image::any(cubin)?;
         // SAFETY: the caller's promise.
-        unsafe { Self::load(context, &Image::any(cubin)?, &JitOptions::new(), signatures) }
+        unsafe { Self::load(context, &image, &JitOptions::new(), Some(signatures)) }
     }
 
     /// Without `signatures`, they are read from the image.
     ///
     /// # Safety
     /// The image is PTX, or a whole cubin or fatbin: the driver gets no length.
-    pub(super) unsafe fn load(
+    unsafe fn load(
         context: &Arc<Context>,
         image: &Image,
         options: &JitOptions,

@@ -41,7 +41,7 @@ pub(super) fn ask_driver(
 
 /// By kernel name. A declaration that is not understood gives `None`, never a guess.
 #[derive(Clone, Default)]
-pub(super) struct Signatures {
+pub(crate) struct Signatures {
     kernels: Arc<HashMap<String, Option<Box<[Parameter]>>>>,
     /// The module has other code too, whose kernels are not among these.
     is_partial: bool,
@@ -49,7 +49,7 @@ pub(super) struct Signatures {
 
 impl Signatures {
     /// Reads them from `ptx`, if the driver is too old to tell.
-    pub(super) fn for_old_driver(ptx: Option<&str>) -> Self {
+    pub(crate) fn for_old_driver(ptx: Option<&str>) -> Self {
         let needed = !call::available(Export::cu_func_get_param_info)
             || !call::available(Export::cu_kernel_get_param_info);
         ptx.filter(|_| needed).map(Self::parse).unwrap_or_default()

@@ -8,7 +8,7 @@ use super::Program;
 use crate::base::error::{Error, Result};
 use crate::base::status::Status;
 use crate::engine::context::Context;
-use crate::kernel::{Linker, Module};
+use crate::kernel::{Linker, Module, Signatures};
 
 /// A compiled [`Program`], which can be loaded into any number of contexts.
 #[derive(Clone)]
@@ -25,8 +25,9 @@ impl Compiled {
     /// Machine code also runs on a driver of an earlier minor version than the compiler's.
     pub fn load(&self, context: &Arc<Context>) -> Result<Module> {
         if let Some(cubin) = self.cubin() {
+            let signatures = Signatures::for_old_driver(Some(&self.ptx));
             // SAFETY: NVIDIA's compiler wrote it, and nothing could change it since.
-            let loaded = unsafe { Module::from_cubin_of(context, cubin, &self.ptx) };
+            let loaded = unsafe { Module::from_cubin_of(context, cubin, signatures) };
             let status = loaded.as_ref().err().and_then(Error::status);
             if !matches!(status, Some(Status::NoBinaryForGpu | Status::NotSupported)) {
                 return loaded;
